@@ -1,0 +1,138 @@
+# Builds, tests and checks neap. `make help` lists the targets; docs/development.md explains them.
+
+VERSION := 0.1.0
+
+MAKEFLAGS += --jobs=$(shell nproc) --no-builtin-rules --no-print-directory
+.DELETE_ON_ERROR:
+
+ifneq ($(V),1)
+.SILENT:
+endif
+say = printf '  %-6s %s\n' $(1) $@; mkdir -p $(@D)
+
+# ---- Flags ---------------------------------------------------------------------------------------
+
+LIBRARIES := 'rdkafka >= 2.8' libuv luajit yyjson libprotobuf-c lmdb libmicrohttpd libcrypto
+
+# pkg-config is asked on first use, because the libraries may be installed during this run.
+# Their headers count as system headers, so that their warnings are not ours.
+pkg_config = $(shell PKG_CONFIG_PATH=.deps/lib/pkgconfig:$(PKG_CONFIG_PATH) pkg-config $(1))
+once = $(eval $(1) := $(2))$($(1))
+LIB_CFLAGS = $(call once,LIB_CFLAGS,$(patsubst -I%,-isystem %,$(filter-out -I/usr/include,\
+	$(call pkg_config,--cflags $(LIBRARIES)))))
+LIBS = $(call once,LIBS,$$(call pkg_config,--libs $(LIBRARIES)) -lm -pthread)
+
+WARNINGS := -Wall -Wextra $(if $(filter true,$(CI))$(filter 1,$(WERROR)),-Werror)
+COMPILE_FLAGS = -std=c11 -D_GNU_SOURCE -DNEAP_VERSION='"$(VERSION)"' -Ihost -isystem build/gen \
+	$(LIB_CFLAGS) $(WARNINGS) $(CPPFLAGS)
+
+RELEASE_FLAGS := -O2 -g -flto=auto
+ASAN_FLAGS := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+LINT_FLAGS := -O2 -Werror
+
+# ---- Sources -------------------------------------------------------------------------------------
+
+find = $(sort $(foreach entry,$(wildcard $(addsuffix /*,$(1))),\
+	$(filter $(2),$(entry)) $(call find,$(entry),$(2))))
+
+MAIN := host/cli/main.c
+HOST_SOURCES := $(filter-out $(MAIN),$(call find,host,%.c))
+UNIT_SOURCES := $(wildcard tests/unit/*_test.c)
+BENCH_SOURCES := $(call find,bench,%.c)
+C_SOURCES := $(call find,host tests bench,%.c)
+
+PROTOS := $(patsubst proto/%.proto,%,$(call find,proto,%.proto))
+WELL_KNOWN_PROTOS := $(addprefix google/protobuf/,any descriptor timestamp)
+PROTO_SOURCES := $(patsubst %,build/gen/%.pb-c.c,$(PROTOS) $(WELL_KNOWN_PROTOS))
+
+LIBRARY_SOURCES := $(HOST_SOURCES) $(PROTO_SOURCES)
+NEAP_SOURCES := $(MAIN) $(LIBRARY_SOURCES) build/gen/embedded_modules.c
+UNIT_TESTS := $(UNIT_SOURCES:tests/unit/%.c=build/asan/tests/%)
+BENCH_PROGRAMS := $(BENCH_SOURCES:%.c=build/%)
+
+# ---- Commands ------------------------------------------------------------------------------------
+
+.PHONY: all run test test-long lint format bench kafka kafka-stop deps clean help FORCE
+
+all: build/neap ## Build build/neap
+
+run: build/neap ## Run the billing example on the embedded broker
+	BILLING_DEMO=1 exec build/neap dev scripts/billing
+
+kafka: deps-kafka ## Start Apache Kafka on 127.0.0.1:19092
+	tests/support/kafka.sh start
+
+kafka-stop: ## Stop it
+	tests/support/kafka.sh stop
+
+deps: deps-build deps-test ## Install what building and testing need
+
+clean: ## Remove build/
+	rm -rf build
+
+help: ## Show this list
+	sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 13
+
+.PHONY: deps-build deps-kafka deps-test deps-lint
+deps-build deps-kafka deps-test deps-lint: deps-%:
+	$(if $(NO_DEPS),:,.ci/deps $*)
+
+# ---- Generated code ------------------------------------------------------------------------------
+
+PROTOC = protoc --c_out=build/gen -Iproto -I$(call pkg_config,--variable=includedir protobuf)
+
+.PHONY: generated
+generated: $(PROTO_SOURCES) deps-build
+
+build/gen/google/protobuf/%.pb-c.c build/gen/google/protobuf/%.pb-c.h: | deps-build
+	$(call say,PROTOC)
+	$(PROTOC) google/protobuf/$*.proto
+
+build/gen/%.pb-c.c build/gen/%.pb-c.h: proto/%.proto | deps-build
+	$(call say,PROTOC)
+	$(PROTOC) $*.proto
+
+# Generated on every run, so that a removed module is noticed, but replaced only when it differs.
+build/gen/embedded_modules.c: FORCE
+	mkdir -p $(@D)
+	.ci/embed >$@.new
+	if cmp -s $@.new $@; then rm $@.new; else mv $@.new $@; fi
+
+# ---- Objects and programs ------------------------------------------------------------------------
+
+define compile
+$(call say,CC)
+$(CC) $(COMPILE_FLAGS) $(1) $(CFLAGS) -MD -MP -c $< -o $@
+endef
+
+define link
+$(call say,LINK)
+$(CC) $(1) $(CFLAGS) $(LDFLAGS) $^ $(2) -Wl,--as-needed $(LIBS) -o $@
+endef
+
+build/obj/%.o: %.c Makefile | generated
+	$(call compile,$(RELEASE_FLAGS))
+
+build/asan/obj/%.o: %.c Makefile | generated
+	$(call compile,$(ASAN_FLAGS))
+
+build/lint/%.o: %.c Makefile | generated deps-lint
+	$(call compile,$(LINT_FLAGS))
+
+build/neap: $(NEAP_SOURCES:%.c=build/obj/%.o)
+	$(call link,$(RELEASE_FLAGS))
+
+build/asan/neap: $(NEAP_SOURCES:%.c=build/asan/obj/%.o)
+	$(call link,$(ASAN_FLAGS))
+
+# From an archive, a unit test links only the modules that it uses.
+build/asan/libneap.a: $(LIBRARY_SOURCES:%.c=build/asan/obj/%.o)
+	rm -f $@
+	$(AR) rcs $@ $^
+
+$(UNIT_SOURCES:%.c=build/asan/obj/%.o): | deps-test
+
+build/asan/tests/%: build/asan/obj/tests/unit/%.o build/asan/libneap.a
+	$(call link,$(ASAN_FLAGS),-lcmocka)
+
+-include $(call find,build/obj build/asan/obj build/lint,%.d)

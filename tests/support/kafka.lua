@@ -1,0 +1,190 @@
+-- Kafka as Apache's Java client sees it (KafkaClient.java), so that neap is never its own witness.
+--
+--   local topic = kafka.create_topic(scratch.name("orders"), 3, { ["retention.ms"] = -1 })
+--   kafka.produce(topic, { { key = "k", value = "\0\255", headers = { { "a", "1" }, { "a" } } } })
+--   local record = kafka.wait_records(topic, 1)[1]
+--   kafka.header(record, "a"), kafka.committed(group, topic)[0]
+--
+-- A record has `key`, `value`, `headers` (a list of { name, value }), `partition`, `timestamp` (in
+-- milliseconds) and, once read, `offset`. nil stands for Kafka's null. Offsets come as tables indexed
+-- by partition, from 0. Topics named by support.scratch are deleted when the spec file ends.
+
+local cleanup = require("support.cleanup")
+local java = require("support.java")
+local json = require("dkjson")
+local scratch = require("support.scratch")
+local tablex = require("pl.tablex")
+local wait = require("support.wait")
+
+local M = {}
+
+M.BROKERS = "127.0.0.1:19092"
+
+local client
+
+local function call(operation, request)
+  client = client or java.spawn("tests/support/KafkaClient.java", { M.BROKERS })
+  request.operation = operation
+  client:write(json.encode(request) .. "\n")
+  wait.spin(2 * wait.DEADLINE_SECONDS, function()
+    return client.stdout[1] or not client:running()
+  end)
+  local line = table.remove(client.stdout, 1)
+  if not line then
+    client:kill()
+    error(("no answer to %s\n%s"):format(operation, client:transcript()), 0)
+  end
+  local reply = json.decode(line, 1, nil, nil)
+  if reply.error then
+    wait.fail(("Kafka: %s %s: %s"):format(operation, request.topic or "", reply.error))
+  end
+  return reply.result
+end
+
+cleanup.defer_for_file(function()
+  if client and client:running() then
+    local ok, err = pcall(call, "delete_topics", { prefix = scratch.PREFIX })
+    client:kill()
+    assert(ok, err)
+  end
+end)
+
+-- Bytes cross the pipe percent-encoded, since JSON strings hold only text.
+local function escape(bytes)
+  return bytes
+    and (
+      bytes:gsub("[%c%%+\128-\255]", function(byte)
+        return ("%%%02x"):format(byte:byte())
+      end)
+    )
+end
+
+local function unescape(text)
+  return text
+    and (text:gsub("%%(%x%x)", function(hex)
+      return string.char(tonumber(hex, 16))
+    end))
+end
+
+local function convert(record, bytes)
+  local copy = tablex.copy(record)
+  copy.key, copy.value, copy.headers = bytes(record.key), bytes(record.value), {}
+  for i, header in ipairs(record.headers or {}) do
+    copy.headers[i] = { header[1], bytes(header[2]) }
+  end
+  return copy
+end
+
+local function by_partition(offsets)
+  local result = {}
+  for partition, offset in pairs(offsets) do
+    result[tonumber(partition)] = offset
+  end
+  return result
+end
+
+-- Returns `topic` once it can be written to.
+function M.create_topic(topic, partitions, config)
+  call("create_topic", { topic = topic, partitions = partitions or 1, config = config })
+  return topic
+end
+
+function M.delete_topic(topic)
+  call("delete_topic", { topic = topic })
+end
+
+function M.exists(topic)
+  return call("exists", { topic = topic })
+end
+
+-- Returns { partitions = count, config = { name = value } }.
+function M.describe(topic)
+  return call("describe", { topic = topic })
+end
+
+function M.configure(topic, config)
+  call("configure", { topic = topic, config = config })
+end
+
+-- Writes the records in order and returns each one's { partition, offset }. With `transaction`
+-- ("commit" or "abort") they are one transaction, which ends that way.
+function M.produce(topic, records, transaction)
+  records = tablex.imap(convert, records, escape)
+  return call("produce", { topic = topic, records = records, transaction = transaction })
+end
+
+-- Every committed record now in the topic, by partition and then offset.
+function M.read(topic)
+  return tablex.imap(convert, call("read", { topic = topic }), unescape)
+end
+
+-- Waits until the topic exists and has at least `count` records, and returns them all.
+function M.wait_records(topic, count)
+  return wait.till(("%d records in %s"):format(count, topic), function()
+    local records = M.exists(topic) and M.read(topic) or {}
+    return #records >= count and records, tostring(#records)
+  end)
+end
+
+-- The last value of a record's header. "pp-" is short for "protoutil-pubsub-".
+function M.header(record, name)
+  name = name:gsub("^pp%-", "protoutil-pubsub-")
+  for i = #record.headers, 1, -1 do
+    if record.headers[i][1] == name then
+      return record.headers[i][2]
+    end
+  end
+end
+
+function M.end_offsets(topic)
+  return by_partition(call("end_offsets", { topic = topic }))
+end
+
+-- Has no entry for a partition in which the group has committed nothing.
+function M.committed(group, topic)
+  return by_partition(call("committed", { group = group, topic = topic }))
+end
+
+-- How many offsets of the topic the group has yet to commit.
+function M.lag(group, topic)
+  local lag, committed = 0, M.committed(group, topic)
+  for partition, offset in pairs(M.end_offsets(topic)) do
+    lag = lag + offset - (committed[partition] or 0)
+  end
+  return lag
+end
+
+function M.wait_caught_up(group, topic, seconds)
+  wait.till(("%s commits all of %s"):format(group, topic), function()
+    local lag = M.lag(group, topic)
+    return lag == 0, "a lag of " .. lag
+  end, seconds)
+end
+
+-- A list of { id, partitions = { { topic, partition } } }. Empty while the group rebalances.
+function M.members(group)
+  return call("members", { group = group })
+end
+
+-- Waits until the group has settled on `count` members that each own a partition.
+function M.wait_members(group, count)
+  return wait.till(("%s has %d working members"):format(group, count), function()
+    local members = M.members(group)
+    local working = tablex.filter(members, function(member)
+      return #member.partitions > 0
+    end)
+    return #members == count and #working == count and members, json.encode(members)
+  end)
+end
+
+-- Deletes the records below `offset`, as retention would.
+function M.delete_records(topic, partition, offset)
+  call("delete_records", { topic = topic, partition = partition, offset = offset })
+end
+
+-- The partition in which the Java producer puts each key.
+function M.place(keys, partitions)
+  return call("place", { keys = tablex.imap(escape, keys), partitions = partitions })
+end
+
+return M

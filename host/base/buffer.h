@@ -1,0 +1,36 @@
+/* A growing run of bytes. A zeroed struct is an empty buffer. */
+#pragma once
+
+#include "base/check.h"
+#include "base/slice.h"
+
+struct buffer {
+    char *data;
+    size_t size; /* The owner may lower it, to drop the end or to start again. */
+    size_t capacity;
+};
+
+void buffer_free(struct buffer *buffer);
+
+/* Grows the buffer by `bytes` and returns the new part, uninitialized. Like every call that
+ * appends, it may move the contents. */
+char *buffer_extend(struct buffer *buffer, size_t bytes);
+
+/* `bytes` must not point into the buffer. */
+void buffer_append(struct buffer *buffer, struct slice bytes);
+void buffer_append_byte(struct buffer *buffer, char byte);
+void buffer_printf(struct buffer *buffer, const char *format, ...) PRINTF_LIKE(2, 3);
+
+/* The contents with a NUL after them, which `size` does not count. */
+const char *buffer_string(struct buffer *buffer);
+
+/* The contents from `start` on. Never null. */
+static inline struct slice buffer_from(const struct buffer *buffer, size_t start)
+{
+    return (struct slice){buffer->data ? buffer->data + start : "", buffer->size - start};
+}
+
+static inline struct slice buffer_slice(const struct buffer *buffer)
+{
+    return buffer_from(buffer, 0);
+}

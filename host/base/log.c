@@ -1,0 +1,138 @@
+/* Formats log lines as text or JSON. Whatever a line quotes is escaped and capped, so that an
+ * event's content can neither forge a line nor steer a terminal. */
+#include "base/log.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/text.h"
+
+enum { LOG_TEXT_BYTES_MAX = 8192 };
+
+static const char *const level_names[] = {"debug", "info", "warn", "error"};
+
+static struct {
+    enum log_level level;
+    enum log_format format;
+    int worker;
+} config = {LOG_INFO, LOG_TEXT, -1};
+
+void log_configure(enum log_level level, enum log_format format, int worker)
+{
+    config.level = level;
+    config.format = format;
+    config.worker = worker;
+}
+
+bool log_is_on(enum log_level level)
+{
+    return level >= config.level;
+}
+
+/* The escapes are JSON's in both formats. Quotes and backslashes need them only inside quotes. */
+static void log_append_text(struct buffer *line, struct slice text, bool quoted)
+{
+    struct buffer clean = {0};
+    text_append_clean(&clean, text_prefix(text, LOG_TEXT_BYTES_MAX));
+    if (text.size > LOG_TEXT_BYTES_MAX) {
+        buffer_append(&clean, SLICE("..."));
+    }
+    buffer_append(line, quoted ? SLICE("\"") : SLICE(""));
+    for (size_t i = 0; i < clean.size; i++) {
+        unsigned char byte = (unsigned char)clean.data[i];
+        if (byte == '\n') {
+            buffer_append(line, SLICE("\\n"));
+        } else if (byte < ' ' || byte == 0x7f) {
+            buffer_printf(line, "\\u%04x", byte);
+        } else {
+            if (quoted && (byte == '"' || byte == '\\')) {
+                buffer_append_byte(line, '\\');
+            }
+            buffer_append_byte(line, (char)byte);
+        }
+    }
+    buffer_append(line, quoted ? SLICE("\"") : SLICE(""));
+    buffer_free(&clean);
+}
+
+static bool log_needs_quotes(struct slice text)
+{
+    for (size_t i = 0; i < text.size; i++) {
+        if ((unsigned char)text.data[i] <= ' ' || strchr("\"\\=", text.data[i])) {
+            return true;
+        }
+    }
+    return text.size == 0;
+}
+
+static bool log_name_is_taken(struct slice name)
+{
+    return slice_equal(name, SLICE("time")) || slice_equal(name, SLICE("level")) ||
+           slice_equal(name, SLICE("message")) || slice_equal(name, SLICE("worker"));
+}
+
+static void log_append_field(struct buffer *line, const struct log_field *field)
+{
+    if (field->kind != LOG_FIELD_INTEGER && field->text.data == NULL) {
+        return;
+    }
+    bool json = config.format == LOG_JSON;
+    buffer_append_byte(line, json ? ',' : ' ');
+    if (log_name_is_taken(field->name)) {
+        buffer_printf(line, json ? "\"field_%.*s\"" : "field_%.*s", SLICE_ARGS(field->name));
+    } else {
+        log_append_text(line, field->name, json || log_needs_quotes(field->name));
+    }
+    buffer_append_byte(line, json ? ':' : '=');
+    if (field->kind == LOG_FIELD_INTEGER) {
+        buffer_printf(line, "%" PRId64, field->integer);
+    } else if (field->kind == LOG_FIELD_JSON && field->text.size <= LOG_TEXT_BYTES_MAX) {
+        buffer_append(line, field->text);
+    } else {
+        log_append_text(line, field->text, json || log_needs_quotes(field->text));
+    }
+}
+
+static void log_append_start(struct buffer *line, enum log_level level, struct slice message)
+{
+    struct timespec now;
+    struct tm utc;
+    char seconds[32];
+    CHECK(clock_gettime(CLOCK_REALTIME, &now) == 0);
+    (void)strftime(seconds, sizeof seconds, "%Y-%m-%dT%H:%M:%S", gmtime_r(&now.tv_sec, &utc));
+
+    bool json = config.format == LOG_JSON;
+    buffer_printf(line,
+                  json ? "{\"time\":\"%s.%03ldZ\",\"level\":\"%s\",\"message\":" : "%s.%03ldZ %-5s ",
+                  seconds, now.tv_nsec / 1000000, level_names[level]);
+    log_append_text(line, message, json);
+}
+
+void log_write(enum log_level level, struct slice message, const struct log_field *fields,
+               size_t field_count)
+{
+    if (!log_is_on(level)) {
+        return;
+    }
+    bool json = config.format == LOG_JSON;
+    struct buffer line = {0};
+    log_append_start(&line, level, message);
+    for (size_t i = 0; i < field_count; i++) {
+        log_append_field(&line, &fields[i]);
+    }
+    if (config.worker >= 0) {
+        buffer_printf(&line, json ? ",\"worker\":%d" : " worker=%d", config.worker);
+    }
+    buffer_append(&line, json ? SLICE("}\n") : SLICE("\n"));
+
+    for (size_t sent = 0; sent < line.size;) {
+        ssize_t count = write(STDERR_FILENO, line.data + sent, line.size - sent);
+        if (count < 0 && errno != EINTR) {
+            break; /* There is nowhere left to report it. */
+        }
+        sent += count > 0 ? (size_t)count : 0;
+    }
+    buffer_free(&line);
+}

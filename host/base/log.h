@@ -1,0 +1,50 @@
+/* Structured logs on standard error, one write a line. Any thread may log.
+ *
+ *     LOG(LOG_WARN, "write failed", log_text("topic", topic), log_integer("writes", count));
+ */
+#pragma once
+
+#include <stdint.h>
+
+#include "base/check.h"
+#include "base/slice.h"
+
+enum log_level { LOG_DEBUG, LOG_INFO, LOG_WARN, LOG_ERROR };
+enum log_format { LOG_TEXT, LOG_JSON };
+
+struct log_field {
+    struct slice name;
+    enum { LOG_FIELD_TEXT, LOG_FIELD_INTEGER, LOG_FIELD_JSON } kind;
+    struct slice text; /* Any bytes, or for LOG_FIELD_JSON one line of JSON. Null omits the field. */
+    int64_t integer;
+};
+
+#define LOG(level, message, ...)                                                                   \
+    do {                                                                                           \
+        if (log_is_on(level)) {                                                                    \
+            const struct log_field log_fields[] = {{.integer = 0}, __VA_ARGS__};                   \
+            log_write((level), slice_of(message), log_fields + 1, COUNT_OF(log_fields) - 1);       \
+        }                                                                                          \
+    } while (0)
+
+/* Call before other threads start. Lines name the `worker` unless it is negative. */
+void log_configure(enum log_level level, enum log_format format, int worker);
+
+bool log_is_on(enum log_level level);
+void log_write(enum log_level level, struct slice message, const struct log_field *fields,
+               size_t field_count);
+
+static inline struct log_field log_slice(const char *name, struct slice text)
+{
+    return (struct log_field){.name = slice_of(name), .kind = LOG_FIELD_TEXT, .text = text};
+}
+
+static inline struct log_field log_text(const char *name, const char *text)
+{
+    return log_slice(name, slice_of(text));
+}
+
+static inline struct log_field log_integer(const char *name, int64_t value)
+{
+    return (struct log_field){.name = slice_of(name), .kind = LOG_FIELD_INTEGER, .integer = value};
+}

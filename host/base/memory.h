@@ -1,0 +1,15 @@
+/* Allocation that cannot fail. Every queue is bounded, so running out of memory is not an outcome
+ * to handle: the process aborts, and its uncommitted work is delivered again. Release with free(). */
+#pragma once
+
+#include <stdlib.h>
+
+#include "base/check.h"
+
+#define ALLOCATES __attribute__((returns_nonnull, warn_unused_result))
+
+ALLOCATES void *memory_alloc(size_t bytes);
+ALLOCATES void *memory_zeroed(size_t count, size_t bytes_each);
+ALLOCATES void *memory_resize(void *memory, size_t bytes);
+ALLOCATES char *memory_strdup(const char *text);
+ALLOCATES char *memory_printf(const char *format, ...) PRINTF_LIKE(1, 2);

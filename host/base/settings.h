@@ -1,0 +1,39 @@
+/* Where and how a host runs: the command line's options, checked and complete. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/log.h"
+#include "base/properties.h"
+
+enum role { ROLE_ALL, ROLE_HANDLERS, ROLE_SCHEDULER };
+
+/* Owns its strings. */
+struct settings {
+    char *brokers;
+    struct properties kafka; /* In librdkafka's spelling. May hold secrets. */
+    bool embedded_broker;    /* The broker is `neap dev`'s, which has no topic administration. */
+
+    int64_t workers;
+    enum role role;
+    char *admin;     /* NULL when the admin server is off. */
+    char *state_dir; /* In a worker: a folder that exists. */
+    enum log_level log_level;
+    enum log_format log_format;
+
+    char *source;
+    int64_t publish_timeout_ms;
+    int64_t drain_timeout_ms;
+
+    char *schedules_topic;
+    char *history_topic;
+    char *scheduler_group;
+    int64_t history_retention_ms;
+    int64_t delivery_concurrency;
+    int64_t delivery_retry_delay_ms;
+
+    bool create_topics;
+    int64_t partitions;
+    int64_t replication_factor; /* 0 for the broker's default. */
+};

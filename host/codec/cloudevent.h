@@ -1,0 +1,48 @@
+/* A CloudEvent, and its three forms in a record. Reading is lenient and writing is strict. */
+#pragma once
+
+#include "base/record.h"
+#include "codec/attribute.h"
+
+enum data_kind {
+    DATA_NONE,
+    DATA_BINARY,
+    DATA_TEXT,  /* UTF-8. */
+    DATA_JSON,  /* JSON text, whatever `datacontenttype` says: the JSON format's `data` member. */
+    DATA_PROTO, /* A serialized message of the type that `type_url` names. */
+};
+
+/* A view: it borrows all that it points to. */
+struct cloudevent {
+    struct slice id;
+    struct slice source;
+    struct slice specversion;
+    struct slice type;
+    struct slice attributes; /* All the others, `time` and `subject` included. See attribute.h. */
+    enum data_kind data_kind;
+    struct slice data; /* Null for DATA_NONE. */
+    struct slice type_url;
+};
+
+enum cloudevent_format { FORMAT_CE_PROTOBUF, FORMAT_CE_JSON, FORMAT_CE_BINARY };
+
+/* Reads an event in any form. `event` then points into `record` and into `scratch`, which is
+ * overwritten. A protobuf envelope is read in place, with no allocation. Fails with ERROR_INVALID
+ * or ERROR_TOO_LARGE. */
+bool cloudevent_read(struct cloudevent *event, const struct record *record, struct buffer *scratch,
+                     struct error *err);
+
+/* Appends the event's form to `value` and `headers`. In binary mode, an event with DATA_NONE leaves
+ * `value` alone: the record's value is null. Fails with ERROR_INVALID, naming the attribute. */
+bool cloudevent_write(const struct cloudevent *event, enum cloudevent_format format,
+                      struct buffer *value, struct buffer *headers, struct error *err);
+
+/* True for the headers that cloudevent_read() interprets: `content-type`, `ce_*` and `ce-*`. */
+bool cloudevent_owns_header(struct slice name);
+
+/* True when the payload is to be read as JSON: DATA_JSON, or a JSON `datacontenttype`. */
+bool cloudevent_data_is_json(const struct cloudevent *event);
+
+/* The bytes that cloudevent_copy() needs. */
+size_t cloudevent_size(const struct cloudevent *event);
+void cloudevent_copy(struct cloudevent *copy, const struct cloudevent *event, char *memory);

@@ -1,0 +1,66 @@
+/* Gets records into topics, in order, and holds them while a topic cannot take them.
+ *
+ * The publisher has no limit of its own: each caller bounds the writes it has outstanding. */
+#pragma once
+
+#include <yyjson.h>
+
+#include "base/list.h"
+#include "base/loop.h"
+#include "base/settings.h"
+#include "transport/transport.h"
+
+struct publisher;
+struct outlet;
+struct write;
+
+/* `err` is NULL once the broker has acknowledged. The write is freed on return. */
+typedef void write_callback(struct write *write, const struct error *err);
+
+/* A record on its way, in one allocation with its bytes. */
+struct write {
+    struct transport_write send; /* `send.record` is the copy, with its position on success. */
+
+    /* These are the sender's. */
+    void *data;
+    struct list link;
+
+    /* A write fails only when it can never be accepted: see error_is_permanent(). An impatient one
+     * also fails once the broker has said, for a second, that its topic is missing or forbidden. */
+    bool impatient;
+
+    /* The rest is the publisher's. */
+    write_callback *done;
+    struct outlet *outlet;
+    struct list queue_link;
+    uint64_t order;
+    bool in_flight;
+    bool alone;
+};
+
+/* Copies all of `record`, its topic's name too. */
+struct write *write_new(const struct record *record);
+
+/* Frees a write, sent or not, whose callback then never runs. If the transport has it already, it
+ * may still land. */
+void write_abandon(struct write *write);
+
+/* Why a sent write is not getting through, or NULL when nothing is known to be wrong. */
+const char *write_obstacle(const struct write *write);
+
+/* Borrows its arguments. */
+struct publisher *publisher_new(struct loop *loop, struct transport *transport,
+                                const struct settings *settings);
+
+/* Every write must be done or abandoned. Call it before closing the transport. */
+void publisher_free(struct publisher *publisher);
+
+/* Says that `spec->name` is one of our own topics, to be created as `spec` says, and starts on that
+ * now. Copies `spec`. The schedules topic is known without this. Others are never created. */
+void publisher_declare(struct publisher *publisher, const struct topic_spec *spec);
+
+/* Takes `write`. `done` runs once, and never inside this call. */
+void publisher_send(struct publisher *publisher, struct write *write, write_callback *done);
+
+/* An array of the topics that are holding writes back, with the reasons. */
+yyjson_mut_val *publisher_status(const struct publisher *publisher, yyjson_mut_doc *doc);

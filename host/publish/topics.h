@@ -1,0 +1,28 @@
+/* The topics that neap creates, and waiting for a topic to exist. */
+#pragma once
+
+#include "base/loop.h"
+#include "base/settings.h"
+#include "transport/transport.h"
+
+enum topic_purpose {
+    TOPIC_FOR_EVENTS,    /* One that scripts subscribe to. */
+    TOPIC_FOR_FAILURES,  /* Retries, dead letters and parked schedules. */
+    TOPIC_FOR_SCHEDULES, /* Compacted. */
+    TOPIC_FOR_HISTORY,
+};
+
+/* Borrows `name`. Free the result's `config`. */
+struct topic_spec topic_spec_for(const struct settings *settings, enum topic_purpose purpose,
+                                 const char *name);
+
+/* A lookup asks for a topic again and again until it exists, and logs what is in the way once. */
+struct lookup;
+
+/* Copies `spec`. `answered` runs after every try, the last time with `info`. It may free the lookup,
+ * which is the owner's to do in any case. */
+struct lookup *lookup_new(struct loop *loop, struct transport *transport,
+                          const struct topic_spec *spec, topic_callback *answered, void *data);
+
+/* `lookup` may be NULL. */
+void lookup_free(struct lookup *lookup);

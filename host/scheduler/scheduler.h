@@ -1,0 +1,38 @@
+/* Delivers the pending records of the schedules topic when they fall due. The schedulers of one
+ * group share that topic's partitions. */
+#pragma once
+
+#include <yyjson.h>
+
+#include "base/loop.h"
+#include "base/notice.h"
+#include "base/settings.h"
+#include "publish/publisher.h"
+#include "transport/transport.h"
+
+struct scheduler;
+
+/* All borrowed until the scheduler has closed. */
+struct scheduler_context {
+    struct loop *loop;
+    const struct settings *settings;
+    struct transport *transport;
+    struct publisher *publisher;
+    struct notifier *notifier;
+
+    /* The scheduler cannot go on, as when its disk is full. It must still be closed. */
+    void (*on_failure)(void *data, const struct error *err);
+    void *data;
+};
+
+/* Keeps its disposable store in the settings' `state_dir`, which other processes share. */
+struct scheduler *scheduler_open(const struct scheduler_context *context, struct error *err);
+
+/* Starts no more deliveries, gives those under way the drain timeout to finish, and leaves the
+ * group. The scheduler is freed, then `closed` is called. */
+void scheduler_close(struct scheduler *scheduler, void (*closed)(void *data), void *data);
+
+/* True when it has joined its group and caught up on each of its partitions. */
+bool scheduler_is_ready(const struct scheduler *scheduler);
+
+yyjson_mut_val *scheduler_status(const struct scheduler *scheduler, yyjson_mut_doc *doc);

@@ -1,0 +1,23 @@
+/* JSON to Lua values and back, without loss: the module `neap.host.json`.
+ *
+ * JSON's null is the NULL light userdata. A decoded array carries a marking metatable, so that it
+ * is still an array when empty. Integers beyond 2^53 are LuaJIT's 64-bit integers. */
+#pragma once
+
+#include <lua.h>
+
+#include "base/buffer.h"
+#include "base/error.h"
+
+/* Returns { encode, decode, null, array }. Must have run before the calls below. */
+int lua_json_open(lua_State *L);
+
+/* Pushes the value of `text`, or nothing on failure. May raise for lack of memory. */
+bool lua_json_push(lua_State *L, struct slice text, struct error *err);
+
+/* Appends the value at `index`. A failure names the path to what cannot be JSON. May raise for lack
+ * of memory. */
+bool lua_json_append(lua_State *L, int index, struct buffer *out, struct error *err);
+
+/* Marks the table on top of the stack as an array. */
+void lua_json_mark_array(lua_State *L);

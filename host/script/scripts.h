@@ -1,0 +1,15 @@
+/* A set of script folders, frozen in a snapshot. */
+#pragma once
+
+#include <stddef.h>
+
+struct script_folder {
+    char *path;   /* The copy to load. */
+    char *origin; /* The folder as the user named it, for messages. */
+};
+
+struct scripts {
+    char *version; /* A hash of the contents. */
+    struct script_folder *folders;
+    size_t folder_count;
+};

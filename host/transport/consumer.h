@@ -1,0 +1,97 @@
+/* The reading half of a transport: a member of a group, which is lent partitions and gives them
+ * back. Its callbacks may call anything here. */
+#pragma once
+
+#include "base/properties.h"
+#include "base/record.h"
+
+/* Valid from on_assign until it is released, or the consumer is closed. */
+struct partition {
+    const char *topic;
+    int32_t index;
+    void *data; /* The owner's. */
+};
+
+struct consumer_callbacks {
+    /* The group has settled. These partitions, perhaps none, are added to those already held. */
+    void (*on_assign)(void *data, struct partition **partitions, size_t count);
+
+    /* No more records come from these. Call consumer_release() once, within `patience_ms`. That is
+     * 0 when they are already someone else's, and then nothing more is committed for them. */
+    void (*on_revoke)(void *data, struct partition **partitions, size_t count, int64_t patience_ms);
+
+    /* Offsets rise, with holes. The record is borrowed for the call. */
+    void (*on_record)(void *data, struct partition *partition, const struct record *record);
+
+    /* The reader has caught up: every record below `end_offset` has been given. */
+    void (*on_end)(void *data, struct partition *partition, int64_t end_offset);
+
+    /* Only with START_COMMITTED. There is nowhere to read from until consumer_seek() is called:
+     * the group has no position (OFFSET_NONE), or `lost_offset` is no longer in the log. */
+    void (*on_adrift)(void *data, struct partition *partition, int64_t lost_offset);
+
+    /* Only with START_COMMITTED. The broker has confirmed this as the next offset to read. */
+    void (*on_committed)(void *data, struct partition *partition, int64_t offset);
+};
+
+struct consumer_spec {
+    const char *group; /* NULL reads every partition alone. The topics must then exist. */
+    const char *const *topics;
+    size_t topic_count;
+    enum {
+        START_COMMITTED, /* Where the group left off. The others never commit. */
+        START_BEGINNING, /* On every assignment. */
+        START_END,
+    } start;
+    const struct properties *properties; /* Over the host's own. May be NULL. */
+    const struct consumer_callbacks *callbacks;
+    void *data;
+};
+
+enum { OFFSET_BEGINNING = -2 };
+
+struct consumer {
+    const struct consumer_ops *ops;
+};
+
+struct consumer_ops {
+    void (*pause)(struct consumer *consumer, struct partition *partition, bool paused);
+    void (*seek)(struct consumer *consumer, struct partition *partition, int64_t offset);
+    void (*store)(struct consumer *consumer, struct partition *partition, int64_t offset);
+    void (*release)(struct consumer *consumer);
+    void (*close)(struct consumer *consumer, void (*closed)(void *data), void *data);
+};
+
+/* Resuming continues after the last record given. Both drop prefetched records, so pause rarely. */
+static inline void consumer_pause(struct consumer *consumer, struct partition *partition,
+                                  bool paused)
+{
+    consumer->ops->pause(consumer, partition, paused);
+}
+
+/* Answers on_adrift, with an offset or OFFSET_BEGINNING. */
+static inline void consumer_seek(struct consumer *consumer, struct partition *partition,
+                                 int64_t offset)
+{
+    consumer->ops->seek(consumer, partition, offset);
+}
+
+/* Everything below `offset` is settled. It is committed soon, and at release and close. Cheap. */
+static inline void consumer_store(struct consumer *consumer, struct partition *partition,
+                                  int64_t offset)
+{
+    consumer->ops->store(consumer, partition, offset);
+}
+
+/* Answers on_revoke: commits, and lets those partitions go. */
+static inline void consumer_release(struct consumer *consumer)
+{
+    consumer->ops->release(consumer);
+}
+
+/* Commits and leaves the group, giving up after a few seconds if the broker is away. No callback
+ * runs from here on, except `closed`, after the consumer is freed. */
+static inline void consumer_close(struct consumer *consumer, void (*closed)(void *data), void *data)
+{
+    consumer->ops->close(consumer, closed, data);
+}

@@ -1,0 +1,11 @@
+/* Client properties as users write them. */
+#pragma once
+
+#include "base/error.h"
+#include "base/properties.h"
+
+/* Adds one property to `properties` in librdkafka's spelling, translating Java's. Fails with
+ * ERROR_INVALID and the remedy when it is unknown, has a bad value, or would break a guarantee.
+ * The message never quotes a secret. */
+bool kafka_property_add(struct properties *properties, const char *name, const char *value,
+                        struct error *err);

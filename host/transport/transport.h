@@ -1,0 +1,129 @@
+/* The seam between neap and a log of records: topics, partitions, ordered positions and
+ * acknowledged writes. Callbacks run on the loop, and never inside the call that caused them. */
+#pragma once
+
+#include "base/error.h"
+#include "base/properties.h"
+#include "base/record.h"
+#include "transport/consumer.h"
+
+/* ---- Writing ---- */
+
+/* Writes to one partition land in the order they were made. The transport resends by itself for as
+ * long as an outage lasts, so a write fails only when the broker refuses it. */
+struct transport_write {
+    struct record record; /* Borrowed until `done`. On success it has its partition and offset. */
+    void (*done)(struct transport_write *write, const struct error *err);
+};
+
+/* ---- Questions ---- */
+
+/* A question that is still open. It is freed after its callback, or when abandoned. */
+struct request;
+
+/* What to look for, and what to create if it is missing. */
+struct topic_spec {
+    const char *name;
+    enum {
+        TOPIC_FIND,     /* Only look. */
+        TOPIC_CREATE,   /* With the settings below. */
+        TOPIC_ON_DEMAND /* Let a broker that makes topics on first use make this one. */
+    } mode;
+    int32_t partitions;
+    int32_t replication_factor; /* 0 for the broker's default. */
+    struct properties config;
+};
+
+struct topic_info {
+    int32_t partitions;
+    bool created; /* By this request. */
+
+    /* When not 0, the topic's size limit is smaller than the transport's batches. With more than
+     * this many bytes in flight at once, records that fit could be refused along with the rest. */
+    size_t in_flight_bytes_max;
+};
+
+/* One of `info` and `err` is NULL. The codes are MISSING, DENIED, INVALID and UNAVAILABLE. */
+typedef void topic_callback(void *data, const struct topic_info *info, const struct error *err);
+
+struct end_offset {
+    int32_t partition;
+    int64_t offset; /* Above that of every write acknowledged before the question was asked. */
+};
+
+/* `ends` is in the order asked for, and NULL if the request failed for any of the partitions. */
+typedef void end_offsets_callback(void *data, const struct end_offset *ends, size_t count,
+                                  const struct error *err);
+
+/* ---- The transport ---- */
+
+struct transport {
+    const struct transport_ops *ops;
+};
+
+struct transport_ops {
+    bool (*write)(struct transport *transport, struct transport_write *write, struct error *err);
+    struct request *(*find_topic)(struct transport *transport, const struct topic_spec *spec,
+                                  topic_callback *done, void *data);
+    struct request *(*end_offsets)(struct transport *transport, const char *topic,
+                                   const int32_t *partitions, size_t count,
+                                   end_offsets_callback *done, void *data);
+    void (*abandon)(struct request *request);
+    struct consumer *(*consume)(struct transport *transport, const struct consumer_spec *spec,
+                                struct error *err);
+    const char *(*outage)(const struct transport *transport);
+    void (*close)(struct transport *transport, void (*closed)(void *data), void *data);
+};
+
+/* On false, `done` will not be called. ERROR_UNAVAILABLE means that the send buffer is full. */
+static inline bool transport_write(struct transport *transport, struct transport_write *write,
+                                   struct error *err)
+{
+    return transport->ops->write(transport, write, err);
+}
+
+/* Questions copy their arguments, and are answered or fail within a few seconds. */
+static inline struct request *transport_find_topic(struct transport *transport,
+                                                   const struct topic_spec *spec,
+                                                   topic_callback *done, void *data)
+{
+    return transport->ops->find_topic(transport, spec, done, data);
+}
+
+/* Does not queue behind a consumer's long poll. */
+static inline struct request *transport_end_offsets(struct transport *transport, const char *topic,
+                                                    const int32_t *partitions, size_t count,
+                                                    end_offsets_callback *done, void *data)
+{
+    return transport->ops->end_offsets(transport, topic, partitions, count, done, data);
+}
+
+/* The callback will not run. `request` may be NULL. */
+static inline void transport_abandon(struct transport *transport, struct request *request)
+{
+    if (request) {
+        transport->ops->abandon(request);
+    }
+}
+
+/* Copies `spec`. Returns NULL for bad properties. */
+static inline struct consumer *transport_consume(struct transport *transport,
+                                                 const struct consumer_spec *spec,
+                                                 struct error *err)
+{
+    return transport->ops->consume(transport, spec, err);
+}
+
+/* Why no broker can be reached, or NULL. The transport has logged it. */
+static inline const char *transport_outage(const struct transport *transport)
+{
+    return transport->ops->outage(transport);
+}
+
+/* Its consumers must have closed, and its requests ended. Writes still in flight fail with
+ * ERROR_UNAVAILABLE. The transport is freed, then `closed` is called. */
+static inline void transport_close(struct transport *transport, void (*closed)(void *data),
+                                   void *data)
+{
+    transport->ops->close(transport, closed, data);
+}

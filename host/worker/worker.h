@@ -1,0 +1,54 @@
+/* A worker: the scripts, their subscriptions and a scheduler, wired to one loop and transport. */
+#pragma once
+
+#include <yyjson.h>
+
+#include "base/loop.h"
+#include "base/settings.h"
+#include "script/scripts.h"
+#include "transport/transport.h"
+
+struct worker;
+
+/* All borrowed until the worker has closed. */
+struct worker_context {
+    struct loop *loop;
+    const struct settings *settings;
+    struct transport *transport;
+    const struct scripts *scripts;
+
+    /* A script has called neap.stop(): the whole host should drain, and exit with `status`. */
+    void (*on_stop_request)(void *data, int status);
+
+    /* This worker cannot go on. It has logged why, and must still be closed. */
+    void (*on_failure)(void *data);
+    void *data;
+};
+
+/* Loads the scripts and starts consuming. Returns NULL if they do not load. */
+struct worker *worker_open(const struct worker_context *context, struct error *err);
+
+/* Drains, which takes at most the drain timeout and about WORKER_CLOSE_SLACK_MS. The worker is
+ * freed, then `closed` is called. */
+void worker_close(struct worker *worker, void (*closed)(void *data), void *data);
+
+enum { WORKER_CLOSE_SLACK_MS = 10000 };
+
+/* An object with "ready", "subscriptions", "blocked_topics" and "scheduler". */
+yyjson_mut_val *worker_status(const struct worker *worker, yyjson_mut_doc *doc);
+
+/* Loads the scripts with no broker, as a worker would. On success, appends one line of JSON that
+ * describes them to `report`:
+ *
+ *     {"subscriptions": [{"group", "topics": [], "routes": [], "ordering", "concurrency",
+ *                         "retry", "retry_topic"?, "dead_letter_topic"?}],
+ *      "interceptors": count, "warnings": []}
+ *
+ * It runs users' code, which may loop, crash or exit: call it in a process of its own. */
+bool worker_check(const struct settings *settings, const struct scripts *scripts,
+                  struct buffer *report, struct error *err);
+
+/* Runs `module`, one of the commands under lua/neap/commands, on a loop and a connection of its own.
+ * `arguments` reach it as a table of strings. Returns the exit status. */
+int worker_run_command(const struct settings *settings, const char *module,
+                       const struct properties *arguments);

@@ -2,7 +2,10 @@
 
 VERSION := 0.1.0
 
-MAKEFLAGS += --jobs=$(shell nproc) --no-builtin-rules --no-print-directory
+MAKEFLAGS += --no-builtin-rules --no-print-directory
+ifeq ($(MAKELEVEL),0)
+MAKEFLAGS += --jobs=$(shell nproc)
+endif
 .DELETE_ON_ERROR:
 
 ifneq ($(V),1)
@@ -37,8 +40,6 @@ find = $(sort $(foreach entry,$(wildcard $(addsuffix /*,$(1))),\
 
 MAIN := host/cli/main.c
 HOST_SOURCES := $(filter-out $(MAIN),$(call find,host,%.c))
-UNIT_SOURCES := $(wildcard tests/unit/*_test.c)
-BENCH_SOURCES := $(call find,bench,%.c)
 C_SOURCES := $(call find,host tests bench,%.c)
 
 PROTOS := $(patsubst proto/%.proto,%,$(call find,proto,%.proto))
@@ -47,8 +48,15 @@ PROTO_SOURCES := $(patsubst %,build/gen/%.pb-c.c,$(PROTOS) $(WELL_KNOWN_PROTOS))
 
 LIBRARY_SOURCES := $(HOST_SOURCES) $(PROTO_SOURCES)
 NEAP_SOURCES := $(MAIN) $(LIBRARY_SOURCES) build/gen/embedded_modules.c
-UNIT_TESTS := $(UNIT_SOURCES:tests/unit/%.c=build/asan/tests/%)
-BENCH_PROGRAMS := $(BENCH_SOURCES:%.c=build/%)
+UNIT_PROGRAMS := $(patsubst tests/unit/%.c,build/asan/tests/%,$(wildcard tests/unit/*_test.c))
+BENCH_PROGRAMS := $(patsubst %.c,build/%,$(call find,bench,%.c))
+
+# T=text keeps only the test files with that text in their path.
+selected = $(strip $(foreach file,$(sort $(wildcard $(1))),\
+	$(if $(findstring $(or $(T),/),$(file)),$(file))))
+UNIT_TESTS := $(patsubst tests/unit/%.c,build/asan/tests/%,$(call selected,tests/unit/*_test.c))
+SPECS := $(call selected,tests/integration/*_spec.lua)
+LONG_SPECS := $(call selected,tests/long/*_spec.lua)
 
 # ---- Commands ------------------------------------------------------------------------------------
 
@@ -58,6 +66,21 @@ all: build/neap ## Build build/neap
 
 run: build/neap ## Run the billing example on the embedded broker
 	BILLING_DEMO=1 exec build/neap dev scripts/billing
+
+test: deps-test $(UNIT_TESTS) $(if $(SPECS),build/asan/neap kafka) ## Run the tests; T=text picks files
+	NEAP_BIN='$(CURDIR)/build/asan/neap' tests/run $(UNIT_TESTS) $(SPECS)
+
+test-long: deps-test build/neap kafka ## Run the long tests on the optimised build
+	NEAP_BIN='$(CURDIR)/build/neap' tests/run --jobs 1 --timeout 1800 $(LONG_SPECS)
+
+bench: build/neap $(BENCH_PROGRAMS) kafka ## Compare neap with a bare librdkafka consumer
+	bench/run
+
+lint: ## Check formatting, warnings, types and layering
+	$(MAKE) --keep-going --output-sync $(LINT_CHECKS) $(C_SOURCES:%.c=build/lint/%.tidy)
+
+format: deps-lint ## Format the C and the Lua
+	.ci/lint fix
 
 kafka: deps-kafka ## Start Apache Kafka on 127.0.0.1:19092
 	tests/support/kafka.sh start
@@ -132,7 +155,26 @@ build/asan/libneap.a: $(LIBRARY_SOURCES:%.c=build/asan/obj/%.o)
 
 $(UNIT_SOURCES:%.c=build/asan/obj/%.o): | deps-test
 
-build/asan/tests/%: build/asan/obj/tests/unit/%.o build/asan/libneap.a
+$(UNIT_PROGRAMS:build/asan/tests/%=build/asan/obj/tests/unit/%.o): | deps-test
+
+$(UNIT_PROGRAMS): build/asan/tests/%: build/asan/obj/tests/unit/%.o build/asan/libneap.a
 	$(call link,$(ASAN_FLAGS),-lcmocka)
+
+$(BENCH_PROGRAMS): build/%: build/obj/%.o
+	$(call link,$(RELEASE_FLAGS))
+
+# ---- Lint ----------------------------------------------------------------------------------------
+
+LINT_CHECKS := $(addprefix lint-,layers clang-format stylua luacheck lua-types shellcheck)
+
+.PHONY: $(LINT_CHECKS)
+$(LINT_CHECKS): lint-%: deps-lint
+	.ci/lint $*
+
+# The object is the -Werror build, and it brings along the file's header dependencies.
+$(C_SOURCES:%.c=build/lint/%.tidy): build/lint/%.tidy: build/lint/%.o .clang-tidy
+	$(call say,TIDY)
+	clang-tidy --quiet $*.c -- $(COMPILE_FLAGS) -fno-caret-diagnostics
+	touch $@
 
 -include $(call find,build/obj build/asan/obj build/lint,%.d)

@@ -80,7 +80,18 @@ launch() {
     until running || ! kill -0 $! 2>/dev/null; do sleep 0.05; done
 }
 
+# The shared broker may have been started from another checkout. One in a folder that the caller
+# chose must be the caller's own.
+shared_broker_is_up() {
+    [[ $dir == "$home/broker-$port" ]] && listening "$port" &&
+        kcat -L -m 5 -b "127.0.0.1:$port" >/dev/null 2>&1
+}
+
 start() {
+    if ! running && shared_broker_is_up; then
+        echo "Kafka is ready on 127.0.0.1:$port (started elsewhere)"
+        return
+    fi
     running || launch
     local deadline=$((SECONDS + START_TIMEOUT_S))
     until grep -q "Kafka Server started" "$dir/kafka.log"; do

@@ -3,7 +3,10 @@
 
 #include "base/record.h"
 
-enum schedule_kind { SCHEDULE_DELAYED, SCHEDULE_RETRY };
+enum schedule_kind {
+    SCHEDULE_DELAYED,
+    SCHEDULE_RETRY
+};
 
 /* A record to be written later. A view: it borrows all that it points to. */
 struct schedule {
@@ -12,6 +15,7 @@ struct schedule {
     int64_t due_ms;
     int32_t attempt;      /* The attempt that its delivery begins. */
     struct record record; /* With the target's topic, and its partition or PARTITION_ANY. */
+    bool is_envelope;     /* Set by reading: the value is said to be a protobuf CloudEvent. */
 };
 
 /* Makes the record that a client writes to `topic` to put or replace a schedule. `out` points into
@@ -22,3 +26,41 @@ void schedule_write(const struct schedule *schedule, const char *topic, struct b
 /* Likewise, to cancel one. */
 void schedule_write_cancel(struct slice id, const char *topic, struct buffer *headers,
                            struct record *out);
+
+/* ---- Reading ---- */
+
+/* Reads a record that has a value. `schedule` then points into `record` and into `scratch`, which
+ * is overwritten. Fails with ERROR_INVALID, naming what is wrong. */
+bool schedule_read(struct schedule *schedule, const struct record *record, struct buffer *scratch,
+                   struct error *err);
+
+/* The version that a put or a tombstone is about: its own offset when a client wrote it, and an
+ * earlier one when the partition's owner did. */
+int64_t schedule_version(const struct record *record);
+
+/* ---- What the owner of a partition writes ----
+ *
+ * `put` is a record as it was read from the schedules topic, perhaps an unreadable one, with its
+ * version as its offset. `out` points into the arguments, and `headers` is overwritten. */
+
+enum schedule_outcome {
+    SCHEDULE_DELIVERED,
+    SCHEDULE_CANCELLED,
+    SCHEDULE_PARKED
+};
+
+/* The carried record, with its attempt. A protobuf event that came with no headers of its own, as
+ * @protoutil/pubsub schedules them, is given an event's. */
+void schedule_write_delivery(const struct schedule *schedule, struct buffer *headers,
+                             struct record *out);
+
+void schedule_write_history(const struct record *put, enum schedule_outcome outcome, int64_t at_ms,
+                            const char *topic, struct buffer *headers, struct record *out);
+
+/* A dead letter of `put`, whose `cause` is cut to a bounded size. */
+void schedule_write_parked(const struct record *put, const char *cause, const char *topic,
+                           struct buffer *headers, struct record *out);
+
+/* These go to the partition of `put`. A tombstone needs only its key and position. */
+void schedule_write_tombstone(const struct record *put, struct buffer *headers, struct record *out);
+void schedule_write_repair(const struct record *put, struct buffer *headers, struct record *out);

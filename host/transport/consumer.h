@@ -9,6 +9,8 @@
 struct partition {
     const char *topic;
     int32_t index;
+    int64_t start;     /* Where reading begins. OFFSET_NONE for the earliest record. */
+    int64_t committed; /* The group's position as last confirmed, or OFFSET_NONE. */
     void *data; /* The owner's. */
 };
 
@@ -20,18 +22,18 @@ struct consumer_callbacks {
      * 0 when they are already someone else's, and then nothing more is committed for them. */
     void (*on_revoke)(void *data, struct partition **partitions, size_t count, int64_t patience_ms);
 
-    /* Offsets rise, with holes. The record is borrowed for the call. */
+    /* Offsets rise, with holes, except after on_reset. The record is borrowed for the call. */
     void (*on_record)(void *data, struct partition *partition, const struct record *record);
 
     /* The reader has caught up: every record below `end_offset` has been given. */
     void (*on_end)(void *data, struct partition *partition, int64_t end_offset);
 
-    /* Only with START_COMMITTED. There is nowhere to read from until consumer_seek() is called:
-     * the group has no position (OFFSET_NONE), or `lost_offset` is no longer in the log. */
-    void (*on_adrift)(void *data, struct partition *partition, int64_t lost_offset);
+    /* Only with START_COMMITTED. `lost_offset` was to be read next, but is not in the log: reading
+     * goes on from `offset`, which is lower if the log has been cut back or replaced. */
+    void (*on_reset)(void *data, struct partition *partition, int64_t lost_offset, int64_t offset);
 
-    /* Only with START_COMMITTED. The broker has confirmed this as the next offset to read. */
-    void (*on_committed)(void *data, struct partition *partition, int64_t offset);
+    /* Only with START_COMMITTED. The broker has confirmed a new `partition->committed`. */
+    void (*on_committed)(void *data, struct partition *partition);
 };
 
 struct consumer_spec {
@@ -43,12 +45,15 @@ struct consumer_spec {
         START_BEGINNING, /* On every assignment. */
         START_END,
     } start;
+
+    /* With START_COMMITTED, a partition where the group has no position is read from its end in
+     * this many of `topics`, from the first on, and from its beginning in the rest. */
+    size_t topics_from_end;
+
     const struct properties *properties; /* Over the host's own. May be NULL. */
     const struct consumer_callbacks *callbacks;
     void *data;
 };
-
-enum { OFFSET_BEGINNING = -2 };
 
 struct consumer {
     const struct consumer_ops *ops;
@@ -56,7 +61,6 @@ struct consumer {
 
 struct consumer_ops {
     void (*pause)(struct consumer *consumer, struct partition *partition, bool paused);
-    void (*seek)(struct consumer *consumer, struct partition *partition, int64_t offset);
     void (*store)(struct consumer *consumer, struct partition *partition, int64_t offset);
     void (*release)(struct consumer *consumer);
     void (*close)(struct consumer *consumer, void (*closed)(void *data), void *data);
@@ -67,13 +71,6 @@ static inline void consumer_pause(struct consumer *consumer, struct partition *p
                                   bool paused)
 {
     consumer->ops->pause(consumer, partition, paused);
-}
-
-/* Answers on_adrift, with an offset or OFFSET_BEGINNING. */
-static inline void consumer_seek(struct consumer *consumer, struct partition *partition,
-                                 int64_t offset)
-{
-    consumer->ops->seek(consumer, partition, offset);
 }
 
 /* Everything below `offset` is settled. It is committed soon, and at release and close. Cheap. */

@@ -59,6 +59,10 @@ typedef void end_offsets_callback(void *data, const struct end_offset *ends, siz
 
 struct transport {
     const struct transport_ops *ops;
+
+    /* The owner sets these. The transport is broken for good, and must be closed. */
+    void (*on_failure)(void *data, const struct error *err);
+    void *data;
 };
 
 struct transport_ops {

@@ -18,9 +18,11 @@
 
 local events = require("support.events")
 local kafka = require("support.kafka")
+local list = require("support.list")
 local neap = require("support.neap")
 local scratch = require("support.scratch")
 local tablex = require("pl.tablex")
+local wait = require("support.wait")
 
 local App = {}
 App.__index = App
@@ -33,6 +35,9 @@ local PRELUDE = ([[
     while not os.rename($gates .. gate, $gates .. gate) do neap.sleep(0.02) end
   end;
 ]]):gsub("%s+", " ")
+
+-- Options for a host that the test will kill, so that its groups do not wait long for it.
+App.MORTAL = { properties = { ["session.timeout.ms"] = 3000 } }
 
 -- `partitions` (1; false leaves the topic to neap) and `config` are those of the input topic.
 function App.new(options)
@@ -83,8 +88,8 @@ function App:run(script, options)
 end
 
 -- Produces events, given as for `events.record`. Returns their positions.
-function App:send(list, topic)
-  return kafka.produce(topic or self.topic, tablex.imap(events.record, list))
+function App:send(batch, topic)
+  return kafka.produce(topic or self.topic, tablex.imap(events.record, batch))
 end
 
 function App:open(gate)
@@ -102,6 +107,13 @@ end
 
 function App:wait_dead_letters(count)
   return kafka.wait_records(self.dead_letter_topic, count)
+end
+
+-- Waits for the dead letter with this key.
+function App:wait_dead_letter(key)
+  return wait.till("a dead letter with the key " .. key, function()
+    return list.where(kafka.read(self.dead_letter_topic), "key", key)[1]
+  end)
 end
 
 return App

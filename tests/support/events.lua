@@ -1,6 +1,6 @@
 -- CloudEvents as Kafka records, written and read without any of neap's code.
 --
---   kafka.produce(topic, { events.record { id = "a", type = "paid", data = { n = 1 }, key = "k" } })
+--   kafka.produce(topic, { events.record { id = "a", data = { n = 1 }, key = "k" } })
 --   local event = events.decode(kafka.read(topic)[1]) -- id, type, ..., extensions, raw, data
 
 local json = require("dkjson")
@@ -41,6 +41,23 @@ function M.numbered(count, more)
     list[n] = tablex.union({ id = tostring(n) }, more and more(n) or {})
   end
   return list
+end
+
+-- A record for the schedules topic that has `event` delivered to `topic` at the Unix time `due`.
+function M.schedule(schedule_id, topic, due, event)
+  local record = M.record(event or { id = schedule_id })
+  record.key = schedule_id
+  for _, header in ipairs({
+    { "kind", "schedule" },
+    { "schedule-version", "2" },
+    { "not-before", M.time(due) },
+    { "target-topic", topic },
+    { "target-key", schedule_id },
+    { "attempt", "1" },
+  }) do
+    table.insert(record.headers, { "protoutil-pubsub-" .. header[1], header[2] })
+  end
+  return record
 end
 
 local function varint(bytes, at)

@@ -5,13 +5,14 @@
 --   local record = kafka.wait_records(topic, 1)[1]
 --   kafka.header(record, "a"), kafka.committed(group, topic)[0]
 --
--- A record has `key`, `value`, `headers` (a list of { name, value }), `partition`, `timestamp` (in
--- milliseconds) and, once read, `offset`. nil stands for Kafka's null. Offsets come as tables indexed
--- by partition, from 0. Topics named by support.scratch are deleted when the spec file ends.
+-- A record has `key`, `value`, `headers` (a list of { name, value }), `partition`, `timestamp`
+-- (in milliseconds) and, once read, `offset`. nil stands for Kafka's null. Offsets come as tables
+-- indexed by partition, from 0. Topics named by support.scratch are deleted when the file ends.
 
 local cleanup = require("support.cleanup")
 local java = require("support.java")
 local json = require("dkjson")
+local list = require("support.list")
 local scratch = require("support.scratch")
 local tablex = require("pl.tablex")
 local wait = require("support.wait")
@@ -48,6 +49,18 @@ cleanup.defer_for_file(function()
     assert(ok, err)
   end
 end)
+
+-- Talks to a broker of the test's own, and starts hosts on it, until that test ends.
+function M.use(brokers)
+  local shared_brokers, shared_client = M.BROKERS, client
+  M.BROKERS, client = brokers, nil
+  cleanup.defer(function()
+    if client then
+      client:kill()
+    end
+    M.BROKERS, client = shared_brokers, shared_client
+  end)
+end
 
 -- Bytes cross the pipe percent-encoded, since JSON strings hold only text.
 local function escape(bytes)
@@ -166,12 +179,12 @@ function M.members(group)
   return call("members", { group = group })
 end
 
--- Waits until the group has settled on `count` members that each own a partition.
-function M.wait_members(group, count)
+-- Waits until the group has settled on `count` members that each own a partition (of `topic`).
+function M.wait_members(group, count, topic)
   return wait.till(("%s has %d working members"):format(group, count), function()
     local members = M.members(group)
     local working = tablex.filter(members, function(member)
-      return #member.partitions > 0
+      return #(topic and list.where(member.partitions, "topic", topic) or member.partitions) > 0
     end)
     return #members == count and #working == count and members, json.encode(members)
   end)
@@ -180,6 +193,28 @@ end
 -- Deletes the records below `offset`, as retention would.
 function M.delete_records(topic, partition, offset)
   call("delete_records", { topic = topic, partition = partition, offset = offset })
+end
+
+-- Has the broker compact partition 0 until one record with `key` is left, and returns that record.
+-- `filler` is written now and then, since the cleaner leaves the newest segment alone.
+function M.compact(topic, key, filler)
+  local before, hurried =
+    M.describe(topic).config, {
+      ["min.compaction.lag.ms"] = 0,
+      ["min.cleanable.dirty.ratio"] = 0,
+      ["segment.ms"] = 100,
+    }
+  M.configure(topic, hurried)
+  local survivor = wait.till(("%s is compacted"):format(topic), function()
+    M.produce(topic, { filler })
+    local records = list.where(M.read(topic), "key", key)
+    return #records == 1 and records[1], ("%d records for %s"):format(#records, key)
+  end)
+  for name in pairs(hurried) do
+    hurried[name] = before[name]
+  end
+  M.configure(topic, hurried)
+  return survivor
 end
 
 -- The partition in which the Java producer puts each key.

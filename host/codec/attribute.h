@@ -24,13 +24,32 @@ struct attribute {
     struct timestamp time; /* Valid. */
 };
 
+/* The attribute must not point into `attributes`. Runs of attributes may be joined end to end. */
 void attributes_append(struct buffer *attributes, const struct attribute *attribute);
 
 /* Takes the first attribute off `*rest`, which attributes_append() or cloudevent_read() made.
- * Returns false at the end. A name may come again, and then the later value holds. */
+ * Returns false at the end. A name may come again, and then the later value holds. A `time` that
+ * was stored as RFC 3339 text comes out as a timestamp. */
 bool attributes_next(struct slice *rest, struct attribute *attribute);
 
 bool attributes_find(struct slice attributes, struct slice name, struct attribute *attribute);
 
 /* Appends the value's canonical string. */
 void attribute_append_text(struct buffer *out, const struct attribute *attribute);
+
+/* The attributes that hold, each name once, in an array for the caller to free(). */
+struct attribute *attributes_distinct(struct slice attributes, size_t *count);
+
+/* Fails with ERROR_INVALID, naming the attribute, if its name or text is not UTF-8, its timestamp
+ * is out of range, or it is `time` and no timestamp. */
+bool attribute_check(const struct attribute *attribute, struct error *err);
+
+/* The envelope's field that holds the map. A run of attributes may have other fields among these.
+ */
+enum {
+    ATTRIBUTES_FIELD = 5
+};
+
+/* Fails with ERROR_INVALID unless the entry of that map is well formed and passes
+ * attribute_check(), or has no value: attributes_next() skips those. */
+bool attribute_entry_check(struct slice entry, struct error *err);

@@ -24,7 +24,11 @@ struct cloudevent {
     struct slice type_url;
 };
 
-enum cloudevent_format { FORMAT_CE_PROTOBUF, FORMAT_CE_JSON, FORMAT_CE_BINARY };
+enum cloudevent_format {
+    FORMAT_CE_PROTOBUF,
+    FORMAT_CE_JSON,
+    FORMAT_CE_BINARY
+};
 
 /* Reads an event in any form. `event` then points into `record` and into `scratch`, which is
  * overwritten. A protobuf envelope is read in place, with no allocation. Fails with ERROR_INVALID
@@ -33,12 +37,16 @@ bool cloudevent_read(struct cloudevent *event, const struct record *record, stru
                      struct error *err);
 
 /* Appends the event's form to `value` and `headers`. In binary mode, an event with DATA_NONE leaves
- * `value` alone: the record's value is null. Fails with ERROR_INVALID, naming the attribute. */
+ * `value` alone: the record's value is null. Fails with ERROR_INVALID, naming the attribute, or
+ * with ERROR_TOO_LARGE, and then appends nothing. The event must not point into either buffer. */
 bool cloudevent_write(const struct cloudevent *event, enum cloudevent_format format,
                       struct buffer *value, struct buffer *headers, struct error *err);
 
 /* True for the headers that cloudevent_read() interprets: `content-type`, `ce_*` and `ce-*`. */
 bool cloudevent_owns_header(struct slice name);
+
+/* The `datacontenttype`, or null. */
+struct slice cloudevent_content_type(const struct cloudevent *event);
 
 /* True when the payload is to be read as JSON: DATA_JSON, or a JSON `datacontenttype`. */
 bool cloudevent_data_is_json(const struct cloudevent *event);

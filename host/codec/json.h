@@ -1,0 +1,42 @@
+/* JSON text: the one parser for what comes from outside, and the writing of scalars. */
+#pragma once
+
+#include <yyjson.h>
+
+#include "base/buffer.h"
+#include "base/error.h"
+
+enum {
+    JSON_DEPTH_MAX = 128
+};
+
+enum json_flag {
+    JSON_RAW_NUMBERS = 1, /* Numbers stay text, of any size and precision. */
+    JSON_ENVELOPE = 2,    /* The outermost level does not count towards the depth. */
+};
+
+/* Parses RFC 8259 text, after a BOM if there is one. `flags` is a set of json_flag. Release the
+ * result with yyjson_doc_free(). Returns NULL with ERROR_INVALID, giving the line and column. */
+yyjson_doc *json_parse(struct slice text, unsigned flags, struct error *err);
+
+/* Fails as json_parse() does. */
+bool json_check(struct slice text, struct error *err);
+
+/* `text` without a BOM and the white space around it. */
+struct slice json_trim(struct slice text);
+
+/* The text of a string or of a raw number; null for any other value. */
+struct slice json_text(yyjson_val *value);
+
+/* Appends a parsed value with no white space. */
+void json_append_value(struct buffer *out, yyjson_val *value);
+
+/* `text` must be UTF-8, and must not point into `out`. */
+void json_append_string(struct buffer *out, struct slice text);
+
+void json_append_integer(struct buffer *out, int64_t value);
+void json_append_unsigned(struct buffer *out, uint64_t value);
+
+/* The shortest text that reads back as `value`, which must be finite. Whole numbers up to 2^53 are
+ * written as integers. */
+void json_append_double(struct buffer *out, double value);

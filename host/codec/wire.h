@@ -1,0 +1,115 @@
+/* Protobuf's wire format, with no schema. Reading copies nothing, and is inline because it runs
+ * some twenty times for each event.
+ *
+ *     for (struct wire_field field; wire_next(&rest, &field);) { ... }
+ *     bool well_formed = rest.size == 0;
+ */
+#pragma once
+
+#include <stdint.h>
+
+#include "base/buffer.h"
+
+/* Groups (3 and 4) are obsolete, and read as malformed. */
+enum wire_type {
+    WIRE_VARINT = 0,
+    WIRE_FIXED64 = 1,
+    WIRE_BYTES = 2,
+    WIRE_FIXED32 = 5
+};
+
+enum {
+    WIRE_TYPE_BITS = 3,
+    WIRE_VARINT_BYTES_MAX = 10,
+    WIRE_PREFIX_BYTES_MAX = 5, /* For a tag or a length. */
+};
+
+struct wire_field {
+    uint32_t number;
+    enum wire_type type;
+    uint64_t integer;   /* For all types but WIRE_BYTES. */
+    struct slice bytes; /* For WIRE_BYTES, and then never null. */
+};
+
+#define WIRE_INLINE static inline __attribute__((always_inline))
+
+/* The take functions move `*rest` past what they read. After a failure it is of no further use. */
+WIRE_INLINE bool wire_take_bytes(struct slice *rest, uint64_t size, struct slice *bytes)
+{
+    if (size > rest->size) {
+        return false;
+    }
+    *bytes = (struct slice){rest->data, size};
+    *rest = (struct slice){rest->data + size, rest->size - size};
+    return true;
+}
+
+WIRE_INLINE bool wire_take_varint(struct slice *rest, size_t bytes_max, uint64_t *value)
+{
+    if (__builtin_expect(rest->size > 0 && (uint8_t)rest->data[0] < 0x80, 1)) {
+        *value = (uint8_t)rest->data[0];
+        *rest = (struct slice){rest->data + 1, rest->size - 1};
+        return true;
+    }
+    *value = 0;
+    for (size_t i = 0; i < rest->size && i < bytes_max; i++) {
+        uint8_t byte = (uint8_t)rest->data[i];
+        *value |= (uint64_t)(byte & 0x7f) << (7 * i);
+        if (byte < 0x80) {
+            *rest = (struct slice){rest->data + i + 1, rest->size - i - 1};
+            return true;
+        }
+    }
+    return false;
+}
+
+WIRE_INLINE bool wire_take_fixed(struct slice *rest, size_t size, uint64_t *value)
+{
+    struct slice bytes;
+    if (!wire_take_bytes(rest, size, &bytes)) {
+        return false;
+    }
+    *value = 0;
+    for (size_t i = 0; i < size; i++) {
+        *value |= (uint64_t)(uint8_t)bytes.data[i] << (8 * i);
+    }
+    return true;
+}
+
+/* Takes the first field off `*rest`. Returns false and leaves `*rest` alone at the end, and at a
+ * field that is malformed or cut short. */
+WIRE_INLINE bool wire_next(struct slice *rest, struct wire_field *field)
+{
+    struct slice after = *rest;
+    uint64_t tag = 0;
+    if (after.size == 0 || (uint8_t)after.data[0] >> WIRE_TYPE_BITS == 0 ||
+        !wire_take_varint(&after, WIRE_PREFIX_BYTES_MAX, &tag)) {
+        return false;
+    }
+    *field = (struct wire_field){
+        .number = (uint32_t)(tag >> WIRE_TYPE_BITS),
+        .type = (enum wire_type)(tag & ((1U << WIRE_TYPE_BITS) - 1)),
+    };
+    bool valid = false;
+    if (__builtin_expect(field->type == WIRE_BYTES, 1)) {
+        uint64_t size = 0;
+        valid = wire_take_varint(&after, WIRE_PREFIX_BYTES_MAX, &size) &&
+                wire_take_bytes(&after, size, &field->bytes);
+    } else if (field->type == WIRE_VARINT) {
+        valid = wire_take_varint(&after, WIRE_VARINT_BYTES_MAX, &field->integer);
+    } else if (field->type == WIRE_FIXED64 || field->type == WIRE_FIXED32) {
+        valid = wire_take_fixed(&after, field->type == WIRE_FIXED64 ? 8 : 4, &field->integer);
+    }
+    if (valid) {
+        *rest = after;
+    }
+    return valid;
+}
+
+/* A negative int32 or int64 is given sign-extended. */
+void wire_append_varint(struct buffer *out, uint32_t number, uint64_t value);
+void wire_append_bytes(struct buffer *out, uint32_t number, struct slice bytes);
+
+/* Bracket the fields of a nested message, whose size need not be known beforehand. */
+size_t wire_begin(struct buffer *out, uint32_t number);
+void wire_end(struct buffer *out, size_t begun);

@@ -1,0 +1,35 @@
+/* An ordered map on disk, for what is too big for the heap and can be rebuilt. It is private to one
+ * process, is never synced, and leaves nothing behind, however that process ends.
+ *
+ * The first failure, such as a full disk, is final: from then on the store takes nothing and finds
+ * nothing. Ask store_failure() before concluding that a key is absent. */
+#pragma once
+
+#include "base/error.h"
+#include "base/slice.h"
+
+enum {
+    STORE_KEY_BYTES_MAX = 511,
+    STORE_VALUE_BYTES_MAX = 256 * 1024 * 1024
+};
+
+struct store;
+
+struct store *store_new(const char *folder, struct error *err);
+void store_free(struct store *store);
+
+/* NULL while all is well. */
+const struct error *store_failure(const struct store *store);
+
+/* Sets `key` to the parts, end to end. Keys that rise are much cheaper than keys in no order.
+ * Neither argument may point into the store. */
+void store_put(struct store *store, struct slice key, const struct slice *parts, size_t count);
+
+/* Harmless when `key` is absent. It must not point into the store. */
+void store_delete(struct store *store, struct slice key);
+
+/* What these find is unaligned, and valid until the next put or delete. Absent is null. */
+struct slice store_get(struct store *store, struct slice key);
+
+/* Finds the first key that is not below `*key`, and leaves it there. */
+struct slice store_seek(struct store *store, struct slice *key);

@@ -1,0 +1,454 @@
+/* Writes to targets are impatient: one that fails gives up its slot, and its entry waits with the
+ * target, in the index, holding no payload. Writes to our own topics wait for as long as it takes.
+ */
+#include "scheduler/courier.h"
+
+#include "base/log.h"
+#include "base/memory.h"
+#include "codec/schedule.h"
+#include "publish/topics.h"
+#include "scheduler/notices.h"
+#include "scheduler/slots.h"
+
+enum {
+    DELIVERY_BYTES_MAX = 128 * 1024 * 1024,
+    LOGGED_ID_BYTES_MAX = 256
+};
+
+struct courier {
+    const struct scheduler_context *context;
+    struct timer *wake;
+    char *parking_topic;
+    struct slots slots;
+    struct list deliveries;
+    struct ledger **attached; /* By partition. */
+    size_t attached_count;
+    struct buffer scratch;
+    struct buffer headers;
+};
+
+/* Or a chore, which is a delivery's last steps alone. In one allocation with the bytes of `put`. */
+struct delivery {
+    struct courier *courier;
+    struct ledger *ledger;
+    struct list link;
+    struct write *write;
+    struct target *target; /* Whose share it counts against, until it reaches the history. */
+    int32_t target_partition;
+    bool is_probe;    /* The one delivery that a failing target gets. */
+    bool is_abridged; /* Its history is being written without the value. */
+    enum schedule_outcome outcome;
+    struct record put;
+};
+
+static struct ledger *courier_ledger(const struct courier *courier, int32_t partition)
+{
+    return (size_t)partition < courier->attached_count ? courier->attached[partition] : NULL;
+}
+
+/* ---- One delivery ---- */
+
+/* Its own copy, and the one in its write. */
+static size_t delivery_bytes(const struct delivery *delivery)
+{
+    return 2 * record_size(&delivery->put);
+}
+
+static struct delivery *delivery_new(struct courier *courier, struct ledger *ledger,
+                                     const struct record *put)
+{
+    struct delivery *delivery = memory_alloc(sizeof *delivery + record_size(put));
+    *delivery = (struct delivery){.courier = courier, .ledger = ledger};
+    record_copy(&delivery->put, put, (char *)(delivery + 1));
+    list_append(&courier->deliveries, &delivery->link);
+    usage_add(&courier->slots.used, delivery_bytes(delivery));
+    return delivery;
+}
+
+static void delivery_leave_target(struct delivery *delivery)
+{
+    if (delivery->target) {
+        usage_remove(&delivery->target->used, delivery_bytes(delivery));
+        delivery->target = NULL;
+        timer_soon(delivery->courier->wake);
+    }
+}
+
+static void delivery_free(struct delivery *delivery)
+{
+    delivery_leave_target(delivery);
+    usage_remove(&delivery->courier->slots.used, delivery_bytes(delivery));
+    timer_soon(delivery->courier->wake);
+    list_remove(&delivery->link);
+    free(delivery);
+}
+
+static void delivery_send(struct delivery *delivery, const struct record *record,
+                          write_callback *done)
+{
+    delivery->write = write_new(record);
+    delivery->write->data = delivery;
+    delivery->write->impatient = delivery->target != NULL;
+    publisher_send(delivery->courier->context->publisher, delivery->write, done);
+}
+
+static void delivery_notify(const struct delivery *delivery, struct notice notice)
+{
+    notices_send(delivery->courier->context->notifier, notice, &delivery->put);
+}
+
+static void delivery_log(const struct delivery *delivery, enum log_level level, const char *message,
+                         const char *topic, const struct error *err)
+{
+    struct slice id = delivery->put.key;
+    id.size = id.size < LOGGED_ID_BYTES_MAX ? id.size : LOGGED_ID_BYTES_MAX;
+    LOG(level, message, log_slice("schedule_id", id),
+        log_integer("partition", delivery->put.partition),
+        log_integer("offset", delivery->put.offset), log_text("topic", topic),
+        log_text("error", err->message));
+}
+
+/* Its put, under the key that the ledger knows it by. */
+static struct record delivery_keyed_put(const struct delivery *delivery, char text[LEDGER_ID_BYTES])
+{
+    struct record put = delivery->put;
+    put.key = ledger_id(&put, text);
+    return put;
+}
+
+/* ---- Last step: the schedules topic ---- */
+
+static void delivery_on_corrected(struct write *write, const struct error *err)
+{
+    struct delivery *delivery = write->data;
+    if (err) {
+        delivery_log(delivery, LOG_ERROR, "the schedules topic refused a tombstone or a repair",
+                     write->send.record.topic, err);
+    }
+    delivery_free(delivery);
+}
+
+static void delivery_on_tombstoned(struct write *write, const struct error *err)
+{
+    if (err == NULL) {
+        delivery_notify(write->data, (struct notice){.kind = NOTICE_TOMBSTONED});
+    }
+    delivery_on_corrected(write, err);
+}
+
+static void delivery_tombstone(struct delivery *delivery, write_callback *done)
+{
+    char text[LEDGER_ID_BYTES];
+    struct record put = delivery_keyed_put(delivery, text);
+    struct record record;
+    schedule_write_tombstone(&put, &delivery->courier->headers, &record);
+    delivery_send(delivery, &record, done);
+}
+
+static void delivery_repair(struct delivery *delivery)
+{
+    struct record record;
+    schedule_write_repair(&delivery->put, &delivery->courier->headers, &record);
+    delivery_send(delivery, &record, delivery_on_corrected);
+}
+
+/* ---- Second step: the history ---- */
+
+static void delivery_record(struct delivery *delivery, enum schedule_outcome outcome);
+
+static void delivery_on_recorded(struct write *write, const struct error *err)
+{
+    struct delivery *delivery = write->data;
+    if (err && err->code == ERROR_TOO_LARGE && !delivery->is_abridged) {
+        delivery->is_abridged = true;
+        delivery_record(delivery, delivery->outcome);
+        return;
+    }
+    if (err) {
+        /* Holding the tombstone back would only deliver it again. */
+        delivery_log(delivery, LOG_ERROR, "the history of a schedule was refused",
+                     write->send.record.topic, err);
+    }
+    if (delivery->outcome == SCHEDULE_CANCELLED) {
+        delivery_free(delivery);
+    } else {
+        delivery_tombstone(delivery, delivery_on_tombstoned);
+    }
+}
+
+static void delivery_record(struct delivery *delivery, enum schedule_outcome outcome)
+{
+    const struct scheduler_context *context = delivery->courier->context;
+    char text[LEDGER_ID_BYTES];
+    struct record put = delivery_keyed_put(delivery, text);
+    if (delivery->is_abridged) {
+        put.value = SLICE("");
+    }
+    struct record record;
+    schedule_write_history(&put, outcome, loop_wall_ms(context->loop),
+                           context->settings->history_topic, &delivery->courier->headers, &record);
+    delivery->outcome = outcome;
+    delivery_leave_target(delivery);
+    delivery_send(delivery, &record, delivery_on_recorded);
+}
+
+/* ---- First step: the target, or the parking topic ---- */
+
+/* Backs off the target that `write` was for, and leaves the schedule pending there. */
+static void delivery_put_off(struct delivery *delivery, const struct write *write,
+                             int32_t partition, const struct error *err)
+{
+    struct courier *courier = delivery->courier;
+    const struct scheduler_context *context = courier->context;
+    struct target *target = slots_target(&courier->slots, write->send.record.topic, partition);
+    if (!target->failing) {
+        delivery_log(delivery, LOG_WARN, "schedules are waiting for a topic",
+                     write->send.record.topic, err);
+    }
+    target->failing = true;
+    target->retry_at_ms = loop_now_ms(context->loop) + context->settings->delivery_retry_delay_ms;
+
+    struct entry *entry = ledger_find(delivery->ledger, &delivery->put);
+    if (entry == NULL && ledger_was_cancelled(delivery->ledger, &delivery->put)) {
+        delivery_record(delivery, SCHEDULE_CANCELLED);
+        return;
+    }
+    if (entry && courier_ledger(courier, entry->partition)) {
+        struct list *position = delivery->is_probe ? target->returned.next : &target->returned;
+        if (error_is_permanent(err)) {
+            position = &target->waiting; /* At the front, it would hold up the rest for ever. */
+        }
+        index_queue(ledger_index(delivery->ledger), entry, position);
+    }
+    delivery_free(delivery);
+}
+
+static void delivery_on_parked(struct write *write, const struct error *err)
+{
+    struct delivery *delivery = write->data;
+    if (err) {
+        delivery_put_off(delivery, write, PARTITION_ANY, err);
+        return;
+    }
+    delivery->target->failing = false;
+    delivery_record(delivery, SCHEDULE_PARKED);
+}
+
+static void delivery_park(struct delivery *delivery, const struct error *cause)
+{
+    struct courier *courier = delivery->courier;
+    if (!delivery->is_probe) {
+        delivery_log(delivery, LOG_ERROR, "parking a schedule", courier->parking_topic, cause);
+    }
+    delivery_notify(delivery, (struct notice){.kind = NOTICE_DELIVERY_FAILED,
+                                              .error = slice_of(cause->message)});
+    struct record record;
+    schedule_write_parked(&delivery->put, cause->message, courier->parking_topic, &courier->headers,
+                          &record);
+    delivery_send(delivery, &record, delivery_on_parked);
+}
+
+static void delivery_on_delivered(struct write *write, const struct error *err)
+{
+    struct delivery *delivery = write->data;
+    if (err == NULL) {
+        delivery->target->failing = false;
+        delivery_notify(delivery, (struct notice){.kind = NOTICE_DELIVERED,
+                                                  .has_position = true,
+                                                  .partition = write->send.record.partition,
+                                                  .offset = write->send.record.offset});
+        delivery_record(delivery, SCHEDULE_DELIVERED);
+    } else if (error_is_permanent(err)) {
+        delivery_park(delivery, err);
+    } else {
+        delivery_notify(delivery, (struct notice){.kind = NOTICE_DELIVERY_FAILED,
+                                                  .error = slice_of(err->message)});
+        delivery_put_off(delivery, write, delivery->target_partition, err);
+    }
+}
+
+/* ---- Starting ---- */
+
+/* `turn` is the target whose queue `entry` heads, or NULL if it has not been queued. */
+static bool courier_start(struct courier *courier, struct ledger *ledger, struct entry *entry,
+                          struct target *turn)
+{
+    struct loop *loop = courier->context->loop;
+    struct index *index = ledger_index(ledger);
+    struct record put;
+    if (!ledger_load(ledger, entry, &put)) {
+        index_take(index, entry);
+        return false;
+    }
+    struct schedule schedule;
+    struct error garbage;
+    bool readable = schedule_read(&schedule, &put, &courier->scratch, &garbage);
+    if (readable && schedule.due_ms > loop_wall_ms(loop)) {
+        index_time(index, entry, schedule.due_ms); /* The clock has stepped back. */
+        timer_soon(courier->wake);
+        return true;
+    }
+    const char *topic = readable ? schedule.record.topic : courier->parking_topic;
+    int32_t partition = readable ? schedule.record.partition : PARTITION_ANY;
+    struct target *target = turn ? turn : slots_target(&courier->slots, topic, partition);
+    if (!turn &&
+        (target_first(target) || !slots_admit(&courier->slots, target, loop_now_ms(loop)))) {
+        index_queue(index, entry, &target->waiting);
+        return true;
+    }
+
+    index_take(index, entry);
+    struct delivery *delivery = delivery_new(courier, ledger, &put);
+    delivery->target = target;
+    delivery->target_partition = partition;
+    delivery->is_probe = target->failing;
+    usage_add(&target->used, delivery_bytes(delivery));
+    if (readable) {
+        struct record record;
+        schedule_write_delivery(&schedule, &courier->headers, &record);
+        delivery_send(delivery, &record, delivery_on_delivered);
+    } else {
+        delivery_park(delivery, &garbage);
+    }
+    return true;
+}
+
+bool courier_deliver(struct courier *courier, struct ledger *ledger, struct entry *entry)
+{
+    CHECK(courier_ledger(courier, entry->partition) == ledger);
+    return courier_start(courier, ledger, entry, NULL);
+}
+
+int64_t courier_resume(struct courier *courier)
+{
+    struct loop *loop = courier->context->loop;
+    int64_t now_ms = loop_now_ms(loop);
+    int64_t wait_ms = INT64_MAX;
+    /* Each goes to the back after its turn, so that a scarce slot is not always the same one's. */
+    struct list *targets = &courier->slots.targets;
+    for (size_t left = courier->slots.by_name.count; left > 0; left--) {
+        if (slots_are_full(&courier->slots)) {
+            return INT64_MAX;
+        }
+        struct target *target = CONTAINER_OF(list_shift(targets), struct target, link);
+        list_append(targets, &target->link);
+        while (target_first(target) && slots_admit(&courier->slots, target, now_ms)) {
+            struct entry *entry = CONTAINER_OF(target_first(target), struct entry, link);
+            if (!courier_start(courier, courier_ledger(courier, entry->partition), entry, target) ||
+                loop_turn_is_over(loop)) {
+                return 0;
+            }
+        }
+        int64_t back_off_ms = target->retry_at_ms - now_ms;
+        if (target->failing && target_first(target) && back_off_ms > 0 && back_off_ms < wait_ms) {
+            wait_ms = back_off_ms;
+        }
+        slots_forget(&courier->slots, target);
+    }
+    return wait_ms;
+}
+
+void courier_do_chores(struct courier *courier, struct ledger *ledger)
+{
+    while (!slots_are_full(&courier->slots)) {
+        struct record put;
+        switch (ledger_take_chore(ledger, &put)) {
+        case CHORE_NONE:
+            return;
+        case CHORE_REPAIR:
+            delivery_repair(delivery_new(courier, ledger, &put));
+            break;
+        case CHORE_TOMBSTONE:
+            delivery_tombstone(delivery_new(courier, ledger, &put), delivery_on_corrected);
+            break;
+        case CHORE_CANCELLED:
+            delivery_record(delivery_new(courier, ledger, &put), SCHEDULE_CANCELLED);
+            break;
+        }
+    }
+}
+
+bool courier_is_full(const struct courier *courier)
+{
+    return slots_are_full(&courier->slots);
+}
+
+/* ---- Ledgers ---- */
+
+void courier_attach(struct courier *courier, struct ledger *ledger)
+{
+    size_t partition = (size_t)ledger_partition(ledger);
+    if (partition >= courier->attached_count) {
+        courier->attached =
+            memory_resize((void *)courier->attached, (partition + 1) * sizeof(struct ledger *));
+        while (courier->attached_count <= partition) {
+            courier->attached[courier->attached_count++] = NULL;
+        }
+    }
+    CHECK(courier->attached[partition] == NULL);
+    courier->attached[partition] = ledger;
+}
+
+void courier_detach(struct courier *courier, struct ledger *ledger)
+{
+    courier->attached[ledger_partition(ledger)] = NULL;
+    index_take_queued(ledger_index(ledger));
+}
+
+size_t courier_abandon(struct courier *courier, struct ledger *ledger)
+{
+    size_t count = 0;
+    courier_detach(courier, ledger);
+    LIST_EACH (link, &courier->deliveries) {
+        struct delivery *delivery = CONTAINER_OF(link, struct delivery, link);
+        if (delivery->ledger == ledger) {
+            write_abandon(delivery->write);
+            delivery_free(delivery);
+            count++;
+        }
+    }
+    return count;
+}
+
+bool courier_is_busy_with(const struct courier *courier, const struct ledger *ledger)
+{
+    LIST_EACH (link, &courier->deliveries) {
+        if (CONTAINER_OF(link, struct delivery, link)->ledger == ledger) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static void courier_declare(struct courier *courier, enum topic_purpose purpose, const char *topic)
+{
+    struct topic_spec spec = topic_spec_for(courier->context->settings, purpose, topic);
+    publisher_declare(courier->context->publisher, &spec);
+    properties_free(&spec.config);
+}
+
+struct courier *courier_new(const struct scheduler_context *context, struct timer *wake)
+{
+    const struct settings *settings = context->settings;
+    struct courier *courier = memory_zeroed(1, sizeof *courier);
+    courier->context = context;
+    courier->wake = wake;
+    courier->parking_topic = memory_printf("%s.__deadletter", settings->schedules_topic);
+    slots_init(&courier->slots,
+               (struct usage){(size_t)settings->delivery_concurrency, DELIVERY_BYTES_MAX});
+    list_init(&courier->deliveries);
+    courier_declare(courier, TOPIC_FOR_HISTORY, settings->history_topic);
+    courier_declare(courier, TOPIC_FOR_FAILURES, courier->parking_topic);
+    return courier;
+}
+
+void courier_free(struct courier *courier)
+{
+    CHECK(list_is_empty(&courier->deliveries));
+    slots_free(&courier->slots);
+    buffer_free(&courier->scratch);
+    buffer_free(&courier->headers);
+    free((void *)courier->attached);
+    free(courier->parking_topic);
+    free(courier);
+}

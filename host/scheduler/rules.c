@@ -1,0 +1,101 @@
+/* The scheduler's rules. tests/unit/schedule_rules_test.c explores every interleaving of them. */
+#include "scheduler/rules.h"
+
+#include "base/check.h"
+
+#define NOT_CLEARED INT64_MIN
+
+static bool sighting_is_clients(struct sighting record)
+{
+    return record.version == record.offset;
+}
+
+enum verdict rules_read(struct held *held, struct sighting record)
+{
+    bool finished = held->phase == PHASE_FINISHED;
+    bool newer = held->phase == PHASE_UNKNOWN || record.version > held->version;
+    CHECK(newer || !sighting_is_clients(record));
+
+    bool current = !newer && !finished && record.version == held->version;
+    if (current && record.has_value) {
+        return VERDICT_NO_CHANGE; /* A repair must not start a second delivery. */
+    }
+    if (newer || current) {
+        *held = (struct held){record.version, record.has_value ? PHASE_PENDING : PHASE_FINISHED};
+        return record.has_value ? VERDICT_PUT : VERDICT_FINISH;
+    }
+    if (!finished) {
+        return VERDICT_NEEDS_REPAIR;
+    }
+    return record.has_value ? VERDICT_NEEDS_TOMBSTONE : VERDICT_NO_CHANGE;
+}
+
+bool rules_need_finished(struct sighting record)
+{
+    return record.has_value && !sighting_is_clients(record);
+}
+
+void barrier_init(struct barrier *barrier)
+{
+    *barrier = (struct barrier){
+        .asked_ms = NOT_CLEARED, .cleared_ms = NOT_CLEARED, .recovery_end = INT64_MAX};
+}
+
+void barrier_see_clock(struct barrier *barrier, int64_t now_ms)
+{
+    if (now_ms < barrier->asked_ms || now_ms < barrier->cleared_ms) {
+        barrier->asked_ms = NOT_CLEARED;
+        barrier->cleared_ms = NOT_CLEARED;
+    }
+}
+
+bool barrier_should_ask(const struct barrier *barrier, int64_t due_ms, int64_t now_ms)
+{
+    return barrier->state == BARRIER_IDLE &&
+           (!barrier_is_recovered(barrier) || (due_ms <= now_ms && due_ms > barrier->cleared_ms));
+}
+
+void barrier_on_asked(struct barrier *barrier, int64_t now_ms)
+{
+    CHECK(barrier->state == BARRIER_IDLE);
+    barrier->state = BARRIER_ASKING;
+    barrier->asked_ms = now_ms;
+}
+
+void barrier_on_answer(struct barrier *barrier, int64_t end_offset)
+{
+    CHECK(barrier->state == BARRIER_ASKING);
+    barrier->state = BARRIER_READING;
+    barrier->end_offset = end_offset;
+    if (barrier->recovery_end == INT64_MAX) {
+        barrier->recovery_end = end_offset;
+    }
+    barrier_on_read(barrier, barrier->position);
+}
+
+void barrier_on_no_answer(struct barrier *barrier)
+{
+    CHECK(barrier->state == BARRIER_ASKING);
+    barrier->state = BARRIER_IDLE;
+}
+
+void barrier_on_read(struct barrier *barrier, int64_t position)
+{
+    if (position > barrier->position) {
+        barrier->position = position;
+    }
+    if (barrier->state == BARRIER_READING && barrier->position >= barrier->end_offset) {
+        barrier->state = BARRIER_IDLE;
+        barrier->cleared_ms = barrier->asked_ms;
+    }
+}
+
+bool barrier_is_recovered(const struct barrier *barrier)
+{
+    return barrier->position >= barrier->recovery_end;
+}
+
+bool barrier_allows(const struct barrier *barrier, int64_t due_ms, int64_t now_ms)
+{
+    return due_ms <= now_ms && due_ms <= barrier->cleared_ms;
+}

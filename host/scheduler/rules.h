@@ -1,0 +1,85 @@
+/* What the records of a schedules partition mean, and when a schedule may fire. No I/O, no clock.
+ *
+ * A client's put or cancel has its own offset as its version. What the partition's owner writes
+ * names the version it is about, so that it cannot undo a client's write that it had not seen. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* ---- Versions ---- */
+
+enum phase {
+    PHASE_UNKNOWN,
+    PHASE_PENDING,
+    PHASE_FIRING,   /* Pending in the log, but this owner has begun to deliver it. */
+    PHASE_FINISHED, /* Tombstoned or cancelled. */
+};
+
+/* What the owner holds for one key. */
+struct held {
+    int64_t version;
+    enum phase phase;
+};
+
+/* A record for that key. */
+struct sighting {
+    int64_t offset;
+    int64_t version;
+    bool has_value;
+};
+
+/* Compaction keeps only a key's last record. The last two verdicts say that this one would leave
+ * the wrong state, and what to append about the held version unless another record follows. */
+enum verdict {
+    VERDICT_PUT,    /* This version is now pending. */
+    VERDICT_FINISH, /* This version is now finished. */
+    VERDICT_NO_CHANGE,
+    VERDICT_NEEDS_REPAIR,
+    VERDICT_NEEDS_TOMBSTONE,
+};
+
+/* Applies a record to `held`. */
+enum verdict rules_read(struct held *held, struct sighting record);
+
+/* When false, a finished key may be passed to rules_read() as unknown, which saves looking it up.
+ * The caller then remembers the higher of the two finished versions. */
+bool rules_need_finished(struct sighting record);
+
+/* ---- The barrier ---- */
+
+/* A schedule fires only when the reader has reached an end offset that was asked for after the due
+ * time. Every cancel that was acknowledged in time has then been read. Times are the wall clock's.
+ */
+struct barrier {
+    enum {
+        BARRIER_IDLE,
+        BARRIER_ASKING,
+        BARRIER_READING
+    } state;
+    int64_t position;     /* Every record below this offset has been read. */
+    int64_t asked_ms;     /* Of the question that is open, or whose answer is being read up to. */
+    int64_t end_offset;   /* That answer. */
+    int64_t cleared_ms;   /* What was due by then may fire. */
+    int64_t recovery_end; /* The first answer, or INT64_MAX before it. */
+};
+
+/* For `due_ms`, when nothing is pending. */
+#define DUE_NEVER INT64_MAX
+
+void barrier_init(struct barrier *barrier);
+
+/* Call with each reading of the clock. A step backward voids what was asked before it. */
+void barrier_see_clock(struct barrier *barrier, int64_t now_ms);
+
+/* True when it is time to ask for the end offset, given the earliest due time. */
+bool barrier_should_ask(const struct barrier *barrier, int64_t due_ms, int64_t now_ms);
+void barrier_on_asked(struct barrier *barrier, int64_t now_ms);
+void barrier_on_answer(struct barrier *barrier, int64_t end_offset);
+void barrier_on_no_answer(struct barrier *barrier);
+void barrier_on_read(struct barrier *barrier, int64_t position);
+
+/* True once all that was in the partition at its assignment has been read. */
+bool barrier_is_recovered(const struct barrier *barrier);
+
+bool barrier_allows(const struct barrier *barrier, int64_t due_ms, int64_t now_ms);

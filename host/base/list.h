@@ -11,8 +11,8 @@ struct list {
 };
 
 /* Visits each link in order. The body may remove `link`, and no other. */
-#define LIST_EACH(link, head)                                                                      \
-    for (struct list *(link) = (head)->next, *link##_next = (link)->next; (link) != (head);        \
+#define LIST_EACH(link, head)                                                                \
+    for (struct list * (link) = (head)->next, *link##_next = (link)->next; (link) != (head); \
          (link) = link##_next, link##_next = (link)->next)
 
 static inline void list_init(struct list *list)

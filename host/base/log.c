@@ -9,7 +9,9 @@
 
 #include "base/text.h"
 
-enum { LOG_TEXT_BYTES_MAX = 8192 };
+enum {
+    LOG_TEXT_BYTES_MAX = 8192
+};
 
 static const char *const level_names[] = {"debug", "info", "warn", "error"};
 
@@ -104,9 +106,9 @@ static void log_append_start(struct buffer *line, enum log_level level, struct s
     (void)strftime(seconds, sizeof seconds, "%Y-%m-%dT%H:%M:%S", gmtime_r(&now.tv_sec, &utc));
 
     bool json = config.format == LOG_JSON;
-    buffer_printf(line,
-                  json ? "{\"time\":\"%s.%03ldZ\",\"level\":\"%s\",\"message\":" : "%s.%03ldZ %-5s ",
-                  seconds, now.tv_nsec / 1000000, level_names[level]);
+    buffer_printf(
+        line, json ? "{\"time\":\"%s.%03ldZ\",\"level\":\"%s\",\"message\":" : "%s.%03ldZ %-5s ",
+        seconds, now.tv_nsec / 1000000, level_names[level]);
     log_append_text(line, message, json);
 }
 

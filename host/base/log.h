@@ -9,22 +9,35 @@
 #include "base/check.h"
 #include "base/slice.h"
 
-enum log_level { LOG_DEBUG, LOG_INFO, LOG_WARN, LOG_ERROR };
-enum log_format { LOG_TEXT, LOG_JSON };
+enum log_level {
+    LOG_DEBUG,
+    LOG_INFO,
+    LOG_WARN,
+    LOG_ERROR
+};
+enum log_format {
+    LOG_TEXT,
+    LOG_JSON
+};
 
 struct log_field {
     struct slice name;
-    enum { LOG_FIELD_TEXT, LOG_FIELD_INTEGER, LOG_FIELD_JSON } kind;
-    struct slice text; /* Any bytes, or for LOG_FIELD_JSON one line of JSON. Null omits the field. */
+    enum {
+        LOG_FIELD_TEXT,
+        LOG_FIELD_INTEGER,
+        LOG_FIELD_JSON
+    } kind;
+    struct slice
+        text; /* Any bytes, or for LOG_FIELD_JSON one line of JSON. Null omits the field. */
     int64_t integer;
 };
 
-#define LOG(level, message, ...)                                                                   \
-    do {                                                                                           \
-        if (log_is_on(level)) {                                                                    \
-            const struct log_field log_fields[] = {{.integer = 0}, __VA_ARGS__};                   \
-            log_write((level), slice_of(message), log_fields + 1, COUNT_OF(log_fields) - 1);       \
-        }                                                                                          \
+#define LOG(level, message, ...)                                                             \
+    do {                                                                                     \
+        if (log_is_on(level)) {                                                              \
+            const struct log_field log_fields[] = {{.integer = 0}, __VA_ARGS__};             \
+            log_write((level), slice_of(message), log_fields + 1, COUNT_OF(log_fields) - 1); \
+        }                                                                                    \
     } while (0)
 
 /* Call before other threads start. Lines name the `worker` unless it is negative. */

@@ -1,5 +1,6 @@
 /* Allocation that cannot fail. Every queue is bounded, so running out of memory is not an outcome
- * to handle: the process aborts, and its uncommitted work is delivered again. Release with free(). */
+ * to handle: the process aborts, and its uncommitted work is delivered again. Release with free().
+ */
 #pragma once
 
 #include <stdlib.h>

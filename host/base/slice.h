@@ -30,7 +30,8 @@ static inline bool slice_equal(struct slice a, struct slice b)
 
 static inline bool slice_starts_with(struct slice slice, struct slice prefix)
 {
-    return slice.size >= prefix.size && slice_equal((struct slice){slice.data, prefix.size}, prefix);
+    return slice.size >= prefix.size &&
+           slice_equal((struct slice){slice.data, prefix.size}, prefix);
 }
 
 /* Copies `slice` to `*memory` and moves that pointer past the copy. Null stays null. */

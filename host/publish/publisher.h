@@ -33,7 +33,6 @@ struct write {
     write_callback *done;
     struct outlet *outlet;
     struct list queue_link;
-    uint64_t order;
     bool in_flight;
     bool alone;
 };

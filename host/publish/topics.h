@@ -16,11 +16,16 @@ enum topic_purpose {
 struct topic_spec topic_spec_for(const struct settings *settings, enum topic_purpose purpose,
                                  const char *name);
 
+/* How long a topic may be missing before that counts as a fault. */
+enum {
+    TOPIC_GRACE_MS = 1000
+};
+
 /* A lookup asks for a topic again and again until it exists, and logs what is in the way once. */
 struct lookup;
 
-/* Copies `spec`. `answered` runs after every try, the last time with `info`. It may free the lookup,
- * which is the owner's to do in any case. */
+/* Copies `spec`. `answered` runs after every try, the last time with `info`. It may free the
+ * lookup, which is the owner's to do in any case. */
 struct lookup *lookup_new(struct loop *loop, struct transport *transport,
                           const struct topic_spec *spec, topic_callback *answered, void *data);
 

@@ -11,7 +11,7 @@ struct partition {
     int32_t index;
     int64_t start;     /* Where reading begins. OFFSET_NONE for the earliest record. */
     int64_t committed; /* The group's position as last confirmed, or OFFSET_NONE. */
-    void *data; /* The owner's. */
+    void *data;        /* The owner's. */
 };
 
 struct consumer_callbacks {

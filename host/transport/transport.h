@@ -34,9 +34,18 @@ struct topic_spec {
     struct properties config;
 };
 
+/* The copy borrows `name` in place of the original's. Free its `config`. */
+static inline void topic_spec_copy(struct topic_spec *copy, const struct topic_spec *spec,
+                                   const char *name)
+{
+    *copy = *spec;
+    copy->name = name;
+    copy->config = (struct properties){0};
+    properties_set_all(&copy->config, &spec->config);
+}
+
 struct topic_info {
     int32_t partitions;
-    bool created; /* By this request. */
 
     /* When not 0, the topic's size limit is smaller than the transport's batches. With more than
      * this many bytes in flight at once, records that fit could be refused along with the rest. */
@@ -111,9 +120,8 @@ static inline void transport_abandon(struct transport *transport, struct request
 }
 
 /* Copies `spec`. Returns NULL for bad properties. */
-static inline struct consumer *transport_consume(struct transport *transport,
-                                                 const struct consumer_spec *spec,
-                                                 struct error *err)
+static inline struct consumer *
+transport_consume(struct transport *transport, const struct consumer_spec *spec, struct error *err)
 {
     return transport->ops->consume(transport, spec, err);
 }

@@ -1,0 +1,250 @@
+/* Feeds one topic's writes to the transport, and decides what each failure means. */
+#include "publish/outlet.h"
+
+#include "base/memory.h"
+#include "publish/topics.h"
+
+enum {
+    OUTLET_REFUSED_PAUSE_MS = 250,
+    OUTLET_FULL_PAUSE_MS = 5,
+    RECORD_OVERHEAD_BYTES = 32, /* At least what framing adds to a record in a batch. */
+};
+
+static struct write *write_of(struct list *link)
+{
+    return CONTAINER_OF(link, struct write, queue_link);
+}
+
+static size_t write_bytes(const struct write *write)
+{
+    return record_size(&write->send.record) + RECORD_OVERHEAD_BYTES;
+}
+
+void outlet_withdraw(struct outlet *outlet, struct write *write)
+{
+    CHECK(!write->in_flight);
+    if (outlet->unsent == &write->queue_link) {
+        outlet->unsent = write->queue_link.next;
+    }
+    list_remove(&write->queue_link);
+    write->outlet = NULL;
+    outlet->write_count--;
+}
+
+static void outlet_finish(struct outlet *outlet, struct write *write, const struct error *err)
+{
+    outlet_withdraw(outlet, write);
+    if (write->done) {
+        write->done(write, err);
+    }
+    free(write);
+}
+
+/* A callback may abandon any other write, so each search starts afresh. Impatient writes seldom
+ * wait behind patient ones, which keeps that cheap. */
+static void outlet_fail_impatient(struct outlet *outlet)
+{
+    size_t left = outlet->write_count; /* Callbacks may also send more. */
+    for (struct list *link = outlet->queue.next; link != &outlet->queue && left > 0;) {
+        struct write *write = write_of(link);
+        if (write->impatient && !write->in_flight) {
+            outlet_finish(outlet, write, &outlet->obstacle);
+            link = outlet->queue.next;
+            left--;
+        } else {
+            link = link->next;
+        }
+    }
+}
+
+static void outlet_obstruct(struct outlet *outlet, const struct error *err)
+{
+    int64_t now_ms = loop_now_ms(outlet->loop);
+    if (!outlet->is_obstructed || outlet->obstacle.code != err->code) {
+        outlet->obstructed_since_ms = now_ms;
+    }
+    outlet->is_obstructed = true;
+    outlet->obstacle = *err;
+    if (err->code != ERROR_UNAVAILABLE && now_ms - outlet->obstructed_since_ms >= TOPIC_GRACE_MS) {
+        outlet_fail_impatient(outlet);
+    }
+}
+
+static void outlet_on_refused(struct outlet *outlet, struct write *write, const struct error *cause)
+{
+    struct error err = *cause;
+    error_wrap(&err, "cannot write %zu bytes to %s", record_size(&write->send.record),
+               outlet->name);
+    if (error_is_permanent(&err) && write->alone) {
+        outlet_finish(outlet, write, &err);
+        return;
+    }
+    bool is_first = outlet->state == OUTLET_OPEN;
+    if (is_first) {
+        outlet->state = OUTLET_UNSURE;
+    }
+    if (write->done == NULL) {
+        outlet_finish(outlet, write, &err);
+    } else if (error_is_permanent(&err)) {
+        write->alone = true; /* Brokers refuse whole batches: the fault may be a neighbour's. */
+    } else if (is_first) {
+        if (!outlet->is_obstructed) {
+            LOG(LOG_ERROR, "writes are held until the topic accepts them",
+                log_text("topic", outlet->name), log_text("cause", cause->message));
+        }
+        outlet->resume_ms = loop_now_ms(outlet->loop) + OUTLET_REFUSED_PAUSE_MS;
+        outlet_obstruct(outlet, &err);
+    }
+}
+
+static void outlet_on_written(struct transport_write *send, const struct error *err)
+{
+    struct write *write = CONTAINER_OF(send, struct write, send);
+    struct outlet *outlet = write->outlet;
+    if (outlet == NULL) {
+        free(write);
+        return;
+    }
+    write->in_flight = false;
+    outlet->in_flight_count--;
+    outlet->in_flight_bytes -= write_bytes(write);
+    outlet->is_sending_alone = false;
+    if (err) {
+        outlet_on_refused(outlet, write, err);
+    } else {
+        outlet->is_obstructed = outlet->is_obstructed && outlet->state != OUTLET_OPEN;
+        outlet_finish(outlet, write, NULL);
+    }
+    if (outlet->state != OUTLET_OPEN || outlet->unsent != &outlet->queue) {
+        timer_soon(&outlet->step);
+    }
+}
+
+static bool outlet_has_room_for(const struct outlet *outlet, const struct write *write)
+{
+    size_t bytes_max = outlet->info.in_flight_bytes_max;
+    return outlet->in_flight_count == 0 ||
+           (!write->alone && !outlet->is_sending_alone &&
+            (bytes_max == 0 || outlet->in_flight_bytes + write_bytes(write) <= bytes_max));
+}
+
+static void outlet_send(struct outlet *outlet)
+{
+    while (outlet->state == OUTLET_OPEN && outlet->unsent != &outlet->queue) {
+        struct write *write = write_of(outlet->unsent);
+        if (!outlet_has_room_for(outlet, write)) {
+            return;
+        }
+        struct error err;
+        if (write->send.record.partition >= outlet->info.partitions) {
+            /* Like any permanent failure, it counts only after a fresh look at the topic. */
+            error_set(&err, ERROR_INVALID, "there is no partition %d; the topic has %d",
+                      write->send.record.partition, outlet->info.partitions);
+            outlet_on_refused(outlet, write, &err);
+        } else if (transport_write(outlet->transport, &write->send, &err)) {
+            write->in_flight = true;
+            outlet->in_flight_count++;
+            outlet->in_flight_bytes += write_bytes(write);
+            outlet->is_sending_alone = write->alone;
+            outlet->unsent = write->queue_link.next;
+        } else if (err.code == ERROR_UNAVAILABLE) {
+            timer_start(&outlet->step, OUTLET_FULL_PAUSE_MS);
+            return;
+        } else {
+            outlet_on_refused(outlet, write, &err);
+        }
+    }
+}
+
+static void outlet_stop_looking(struct outlet *outlet)
+{
+    lookup_free(outlet->lookup);
+    outlet->lookup = NULL;
+    outlet->state = OUTLET_UNSURE;
+}
+
+static void outlet_on_lookup(void *data, const struct topic_info *info, const struct error *err)
+{
+    struct outlet *outlet = data;
+    if (info) {
+        outlet_stop_looking(outlet);
+        outlet->info = *info;
+        outlet->state = OUTLET_OPEN;
+        outlet->unsent = outlet->queue.next;
+        /* A topic that can be seen may still be one that we may not write to. */
+        outlet->is_obstructed = outlet->is_obstructed && outlet->obstacle.code == ERROR_DENIED;
+        timer_soon(&outlet->step);
+        return;
+    }
+    if (outlet->write_count == 0 && !outlet->is_declared) {
+        outlet_stop_looking(outlet);
+    }
+    outlet_obstruct(outlet, err);
+}
+
+static void outlet_on_step(void *data)
+{
+    struct outlet *outlet = data;
+    outlet_send(outlet);
+    if (outlet->state != OUTLET_UNSURE || outlet->in_flight_count > 0) {
+        return;
+    }
+    int64_t wait_ms = outlet->resume_ms - loop_now_ms(outlet->loop);
+    if (wait_ms > 0) {
+        timer_start(&outlet->step, wait_ms);
+        return;
+    }
+    outlet->state = OUTLET_LOOKING;
+    outlet->lookup =
+        lookup_new(outlet->loop, outlet->transport, &outlet->spec, outlet_on_lookup, outlet);
+}
+
+void outlet_push(struct outlet *outlet, struct write *write)
+{
+    write->outlet = outlet;
+    write->send.done = outlet_on_written;
+    list_append(&outlet->queue, &write->queue_link);
+    outlet->write_count++;
+    if (outlet->unsent == &outlet->queue) {
+        outlet->unsent = &write->queue_link;
+    }
+    timer_soon(&outlet->step);
+}
+
+void outlet_declare(struct outlet *outlet, const struct topic_spec *spec)
+{
+    properties_free(&outlet->spec.config);
+    topic_spec_copy(&outlet->spec, spec, outlet->name);
+    outlet->is_declared = true;
+    if (outlet->state == OUTLET_LOOKING) {
+        outlet_stop_looking(outlet);
+    }
+    timer_soon(&outlet->step);
+}
+
+struct outlet *outlet_new(struct loop *loop, struct transport *transport,
+                          const struct topic_spec *spec)
+{
+    size_t name_bytes = strlen(spec->name) + 1;
+    struct outlet *outlet = memory_zeroed(1, sizeof *outlet + name_bytes);
+    topic_spec_copy(&outlet->spec, spec, memcpy(outlet->name, spec->name, name_bytes));
+    outlet->loop = loop;
+    outlet->transport = transport;
+    list_init(&outlet->queue);
+    outlet->unsent = &outlet->queue;
+    timer_init(&outlet->step, loop, outlet_on_step, outlet);
+    return outlet;
+}
+
+void outlet_free(struct outlet *outlet)
+{
+    LIST_EACH (link, &outlet->queue) {
+        struct write *write = write_of(link);
+        CHECK(write->in_flight && write->done == NULL);
+        write->outlet = NULL;
+    }
+    lookup_free(outlet->lookup);
+    timer_stop(&outlet->step);
+    properties_free(&outlet->spec.config);
+    free(outlet);
+}

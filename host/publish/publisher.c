@@ -1,0 +1,123 @@
+/* Routes writes to the outlet of their topic. */
+#include "publish/publisher.h"
+
+#include "base/memory.h"
+#include "base/text.h"
+#include "publish/outlet.h"
+#include "publish/topics.h"
+
+struct publisher {
+    struct loop *loop;
+    struct transport *transport;
+    const struct settings *settings;
+    struct table outlets;
+};
+
+static struct outlet *outlet_of(struct table_node *node)
+{
+    return CONTAINER_OF(node, struct outlet, node);
+}
+
+struct write *write_new(const struct record *record)
+{
+    size_t topic_bytes = strlen(record->topic) + 1;
+    struct write *write = memory_alloc(sizeof *write + topic_bytes + record_size(record));
+    *write = (struct write){0};
+    char *memory = (char *)(write + 1);
+    record_copy(&write->send.record, record, memory + topic_bytes);
+    write->send.record.topic = memcpy(memory, record->topic, topic_bytes);
+    list_init(&write->link);
+    return write;
+}
+
+void write_abandon(struct write *write)
+{
+    if (write->in_flight) {
+        write->done = NULL;
+        return;
+    }
+    if (write->outlet) {
+        outlet_withdraw(write->outlet, write);
+    }
+    free(write);
+}
+
+static const char *outlet_obstacle(const struct outlet *outlet)
+{
+    const char *outage = transport_outage(outlet->transport);
+    return outage == NULL && outlet->is_obstructed ? outlet->obstacle.message : outage;
+}
+
+const char *write_obstacle(const struct write *write)
+{
+    return write->outlet ? outlet_obstacle(write->outlet) : NULL;
+}
+
+static struct outlet *publisher_outlet(struct publisher *publisher, const char *topic)
+{
+    struct table_node *node = table_find(&publisher->outlets, slice_of(topic));
+    if (node) {
+        return outlet_of(node);
+    }
+    const struct settings *settings = publisher->settings;
+    struct topic_spec spec = {
+        .name = topic,
+        .mode = settings->create_topics ? TOPIC_ON_DEMAND : TOPIC_FIND,
+    };
+    if (strcmp(topic, settings->schedules_topic) == 0) {
+        /* Left to the broker, it would get a retention that deletes pending schedules. */
+        spec = topic_spec_for(settings, TOPIC_FOR_SCHEDULES, topic);
+    }
+    struct outlet *outlet = outlet_new(publisher->loop, publisher->transport, &spec);
+    table_insert(&publisher->outlets, &outlet->node, slice_of(outlet->name));
+    properties_free(&spec.config);
+    return outlet;
+}
+
+struct publisher *publisher_new(struct loop *loop, struct transport *transport,
+                                const struct settings *settings)
+{
+    struct publisher *publisher = memory_alloc(sizeof *publisher);
+    *publisher = (struct publisher){.loop = loop, .transport = transport, .settings = settings};
+    return publisher;
+}
+
+void publisher_free(struct publisher *publisher)
+{
+    for (struct table_node *node = table_next(&publisher->outlets, NULL); node;) {
+        struct outlet *outlet = outlet_of(node);
+        node = table_next(&publisher->outlets, node);
+        outlet_free(outlet);
+    }
+    table_free(&publisher->outlets);
+    free(publisher);
+}
+
+void publisher_declare(struct publisher *publisher, const struct topic_spec *spec)
+{
+    outlet_declare(publisher_outlet(publisher, spec->name), spec);
+}
+
+void publisher_send(struct publisher *publisher, struct write *write, write_callback *done)
+{
+    write->done = done;
+    outlet_push(publisher_outlet(publisher, write->send.record.topic), write);
+}
+
+yyjson_mut_val *publisher_status(const struct publisher *publisher, yyjson_mut_doc *doc)
+{
+    yyjson_mut_val *blocked = yyjson_mut_arr(doc);
+    const struct table *outlets = &publisher->outlets;
+    for (struct table_node *node = table_next(outlets, NULL); node;
+         node = table_next(outlets, node)) {
+        const struct outlet *outlet = outlet_of(node);
+        const char *obstacle = outlet_obstacle(outlet);
+        if (obstacle && outlet->write_count > 0) {
+            yyjson_mut_val *entry = yyjson_mut_arr_add_obj(doc, blocked);
+            yyjson_mut_obj_add_strcpy(doc, entry, "topic", outlet->name);
+            yyjson_mut_obj_add_uint(doc, entry, "writes", outlet->write_count);
+            yyjson_mut_obj_add_val(doc, entry, "reason", text_to_json(doc, slice_of(obstacle)));
+        }
+    }
+    return blocked;
+}

@@ -1,0 +1,316 @@
+/* Takes partitions on and gives them back. librdkafka waits for our answer to each rebalance, and
+ * keeps the member alive meanwhile: that is the time for finding starts, and for draining. */
+#include "base/memory.h"
+#include "transport/kafka/member.h"
+
+enum {
+    ASSIGNMENT_RETRY_MS = 200,
+    HOLDING_KEY_BYTES_MAX = 4 + TOPIC_NAME_BYTES_MAX + 1
+};
+
+static struct slice holding_key(char key[HOLDING_KEY_BYTES_MAX], const char *topic, int32_t index)
+{
+    size_t topic_bytes = strlen(topic) + 1;
+    CHECK(sizeof index + topic_bytes <= HOLDING_KEY_BYTES_MAX);
+    memcpy(key, &index, sizeof index);
+    memcpy(key + sizeof index, topic, topic_bytes);
+    return (struct slice){key, sizeof index + topic_bytes};
+}
+
+struct holding *assignment_find(struct member *member, const char *topic, int32_t index)
+{
+    struct holding *recent = member->recent;
+    if (recent && recent->partition.index == index && strcmp(recent->partition.topic, topic) == 0) {
+        return recent;
+    }
+    char key[HOLDING_KEY_BYTES_MAX];
+    struct table_node *node = table_find(&member->holdings, holding_key(key, topic, index));
+    member->recent = node ? CONTAINER_OF(node, struct holding, node) : NULL;
+    return member->recent;
+}
+
+static struct holding *holding_new(struct member *member, const char *topic, int32_t index)
+{
+    CHECK(assignment_find(member, topic, index) == NULL);
+    struct holding *holding = memory_zeroed(1, sizeof *holding + HOLDING_KEY_BYTES_MAX);
+    table_insert(&member->holdings, &holding->node, holding_key(holding->key, topic, index));
+    list_init(&holding->unflushed);
+    holding->partition.topic = holding->key + sizeof index;
+    holding->partition.index = index;
+    holding->stored = OFFSET_NONE;
+    return holding;
+}
+
+static void holding_free(struct member *member, struct holding *holding)
+{
+    member->recent = NULL;
+    list_remove(&holding->unflushed);
+    table_remove(&member->holdings, &holding->node);
+    free(holding);
+}
+
+static void list_drop(rd_kafka_topic_partition_list_t **list)
+{
+    if (*list) {
+        rd_kafka_topic_partition_list_destroy(*list);
+        *list = NULL;
+    }
+}
+
+/* Tells librdkafka to start or stop reading `partitions`, in the way its protocol wants. */
+static void assignment_answer(struct member *member, bool taking,
+                              const rd_kafka_topic_partition_list_t *partitions)
+{
+    rd_kafka_t *rk = member->client.rk;
+    const char *protocol = rd_kafka_rebalance_protocol(rk);
+    rd_kafka_resp_err_t code = RD_KAFKA_RESP_ERR_NO_ERROR;
+    if (protocol && strcmp(protocol, "COOPERATIVE") == 0) {
+        rd_kafka_error_t *error = taking ? rd_kafka_incremental_assign(rk, partitions)
+                                         : rd_kafka_incremental_unassign(rk, partitions);
+        code = rd_kafka_error_code(error);
+        rd_kafka_error_destroy(error);
+    } else {
+        code = rd_kafka_assign(rk, taking ? partitions : NULL);
+    }
+    if (code != RD_KAFKA_RESP_ERR_NO_ERROR && member->closed == NULL) {
+        struct transport *transport = &member->kafka->transport;
+        struct error err;
+        client_error(&err, code, NULL);
+        error_wrap(&err, "cannot change the partitions that are read");
+        transport->on_failure(transport->data, &err);
+    }
+}
+
+/* ---- Arriving ---- */
+
+static int64_t offset_in(const rd_kafka_topic_partition_list_t *list,
+                         const rd_kafka_topic_partition_t *partition)
+{
+    const rd_kafka_topic_partition_t *found =
+        list ? rd_kafka_topic_partition_list_find(list, partition->topic, partition->partition)
+             : NULL;
+    return found && found->offset >= 0 ? found->offset : OFFSET_NONE;
+}
+
+/* `ends` has the partitions that are to be read from their end. It may be NULL. */
+static void assignment_take(struct member *member, const rd_kafka_topic_partition_list_t *ends)
+{
+    rd_kafka_topic_partition_list_t *arriving = member->arriving;
+    size_t count = (size_t)arriving->cnt;
+    struct partition **partitions = memory_zeroed(count, sizeof(struct partition *));
+    for (size_t i = 0; i < count; i++) {
+        rd_kafka_topic_partition_t *entry = &arriving->elems[i];
+        struct holding *holding = holding_new(member, entry->topic, entry->partition);
+        int64_t committed = offset_in(member->committed, entry);
+        int64_t end = offset_in(ends, entry);
+        holding->partition.committed = committed;
+        holding->partition.start = holding->expected = end != OFFSET_NONE ? end : committed;
+        partitions[i] = &holding->partition;
+        if (committed != OFFSET_NONE) {
+            entry->offset = RD_KAFKA_OFFSET_STORED; /* The library then checks its leader epoch. */
+        } else {
+            entry->offset = end != OFFSET_NONE ? end : RD_KAFKA_OFFSET_BEGINNING;
+        }
+    }
+    assignment_answer(member, true, arriving);
+    list_drop(&member->arriving);
+    list_drop(&member->committed);
+    member->spec.callbacks->on_assign(member->spec.data, partitions, count);
+    free((void *)partitions);
+}
+
+/* Returns true, having arranged another try, if the question failed. */
+static bool assignment_must_retry(struct member *member, const struct error *err)
+{
+    member->request = NULL;
+    if (err == NULL) {
+        return false;
+    }
+    if (err->code == ERROR_UNAVAILABLE) {
+        LOG(LOG_DEBUG, "cannot find where to start reading", log_text("cause", err->message));
+    } else {
+        member_complain(member, RD_KAFKA_RESP_ERR__NO_OFFSET, "cannot find where to start reading",
+                        err->message);
+    }
+    timer_start(&member->retry, ASSIGNMENT_RETRY_MS);
+    return true;
+}
+
+static void assignment_on_ends(void *data, const rd_kafka_topic_partition_list_t *ends,
+                               const struct error *err)
+{
+    if (!assignment_must_retry(data, err)) {
+        assignment_take(data, ends);
+    }
+}
+
+static bool assignment_starts_at_end(const struct member *member,
+                                     const rd_kafka_topic_partition_t *partition)
+{
+    const struct consumer_spec *spec = &member->spec;
+    if (spec->start != START_COMMITTED) {
+        return spec->start == START_END;
+    }
+    for (size_t i = 0; i < spec->topics_from_end; i++) {
+        if (strcmp(spec->topics[i], partition->topic) == 0) {
+            return offset_in(member->committed, partition) == OFFSET_NONE;
+        }
+    }
+    return false;
+}
+
+static void assignment_find_ends(struct member *member)
+{
+    rd_kafka_topic_partition_list_t *wanted = rd_kafka_topic_partition_list_new(0);
+    for (int i = 0; i < member->arriving->cnt; i++) {
+        const rd_kafka_topic_partition_t *entry = &member->arriving->elems[i];
+        if (assignment_starts_at_end(member, entry)) {
+            rd_kafka_topic_partition_list_add(wanted, entry->topic, entry->partition);
+        }
+    }
+    if (wanted->cnt > 0) {
+        member->request = offset_request_ends(member->kafka, wanted, assignment_on_ends, member);
+    } else {
+        assignment_take(member, NULL);
+    }
+    rd_kafka_topic_partition_list_destroy(wanted);
+}
+
+static void assignment_on_committed(void *data, const rd_kafka_topic_partition_list_t *committed,
+                                    const struct error *err)
+{
+    struct member *member = data;
+    if (!assignment_must_retry(member, err)) {
+        list_drop(&member->committed);
+        member->committed = rd_kafka_topic_partition_list_copy(committed);
+        assignment_find_ends(member);
+    }
+}
+
+static void assignment_prepare(void *data);
+
+static void assignment_on_topic(void *data, const struct topic_info *info, const struct error *err)
+{
+    struct member *member = data;
+    if (!assignment_must_retry(member, err)) {
+        rd_kafka_topic_partition_list_add_range(member->arriving,
+                                                member->spec.topics[member->topics_listed++], 0,
+                                                info->partitions - 1);
+        assignment_prepare(member);
+    }
+}
+
+/* Asks the next question that stands between `arriving` and reading. */
+static void assignment_prepare(void *data)
+{
+    struct member *member = data;
+    const struct consumer_spec *spec = &member->spec;
+    if (spec->group == NULL && member->topics_listed < spec->topic_count) {
+        struct topic_spec topic = {.name = spec->topics[member->topics_listed], .mode = TOPIC_FIND};
+        member->request =
+            topic_request(&member->kafka->transport, &topic, assignment_on_topic, member);
+    } else if (spec->start == START_COMMITTED && member->arriving->cnt > 0) {
+        member->request = offset_request_committed(member->kafka, spec->group, member->arriving,
+                                                   assignment_on_committed, member);
+    } else {
+        assignment_find_ends(member);
+    }
+}
+
+void assignment_init(struct member *member)
+{
+    timer_init(&member->retry, member->kafka->loop, assignment_prepare, member);
+}
+
+void assignment_take_all(struct member *member)
+{
+    member->arriving = rd_kafka_topic_partition_list_new(0);
+    assignment_prepare(member);
+}
+
+/* ---- Leaving ---- */
+
+static void assignment_revoke(struct member *member)
+{
+    const rd_kafka_topic_partition_list_t *leaving = member->leaving;
+    struct partition **partitions = memory_zeroed((size_t)leaving->cnt, sizeof(struct partition *));
+    size_t count = 0;
+    for (int i = 0; i < leaving->cnt; i++) {
+        struct holding *holding =
+            assignment_find(member, leaving->elems[i].topic, leaving->elems[i].partition);
+        if (holding) {
+            holding->revoked = true;
+            member_restate(member, holding);
+            partitions[count++] = &holding->partition;
+        }
+    }
+    /* The group waits max.poll.interval.ms for a member to rejoin. Leave it time to do that. */
+    int64_t patience_ms = client_integer_property(&member->client, "max.poll.interval.ms") * 3 / 4;
+    if (rd_kafka_assignment_lost(member->client.rk)) {
+        patience_ms = 0;
+    }
+    member->spec.callbacks->on_revoke(member->spec.data, partitions, count, patience_ms);
+    free((void *)partitions);
+}
+
+void assignment_release(struct member *member)
+{
+    const rd_kafka_topic_partition_list_t *leaving = member->leaving;
+    CHECK(leaving != NULL);
+    member_flush(member);
+    for (int i = 0; i < leaving->cnt; i++) {
+        struct holding *holding =
+            assignment_find(member, leaving->elems[i].topic, leaving->elems[i].partition);
+        if (holding) {
+            member_set_paused(member, holding, false); /* A pause would outlast the assignment. */
+            holding_free(member, holding);
+        }
+    }
+    assignment_answer(member, false, leaving); /* This commits what was stored. */
+    list_drop(&member->leaving);
+}
+
+void assignment_on_rebalance(rd_kafka_t *rk, rd_kafka_resp_err_t change,
+                             rd_kafka_topic_partition_list_t *partitions, void *opaque)
+{
+    (void)rk;
+    struct member *member = member_of_opaque(opaque);
+    bool taking = change == RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS;
+    if (member->closed) {
+        assignment_answer(member, taking, partitions);
+        return;
+    }
+    if (member->arriving || member->leaving) {
+        /* Our view of what we hold can no longer be trusted. A new process will start afresh. */
+        struct transport *transport = &member->kafka->transport;
+        struct error err;
+        error_set(&err, ERROR_FAILED, "group %s rebalanced again before the last one was answered",
+                  member->spec.group);
+        transport->on_failure(transport->data, &err);
+    } else if (taking) {
+        member->arriving = rd_kafka_topic_partition_list_copy(partitions);
+        assignment_prepare(member);
+    } else {
+        member->leaving = rd_kafka_topic_partition_list_copy(partitions);
+        assignment_revoke(member);
+    }
+}
+
+void assignment_close(struct member *member)
+{
+    member_flush(member);
+    if (member->leaving) {
+        assignment_release(member);
+    }
+    if (member->arriving && member->spec.group) {
+        assignment_answer(member, true, member->arriving);
+    }
+    list_drop(&member->arriving);
+    list_drop(&member->committed);
+    for (struct table_node *node = table_next(&member->holdings, NULL); node;) {
+        struct holding *holding = CONTAINER_OF(node, struct holding, node);
+        node = table_next(&member->holdings, node);
+        holding_free(member, holding);
+    }
+    table_free(&member->holdings);
+}

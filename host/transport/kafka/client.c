@@ -1,0 +1,220 @@
+/* Configures a librdkafka instance, ties its queue to the loop, and takes both apart again. */
+#include "transport/kafka/client.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/log.h"
+
+enum {
+    SYSLOG_WARNING = 4
+}; /* librdkafka logs by syslog's levels. */
+
+struct setting {
+    const char *name;
+    const char *value;
+};
+
+static const struct setting common_defaults[] = {
+    {"client.id", "neap"},
+    {"socket.nagle.disable", "true"},
+    {"socket.keepalive.enable", "true"},
+    {"reconnect.backoff.max.ms", "2000"},
+    /* New partitions, and topics that were missing, are noticed only by this refresh. */
+    {"topic.metadata.refresh.interval.ms", "5000"},
+    {"enable.metrics.push", "false"},
+    {NULL, NULL},
+};
+
+static const struct setting producer_defaults[] = {
+    {"enable.idempotence", "true"},
+    {"partitioner", "murmur2_random"}, /* Java's placement. */
+    {"sticky.partitioning.linger.ms", "0"},
+    {"message.timeout.ms", "0"}, /* A write that timed out and was sent again could overtake. */
+    {"message.max.bytes", "16842752"}, /* RECORD_WRAPPED_BYTES_MAX. */
+    {"linger.ms", "1"},
+    {NULL, NULL},
+};
+
+static const struct setting consumer_defaults[] = {
+    {"partition.assignment.strategy", "cooperative-sticky"},
+    {"session.timeout.ms", "10000"},
+    {"heartbeat.interval.ms", "1000"},
+    {"auto.commit.interval.ms", "100"},
+    {"fetch.wait.max.ms", "200"},
+    {"fetch.queue.backoff.ms", "10"}, /* By default a full queue stalls fetching for a second. */
+    {"queued.max.messages.kbytes", "16384"},
+    {NULL, NULL},
+};
+
+void client_conf_set(rd_kafka_conf_t *conf, const char *name, const char *value)
+{
+    CHECK(rd_kafka_conf_set(conf, name, value, NULL, 0) == RD_KAFKA_CONF_OK);
+}
+
+static void client_conf_set_defaults(rd_kafka_conf_t *conf, const struct setting *settings)
+{
+    for (; settings->name; settings++) {
+        client_conf_set(conf, settings->name, settings->value);
+    }
+}
+
+static bool client_conf_apply(rd_kafka_conf_t *conf, const struct properties *properties,
+                              struct error *err)
+{
+    for (size_t i = 0; properties && i < properties->count; i++) {
+        const struct property *property = &properties->items[i];
+        char why[512];
+        if (rd_kafka_conf_set(conf, property->name, property->value, why, sizeof why) !=
+            RD_KAFKA_CONF_OK) {
+            return FAIL(err, ERROR_INVALID, "Kafka property %s: %s", property->name, why);
+        }
+    }
+    return true;
+}
+
+/* On any of librdkafka's threads. */
+static void client_on_log(const rd_kafka_t *rk, int level, const char *facility, const char *text)
+{
+    struct client *client = rd_kafka_opaque(rk);
+    /* Failed connections, resets and commits are reported in our own words. The one set of
+     * properties serves both types of client, and each would warn about the other's. */
+    static const char *const echoes[] = {"FAIL", "OFFSET", "COMMITFAIL", "CONFWARN", "TERMINATE"};
+    bool wanted = level <= SYSLOG_WARNING && !atomic_load(&client->hushed);
+    for (size_t i = 0; i < COUNT_OF(echoes); i++) {
+        wanted = wanted && strcmp(facility, echoes[i]) != 0;
+    }
+    LOG(wanted ? LOG_WARN : LOG_DEBUG, text, log_text("kafka", facility));
+}
+
+rd_kafka_conf_t *client_conf_new(rd_kafka_type_t type, const char *brokers,
+                                 const struct properties *host, const struct properties *own,
+                                 struct error *err)
+{
+    rd_kafka_conf_t *conf = rd_kafka_conf_new();
+    rd_kafka_conf_set_log_cb(conf, client_on_log);
+    client_conf_set_defaults(conf, common_defaults);
+    client_conf_set_defaults(conf,
+                             type == RD_KAFKA_PRODUCER ? producer_defaults : consumer_defaults);
+    if (!client_conf_apply(conf, host, err) || !client_conf_apply(conf, own, err)) {
+        rd_kafka_conf_destroy(conf);
+        return NULL;
+    }
+    client_conf_set(conf, "bootstrap.servers", brokers);
+    return conf;
+}
+
+/* On one of librdkafka's threads, when the queue stops being empty. */
+static void client_on_queue_event(rd_kafka_t *rk, void *data)
+{
+    (void)rk;
+    struct client *client = data;
+    uv_async_send(&client->wake);
+}
+
+static void client_on_wake(uv_async_t *wake)
+{
+    timer_soon(&CONTAINER_OF(wake, struct client, wake)->serve);
+}
+
+bool client_open(struct client *client, struct loop *loop, rd_kafka_type_t type,
+                 rd_kafka_conf_t *conf, void (*serve)(void *data), void *data, struct error *err)
+{
+    char why[512];
+    rd_kafka_conf_set_opaque(conf, client);
+    client->rk = rd_kafka_new(type, conf, why, sizeof why);
+    if (client->rk == NULL) {
+        rd_kafka_conf_destroy(conf);
+        return FAIL(err, ERROR_INVALID, "Kafka properties: %s", why);
+    }
+    if (type == RD_KAFKA_CONSUMER) {
+        rd_kafka_poll_set_consumer(client->rk);
+        client->queue = rd_kafka_queue_get_consumer(client->rk);
+    } else {
+        client->queue = rd_kafka_queue_get_main(client->rk);
+    }
+    CHECK(uv_async_init(loop_uv(loop), &client->wake, client_on_wake) == 0);
+    rd_kafka_queue_cb_event_enable(client->queue, client_on_queue_event, client);
+    timer_init(&client->serve, loop, serve, data);
+    timer_soon(&client->serve); /* For what was queued before anyone could be woken. */
+    return true;
+}
+
+static void client_on_wake_closed(uv_handle_t *handle)
+{
+    struct client *client = CONTAINER_OF(handle, struct client, wake);
+    client->closed(client->serve.data);
+}
+
+/* In the thread pool. */
+static void client_destroy(uv_work_t *work)
+{
+    struct client *client = CONTAINER_OF(work, struct client, destroy);
+    rd_kafka_destroy_flags(client->rk, RD_KAFKA_DESTROY_F_NO_CONSUMER_CLOSE);
+}
+
+static void client_on_destroyed(uv_work_t *work, int status)
+{
+    (void)status;
+    struct client *client = CONTAINER_OF(work, struct client, destroy);
+    uv_close((uv_handle_t *)&client->wake, client_on_wake_closed);
+    timer_stop(&client->serve); /* A last wake-up may have started it. */
+}
+
+static void client_on_serve_too_late(void *data)
+{
+    (void)data;
+}
+
+void client_close(struct client *client, void (*closed)(void *data))
+{
+    client->closed = closed;
+    client->serve.fire = client_on_serve_too_late;
+    atomic_store(&client->hushed, true);
+    rd_kafka_queue_cb_event_enable(client->queue, NULL, NULL);
+    rd_kafka_queue_destroy(client->queue);
+    CHECK(uv_queue_work(client->wake.loop, &client->destroy, client_destroy, client_on_destroyed) ==
+          0);
+}
+
+int64_t client_integer_property(const struct client *client, const char *name)
+{
+    char value[32];
+    size_t size = sizeof value;
+    CHECK(rd_kafka_conf_get(rd_kafka_conf(client->rk), name, value, &size) == RD_KAFKA_CONF_OK);
+    return strtoll(value, NULL, 10);
+}
+
+static enum error_code client_error_code(rd_kafka_resp_err_t code)
+{
+    switch (code) {
+    case RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE:
+    case RD_KAFKA_RESP_ERR_RECORD_LIST_TOO_LARGE:
+        return ERROR_TOO_LARGE;
+    case RD_KAFKA_RESP_ERR_INVALID_RECORD:
+    case RD_KAFKA_RESP_ERR_INVALID_MSG:
+    case RD_KAFKA_RESP_ERR_INVALID_TIMESTAMP:
+    case RD_KAFKA_RESP_ERR_TOPIC_EXCEPTION:
+    case RD_KAFKA_RESP_ERR_INVALID_PARTITIONS:
+    case RD_KAFKA_RESP_ERR_INVALID_REPLICATION_FACTOR:
+    case RD_KAFKA_RESP_ERR_INVALID_CONFIG:
+    case RD_KAFKA_RESP_ERR_POLICY_VIOLATION:
+        return ERROR_INVALID;
+    case RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART:
+    case RD_KAFKA_RESP_ERR__UNKNOWN_TOPIC:
+    case RD_KAFKA_RESP_ERR__UNKNOWN_PARTITION:
+        return ERROR_MISSING;
+    case RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED:
+    case RD_KAFKA_RESP_ERR_GROUP_AUTHORIZATION_FAILED:
+    case RD_KAFKA_RESP_ERR_CLUSTER_AUTHORIZATION_FAILED:
+        return ERROR_DENIED;
+    default:
+        return ERROR_UNAVAILABLE;
+    }
+}
+
+void client_error(struct error *err, rd_kafka_resp_err_t code, const char *detail)
+{
+    error_set(err, client_error_code(code), "%s",
+              detail && *detail ? detail : rd_kafka_err2str(code));
+}

@@ -1,0 +1,395 @@
+/* Reads records from librdkafka's consumer, and commits through it. */
+#include "base/memory.h"
+#include "transport/kafka/member.h"
+
+enum {
+    /* An idle consumer has no events to wake it, yet must poll within max.poll.interval.ms. */
+    MEMBER_TICK_MS = 500,
+    MEMBER_CLOSE_TICK_MS = 2,
+    MEMBER_CLOSE_PATIENCE_MS = 3000,
+};
+
+static struct member *member_of(struct consumer *consumer)
+{
+    return CONTAINER_OF(consumer, struct member, consumer);
+}
+
+static struct holding *holding_of(struct partition *partition)
+{
+    return CONTAINER_OF(partition, struct holding, partition);
+}
+
+static rd_kafka_topic_partition_t *list_add(rd_kafka_topic_partition_list_t *list,
+                                            const struct holding *holding)
+{
+    return rd_kafka_topic_partition_list_add(list, holding->partition.topic,
+                                             holding->partition.index);
+}
+
+void member_complain(struct member *member, rd_kafka_resp_err_t code, const char *message,
+                     const char *cause)
+{
+    bool is_news = code != member->last_complaint && !member->kafka->unreachable;
+    member->last_complaint = code;
+    LOG(is_news ? LOG_WARN : LOG_DEBUG, message, log_text("group", member->spec.group),
+        log_text("cause", cause));
+}
+
+/* ---- Reading ---- */
+
+/* The library resets an offset that is out of range by itself, and says so only in its log. It
+ * shows as a step back, or as a step forward over the start of the log. */
+static void member_check_step(struct member *member, struct holding *holding, int64_t offset)
+{
+    int64_t expected = holding->expected;
+    if (offset == expected || expected == OFFSET_NONE || member->spec.start != START_COMMITTED) {
+        return;
+    }
+    struct partition *partition = &holding->partition;
+    int64_t low = 0;
+    int64_t high = 0;
+    rd_kafka_get_watermark_offsets(member->client.rk, partition->topic, partition->index, &low,
+                                   &high);
+    if (offset < expected || (expected < low && low <= offset)) {
+        member->spec.callbacks->on_reset(member->spec.data, partition, expected, offset);
+    }
+}
+
+static struct slice member_pack_headers(struct member *member, const rd_kafka_message_t *message)
+{
+    member->headers.size = 0;
+    rd_kafka_headers_t *headers = NULL;
+    if (rd_kafka_message_headers(message, &headers) == RD_KAFKA_RESP_ERR_NO_ERROR) {
+        const char *name = NULL;
+        const void *value = NULL;
+        size_t size = 0;
+        for (size_t i = 0; rd_kafka_header_get_all(headers, i, &name, &value, &size) == 0; i++) {
+            headers_append(&member->headers, slice_of(name), (struct slice){value, size});
+        }
+    }
+    return buffer_slice(&member->headers);
+}
+
+static void member_on_message(struct member *member, const rd_kafka_message_t *message)
+{
+    bool at_end = message->err == RD_KAFKA_RESP_ERR__PARTITION_EOF;
+    if (message->err == RD_KAFKA_RESP_ERR__FATAL) {
+        kafka_note_error(member->kafka, member->client.rk, message->err, "");
+        return;
+    }
+    if (message->err != RD_KAFKA_RESP_ERR_NO_ERROR && !at_end) {
+        member_complain(member, message->err, "trouble consuming",
+                        rd_kafka_message_errstr(message));
+        return;
+    }
+    struct holding *holding =
+        assignment_find(member, rd_kafka_topic_name(message->rkt), message->partition);
+    if (holding == NULL || holding->revoked) {
+        return;
+    }
+    member_check_step(member, holding, message->offset);
+    if (member->closed) {
+        return;
+    }
+    const struct consumer_callbacks *callbacks = member->spec.callbacks;
+    if (at_end) {
+        holding->expected = message->offset;
+        callbacks->on_end(member->spec.data, &holding->partition, message->offset);
+        return;
+    }
+    holding->expected = message->offset + 1;
+    struct record record = {
+        .topic = holding->partition.topic,
+        .partition = message->partition,
+        .offset = message->offset,
+        .timestamp_ms = rd_kafka_message_timestamp(message, NULL),
+        .key = {message->key, message->key_len},
+        .value = {message->payload, message->len},
+        .headers = member_pack_headers(member, message),
+    };
+    callbacks->on_record(member->spec.data, &holding->partition, &record);
+}
+
+/* One message at a time: the library's batch call has lost offsets in several versions. */
+static void member_serve(void *data)
+{
+    struct member *member = data;
+    while (member->closed == NULL) {
+        rd_kafka_message_t *message = rd_kafka_consumer_poll(member->client.rk, 0);
+        if (message == NULL) {
+            break;
+        }
+        member_on_message(member, message);
+        rd_kafka_message_destroy(message);
+        if (loop_turn_is_over(member->kafka->loop)) {
+            timer_soon(&member->client.serve);
+            break;
+        }
+    }
+}
+
+static void member_on_error(rd_kafka_t *rk, int code, const char *reason, void *opaque)
+{
+    struct member *member = member_of_opaque(opaque);
+    if (member->closed == NULL) {
+        kafka_note_error(member->kafka, rk, (rd_kafka_resp_err_t)code, reason);
+    }
+}
+
+void member_set_paused(struct member *member, struct holding *holding, bool paused)
+{
+    if (holding->paused == paused) {
+        return;
+    }
+    holding->paused = paused;
+    rd_kafka_t *rk = member->client.rk;
+    rd_kafka_topic_partition_list_t *list = rd_kafka_topic_partition_list_new(1);
+    list_add(list, holding)->offset = RD_KAFKA_OFFSET_SPEC_LATEST;
+    if (paused) {
+        rd_kafka_pause_partitions(rk, list);
+    } else {
+        rd_kafka_resume_partitions(rk, list);
+    }
+    if (!paused && !holding->revoked) {
+        /* A broker thread with nothing to fetch sleeps for a second. Any request wakes it. */
+        rd_kafka_ListOffsets(rk, list, NULL, member->side_queue);
+    }
+    rd_kafka_topic_partition_list_destroy(list);
+}
+
+static void member_pause(struct consumer *consumer, struct partition *partition, bool paused)
+{
+    member_set_paused(member_of(consumer), holding_of(partition), paused);
+}
+
+/* ---- Committing ---- */
+
+void member_flush(struct member *member)
+{
+    timer_stop(&member->flush);
+    rd_kafka_t *rk = member->client.rk;
+    rd_kafka_topic_partition_list_t *stored = rd_kafka_topic_partition_list_new(0);
+    rd_kafka_topic_partition_list_t *urgent = rd_kafka_topic_partition_list_new(0);
+    for (struct list *link; (link = list_shift(&member->unflushed));) {
+        struct holding *holding = CONTAINER_OF(link, struct holding, unflushed);
+        list_add(stored, holding)->offset = holding->stored;
+        /* The library's own commits wait out a rebalance, and never move an offset back. */
+        if (holding->revoked || holding->stored < holding->partition.committed) {
+            list_add(urgent, holding)->offset = holding->stored;
+        }
+    }
+    if (stored->cnt > 0) {
+        rd_kafka_offsets_store(rk, stored);
+    }
+    if (urgent->cnt > 0) {
+        rd_kafka_commit(rk, urgent, true);
+    }
+    rd_kafka_topic_partition_list_destroy(urgent);
+    rd_kafka_topic_partition_list_destroy(stored);
+}
+
+static void member_on_flush(void *data)
+{
+    member_flush(data);
+}
+
+void member_restate(struct member *member, struct holding *holding)
+{
+    if (list_is_empty(&holding->unflushed) && holding->stored != OFFSET_NONE &&
+        holding->stored != holding->partition.committed) {
+        list_append(&member->unflushed, &holding->unflushed);
+        timer_soon(&member->flush);
+    }
+}
+
+static void member_store(struct consumer *consumer, struct partition *partition, int64_t offset)
+{
+    struct member *member = member_of(consumer);
+    struct holding *holding = holding_of(partition);
+    CHECK(member->spec.start == START_COMMITTED && offset >= 0);
+    holding->stored = offset;
+    member_restate(member, holding);
+}
+
+static void member_on_commit(rd_kafka_t *rk, rd_kafka_resp_err_t code,
+                             rd_kafka_topic_partition_list_t *offsets, void *opaque)
+{
+    (void)rk;
+    struct member *member = member_of_opaque(opaque);
+    if (code == RD_KAFKA_RESP_ERR__NO_OFFSET || code == RD_KAFKA_RESP_ERR_REBALANCE_IN_PROGRESS) {
+        return; /* There was nothing to commit, or the next try will do it. */
+    }
+    for (int i = 0; offsets && i < offsets->cnt; i++) {
+        const rd_kafka_topic_partition_t *entry = &offsets->elems[i];
+        rd_kafka_resp_err_t fault = code != RD_KAFKA_RESP_ERR_NO_ERROR ? code : entry->err;
+        if (entry->offset < 0) {
+            continue;
+        }
+        if (fault != RD_KAFKA_RESP_ERR_NO_ERROR) {
+            member_complain(member, fault, "a commit failed", rd_kafka_err2str(fault));
+            continue;
+        }
+        member->last_complaint = RD_KAFKA_RESP_ERR_NO_ERROR;
+        struct holding *holding =
+            member->closed ? NULL : assignment_find(member, entry->topic, entry->partition);
+        if (holding && holding->partition.committed != entry->offset) {
+            holding->partition.committed = entry->offset;
+            member->spec.callbacks->on_committed(member->spec.data, &holding->partition);
+        }
+    }
+}
+
+static void member_release(struct consumer *consumer)
+{
+    assignment_release(member_of(consumer));
+}
+
+/* ---- Opening and closing ---- */
+
+static void member_free(struct member *member)
+{
+    for (size_t i = 0; i < member->spec.topic_count; i++) {
+        free((void *)member->spec.topics[i]);
+    }
+    free((void *)member->spec.topics);
+    free((void *)member->spec.group);
+    buffer_free(&member->headers);
+    free(member);
+}
+
+static void member_on_client_closed(void *data)
+{
+    struct member *member = data;
+    void (*closed)(void *data) = member->closed;
+    void *closed_data = member->closed_data;
+    member_free(member);
+    closed(closed_data);
+}
+
+static void member_serve_side_queue(struct member *member)
+{
+    /* While closing, the group's callbacks come through this queue, and polling runs them. */
+    for (rd_kafka_event_t *event; (event = rd_kafka_queue_poll(member->side_queue, 0));) {
+        rd_kafka_event_destroy(event);
+    }
+}
+
+static void member_continue_closing(struct member *member)
+{
+    struct client *client = &member->client;
+    int64_t now_ms = loop_now_ms(member->kafka->loop);
+    if (member->close_by_ms == 0) {
+        member->close_by_ms = now_ms + MEMBER_CLOSE_PATIENCE_MS;
+        assignment_close(member);
+        rd_kafka_queue_cb_event_enable(client->queue, NULL, NULL);
+        rd_kafka_error_destroy(rd_kafka_consumer_close_queue(client->rk, member->side_queue));
+    }
+    member_serve_side_queue(member);
+    if (!rd_kafka_consumer_closed(client->rk) && now_ms < member->close_by_ms) {
+        timer_start(&member->tick, MEMBER_CLOSE_TICK_MS);
+        return;
+    }
+    rd_kafka_queue_destroy(member->side_queue);
+    client_close(client, member_on_client_closed);
+}
+
+static void member_on_tick(void *data)
+{
+    struct member *member = data;
+    atomic_store(&member->client.hushed, member->kafka->unreachable);
+    if (member->closed) {
+        member_continue_closing(member);
+        return;
+    }
+    member_serve_side_queue(member);
+    timer_soon(&member->client.serve);
+    timer_start(&member->tick, MEMBER_TICK_MS);
+}
+
+static void member_close(struct consumer *consumer, void (*closed)(void *data), void *data)
+{
+    struct member *member = member_of(consumer);
+    member->closed = closed;
+    member->closed_data = data;
+    transport_abandon(&member->kafka->transport, member->request);
+    timer_stop(&member->retry);
+    timer_soon(&member->tick); /* This may be inside one of the library's callbacks. */
+}
+
+static const struct consumer_ops member_ops = {
+    .pause = member_pause,
+    .store = member_store,
+    .release = member_release,
+    .close = member_close,
+};
+
+static rd_kafka_conf_t *member_conf_new(const struct settings *settings,
+                                        const struct consumer_spec *spec, struct error *err)
+{
+    rd_kafka_conf_t *conf = client_conf_new(RD_KAFKA_CONSUMER, settings->brokers, &settings->kafka,
+                                            spec->properties, err);
+    if (conf == NULL) {
+        return NULL;
+    }
+    /* The library wants a group's name even of a consumer that joins none. */
+    client_conf_set(conf, "group.id", spec->group ? spec->group : "neap.reader");
+    /* We store what is settled. The library commits it, for it alone knows when that can work. */
+    client_conf_set(conf, "enable.auto.offset.store", "false");
+    client_conf_set(conf, "enable.auto.commit", spec->start == START_COMMITTED ? "true" : "false");
+    client_conf_set(conf, "auto.offset.reset", "earliest");
+    client_conf_set(conf, "enable.partition.eof", "true");
+    client_conf_set(conf, "allow.auto.create.topics", "false");
+    rd_kafka_conf_set_rebalance_cb(conf, assignment_on_rebalance);
+    rd_kafka_conf_set_offset_commit_cb(conf, member_on_commit);
+    rd_kafka_conf_set_error_cb(conf, member_on_error);
+    return conf;
+}
+
+static void member_subscribe(struct member *member)
+{
+    rd_kafka_topic_partition_list_t *topics = rd_kafka_topic_partition_list_new(0);
+    for (size_t i = 0; i < member->spec.topic_count; i++) {
+        rd_kafka_topic_partition_list_add(topics, member->spec.topics[i], RD_KAFKA_PARTITION_UA);
+    }
+    /* It refuses only empty, repeated and malformed names. */
+    CHECK(rd_kafka_subscribe(member->client.rk, topics) == RD_KAFKA_RESP_ERR_NO_ERROR);
+    rd_kafka_topic_partition_list_destroy(topics);
+}
+
+struct consumer *kafka_consume(struct transport *transport, const struct consumer_spec *spec,
+                               struct error *err)
+{
+    struct kafka *kafka = kafka_of(transport);
+    rd_kafka_conf_t *conf = member_conf_new(kafka->settings, spec, err);
+    if (conf == NULL) {
+        return NULL;
+    }
+    struct member *member = memory_zeroed(1, sizeof *member);
+    if (!client_open(&member->client, kafka->loop, RD_KAFKA_CONSUMER, conf, member_serve, member,
+                     err)) {
+        member_free(member);
+        return NULL;
+    }
+    const char **topics = memory_zeroed(spec->topic_count, sizeof(const char *));
+    for (size_t i = 0; i < spec->topic_count; i++) {
+        topics[i] = memory_strdup(spec->topics[i]);
+    }
+    member->consumer.ops = &member_ops;
+    member->kafka = kafka;
+    member->spec = *spec;
+    member->spec.group = spec->group ? memory_strdup(spec->group) : NULL;
+    member->spec.topics = topics;
+    member->spec.properties = NULL;
+    member->side_queue = rd_kafka_queue_new(member->client.rk);
+    list_init(&member->unflushed);
+    timer_init(&member->flush, kafka->loop, member_on_flush, member);
+    timer_init(&member->tick, kafka->loop, member_on_tick, member);
+    timer_start(&member->tick, MEMBER_TICK_MS);
+    assignment_init(member);
+    if (spec->group) {
+        member_subscribe(member);
+    } else {
+        assignment_take_all(member);
+    }
+    return &member->consumer;
+}

@@ -1,0 +1,104 @@
+/* What the files of the Kafka transport share. */
+#pragma once
+
+#include "base/list.h"
+#include "base/table.h"
+#include "transport/kafka/client.h"
+#include "transport/kafka/kafka.h"
+
+struct kafka {
+    struct transport transport;
+    struct loop *loop;
+    const struct settings *settings;
+    struct client producer; /* It also asks all the questions. */
+    struct table topics;    /* The producer's topic handles, by name. */
+    struct list requests;
+
+    struct request *probe; /* Tells an outage from one dropped connection. */
+    struct timer probe_again;
+    struct error last_fault;
+    bool unreachable;
+    struct error outage;
+
+    void (*closed)(void *data);
+    void *closed_data;
+};
+
+static inline struct kafka *kafka_of(const struct transport *transport)
+{
+    return CONTAINER_OF(transport, struct kafka, transport);
+}
+
+/* ---- kafka.c ---- */
+
+/* Takes in an error that `rk` reported about itself or a connection. */
+void kafka_note_error(struct kafka *kafka, rd_kafka_t *rk, rd_kafka_resp_err_t code,
+                      const char *reason);
+
+/* ---- producer.c ---- */
+
+bool producer_write(struct transport *transport, struct transport_write *write, struct error *err);
+void producer_on_reports(rd_kafka_event_t *event);
+
+/* The first call for a name asks the broker about it as a producer does, which may create it. */
+rd_kafka_topic_t *producer_topic(struct kafka *kafka, const char *name);
+void producer_forget_topics(struct kafka *kafka);
+
+/* ---- request.c ---- */
+
+/* Begins each kind of question's own struct, which is one allocation. */
+struct request {
+    struct kafka *kafka;
+    struct list link;
+    bool abandoned;
+
+    /* Returns true if it has asked a further question under the same request. */
+    bool (*on_result)(struct request *request, rd_kafka_event_t *result);
+    void (*release)(struct request *request); /* May be NULL. */
+};
+
+void *request_new(struct kafka *kafka, size_t bytes,
+                  bool (*on_result)(struct request *request, rd_kafka_event_t *result));
+
+/* Options that bring the result back to `request`. The caller destroys them. */
+rd_kafka_AdminOptions_t *request_options(struct request *request, int timeout_ms);
+
+enum {
+    REQUEST_TIMEOUT_MS = 5000
+};
+
+/* Fills `err` if the question as a whole failed. */
+bool request_succeeded(rd_kafka_event_t *result, struct error *err);
+
+void request_on_result(rd_kafka_event_t *result);
+void request_abandon(struct request *request);
+void request_free_all(struct kafka *kafka);
+
+/* ---- topic_request.c ---- */
+
+struct request *topic_request(struct transport *transport, const struct topic_spec *spec,
+                              topic_callback *done, void *data);
+
+/* ---- offset_request.c ---- */
+
+/* `found` has each partition that was asked about, or is NULL. */
+typedef void offsets_callback(void *data, const rd_kafka_topic_partition_list_t *found,
+                              const struct error *err);
+
+struct request *offset_request_ends(struct kafka *kafka,
+                                    const rd_kafka_topic_partition_list_t *partitions,
+                                    offsets_callback *done, void *data);
+
+/* The offset is negative where the group has none. */
+struct request *offset_request_committed(struct kafka *kafka, const char *group,
+                                         const rd_kafka_topic_partition_list_t *partitions,
+                                         offsets_callback *done, void *data);
+
+struct request *offset_request_topic_ends(struct transport *transport, const char *topic,
+                                          const int32_t *partitions, size_t count,
+                                          end_offsets_callback *done, void *data);
+
+/* ---- consumer.c ---- */
+
+struct consumer *kafka_consume(struct transport *transport, const struct consumer_spec *spec,
+                               struct error *err);

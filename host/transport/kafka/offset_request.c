@@ -1,0 +1,177 @@
+/* Asks where partitions end, and where a group has got to in them. */
+#include "base/memory.h"
+#include "transport/kafka/internal.h"
+
+struct offset_request {
+    struct request request;
+    rd_kafka_topic_partition_list_t *partitions; /* As asked for; the answer fills them in. */
+    offsets_callback *done;
+    end_offsets_callback *ends_done; /* In place of `done`, for the transport's own caller. */
+    void *data;
+};
+
+static struct offset_request *offset_request_of(struct request *request)
+{
+    return CONTAINER_OF(request, struct offset_request, request);
+}
+
+static void offset_release(struct request *request)
+{
+    rd_kafka_topic_partition_list_destroy(offset_request_of(request)->partitions);
+}
+
+/* Records one partition's answer. */
+static void offset_take(struct offset_request *offsets, const rd_kafka_topic_partition_t *answer)
+{
+    rd_kafka_topic_partition_t *asked =
+        rd_kafka_topic_partition_list_find(offsets->partitions, answer->topic, answer->partition);
+    if (asked) {
+        asked->offset = answer->offset;
+        asked->err = answer->err;
+    }
+}
+
+static bool offset_all_answered(const rd_kafka_topic_partition_list_t *partitions,
+                                struct error *err)
+{
+    for (int i = 0; i < partitions->cnt; i++) {
+        const rd_kafka_topic_partition_t *partition = &partitions->elems[i];
+        if (partition->err != RD_KAFKA_RESP_ERR_NO_ERROR) {
+            client_error(err, partition->err, NULL);
+            error_wrap(err, "partition %d of %s", partition->partition, partition->topic);
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool offset_answer(struct offset_request *offsets, bool succeeded, struct error *err)
+{
+    const rd_kafka_topic_partition_list_t *partitions = offsets->partitions;
+    succeeded = succeeded && offset_all_answered(partitions, err);
+    if (offsets->done) {
+        offsets->done(offsets->data, succeeded ? partitions : NULL, succeeded ? NULL : err);
+    } else if (succeeded) {
+        struct end_offset *ends = memory_zeroed((size_t)partitions->cnt, sizeof *ends);
+        for (int i = 0; i < partitions->cnt; i++) {
+            ends[i] =
+                (struct end_offset){partitions->elems[i].partition, partitions->elems[i].offset};
+        }
+        offsets->ends_done(offsets->data, ends, (size_t)partitions->cnt, NULL);
+        free(ends);
+    } else {
+        offsets->ends_done(offsets->data, NULL, 0, err);
+    }
+    return false;
+}
+
+static bool offset_on_ends(struct request *request, rd_kafka_event_t *result)
+{
+    struct offset_request *offsets = offset_request_of(request);
+    struct error err;
+    bool succeeded = request_succeeded(result, &err);
+    size_t count = 0;
+    const rd_kafka_ListOffsetsResultInfo_t **infos =
+        succeeded ? rd_kafka_ListOffsets_result_infos(result, &count) : NULL;
+    for (size_t i = 0; i < count; i++) {
+        const rd_kafka_topic_partition_t *end =
+            rd_kafka_ListOffsetsResultInfo_topic_partition(infos[i]);
+        if (end->offset >= 0 || end->err != RD_KAFKA_RESP_ERR_NO_ERROR) {
+            offset_take(offsets, end);
+        }
+    }
+    return offset_answer(offsets, succeeded, &err);
+}
+
+static bool offset_on_committed(struct request *request, rd_kafka_event_t *result)
+{
+    struct offset_request *offsets = offset_request_of(request);
+    struct error err;
+    if (!request_succeeded(result, &err)) {
+        return offset_answer(offsets, false, &err);
+    }
+    size_t count = 0;
+    const rd_kafka_group_result_t **groups =
+        rd_kafka_ListConsumerGroupOffsets_result_groups(result, &count);
+    CHECK(count == 1);
+    const rd_kafka_error_t *refusal = rd_kafka_group_result_error(groups[0]);
+    if (refusal) {
+        client_error(&err, rd_kafka_error_code(refusal), rd_kafka_error_string(refusal));
+        return offset_answer(offsets, false, &err);
+    }
+    const rd_kafka_topic_partition_list_t *found = rd_kafka_group_result_partitions(groups[0]);
+    for (int i = 0; found && i < found->cnt; i++) {
+        offset_take(offsets, &found->elems[i]);
+    }
+    return offset_answer(offsets, true, &err);
+}
+
+static struct offset_request *offset_request_new(struct kafka *kafka,
+                                                 const rd_kafka_topic_partition_list_t *partitions,
+                                                 offsets_callback *done, void *data)
+{
+    struct offset_request *offsets = request_new(kafka, sizeof *offsets, NULL);
+    offsets->request.release = offset_release;
+    offsets->partitions = rd_kafka_topic_partition_list_new(partitions->cnt);
+    for (int i = 0; i < partitions->cnt; i++) {
+        rd_kafka_topic_partition_list_add(offsets->partitions, partitions->elems[i].topic,
+                                          partitions->elems[i].partition);
+    }
+    offsets->done = done;
+    offsets->data = data;
+    return offsets;
+}
+
+/* Call it once the question has been sent, so that an answer that skips a partition is noticed. */
+static struct request *offset_await(struct offset_request *offsets)
+{
+    for (int i = 0; i < offsets->partitions->cnt; i++) {
+        offsets->partitions->elems[i].err = RD_KAFKA_RESP_ERR__PARTIAL;
+    }
+    return &offsets->request;
+}
+
+struct request *offset_request_ends(struct kafka *kafka,
+                                    const rd_kafka_topic_partition_list_t *partitions,
+                                    offsets_callback *done, void *data)
+{
+    struct offset_request *offsets = offset_request_new(kafka, partitions, done, data);
+    offsets->request.on_result = offset_on_ends;
+    for (int i = 0; i < partitions->cnt; i++) {
+        offsets->partitions->elems[i].offset = RD_KAFKA_OFFSET_SPEC_LATEST;
+    }
+    rd_kafka_AdminOptions_t *options = request_options(&offsets->request, REQUEST_TIMEOUT_MS);
+    rd_kafka_ListOffsets(kafka->producer.rk, offsets->partitions, options, kafka->producer.queue);
+    rd_kafka_AdminOptions_destroy(options);
+    return offset_await(offsets);
+}
+
+struct request *offset_request_committed(struct kafka *kafka, const char *group,
+                                         const rd_kafka_topic_partition_list_t *partitions,
+                                         offsets_callback *done, void *data)
+{
+    struct offset_request *offsets = offset_request_new(kafka, partitions, done, data);
+    offsets->request.on_result = offset_on_committed;
+    rd_kafka_ListConsumerGroupOffsets_t *question =
+        rd_kafka_ListConsumerGroupOffsets_new(group, offsets->partitions);
+    rd_kafka_AdminOptions_t *options = request_options(&offsets->request, REQUEST_TIMEOUT_MS);
+    rd_kafka_ListConsumerGroupOffsets(kafka->producer.rk, &question, 1, options,
+                                      kafka->producer.queue);
+    rd_kafka_AdminOptions_destroy(options);
+    rd_kafka_ListConsumerGroupOffsets_destroy(question);
+    return offset_await(offsets);
+}
+
+struct request *offset_request_topic_ends(struct transport *transport, const char *topic,
+                                          const int32_t *partitions, size_t count,
+                                          end_offsets_callback *done, void *data)
+{
+    rd_kafka_topic_partition_list_t *list = rd_kafka_topic_partition_list_new((int)count);
+    for (size_t i = 0; i < count; i++) {
+        rd_kafka_topic_partition_list_add(list, topic, partitions[i]);
+    }
+    struct request *request = offset_request_ends(kafka_of(transport), list, NULL, data);
+    offset_request_of(request)->ends_done = done;
+    rd_kafka_topic_partition_list_destroy(list);
+    return request;
+}

@@ -1,0 +1,80 @@
+/* Hands writes to librdkafka's producer, and their reports back. */
+#include "base/memory.h"
+#include "transport/kafka/internal.h"
+
+struct topic_handle {
+    struct table_node node;
+    rd_kafka_topic_t *rkt;
+};
+
+rd_kafka_topic_t *producer_topic(struct kafka *kafka, const char *name)
+{
+    struct table_node *node = table_find(&kafka->topics, slice_of(name));
+    if (node) {
+        return CONTAINER_OF(node, struct topic_handle, node)->rkt;
+    }
+    struct topic_handle *handle = memory_alloc(sizeof *handle);
+    handle->rkt = rd_kafka_topic_new(kafka->producer.rk, name, NULL);
+    CHECK(handle->rkt != NULL); /* Names and properties have been checked. */
+    table_insert(&kafka->topics, &handle->node, slice_of(rd_kafka_topic_name(handle->rkt)));
+    return handle->rkt;
+}
+
+void producer_forget_topics(struct kafka *kafka)
+{
+    for (struct table_node *node = table_next(&kafka->topics, NULL); node;) {
+        struct topic_handle *handle = CONTAINER_OF(node, struct topic_handle, node);
+        node = table_next(&kafka->topics, node);
+        rd_kafka_topic_destroy(handle->rkt);
+        free(handle);
+    }
+    table_free(&kafka->topics);
+}
+
+static rd_kafka_headers_t *producer_headers_new(struct slice packed)
+{
+    rd_kafka_headers_t *headers = rd_kafka_headers_new(8);
+    for (struct header header; headers_next(&packed, &header);) {
+        rd_kafka_header_add(headers, header.name.data, (ssize_t)header.name.size, header.value.data,
+                            (ssize_t)header.value.size);
+    }
+    return headers;
+}
+
+bool producer_write(struct transport *transport, struct transport_write *write, struct error *err)
+{
+    struct kafka *kafka = kafka_of(transport);
+    const struct record *record = &write->record;
+    rd_kafka_headers_t *headers = producer_headers_new(record->headers);
+    _Static_assert(PARTITION_ANY == RD_KAFKA_PARTITION_UA, "the two mean the same");
+
+    /* With no flags the value is borrowed, until its report. */
+    rd_kafka_resp_err_t code = rd_kafka_producev(
+        kafka->producer.rk, RD_KAFKA_V_RKT(producer_topic(kafka, record->topic)),
+        RD_KAFKA_V_PARTITION(record->partition), RD_KAFKA_V_KEY(record->key.data, record->key.size),
+        RD_KAFKA_V_VALUE((void *)record->value.data, record->value.size),
+        RD_KAFKA_V_HEADERS(headers), RD_KAFKA_V_TIMESTAMP(record->timestamp_ms),
+        RD_KAFKA_V_OPAQUE(write), RD_KAFKA_V_END);
+    if (code != RD_KAFKA_RESP_ERR_NO_ERROR) {
+        rd_kafka_headers_destroy(headers); /* They change hands only on success. */
+        client_error(err, code, NULL);
+        return false;
+    }
+    return true;
+}
+
+void producer_on_reports(rd_kafka_event_t *event)
+{
+    for (const rd_kafka_message_t *report; (report = rd_kafka_event_message_next(event));) {
+        struct transport_write *write = report->_private;
+        if (report->err == RD_KAFKA_RESP_ERR_NO_ERROR) {
+            write->record.partition = report->partition;
+            write->record.offset = report->offset >= 0 ? report->offset : OFFSET_NONE;
+            write->done(write, NULL);
+        } else {
+            struct error err;
+            client_error(&err, report->err, NULL);
+            write->done(write, &err);
+        }
+    }
+}

@@ -27,6 +27,7 @@ enum section {
 
 enum {
     RUN_OFFSETS = 16 * 1024,
+    REPLAY_RECALL_RUNS = 3,
     REMEMBER_MS = 6 * 60 * 60 * 1000, /* The topic's compaction lag. */
 
     /* Tidying is paid for by what makes the file grow, so an idle ledger does none. */
@@ -190,12 +191,12 @@ static int64_t ledger_finished_in(struct ledger *ledger, int64_t run,
     return version;
 }
 
-/* Finds a finished version that is not below `version`, and so was written after that offset. */
+/* The highest version that has finished since the offset `since`. */
 static struct held ledger_recall(struct ledger *ledger, struct fingerprint fingerprint,
-                                 int64_t version)
+                                 int64_t since)
 {
     struct held held = {OFFSET_NONE, PHASE_UNKNOWN};
-    for (int64_t run = ledger->last_run; run >= ledger->first_run && run >= version / RUN_OFFSETS;
+    for (int64_t run = ledger->last_run; run >= ledger->first_run && run >= since / RUN_OFFSETS;
          run--) {
         int64_t finished = ledger_finished_in(ledger, run, fingerprint);
         if (finished > held.version) {
@@ -207,12 +208,10 @@ static struct held ledger_recall(struct ledger *ledger, struct fingerprint finge
 
 static void ledger_remember(struct ledger *ledger, struct fingerprint fingerprint, int64_t version)
 {
-    if (version > ledger_finished_in(ledger, ledger->last_run, fingerprint)) {
-        struct key key;
-        struct slice value = {(const char *)&version, sizeof version};
-        store_put(ledger->store, key_for_finished(&key, ledger->last_run, fingerprint), &value, 1);
-        ledger->untidy_writes++;
-    }
+    struct key key;
+    struct slice value = {(const char *)&version, sizeof version};
+    store_put(ledger->store, key_for_finished(&key, ledger->last_run, fingerprint), &value, 1);
+    ledger->untidy_writes++;
 }
 
 /* ---- Tidying ---- */
@@ -390,8 +389,12 @@ void ledger_read(struct ledger *ledger, const struct record *record, bool live, 
     if (entry) {
         held.version = entry->version;
         held.phase = entry->place == ENTRY_TAKEN ? PHASE_FIRING : PHASE_PENDING;
-    } else if (rules_need_finished(sighting)) {
-        held = ledger_recall(ledger, fingerprint, sighting.version);
+    } else if (!sighting_is_clients(sighting)) {
+        /* A compacted log is full of tombstones whose puts are long gone, and a search back to each
+         * would make recovery quadratic. One that is stale follows soon after what outdated it. */
+        int64_t recent = record->offset - (int64_t)REPLAY_RECALL_RUNS * RUN_OFFSETS;
+        bool limited = !live && !sighting.has_value && sighting.version < recent;
+        held = ledger_recall(ledger, fingerprint, limited ? recent : sighting.version);
     }
 
     struct table_node *outdated = table_find(&ledger->corrections, id);
@@ -404,7 +407,7 @@ void ledger_read(struct ledger *ledger, const struct record *record, bool live, 
                    held.version);
         break;
     case VERDICT_FINISH:
-        if (entry && live && sighting.version == sighting.offset && entry->place != ENTRY_TAKEN) {
+        if (entry && live && sighting_is_clients(sighting) && entry->place != ENTRY_TAKEN) {
             ledger_owe_history(ledger, entry->version);
         }
         if (entry) {

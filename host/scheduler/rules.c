@@ -5,7 +5,7 @@
 
 #define NOT_CLEARED INT64_MIN
 
-static bool sighting_is_clients(struct sighting record)
+bool sighting_is_clients(struct sighting record)
 {
     return record.version == record.offset;
 }
@@ -27,12 +27,10 @@ enum verdict rules_read(struct held *held, struct sighting record)
     if (!finished) {
         return VERDICT_NEEDS_REPAIR;
     }
-    return record.has_value ? VERDICT_NEEDS_TOMBSTONE : VERDICT_NO_CHANGE;
-}
-
-bool rules_need_finished(struct sighting record)
-{
-    return record.has_value && !sighting_is_clients(record);
+    /* An older tombstone is not good enough. The cleaner may run during a replay, and leave a
+     * reader with a put that it read before, and only this record to finish it. */
+    bool truthful = !record.has_value && record.version == held->version;
+    return truthful ? VERDICT_NO_CHANGE : VERDICT_NEEDS_TOMBSTONE;
 }
 
 void barrier_init(struct barrier *barrier)

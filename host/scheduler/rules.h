@@ -42,9 +42,8 @@ enum verdict {
 /* Applies a record to `held`. */
 enum verdict rules_read(struct held *held, struct sighting record);
 
-/* When false, a finished key may be passed to rules_read() as unknown, which saves looking it up.
- * The caller then remembers the higher of the two finished versions. */
-bool rules_need_finished(struct sighting record);
+/* Such a record is applied whatever is held, so a finished version need not be looked up. */
+bool sighting_is_clients(struct sighting record);
 
 /* ---- The barrier ---- */
 

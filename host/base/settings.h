@@ -4,10 +4,16 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include <yyjson.h>
+
 #include "base/log.h"
 #include "base/properties.h"
 
-enum role { ROLE_ALL, ROLE_HANDLERS, ROLE_SCHEDULER };
+enum role {
+    ROLE_ALL,
+    ROLE_HANDLERS,
+    ROLE_SCHEDULER
+};
 
 /* Owns its strings. */
 struct settings {
@@ -37,3 +43,11 @@ struct settings {
     int64_t partitions;
     int64_t replication_factor; /* 0 for the broker's default. */
 };
+
+void settings_free(struct settings *settings);
+
+/* The object borrows the settings' strings, secrets included. */
+yyjson_mut_val *settings_to_json(const struct settings *settings, yyjson_mut_doc *doc);
+
+/* Reads what settings_to_json() wrote in this same program. */
+void settings_from_json(struct settings *settings, yyjson_val *object);

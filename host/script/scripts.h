@@ -13,3 +13,6 @@ struct scripts {
     struct script_folder *folders;
     size_t folder_count;
 };
+
+/* Frees the strings, and leaves the files. Harmless for a zeroed struct. */
+void scripts_free(struct scripts *scripts);

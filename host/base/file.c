@@ -1,0 +1,86 @@
+/* Whole files and folders. */
+#include "base/file.h"
+
+#include <errno.h>
+#include <ftw.h>
+#include <stdio.h>
+#include <sys/stat.h>
+
+#include "base/memory.h"
+
+enum {
+    FILE_CHUNK_BYTES = 4096,
+    FOLDER_DESCRIPTORS_MAX = 16
+};
+
+static bool file_fail(const char *verb, const char *path, struct error *err)
+{
+    return FAIL(err, errno == ENOENT ? ERROR_MISSING : ERROR_FAILED, "cannot %s %s: %s", verb, path,
+                strerror(errno));
+}
+
+bool file_read(const char *path, size_t bytes_max, struct buffer *contents, struct error *err)
+{
+    FILE *file = fopen(path, "rbe");
+    if (file == NULL) {
+        return file_fail("read", path, err);
+    }
+    size_t total = 0;
+    while (total <= bytes_max && !feof(file) && !ferror(file)) {
+        char chunk[FILE_CHUNK_BYTES];
+        size_t count = fread(chunk, 1, sizeof chunk, file);
+        buffer_append(contents, (struct slice){chunk, count});
+        total += count;
+    }
+    bool ok = !ferror(file) || file_fail("read", path, err);
+    (void)fclose(file);
+    if (ok && total > bytes_max) {
+        return FAIL(err, ERROR_TOO_LARGE, "%s is larger than %zu bytes", path, bytes_max);
+    }
+    return ok;
+}
+
+static bool folder_make_parents(const char *path, struct error *err)
+{
+    char *parent = memory_strdup(path);
+    bool ok = true;
+    for (char *slash = strchr(parent, '/'); ok && slash; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        ok = slash == parent || mkdir(parent, S_IRWXU) == 0 || errno == EEXIST ||
+             file_fail("create", parent, err);
+        *slash = '/';
+    }
+    free(parent);
+    return ok;
+}
+
+bool file_write(const char *path, struct slice contents, struct error *err)
+{
+    if (!folder_make_parents(path, err)) {
+        return false;
+    }
+    FILE *file = fopen(path, "wbe");
+    if (file == NULL) {
+        return file_fail("write", path, err);
+    }
+    bool written = fwrite(contents.data, 1, contents.size, file) == contents.size;
+    return (fclose(file) == 0 && written) || file_fail("write", path, err);
+}
+
+bool folder_make(const char *path, struct error *err)
+{
+    return folder_make_parents(path, err) &&
+           (mkdir(path, S_IRWXU) == 0 || errno == EEXIST || file_fail("create", path, err));
+}
+
+static int folder_on_entry(const char *path, const struct stat *info, int kind, struct FTW *walk)
+{
+    (void)info, (void)kind, (void)walk;
+    (void)remove(path);
+    return 0;
+}
+
+void folder_remove(const char *path)
+{
+    (void)nftw(path, folder_on_entry, FOLDER_DESCRIPTORS_MAX, FTW_DEPTH | FTW_PHYS);
+}

@@ -1,0 +1,17 @@
+/* Whole files and folders. These calls block, and their errors name the path. */
+#pragma once
+
+#include "base/buffer.h"
+#include "base/error.h"
+
+/* Appends the contents. Fails with ERROR_MISSING, or ERROR_TOO_LARGE beyond `bytes_max`. */
+bool file_read(const char *path, size_t bytes_max, struct buffer *contents, struct error *err);
+
+/* Replaces any file there, and makes the folders above it. */
+bool file_write(const char *path, struct slice contents, struct error *err);
+
+/* Makes the folder and those above it, for this user alone, unless they exist. */
+bool folder_make(const char *path, struct error *err);
+
+/* Removes what it can of the folder and its contents, without following links. */
+void folder_remove(const char *path);

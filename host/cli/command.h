@@ -1,0 +1,38 @@
+/* The program's commands, and what each is given to work with. */
+#pragma once
+
+#include "base/error.h"
+#include "base/settings.h"
+
+/* One bit each, so that an option can belong to several. */
+enum command_id {
+    COMMAND_RUN = 1 << 0,
+    COMMAND_DEV = 1 << 1,
+    COMMAND_CHECK = 1 << 2,
+    COMMAND_PUBLISH = 1 << 3,
+    COMMAND_TAIL = 1 << 4,
+};
+
+/* A command line with its variables and defaults, checked. */
+struct invocation {
+    struct settings settings;
+    struct properties arguments; /* For a command written in Lua, by option name. */
+    struct properties given;     /* For each option that the user set, its flag or variable. */
+    const char **operands;
+    size_t operand_count;
+    int64_t port;
+    bool json;
+    bool help; /* Nothing else is filled in when this is set. */
+};
+
+struct command {
+    const char *name;
+    enum command_id id;
+    const char *operand; /* What the operands are called. At least one is needed. */
+    bool many_operands;
+    const char *summary;
+    const char *example;
+    int (*run)(struct invocation *invocation); /* Returns the exit status. */
+};
+
+extern const struct command command_run, command_dev, command_check, command_publish, command_tail;

@@ -1,0 +1,94 @@
+/* neap dev: scripts against a broker that lives and dies with the command. */
+#include <inttypes.h>
+#include <strings.h>
+
+#include "base/exit_status.h"
+#include "base/memory.h"
+#include "cli/command.h"
+#include "supervisor/supervisor.h"
+#include "transport/kafka/embedded_broker.h"
+
+/* A default port that is taken is no reason to fail. One that was asked for is. */
+static bool dev_listen(struct listener *listener, const struct invocation *invocation,
+                       const char *option, const char *address, struct error *err)
+{
+    if (listener_open(listener, address, err)) {
+        return true;
+    }
+    const char *origin = properties_get(&invocation->given, option);
+    if (origin) {
+        error_wrap(err, "%s", origin);
+        return false;
+    }
+    if (err->code != ERROR_UNAVAILABLE || !listener_open(listener, "127.0.0.1:0", err)) {
+        return false;
+    }
+    LOG(LOG_WARN, "the default port is in use; taking a free one", log_text("option", option),
+        log_text("default", address), log_text("address", listener->address));
+    return true;
+}
+
+/* Properties meant for a real cluster may be in the environment. They must not lead to it. */
+static void dev_aim_at(struct settings *settings, const struct embedded_broker *broker)
+{
+    free(settings->brokers);
+    settings->brokers = memory_strdup(embedded_broker_address(broker));
+    settings->embedded_broker = true;
+    embedded_broker_tune(&settings->kafka);
+
+    const char *protocol = properties_get(&settings->kafka, "security.protocol");
+    if (protocol && strcasecmp(protocol, "plaintext") != 0) {
+        LOG(LOG_WARN, "ignoring security.protocol: the embedded broker speaks only plaintext");
+        properties_set(&settings->kafka, "security.protocol", "plaintext");
+    }
+}
+
+static int dev_serve(struct invocation *invocation, const struct listener *bootstrap,
+                     const struct listener *admin)
+{
+    struct error err;
+    struct loop *loop = loop_new();
+    struct embedded_broker *broker = embedded_broker_open(loop, bootstrap, &err);
+    if (broker == NULL) {
+        loop_free(loop);
+        return exit_with_error(&err);
+    }
+    LOG(LOG_INFO, "embedded broker listening", log_text("address", bootstrap->address));
+    dev_aim_at(&invocation->settings, broker);
+
+    const struct supervisor_spec spec = {
+        .settings = &invocation->settings,
+        .folders = invocation->operands,
+        .folder_count = invocation->operand_count,
+        .admin = admin,
+    };
+    int status = supervisor_run(loop, &spec);
+    embedded_broker_close(broker);
+    loop_free(loop);
+    return status;
+}
+
+static int dev_main(struct invocation *invocation)
+{
+    struct error err;
+    struct listener bootstrap = {.fd = -1};
+    struct listener admin = {.fd = -1};
+    char *address = memory_printf("127.0.0.1:%" PRId64, invocation->port);
+    bool listening = dev_listen(&bootstrap, invocation, "port", address, &err) &&
+                     dev_listen(&admin, invocation, "admin", invocation->settings.admin, &err);
+    free(address);
+    int status = listening ? dev_serve(invocation, &bootstrap, &admin) : exit_with_error(&err);
+    listener_close(&admin);
+    listener_close(&bootstrap);
+    return status;
+}
+
+const struct command command_dev = {
+    .name = "dev",
+    .id = COMMAND_DEV,
+    .operand = "DIR",
+    .many_operands = true,
+    .summary = "Run folders of scripts on an embedded, throwaway broker",
+    .example = "neap dev scripts/billing",
+    .run = dev_main,
+};

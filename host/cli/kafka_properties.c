@@ -1,0 +1,128 @@
+/* Gathers Kafka client properties from files, variables and flags. */
+#include "cli/kafka_properties.h"
+
+#include <ctype.h>
+
+#include "base/file.h"
+#include "base/memory.h"
+#include "cli/java_properties.h"
+#include "transport/kafka/property.h"
+
+enum {
+    PROPERTIES_FILE_BYTES_MAX = 1024 * 1024
+};
+
+#define VARIABLE_PREFIX SLICE("NEAP_KAFKA_")
+#define VARIABLE_FILE_SUFFIX SLICE("_FILE")
+
+/* Reads a file without its byte order mark. */
+static bool read_text(const char *path, struct buffer *text, struct error *err)
+{
+    const struct slice mark = SLICE("\xef\xbb\xbf");
+    if (!file_read(path, PROPERTIES_FILE_BYTES_MAX, text, err)) {
+        return FAIL(err, ERROR_INVALID, "%s", err->message);
+    }
+    if (strlen(buffer_string(text)) != text->size) {
+        return FAIL(err, ERROR_INVALID, "%s is UTF-16 or not text; save it as UTF-8", path);
+    }
+    if (slice_starts_with(buffer_slice(text), mark)) {
+        text->size -= mark.size;
+        memmove(text->data, text->data + mark.size, text->size);
+    }
+    return true;
+}
+
+static bool on_file_entry(void *data, const char *name, const char *value, struct error *err)
+{
+    return kafka_property_add(data, name, value, err);
+}
+
+bool kafka_properties_read_file(struct properties *properties, const char *path, struct error *err)
+{
+    struct buffer text = {0};
+    bool ok = read_text(path, &text, err) &&
+              java_properties_parse(buffer_string(&text), path, on_file_entry, properties, err);
+    buffer_free(&text);
+    return ok;
+}
+
+/* Editors and `echo` end a file with a line break, which is no part of a secret. */
+static bool add_from_file(struct properties *properties, const char *name, const char *path,
+                          struct error *err)
+{
+    struct buffer text = {0};
+    bool ok = read_text(path, &text, err);
+    while (text.size > 0 && strchr("\r\n", text.data[text.size - 1])) {
+        text.size--;
+    }
+    ok = ok && kafka_property_add(properties, name, buffer_string(&text), err);
+    buffer_free(&text);
+    return ok;
+}
+
+static bool variable_is_set(char *const *environment, struct slice name)
+{
+    for (; *environment; environment++) {
+        const char *entry = *environment;
+        if (slice_starts_with(slice_of(entry), name) && entry[name.size] == '=' &&
+            entry[name.size + 1] != '\0') {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool add_variable(struct properties *properties, char *const *environment,
+                         struct slice variable, const char *value, struct error *err)
+{
+    const struct slice suffix = VARIABLE_FILE_SUFFIX;
+    struct slice stem = {variable.data, variable.size - suffix.size};
+    bool in_file = stem.size > VARIABLE_PREFIX.size &&
+                   slice_equal((struct slice){stem.data + stem.size, suffix.size}, suffix);
+    if (!in_file) {
+        stem = variable;
+    } else if (variable_is_set(environment, stem)) {
+        return FAIL(err, ERROR_INVALID, "%.*s is set too; choose one", SLICE_ARGS(stem));
+    }
+    char *name = memory_printf("%.*s", (int)(stem.size - VARIABLE_PREFIX.size),
+                               stem.data + VARIABLE_PREFIX.size);
+    for (char *at = name; *at; at++) {
+        *at = (char)(*at == '_' ? '.' : tolower((unsigned char)*at));
+    }
+    bool ok = in_file ? add_from_file(properties, name, value, err)
+                      : kafka_property_add(properties, name, value, err);
+    free(name);
+    return ok;
+}
+
+bool kafka_properties_read_variables(struct properties *properties, char *const *environment,
+                                     struct error *err)
+{
+    for (char *const *entry = environment; *entry; entry++) {
+        const char *equals = strchr(*entry, '=');
+        if (!slice_starts_with(slice_of(*entry), VARIABLE_PREFIX) || !equals || !equals[1]) {
+            continue;
+        }
+        struct slice variable = {*entry, (size_t)(equals - *entry)};
+        if (!add_variable(properties, environment, variable, equals + 1, err)) {
+            error_wrap(err, "%.*s", SLICE_ARGS(variable));
+            return false;
+        }
+    }
+    return true;
+}
+
+bool kafka_properties_read_flag(struct properties *properties, const char *text, struct error *err)
+{
+    const char *equals = strchr(text, '=');
+    if (equals == NULL) {
+        return FAIL(err, ERROR_INVALID, "-X needs NAME=VALUE as one word, such as -X linger.ms=5");
+    }
+    char *name = memory_printf("%.*s", (int)(equals - text), text);
+    bool ok = kafka_property_add(properties, name, equals + 1, err);
+    free(name);
+    if (!ok) {
+        error_wrap(err, "-X");
+    }
+    return ok;
+}

@@ -1,0 +1,17 @@
+/* The three places that Kafka client properties come from. Each adds to `properties` through
+ * kafka_property_add(), and fails with ERROR_INVALID and where the fault is. */
+#pragma once
+
+#include "base/error.h"
+#include "base/properties.h"
+
+/* A file in the syntax of Java's .properties. */
+bool kafka_properties_read_file(struct properties *properties, const char *path, struct error *err);
+
+/* NEAP_KAFKA_SASL_USERNAME is sasl.username. With _FILE after it, the value is in that file.
+ * `environment` is a list of NAME=value that ends with NULL. */
+bool kafka_properties_read_variables(struct properties *properties, char *const *environment,
+                                     struct error *err);
+
+/* "name=value". */
+bool kafka_properties_read_flag(struct properties *properties, const char *text, struct error *err);

@@ -1,0 +1,96 @@
+/* Finds the command, reads its options, and runs it. */
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <unistd.h>
+
+#include "base/exit_status.h"
+#include "base/spelling.h"
+#include "cli/help.h"
+#include "cli/invocation.h"
+#include "worker/control.h"
+#include "worker/process.h"
+
+static const struct command *const commands[] = {
+    &command_run, &command_dev, &command_check, &command_publish, &command_tail,
+};
+
+static const struct command *command_find(const char *name, struct error *err)
+{
+    struct spelling spelling = {.word = slice_of(name)};
+    for (size_t i = 0; i < COUNT_OF(commands); i++) {
+        if (strcmp(name, commands[i]->name) == 0) {
+            return commands[i];
+        }
+        spelling_consider(&spelling, slice_of(commands[i]->name));
+    }
+    if (name[0] == '-') {
+        error_set(err, ERROR_INVALID, "a command must come before any option; see neap --help");
+    } else if (spelling.best.data) {
+        error_set(err, ERROR_INVALID, "unknown command \"%s\" (did you mean \"%.*s\"?)", name,
+                  SLICE_ARGS(spelling.best));
+    } else {
+        error_set(err, ERROR_INVALID, "unknown command \"%s\"; see neap --help", name);
+    }
+    return NULL;
+}
+
+static int command_start(const char *name, const char *const *words)
+{
+    struct error err;
+    const struct command *command = command_find(name, &err);
+    if (command == NULL) {
+        return exit_with_error(&err);
+    }
+    struct invocation invocation;
+    int status = EXIT_SUCCESS;
+    if (!invocation_parse(&invocation, command, words, &err)) {
+        status = exit_with_error(&err);
+    } else if (invocation.help) {
+        help_print_command(stdout, command);
+    } else {
+        log_configure(invocation.settings.log_level, invocation.settings.log_format, -1);
+        status = command->run(&invocation);
+    }
+    invocation_free(&invocation);
+    return status;
+}
+
+/* Were one of these closed, the next socket would take its number and be sent our logs. */
+static void open_standard_streams(void)
+{
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) {
+        if (fcntl(fd, F_GETFD) < 0 && errno == EBADF) {
+            CHECK(open("/dev/null", O_RDWR) == fd);
+        }
+    }
+}
+
+int main(int argc, char **argv)
+{
+    open_standard_streams();
+    (void)signal(SIGPIPE, SIG_IGN);
+    if (argc < 2) {
+        help_print_overview(stderr, commands, COUNT_OF(commands));
+        return EXIT_USAGE;
+    }
+    const char *name = argv[1];
+    if (strcmp(name, CONTROL_WORKER_COMMAND) == 0) {
+        return process_run_worker();
+    }
+    if (strcmp(name, CONTROL_CHECK_COMMAND) == 0) {
+        return process_run_check();
+    }
+    if (strcmp(name, "--version") == 0) {
+        puts("neap " NEAP_VERSION);
+        return EXIT_SUCCESS;
+    }
+    if (strcmp(name, "help") == 0 && argc > 2) {
+        return command_start(argv[2], (const char *const[]){"--help", NULL});
+    }
+    if (strcmp(name, "help") == 0 || strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0) {
+        help_print_overview(stdout, commands, COUNT_OF(commands));
+        return EXIT_SUCCESS;
+    }
+    return command_start(name, (const char *const *)argv + 2);
+}

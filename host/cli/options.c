@@ -1,0 +1,212 @@
+/* Every option, and how each kind of value is read. */
+#include "cli/options.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <strings.h>
+
+#include "base/memory.h"
+#include "base/record.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "supervisor/cpus.h"
+
+enum {
+    HOSTS = COMMAND_RUN | COMMAND_DEV,
+    CLIENTS = COMMAND_PUBLISH | COMMAND_TAIL,
+    WRITERS = HOSTS | COMMAND_PUBLISH,
+    ALL = HOSTS | CLIENTS | COMMAND_CHECK,
+};
+
+enum {
+    TOPIC_NAME_BYTES_MAX = 249
+};
+
+#define IN(member) .offset = offsetof(struct invocation, member)
+
+/* clang-format off */
+const struct option options[] = {
+    {"type", "TYPE", COMMAND_PUBLISH, OPTION_ARGUMENT, .help = "The event's type",
+     .required = true},
+    {"data", "JSON", COMMAND_PUBLISH, OPTION_ARGUMENT, .help = "Its payload",
+     .excludes = "file"},
+    {"file", "FILE", COMMAND_PUBLISH, OPTION_ARGUMENT,
+     .help = "Read the payload from a file; - is standard input", .excludes = "data"},
+    {"id", "ID", COMMAND_PUBLISH, OPTION_ARGUMENT, .help = "Its id (default: a new UUID)"},
+    {"key", "KEY", COMMAND_PUBLISH, OPTION_ARGUMENT, .help = "The record's key (default: the id)"},
+    {"format", "FORMAT", COMMAND_PUBLISH, OPTION_ARGUMENT,
+     .help = "ce_protobuf (the default), ce_json or ce_binary"},
+    {"delay", "DURATION", COMMAND_PUBLISH, OPTION_ARGUMENT, .help = "Deliver it after this long",
+     .excludes = "at"},
+    {"at", "TIME", COMMAND_PUBLISH, OPTION_ARGUMENT, .help = "Deliver it at this RFC 3339 time",
+     .excludes = "delay"},
+
+    {"from", "beginning|end", COMMAND_TAIL, OPTION_ARGUMENT, .help = "Where to start"},
+    {"count", "N", COMMAND_TAIL, OPTION_ARGUMENT, .help = "Stop after this many records"},
+    {"exit", NULL, COMMAND_TAIL, OPTION_ARGUMENT, .help = "Stop at the end of the topic"},
+
+    {"json", NULL, COMMAND_CHECK, OPTION_SWITCH, "Print JSON Lines instead of a table", IN(json)},
+
+    {"port", "PORT", COMMAND_DEV, OPTION_INTEGER,
+     "Where other clients reach the broker; 0 takes a free port",
+     IN(port), "9092", .max = UINT16_MAX},
+    {"brokers", "HOST:PORT,...", COMMAND_RUN, OPTION_TEXT, "The Kafka cluster",
+     IN(settings.brokers), .letter = 'b'},
+    {"brokers", "HOST:PORT,...", CLIENTS, OPTION_TEXT, "The Kafka cluster",
+     IN(settings.brokers), "127.0.0.1:9092", .letter = 'b'},
+    {"property", "NAME=VALUE", ALL, OPTION_PROPERTY, "A Kafka client property; may be repeated",
+     .letter = 'X'},
+    {"properties-file", "FILE", ALL, OPTION_PROPERTIES_FILE,
+     "A file of them, in Java's syntax; may be repeated", .letter = 'F'},
+
+    {"workers", "N|auto", HOSTS, OPTION_WORKERS, "Worker processes; auto is one a processor",
+     IN(settings.workers), "1", 1, 1024},
+    {"role", "all|handlers|scheduler", HOSTS, OPTION_CHOICE, "What this host runs",
+     IN(settings.role), "all"},
+    {"admin", "HOST:PORT", COMMAND_RUN, OPTION_TEXT, "Serve /readyz and /status (default: off)",
+     IN(settings.admin)},
+    {"admin", "HOST:PORT", COMMAND_DEV, OPTION_TEXT, "Serve /readyz and /status",
+     IN(settings.admin), "127.0.0.1:9464"},
+
+    {"source", "SOURCE", WRITERS, OPTION_TEXT, "The source of events that name none",
+     IN(settings.source), "neap"},
+    {"publish-timeout", "DURATION", WRITERS, OPTION_DURATION,
+     "How long a publish waits for the broker", IN(settings.publish_timeout_ms), "10s", 1},
+    {"drain-timeout", "DURATION", HOSTS, OPTION_DURATION,
+     "How long running handlers get at a stop or rebalance", IN(settings.drain_timeout_ms), "25s"},
+
+    {"schedules-topic", "TOPIC", WRITERS, OPTION_TOPIC, "Where delayed events and retries wait",
+     IN(settings.schedules_topic), "neap.schedules"},
+    {"history-topic", "TOPIC", HOSTS, OPTION_TOPIC, "Where their outcomes are recorded",
+     IN(settings.history_topic), "neap.schedule_history"},
+    {"scheduler-group", "GROUP", HOSTS, OPTION_TEXT,
+     "The schedulers' group (default: neap.scheduler.<schedules topic>)",
+     IN(settings.scheduler_group)},
+    {"history-retention", "DURATION", HOSTS, OPTION_DURATION,
+     "How long a new history topic keeps records", IN(settings.history_retention_ms), "7d", 1},
+    {"delivery-concurrency", "N", HOSTS, OPTION_INTEGER, "Schedules that a worker delivers at once",
+     IN(settings.delivery_concurrency), "10000", 1, 1000000},
+    {"delivery-retry-delay", "DURATION", HOSTS, OPTION_DURATION,
+     "The wait after a delivery fails", IN(settings.delivery_retry_delay_ms), "1s", 1},
+
+    {"partitions", "N", WRITERS, OPTION_INTEGER, "For topics that neap creates",
+     IN(settings.partitions), "4", 1, 100000},
+    {"replication-factor", "N", WRITERS, OPTION_INTEGER,
+     "For topics that neap creates (default: the broker's)",
+     IN(settings.replication_factor), .min = 1, .max = INT16_MAX},
+    {"no-create-topics", NULL, WRITERS, OPTION_OFF_SWITCH, "Never create a topic",
+     IN(settings.create_topics)},
+
+    {"state-dir", "DIR", HOSTS | COMMAND_CHECK, OPTION_TEXT,
+     "For script snapshots and local stores (default: a temporary folder)", IN(settings.state_dir)},
+    {"log-level", "debug|info|warn|error", ALL, OPTION_CHOICE, "The least that is logged",
+     IN(settings.log_level), "info"},
+    {"log-format", "text|json", ALL, OPTION_CHOICE, "How (default: text on a terminal, else json)",
+     IN(settings.log_format)},
+    {0},
+};
+/* clang-format on */
+
+char *option_variable(const struct option *option)
+{
+    char *name = memory_printf("NEAP_%s", option->name);
+    for (char *at = name; *at; at++) {
+        *at = (char)(*at == '-' ? '_' : toupper((unsigned char)*at));
+    }
+    return name;
+}
+
+static bool read_switch(const char *text, bool *on, struct error *err)
+{
+    static const char *const words[][2] = {
+        {"false", "true"}, {"0", "1"}, {"no", "yes"}, {"off", "on"}};
+    for (size_t i = 0; i < COUNT_OF(words); i++) {
+        *on = strcasecmp(text, words[i][1]) == 0;
+        if (*on || strcasecmp(text, words[i][0]) == 0) {
+            return true;
+        }
+    }
+    return FAIL(err, ERROR_INVALID, "\"%s\" is neither true nor false", text);
+}
+
+static bool read_integer(const struct option *option, const char *text, int64_t *value,
+                         struct error *err)
+{
+    bool automatic = option->kind == OPTION_WORKERS;
+    if (automatic && strcmp(text, "auto") == 0) {
+        *value = cpus_available();
+        return true;
+    }
+    if (!text_to_integer(slice_of(text), value) || *value < option->min || *value > option->max) {
+        return FAIL(err, ERROR_INVALID,
+                    "\"%s\" is not a whole number from %" PRId64 " to %" PRId64 "%s", text,
+                    option->min, option->max, automatic ? ", or auto" : "");
+    }
+    return true;
+}
+
+static bool read_duration(const struct option *option, const char *text, int64_t *duration_ms,
+                          struct error *err)
+{
+    return duration_parse(slice_of(text), duration_ms, err) &&
+           (*duration_ms >= option->min ||
+            FAIL(err, ERROR_INVALID, "\"%s\" is too short; use %" PRId64 "ms or more", text,
+                 option->min));
+}
+
+static bool read_choice(const struct option *option, const char *text, unsigned *choice,
+                        struct error *err)
+{
+    const char *word = option->value_name;
+    for (*choice = 0; *word; ++*choice) {
+        size_t size = strcspn(word, "|");
+        if (strlen(text) == size && strncasecmp(text, word, size) == 0) {
+            return true;
+        }
+        word += size + (word[size] == '|');
+    }
+    return FAIL(err, ERROR_INVALID, "\"%s\" is not one of %s", text, option->value_name);
+}
+
+bool option_store(const struct option *option, const char *text, struct invocation *invocation,
+                  struct error *err)
+{
+    void *field = (char *)invocation + option->offset;
+    bool on = false;
+    if (option->value_name == NULL) {
+        if (text && !read_switch(text, &on, err)) {
+            return false;
+        }
+    } else if (text == NULL) {
+        return true;
+    } else if (*text == '\0' && option->kind != OPTION_ARGUMENT) {
+        return FAIL(err, ERROR_INVALID, "the value is empty; give %s", option->value_name);
+    }
+
+    switch (option->kind) {
+    case OPTION_TEXT:
+    case OPTION_TOPIC:
+        *(char **)field = memory_strdup(text);
+        return option->kind == OPTION_TEXT || topic_name_check(slice_of(text), err);
+    case OPTION_INTEGER:
+    case OPTION_WORKERS:
+        return read_integer(option, text, field, err);
+    case OPTION_DURATION:
+        return read_duration(option, text, field, err);
+    case OPTION_CHOICE:
+        return read_choice(option, text, field, err);
+    case OPTION_SWITCH:
+    case OPTION_OFF_SWITCH:
+        *(bool *)field = on == (option->kind == OPTION_SWITCH);
+        break;
+    case OPTION_ARGUMENT:
+        if (option->value_name || on) {
+            properties_set(&invocation->arguments, option->name, on ? "true" : text);
+        }
+        break;
+    case OPTION_PROPERTY:
+    case OPTION_PROPERTIES_FILE:
+        break;
+    }
+    return true;
+}

@@ -1,0 +1,18 @@
+/* neap tail: a topic's records, decoded. Its work is done in lua/neap/commands/tail.lua. */
+#include "cli/command.h"
+#include "worker/worker.h"
+
+static int tail_main(struct invocation *invocation)
+{
+    properties_set(&invocation->arguments, "topic", invocation->operands[0]);
+    return worker_run_command(&invocation->settings, "neap.commands.tail", &invocation->arguments);
+}
+
+const struct command command_tail = {
+    .name = "tail",
+    .id = COMMAND_TAIL,
+    .operand = "TOPIC",
+    .summary = "Print a topic's events, one JSON object a line",
+    .example = "neap tail orders --from beginning --exit",
+    .run = tail_main,
+};

@@ -1,0 +1,225 @@
+/* Runs libmicrohttpd on the loop: its epoll descriptor and its timeout say when it has work. */
+#include "supervisor/admin.h"
+
+#include <fcntl.h>
+
+#include <microhttpd.h>
+
+#include "base/buffer.h"
+#include "base/list.h"
+#include "base/memory.h"
+
+enum {
+    ADMIN_CONNECTIONS_MAX = 256,
+    ADMIN_IDLE_TIMEOUT_S = 10,
+    ADMIN_REFRESH_TIMEOUT_MS = 250
+};
+
+#define PLAIN_TEXT "text/plain; charset=utf-8"
+
+struct admin {
+    struct MHD_Daemon *daemon;
+    uv_poll_t poll;
+    struct timer run_timer;
+    struct timer refresh_deadline;
+    struct list waiting; /* Suspended requests. */
+    const struct admin_source *source;
+    void *data;
+};
+
+struct admin_request {
+    struct list link;
+    struct MHD_Connection *connection;
+    bool refreshed;
+};
+
+/* ---- Pages ---- */
+
+static unsigned admin_render_readyz(struct admin *admin, struct buffer *body)
+{
+    bool ready = admin->source->is_ready(admin->data);
+    buffer_append(body, ready ? SLICE("ready\n") : SLICE("not ready\n"));
+    return ready ? MHD_HTTP_OK : MHD_HTTP_SERVICE_UNAVAILABLE;
+}
+
+static unsigned admin_render_status(struct admin *admin, struct buffer *body)
+{
+    yyjson_mut_doc *doc = yyjson_mut_doc_new(NULL);
+    char *json = yyjson_mut_val_write(admin->source->status(admin->data, doc),
+                                      YYJSON_WRITE_ALLOW_INVALID_UNICODE, NULL);
+    CHECK(json);
+    buffer_printf(body, "%s\n", json);
+    free(json);
+    yyjson_mut_doc_free(doc);
+    return MHD_HTTP_OK;
+}
+
+static const struct page {
+    const char *path;
+    const char *content_type;
+    unsigned (*render)(struct admin *admin, struct buffer *body); /* Returns the HTTP status. */
+} pages[] = {
+    {"/readyz", PLAIN_TEXT, admin_render_readyz},
+    {"/status", "application/json", admin_render_status},
+};
+
+static const struct page *page_find(const char *path)
+{
+    for (size_t i = 0; i < COUNT_OF(pages); i++) {
+        if (strcmp(pages[i].path, path) == 0) {
+            return &pages[i];
+        }
+    }
+    return NULL;
+}
+
+/* ---- Requests ---- */
+
+static enum MHD_Result admin_respond(struct MHD_Connection *connection, unsigned code,
+                                     const char *content_type, struct slice body)
+{
+    struct MHD_Response *response =
+        MHD_create_response_from_buffer(body.size, (void *)body.data, MHD_RESPMEM_MUST_COPY);
+    if (response == NULL) {
+        return MHD_NO;
+    }
+    MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE, content_type);
+    MHD_add_response_header(response, MHD_HTTP_HEADER_CACHE_CONTROL, "no-store");
+    MHD_add_response_header(response, MHD_HTTP_HEADER_ALLOW, "GET, HEAD");
+    enum MHD_Result result = MHD_queue_response(connection, code, response);
+    MHD_destroy_response(response);
+    return result;
+}
+
+/* Called with the headers, with any body, when the request is whole, and again on resuming. */
+static enum MHD_Result admin_on_request(void *data, struct MHD_Connection *connection,
+                                        const char *path, const char *method, const char *version,
+                                        const char *upload, size_t *upload_bytes, void **state)
+{
+    (void)version, (void)upload;
+    struct admin *admin = data;
+    const struct page *page = page_find(path);
+    if (page == NULL) {
+        return admin_respond(connection, MHD_HTTP_NOT_FOUND, PLAIN_TEXT,
+                             SLICE("no such page; try /status\n"));
+    }
+    if (strcmp(method, MHD_HTTP_METHOD_GET) != 0 && strcmp(method, MHD_HTTP_METHOD_HEAD) != 0) {
+        return admin_respond(connection, MHD_HTTP_METHOD_NOT_ALLOWED, PLAIN_TEXT,
+                             SLICE("this server only reads; use GET\n"));
+    }
+    struct admin_request *request = *state;
+    if (request == NULL) {
+        *state = request = memory_alloc(sizeof *request);
+        *request = (struct admin_request){.connection = connection};
+        return MHD_YES;
+    }
+    if (*upload_bytes > 0) {
+        *upload_bytes = 0;
+        return MHD_YES;
+    }
+    if (!request->refreshed && admin->source->refresh(admin->data)) {
+        MHD_suspend_connection(connection);
+        list_append(&admin->waiting, &request->link);
+        if (!timer_is_running(&admin->refresh_deadline)) {
+            timer_start(&admin->refresh_deadline, ADMIN_REFRESH_TIMEOUT_MS);
+        }
+        return MHD_YES;
+    }
+    struct buffer body = {0};
+    unsigned code = page->render(admin, &body);
+    enum MHD_Result result =
+        admin_respond(connection, code, page->content_type, buffer_slice(&body));
+    buffer_free(&body);
+    return result;
+}
+
+static void admin_on_request_ended(void *data, struct MHD_Connection *connection, void **state,
+                                   enum MHD_RequestTerminationCode reason)
+{
+    (void)data, (void)connection, (void)reason;
+    free(*state);
+    *state = NULL;
+}
+
+void admin_refreshed(struct admin *admin)
+{
+    timer_stop(&admin->refresh_deadline);
+    for (struct list *link; (link = list_shift(&admin->waiting));) {
+        struct admin_request *request = CONTAINER_OF(link, struct admin_request, link);
+        request->refreshed = true;
+        MHD_resume_connection(request->connection);
+        timer_soon(&admin->run_timer);
+    }
+}
+
+static void admin_on_refresh_deadline(void *data)
+{
+    admin_refreshed(data);
+}
+
+/* ---- The server ---- */
+
+static void admin_run(void *data)
+{
+    struct admin *admin = data;
+    MHD_run(admin->daemon);
+    MHD_UNSIGNED_LONG_LONG timeout_ms = 0;
+    if (MHD_get_timeout(admin->daemon, &timeout_ms) == MHD_YES) {
+        timer_start(&admin->run_timer, (int64_t)timeout_ms);
+    } else {
+        timer_stop(&admin->run_timer);
+    }
+}
+
+static void admin_on_readable(uv_poll_t *poll, int status, int events)
+{
+    (void)status, (void)events;
+    admin_run(poll->data);
+}
+
+struct admin *admin_open(struct loop *loop, const struct listener *listener,
+                         const struct admin_source *source, void *data, struct error *err)
+{
+    struct admin *admin = memory_alloc(sizeof *admin);
+    *admin = (struct admin){.source = source, .data = data};
+    const struct MHD_OptionItem options[] = {
+        {MHD_OPTION_LISTEN_SOCKET, fcntl(listener->fd, F_DUPFD_CLOEXEC, 0), NULL},
+        {MHD_OPTION_CONNECTION_LIMIT, ADMIN_CONNECTIONS_MAX, NULL},
+        {MHD_OPTION_CONNECTION_TIMEOUT, ADMIN_IDLE_TIMEOUT_S, NULL},
+        {MHD_OPTION_NOTIFY_COMPLETED, (intptr_t)admin_on_request_ended, NULL},
+        {MHD_OPTION_END, 0, NULL},
+    };
+    if (options[0].value >= 0) {
+        admin->daemon =
+            MHD_start_daemon(MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME, 0, NULL, NULL,
+                             admin_on_request, admin, MHD_OPTION_ARRAY, options, MHD_OPTION_END);
+    }
+    if (admin->daemon == NULL) {
+        free(admin);
+        error_set(err, ERROR_FAILED, "cannot start the admin server on %s", listener->address);
+        return NULL;
+    }
+    list_init(&admin->waiting);
+    timer_init(&admin->run_timer, loop, admin_run, admin);
+    timer_init(&admin->refresh_deadline, loop, admin_on_refresh_deadline, admin);
+    timer_soon(&admin->run_timer);
+
+    int epoll_fd = MHD_get_daemon_info(admin->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
+    CHECK(uv_poll_init(loop_uv(loop), &admin->poll, epoll_fd) == 0);
+    admin->poll.data = admin;
+    uv_poll_start(&admin->poll, UV_READABLE, admin_on_readable);
+    return admin;
+}
+
+static void admin_on_closed(uv_handle_t *handle)
+{
+    free(handle->data);
+}
+
+void admin_close(struct admin *admin)
+{
+    admin_refreshed(admin); /* The library refuses to stop with connections suspended. */
+    timer_stop(&admin->run_timer);
+    uv_close((uv_handle_t *)&admin->poll, admin_on_closed);
+    MHD_stop_daemon(admin->daemon);
+}

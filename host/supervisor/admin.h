@@ -1,0 +1,27 @@
+/* The admin HTTP server. It only reads, and shows no payloads and no secrets. */
+#pragma once
+
+#include <yyjson.h>
+
+#include "base/listener.h"
+#include "base/loop.h"
+
+struct admin;
+
+/* Where the pages get their facts. */
+struct admin_source {
+    /* Starts bringing the facts up to date. Returns true if admin_refreshed() is worth waiting for.
+     * Requests wait only briefly, so a stuck worker makes a page stale but never makes it hang. */
+    bool (*refresh)(void *data);
+    bool (*is_ready)(void *data);
+    yyjson_mut_val *(*status)(void *data, yyjson_mut_doc *doc);
+};
+
+/* Serves a duplicate of the listener's socket, and borrows `source`. */
+struct admin *admin_open(struct loop *loop, const struct listener *listener,
+                         const struct admin_source *source, void *data, struct error *err);
+
+void admin_refreshed(struct admin *admin);
+
+/* Drops open connections. The source is not called again. */
+void admin_close(struct admin *admin);

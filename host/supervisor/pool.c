@@ -1,0 +1,287 @@
+/* Each worker has a slot, which outlasts its processes. */
+#include "supervisor/pool.h"
+
+#include "base/file.h"
+#include "base/memory.h"
+#include "supervisor/child.h"
+#include "worker/worker.h"
+
+enum {
+    RESTART_DELAY_MIN_MS = 100,
+    RESTART_DELAY_MAX_MS = 10000,
+    HEALTHY_LIFE_MS = 30000, /* A worker that lasts this long resets the back-off. */
+};
+
+struct slot {
+    struct pool *pool;
+    int index;
+    struct child *child;    /* NULL between processes. */
+    yyjson_mut_doc *status; /* NULL until this process has sent one. */
+    bool asked;             /* For status, with no answer yet. */
+    bool has_run;           /* Some process in this slot got as far as sending status. */
+    int64_t spawns;
+    int64_t spawned_ms;
+    int64_t restart_delay_ms;
+    struct timer spawn_timer;
+};
+
+struct pool {
+    struct loop *loop;
+    const struct settings *settings;
+    const struct scripts *scripts;
+    const struct pool_callbacks *callbacks;
+    void *data;
+    bool stopping;
+    bool clean;
+    struct timer drain_deadline;
+    struct timer stopped_timer;
+    size_t count;
+    struct slot slots[];
+};
+
+static void pool_finish_if_empty(struct pool *pool)
+{
+    for (size_t i = 0; i < pool->count; i++) {
+        if (pool->slots[i].child) {
+            return;
+        }
+    }
+    timer_stop(&pool->drain_deadline);
+    timer_soon(&pool->stopped_timer);
+}
+
+static void slot_set_status(struct slot *slot, yyjson_val *status)
+{
+    yyjson_mut_doc_free(slot->status);
+    slot->status = NULL;
+    slot->asked = false;
+    if (status) {
+        slot->status = yyjson_mut_doc_new(NULL);
+        yyjson_mut_doc_set_root(slot->status, yyjson_val_mut_copy(slot->status, status));
+    }
+    slot->pool->callbacks->on_change(slot->pool->data);
+}
+
+static void slot_on_message(void *data, enum control_type type, yyjson_val *body)
+{
+    struct slot *slot = data;
+    struct pool *pool = slot->pool;
+    if (type == CONTROL_STATUS) {
+        slot->has_run = true;
+        slot_set_status(slot, body);
+    } else if (type == CONTROL_STOP_REQUEST) {
+        pool->callbacks->on_stop_request(pool->data, yyjson_get_int(body));
+    } else if (type == CONTROL_REFUSAL) {
+        struct error err;
+        error_set(&err, ERROR_INVALID, "%s", yyjson_get_str(body));
+        if (slot->has_run) {
+            LOG(LOG_ERROR, "worker cannot start", log_integer("index", slot->index),
+                log_text("error", err.message));
+        } else {
+            pool->callbacks->on_refusal(pool->data, &err);
+        }
+    }
+}
+
+static void slot_replace_later(struct slot *slot, const char *cause)
+{
+    if (loop_now_ms(slot->pool->loop) - slot->spawned_ms >= HEALTHY_LIFE_MS) {
+        slot->restart_delay_ms = RESTART_DELAY_MIN_MS;
+    }
+    LOG(LOG_ERROR, "worker ended; replacing it", log_integer("index", slot->index),
+        log_text("cause", cause), log_integer("delay_ms", slot->restart_delay_ms));
+    timer_start(&slot->spawn_timer, slot->restart_delay_ms);
+    slot->restart_delay_ms *= 2;
+    if (slot->restart_delay_ms > RESTART_DELAY_MAX_MS) {
+        slot->restart_delay_ms = RESTART_DELAY_MAX_MS;
+    }
+}
+
+/* A signal to the whole process group can reach a worker before it has set up its own handling,
+ * and so before it has any work to lose. */
+static bool exit_is_clean(const struct child_exit *outcome)
+{
+    return outcome->signal == 0 ? outcome->status == 0
+                                : outcome->signal == SIGINT || outcome->signal == SIGTERM;
+}
+
+static void slot_on_exit(void *data, const struct child_exit *outcome)
+{
+    struct slot *slot = data;
+    struct pool *pool = slot->pool;
+    slot->child = NULL;
+    slot_set_status(slot, NULL);
+    if (!pool->stopping) {
+        slot_replace_later(slot, outcome->text);
+        return;
+    }
+    if (!exit_is_clean(outcome)) {
+        pool->clean = false;
+        LOG(LOG_ERROR, "worker did not stop cleanly", log_integer("index", slot->index),
+            log_text("cause", outcome->text));
+    }
+    pool_finish_if_empty(pool);
+}
+
+static void slot_on_spawn_timer(void *data)
+{
+    struct slot *slot = data;
+    struct pool *pool = slot->pool;
+    struct control_start start = {slot->index, *pool->settings, *pool->scripts};
+    start.settings.state_dir =
+        memory_printf("%s/worker-%d", pool->settings->state_dir, slot->index);
+    const struct child_spec spec = {
+        .command = CONTROL_WORKER_COMMAND,
+        .start = &start,
+        .output = CHILD_OUTPUT_SHARED,
+        .on_message = slot_on_message,
+        .on_exit = slot_on_exit,
+        .data = slot,
+    };
+    struct error err;
+    if (folder_make(start.settings.state_dir, &err)) {
+        slot->child = child_spawn(pool->loop, &spec, &err);
+    }
+    free(start.settings.state_dir);
+
+    slot->spawned_ms = loop_now_ms(pool->loop);
+    if (slot->child) {
+        slot->spawns++;
+        LOG(LOG_DEBUG, "worker started", log_integer("index", slot->index),
+            log_integer("pid", child_pid(slot->child)));
+    } else {
+        slot_replace_later(slot, err.message);
+    }
+}
+
+static void pool_on_drain_deadline(void *data)
+{
+    LOG(LOG_ERROR, "workers overran the drain timeout; killing them");
+    pool_kill(data);
+}
+
+static void pool_on_stopped_timer(void *data)
+{
+    struct pool *pool = data;
+    pool->callbacks->on_stopped(pool->data, pool->clean);
+}
+
+struct pool *pool_open(struct loop *loop, const struct settings *settings,
+                       const struct scripts *scripts, const struct pool_callbacks *callbacks,
+                       void *data)
+{
+    size_t count = (size_t)settings->workers;
+    struct pool *pool = memory_zeroed(1, sizeof *pool + count * sizeof pool->slots[0]);
+    pool->loop = loop;
+    pool->settings = settings;
+    pool->scripts = scripts;
+    pool->callbacks = callbacks;
+    pool->data = data;
+    pool->clean = true;
+    pool->count = count;
+    timer_init(&pool->drain_deadline, loop, pool_on_drain_deadline, pool);
+    timer_init(&pool->stopped_timer, loop, pool_on_stopped_timer, pool);
+    for (size_t i = 0; i < count; i++) {
+        struct slot *slot = &pool->slots[i];
+        *slot = (struct slot){.pool = pool, .index = (int)i};
+        slot->restart_delay_ms = RESTART_DELAY_MIN_MS;
+        timer_init(&slot->spawn_timer, loop, slot_on_spawn_timer, slot);
+        timer_soon(&slot->spawn_timer);
+    }
+    return pool;
+}
+
+void pool_stop(struct pool *pool)
+{
+    CHECK(!pool->stopping);
+    pool->stopping = true;
+    for (size_t i = 0; i < pool->count; i++) {
+        timer_stop(&pool->slots[i].spawn_timer);
+        if (pool->slots[i].child) {
+            control_send(child_control(pool->slots[i].child), CONTROL_STOP, NULL);
+        }
+    }
+    timer_start(&pool->drain_deadline, pool->settings->drain_timeout_ms + WORKER_CLOSE_SLACK_MS);
+    pool_finish_if_empty(pool);
+}
+
+void pool_kill(struct pool *pool)
+{
+    CHECK(pool->stopping);
+    for (size_t i = 0; i < pool->count; i++) {
+        if (pool->slots[i].child) {
+            child_kill(pool->slots[i].child);
+        }
+    }
+}
+
+void pool_free(struct pool *pool)
+{
+    for (size_t i = 0; i < pool->count; i++) {
+        CHECK(pool->slots[i].child == NULL && pool->slots[i].status == NULL);
+    }
+    free(pool);
+}
+
+void pool_ask_status(struct pool *pool)
+{
+    for (size_t i = 0; i < pool->count; i++) {
+        struct slot *slot = &pool->slots[i];
+        if (slot->status && !slot->asked) {
+            slot->asked = true;
+            control_send(child_control(slot->child), CONTROL_ASK_STATUS, NULL);
+        }
+    }
+}
+
+bool pool_awaits_status(const struct pool *pool)
+{
+    for (size_t i = 0; i < pool->count; i++) {
+        if (pool->slots[i].asked) {
+            return true;
+        }
+    }
+    return false;
+}
+
+bool pool_is_ready(const struct pool *pool)
+{
+    for (size_t i = 0; i < pool->count; i++) {
+        yyjson_mut_val *status = yyjson_mut_doc_get_root(pool->slots[i].status);
+        if (!yyjson_mut_is_true(yyjson_mut_obj_get(status, "ready"))) {
+            return false;
+        }
+    }
+    return !pool->stopping;
+}
+
+static yyjson_mut_val *slot_status(const struct slot *slot, yyjson_mut_doc *doc)
+{
+    yyjson_mut_val *object = yyjson_mut_obj(doc);
+    yyjson_mut_obj_add_int(doc, object, "index", slot->index);
+    yyjson_mut_obj_add_val(doc, object, "pid",
+                           slot->child ? yyjson_mut_int(doc, child_pid(slot->child))
+                                       : yyjson_mut_null(doc));
+    yyjson_mut_obj_add_int(doc, object, "restarts", slot->spawns > 0 ? slot->spawns - 1 : 0);
+    if (slot->status == NULL) {
+        yyjson_mut_obj_add_false(doc, object, "ready");
+        yyjson_mut_obj_add_arr(doc, object, "subscriptions");
+        yyjson_mut_obj_add_arr(doc, object, "blocked_topics");
+        return object;
+    }
+    yyjson_mut_obj_iter members = yyjson_mut_obj_iter_with(yyjson_mut_doc_get_root(slot->status));
+    for (yyjson_mut_val *name; (name = yyjson_mut_obj_iter_next(&members));) {
+        yyjson_mut_obj_add(object, yyjson_mut_val_mut_copy(doc, name),
+                           yyjson_mut_val_mut_copy(doc, yyjson_mut_obj_iter_get_val(name)));
+    }
+    return object;
+}
+
+yyjson_mut_val *pool_status(const struct pool *pool, yyjson_mut_doc *doc)
+{
+    yyjson_mut_val *workers = yyjson_mut_arr(doc);
+    for (size_t i = 0; i < pool->count; i++) {
+        yyjson_mut_arr_append(workers, slot_status(&pool->slots[i], doc));
+    }
+    return workers;
+}

@@ -1,0 +1,45 @@
+/* Keeps a fixed number of worker processes alive, and knows what each last said of itself. */
+#pragma once
+
+#include "base/error.h"
+#include "worker/control.h"
+
+struct pool;
+
+struct pool_callbacks {
+    /* Readiness may have changed, or a question from pool_ask_status() has been settled. */
+    void (*on_change)(void *data);
+
+    /* A script has called neap.stop(). */
+    void (*on_stop_request)(void *data, int status);
+
+    /* A worker that has never run rejects the settings or scripts, so replacing it cannot help. */
+    void (*on_refusal)(void *data, const struct error *err);
+
+    /* After pool_stop(), no worker is left. It was `clean` if each one drained and exited with 0.
+     */
+    void (*on_stopped)(void *data, bool clean);
+};
+
+/* Borrows its arguments. Each worker gets a folder of its own in `settings->state_dir`. */
+struct pool *pool_open(struct loop *loop, const struct settings *settings,
+                       const struct scripts *scripts, const struct pool_callbacks *callbacks,
+                       void *data);
+
+/* Drains the workers, and kills those that overrun the drain timeout. Call it once. */
+void pool_stop(struct pool *pool);
+
+/* Cuts short the drain that pool_stop() began. */
+void pool_kill(struct pool *pool);
+
+/* Only after `on_stopped`. */
+void pool_free(struct pool *pool);
+
+/* Asks every worker for fresh status. */
+void pool_ask_status(struct pool *pool);
+bool pool_awaits_status(const struct pool *pool);
+
+bool pool_is_ready(const struct pool *pool);
+
+/* An array with an object for each worker. */
+yyjson_mut_val *pool_status(const struct pool *pool, yyjson_mut_doc *doc);

@@ -1,0 +1,232 @@
+/* A host's life: a trial of the scripts, then a pool of workers, then a drain. */
+#include "supervisor/supervisor.h"
+
+#include "base/exit_status.h"
+#include "base/signal_watch.h"
+#include "supervisor/admin.h"
+#include "supervisor/pool.h"
+#include "supervisor/snapshot.h"
+#include "supervisor/trial.h"
+
+/* `make` and `timeout` pass on a signal that the process group has had already. A repeat this soon
+ * is that echo, not somebody insisting. */
+enum {
+    SIGNAL_ECHO_MS = 250
+};
+
+struct supervisor {
+    struct loop *loop;
+    struct settings settings; /* A shallow copy, with the state folder filled in. */
+    struct state_dir state_dir;
+    struct scripts scripts;
+    struct admin *admin;
+    struct trial *trial;
+    struct pool *pool;
+    bool was_ready;
+    bool stopping;
+    bool signalled;
+    int64_t signalled_ms;
+    int exit_status;
+};
+
+/* ---- Stopping ---- */
+
+/* The first reason to stop decides the exit status. */
+static void supervisor_stop(struct supervisor *supervisor, int exit_status)
+{
+    if (supervisor->stopping) {
+        return;
+    }
+    supervisor->stopping = true;
+    supervisor->exit_status = exit_status;
+    if (supervisor->trial) {
+        trial_cancel(supervisor->trial);
+    } else if (supervisor->pool) {
+        pool_stop(supervisor->pool);
+    } else {
+        loop_stop(supervisor->loop);
+    }
+}
+
+static void supervisor_on_signal(void *data, int number)
+{
+    struct supervisor *supervisor = data;
+    int64_t now_ms = loop_now_ms(supervisor->loop);
+    if (number == SIGHUP) {
+        LOG(LOG_WARN, "ignoring SIGHUP; restart neap to load changed scripts");
+    } else if (!supervisor->signalled) {
+        supervisor->signalled = true;
+        supervisor->signalled_ms = now_ms;
+        LOG(LOG_INFO, "draining; signal again to stop at once",
+            log_text("signal", number == SIGINT ? "SIGINT" : "SIGTERM"));
+        supervisor_stop(supervisor, EXIT_SUCCESS);
+    } else if (supervisor->pool && now_ms - supervisor->signalled_ms >= SIGNAL_ECHO_MS) {
+        LOG(LOG_WARN, "stopping at once; unfinished events will be delivered again");
+        pool_kill(supervisor->pool);
+    }
+}
+
+/* ---- The admin server's source ---- */
+
+static bool supervisor_refresh(void *data)
+{
+    struct supervisor *supervisor = data;
+    if (supervisor->pool == NULL) {
+        return false;
+    }
+    pool_ask_status(supervisor->pool);
+    return pool_awaits_status(supervisor->pool);
+}
+
+static bool supervisor_is_ready(void *data)
+{
+    struct supervisor *supervisor = data;
+    return supervisor->pool && pool_is_ready(supervisor->pool);
+}
+
+static yyjson_mut_val *supervisor_status(void *data, yyjson_mut_doc *doc)
+{
+    struct supervisor *supervisor = data;
+    yyjson_mut_val *status = yyjson_mut_obj(doc);
+    yyjson_mut_obj_add_str(doc, status, "version", NEAP_VERSION);
+    yyjson_mut_obj_add_bool(doc, status, "ready", supervisor_is_ready(supervisor));
+    yyjson_mut_val *scripts = yyjson_mut_obj_add_obj(doc, status, "scripts");
+    yyjson_mut_obj_add_str(doc, scripts, "version", supervisor->scripts.version);
+    yyjson_mut_obj_add_val(doc, status, "workers",
+                           supervisor->pool ? pool_status(supervisor->pool, doc)
+                                            : yyjson_mut_arr(doc));
+    return status;
+}
+
+static const struct admin_source admin_source = {
+    .refresh = supervisor_refresh,
+    .is_ready = supervisor_is_ready,
+    .status = supervisor_status,
+};
+
+/* ---- The pool's callbacks ---- */
+
+static void supervisor_on_pool_change(void *data)
+{
+    struct supervisor *supervisor = data;
+    if (!supervisor->was_ready && pool_is_ready(supervisor->pool)) {
+        supervisor->was_ready = true;
+        LOG(LOG_INFO, "ready", log_integer("workers", supervisor->settings.workers));
+    }
+    if (supervisor->admin && !pool_awaits_status(supervisor->pool)) {
+        admin_refreshed(supervisor->admin);
+    }
+}
+
+static void supervisor_on_stop_request(void *data, int status)
+{
+    struct supervisor *supervisor = data;
+    if (!supervisor->stopping) {
+        LOG(LOG_INFO, "draining, as a script asked", log_integer("status", status));
+        supervisor_stop(supervisor, status);
+    }
+}
+
+static void supervisor_on_refusal(void *data, const struct error *err)
+{
+    struct supervisor *supervisor = data;
+    if (!supervisor->stopping) {
+        supervisor_stop(supervisor, exit_with_error(err));
+    }
+}
+
+static void supervisor_on_pool_stopped(void *data, bool clean)
+{
+    struct supervisor *supervisor = data;
+    if (!clean && supervisor->exit_status == EXIT_SUCCESS) {
+        supervisor->exit_status = EXIT_FAILURE;
+    }
+    LOG(LOG_INFO, "stopped");
+    loop_stop(supervisor->loop);
+}
+
+static const struct pool_callbacks pool_callbacks = {
+    .on_change = supervisor_on_pool_change,
+    .on_stop_request = supervisor_on_stop_request,
+    .on_refusal = supervisor_on_refusal,
+    .on_stopped = supervisor_on_pool_stopped,
+};
+
+/* ---- Starting ---- */
+
+static void supervisor_on_trial_done(void *data, yyjson_val *report, const struct error *err)
+{
+    struct supervisor *supervisor = data;
+    supervisor->trial = NULL;
+    if (supervisor->stopping) {
+        loop_stop(supervisor->loop);
+        return;
+    }
+    if (err) {
+        supervisor_stop(supervisor, exit_with_script_error(err));
+        return;
+    }
+    yyjson_arr_iter warnings = yyjson_arr_iter_with(yyjson_obj_get(report, "warnings"));
+    for (yyjson_val *warning; (warning = yyjson_arr_iter_next(&warnings));) {
+        LOG(LOG_WARN, yyjson_get_str(warning));
+    }
+    LOG(LOG_INFO, "scripts loaded", log_text("version", supervisor->scripts.version));
+    supervisor->pool = pool_open(supervisor->loop, &supervisor->settings, &supervisor->scripts,
+                                 &pool_callbacks, supervisor);
+}
+
+static bool supervisor_start(struct supervisor *supervisor, const struct supervisor_spec *spec,
+                             struct error *err)
+{
+    struct state_dir *dir = &supervisor->state_dir;
+    const char *path = spec->settings->state_dir;
+    if (!(path ? state_dir_open(dir, path, err) : state_dir_open_temporary(dir, NULL, err)) ||
+        !snapshot_take(&supervisor->scripts, spec->folders, spec->folder_count, dir, err)) {
+        return false;
+    }
+    supervisor->settings.state_dir = dir->path;
+    if (spec->admin) {
+        supervisor->admin =
+            admin_open(supervisor->loop, spec->admin, &admin_source, supervisor, err);
+        if (supervisor->admin == NULL) {
+            return false;
+        }
+        LOG(LOG_INFO, "admin server listening", log_text("address", spec->admin->address));
+    }
+    /* Each worker will run the top level again, and print whatever it prints. */
+    supervisor->trial =
+        trial_start(supervisor->loop, &supervisor->settings, &supervisor->scripts,
+                    CHILD_OUTPUT_DISCARDED, supervisor_on_trial_done, supervisor, err);
+    return supervisor->trial != NULL;
+}
+
+int supervisor_run(struct loop *loop, const struct supervisor_spec *spec)
+{
+    static const int signals[] = {SIGTERM, SIGINT, SIGHUP};
+
+    struct supervisor supervisor = {.loop = loop, .settings = *spec->settings};
+    struct signal_watch *watches[COUNT_OF(signals)];
+    for (size_t i = 0; i < COUNT_OF(signals); i++) {
+        watches[i] = signal_watch_open(loop, signals[i], supervisor_on_signal, &supervisor);
+    }
+
+    struct error err;
+    if (supervisor_start(&supervisor, spec, &err)) {
+        loop_run(loop);
+    } else {
+        supervisor.exit_status = exit_with_error(&err);
+    }
+
+    for (size_t i = 0; i < COUNT_OF(signals); i++) {
+        signal_watch_close(watches[i]);
+    }
+    if (supervisor.admin) {
+        admin_close(supervisor.admin);
+    }
+    if (supervisor.pool) {
+        pool_free(supervisor.pool);
+    }
+    scripts_free(&supervisor.scripts);
+    state_dir_close(&supervisor.state_dir);
+    return supervisor.exit_status;
+}

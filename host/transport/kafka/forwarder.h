@@ -1,0 +1,14 @@
+/* Passes each connection that a listener accepts on to another address. */
+#pragma once
+
+#include "base/listener.h"
+#include "base/loop.h"
+
+struct forwarder;
+
+/* Serves a duplicate of the listener's socket. `target` is an IPv4 address, a colon and a port. */
+struct forwarder *forwarder_open(struct loop *loop, const struct listener *listener,
+                                 const char *target, struct error *err);
+
+/* Drops open connections. */
+void forwarder_close(struct forwarder *forwarder);

@@ -1,0 +1,69 @@
+/* The conversation between the supervisor and each process that it starts: lines of JSON,
+ * {"type", "body"}, over one socket pair. Both ends are the same binary. */
+#pragma once
+
+#include <yyjson.h>
+
+#include "base/loop.h"
+#include "base/settings.h"
+#include "script/scripts.h"
+
+/* The hidden commands that the supervisor runs, and where they find the socket. */
+#define CONTROL_WORKER_COMMAND "__worker"
+#define CONTROL_CHECK_COMMAND "__check"
+enum {
+    CONTROL_FD = 3
+};
+
+enum control_type {
+    /* From the supervisor. */
+    CONTROL_START,      /* A control_start. It comes first, and once. */
+    CONTROL_ASK_STATUS, /* No body. */
+    CONTROL_STOP,       /* No body. Drain, then exit. */
+
+    /* To the supervisor. */
+    CONTROL_STATUS,       /* What worker_status() gives. */
+    CONTROL_STOP_REQUEST, /* The exit status that a script asks of the host. */
+    CONTROL_REPORT,       /* What worker_check() gives. */
+    CONTROL_REFUSAL,      /* Why the settings or scripts cannot be used. An exit follows. */
+};
+
+struct control;
+
+struct control_callbacks {
+    /* `body` is borrowed for the call. */
+    void (*on_message)(void *data, enum control_type type, yyjson_val *body);
+
+    /* Nothing more will arrive: the other end has gone, or is not making sense. */
+    void (*on_end)(void *data);
+};
+
+/* Takes `fd`, and borrows `callbacks`. */
+struct control *control_open(struct loop *loop, int fd, const struct control_callbacks *callbacks,
+                             void *data);
+
+/* Callbacks stop at once. What has been sent is still written out. */
+void control_close(struct control *control);
+
+/* `body` may be NULL. A message to a process that has gone is dropped. */
+void control_send(struct control *control, enum control_type type, const yyjson_mut_val *body);
+
+/* True while the other end is not keeping up. Whoever sends periodically should skip a turn. */
+bool control_is_congested(const struct control *control);
+
+/* Makes `on_end` follow what has arrived, even if a stray process holds the other end open. */
+void control_hang_up(struct control *control);
+
+/* ---- CONTROL_START ---- */
+
+struct control_start {
+    int index; /* The worker's, from 0; -1 in a check. */
+    struct settings settings;
+    struct scripts scripts;
+};
+
+void control_send_start(struct control *control, const struct control_start *start);
+
+/* Copies what it reads. */
+void control_start_read(struct control_start *start, yyjson_val *body);
+void control_start_free(struct control_start *start);

@@ -1,0 +1,232 @@
+/* Puts a worker, or a check, under the supervisor's control. */
+#include "worker/process.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "base/buffer.h"
+#include "base/exit_status.h"
+#include "base/signal_watch.h"
+#include "transport/kafka/kafka.h"
+#include "worker/control.h"
+#include "worker/worker.h"
+
+enum {
+    STATUS_UNREADY_INTERVAL_MS = 100,
+    STATUS_READY_INTERVAL_MS = 1000
+};
+
+struct process {
+    void (*begin)(struct process *process); /* Runs once `start` has arrived. */
+    struct loop *loop;
+    struct control *control;
+    struct control_start start;
+    struct worker_context context;
+    struct worker *worker;
+    struct timer status_timer;
+    struct timer stop_timer; /* The worker may ask to stop from deep inside its own calls. */
+    bool stopping;
+    int exit_status;
+};
+
+/* ---- Stopping: the worker, then the transport, then the loop ---- */
+
+static void process_on_transport_closed(void *data)
+{
+    struct process *process = data;
+    loop_stop(process->loop);
+}
+
+static void process_on_worker_closed(void *data)
+{
+    struct process *process = data;
+    process->worker = NULL;
+    timer_stop(&process->status_timer);
+    if (process->context.transport) {
+        transport_close(process->context.transport, process_on_transport_closed, process);
+    } else {
+        process_on_transport_closed(process);
+    }
+}
+
+static void process_on_stop_timer(void *data)
+{
+    struct process *process = data;
+    if (process->worker) {
+        worker_close(process->worker, process_on_worker_closed, process);
+    } else {
+        process_on_worker_closed(process);
+    }
+}
+
+static void process_stop(struct process *process)
+{
+    if (!process->stopping) {
+        process->stopping = true;
+        timer_soon(&process->stop_timer);
+    }
+}
+
+static void process_refuse(struct process *process, const struct error *err)
+{
+    yyjson_mut_val body = {0};
+    yyjson_mut_set_str(&body, err->message);
+    control_send(process->control, CONTROL_REFUSAL, &body);
+    process->exit_status = EXIT_USAGE;
+    process_stop(process);
+}
+
+/* ---- A worker ---- */
+
+static void process_send_status(void *data)
+{
+    struct process *process = data;
+    yyjson_mut_doc *doc = yyjson_mut_doc_new(NULL);
+    yyjson_mut_val *status = worker_status(process->worker, doc);
+    if (!control_is_congested(process->control)) {
+        control_send(process->control, CONTROL_STATUS, status);
+    }
+    bool ready = yyjson_mut_is_true(yyjson_mut_obj_get(status, "ready"));
+    timer_start(&process->status_timer,
+                ready ? STATUS_READY_INTERVAL_MS : STATUS_UNREADY_INTERVAL_MS);
+    yyjson_mut_doc_free(doc);
+}
+
+static void process_on_stop_request(void *data, int status)
+{
+    struct process *process = data;
+    yyjson_mut_val body = {0};
+    yyjson_mut_set_int(&body, status);
+    control_send(process->control, CONTROL_STOP_REQUEST, &body);
+    process_stop(process);
+}
+
+static void process_on_failure(void *data)
+{
+    struct process *process = data;
+    process->exit_status = EXIT_FAILURE;
+    process_stop(process);
+}
+
+static void process_begin_worker(struct process *process)
+{
+    struct error err;
+    process->context = (struct worker_context){
+        .loop = process->loop,
+        .settings = &process->start.settings,
+        .transport = kafka_open(process->loop, &process->start.settings, &err),
+        .scripts = &process->start.scripts,
+        .on_stop_request = process_on_stop_request,
+        .on_failure = process_on_failure,
+        .data = process,
+    };
+    process->worker = process->context.transport ? worker_open(&process->context, &err) : NULL;
+    if (process->worker) {
+        process_send_status(process);
+    } else {
+        process_refuse(process, &err);
+    }
+}
+
+/* ---- A check ---- */
+
+static void process_begin_check(struct process *process)
+{
+    struct error err;
+    struct buffer report = {0};
+    if (worker_check(&process->start.settings, &process->start.scripts, &report, &err)) {
+        const char *line = buffer_string(&report);
+        yyjson_mut_val body = {0};
+        yyjson_mut_set_raw(&body, line, strcspn(line, "\n"));
+        control_send(process->control, CONTROL_REPORT, &body);
+        process_stop(process);
+    } else {
+        process_refuse(process, &err);
+    }
+    buffer_free(&report);
+}
+
+/* ---- Either ---- */
+
+static void process_on_message(void *data, enum control_type type, yyjson_val *body)
+{
+    struct process *process = data;
+    if (type == CONTROL_START && !process->stopping) {
+        const struct settings *settings = &process->start.settings;
+        control_start_read(&process->start, body);
+        log_configure(settings->log_level, settings->log_format, process->start.index);
+        process->begin(process);
+    } else if (type == CONTROL_ASK_STATUS && process->worker) {
+        process_send_status(process);
+    } else if (type == CONTROL_STOP) {
+        process_stop(process);
+    }
+}
+
+static void process_on_end(void *data)
+{
+    process_stop(data);
+}
+
+/* Service managers signal every process of a service, not only the first. */
+static void process_on_terminate(void *data, int number)
+{
+    (void)number;
+    process_stop(data);
+}
+
+/* Has the kernel kill this process when the supervisor ends, which works even in the middle of an
+ * endless script. False if the supervisor has ended already, or never was. */
+static bool process_tie_to_supervisor(void)
+{
+    struct ucred peer;
+    socklen_t size = sizeof peer;
+    return prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 &&
+           getsockopt(CONTROL_FD, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
+           peer.pid == getppid();
+}
+
+static int process_run(const char *name, void (*begin)(struct process *process))
+{
+    static const struct control_callbacks callbacks = {process_on_message, process_on_end};
+
+    /* A terminal signals the whole process group. What follows is the supervisor's decision. */
+    (void)signal(SIGINT, SIG_IGN);
+    (void)signal(SIGHUP, SIG_IGN);
+    if (!process_tie_to_supervisor()) {
+        (void)fputs("neap: this command is only for neap's own use; see neap --help\n", stderr);
+        return EXIT_USAGE;
+    }
+    (void)prctl(PR_SET_NAME, name);
+    (void)setvbuf(stdout, NULL, _IOLBF, 0);
+    (void)fcntl(CONTROL_FD, F_SETFD, FD_CLOEXEC);
+    closefrom(CONTROL_FD + 1); /* The embedded broker's sockets survive an exec. */
+
+    struct process process = {.begin = begin, .loop = loop_new()};
+    timer_init(&process.status_timer, process.loop, process_send_status, &process);
+    timer_init(&process.stop_timer, process.loop, process_on_stop_timer, &process);
+    process.control = control_open(process.loop, CONTROL_FD, &callbacks, &process);
+    struct signal_watch *terminate =
+        signal_watch_open(process.loop, SIGTERM, process_on_terminate, &process);
+
+    loop_run(process.loop);
+
+    signal_watch_close(terminate);
+    control_close(process.control);
+    loop_free(process.loop);
+    control_start_free(&process.start);
+    return process.exit_status;
+}
+
+int process_run_worker(void)
+{
+    return process_run("neap-worker", process_begin_worker);
+}
+
+int process_run_check(void)
+{
+    return process_run("neap-check", process_begin_check);
+}

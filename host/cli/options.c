@@ -18,10 +18,6 @@ enum {
     ALL = HOSTS | CLIENTS | COMMAND_CHECK,
 };
 
-enum {
-    TOPIC_NAME_BYTES_MAX = 249
-};
-
 #define IN(member) .offset = offsetof(struct invocation, member)
 
 /* clang-format off */

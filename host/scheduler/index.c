@@ -8,8 +8,7 @@
 
 enum {
     SLAB_ENTRIES = 1024,
-    BUCKETS_MIN = SLAB_ENTRIES,
-    BUCKET_LOAD_MAX = 2
+    BUCKETS_MIN = SLAB_ENTRIES
 };
 
 _Static_assert(sizeof(struct entry) <= 56, "an entry's size is paid for every pending schedule");
@@ -151,7 +150,7 @@ struct entry *index_find(const struct index *index, struct fingerprint fingerpri
 struct entry *index_add(struct index *index, struct fingerprint fingerprint)
 {
     if (index->spare == NULL) {
-        if (index->count >= index->bucket_count * BUCKET_LOAD_MAX) {
+        if (index->count >= index->bucket_count) {
             index_grow(index);
         }
         index_add_slab(index);

@@ -109,6 +109,7 @@ static void shard_new(struct scheduler *scheduler, struct partition *partition)
     struct ledger *ledger =
         ledger_new(settings->state_dir, settings->schedules_topic, partition->index, &err);
     if (ledger == NULL) {
+        partition->data = NULL;
         scheduler_fail(scheduler, &err);
         return;
     }

@@ -219,6 +219,7 @@ static void fake_answer(const struct fake *fake, const struct request *request)
     static const struct error leaderless = {ERROR_UNAVAILABLE, "no leader"};
     struct fake_topic *topic = request->topic;
     struct transport_write *write = request->write;
+    CHECK(request->on_topic || request->on_ends || write);
     if (request->on_topic) {
         struct topic_info info = {.partitions = FAKE_PARTITIONS};
         request->on_topic(request->data, topic->exists ? &info : NULL,

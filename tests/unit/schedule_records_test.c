@@ -35,7 +35,8 @@ static int free_buffers(void **state)
 static void assert_same(struct slice a, struct slice b)
 {
     assert_int_equal(a.data == NULL, b.data == NULL);
-    assert_true(slice_equal(a, b));
+    assert_int_equal(a.size, b.size);
+    assert_memory_equal(a.data, b.data, a.size);
 }
 
 static struct slice member(yyjson_val *line, const char *name)

@@ -197,7 +197,7 @@ static void cancel(const char *id)
 
 static const struct record *last(const struct fake_topic *topic)
 {
-    assert_true(topic->count > 0);
+    CHECK(topic->count > 0);
     return topic->records[topic->count - 1];
 }
 

@@ -164,21 +164,34 @@ static bool read_choice(const struct option *option, const char *text, unsigned 
     return FAIL(err, ERROR_INVALID, "\"%s\" is not one of %s", text, option->value_name);
 }
 
+static bool store_switch(const struct option *option, const char *text,
+                         struct invocation *invocation, struct error *err)
+{
+    bool on = false;
+    if (text && !read_switch(text, &on, err)) {
+        return false;
+    }
+    if (option->kind != OPTION_ARGUMENT) {
+        *(bool *)((char *)invocation + option->offset) = on == (option->kind == OPTION_SWITCH);
+    } else if (on) {
+        properties_set(&invocation->arguments, option->name, "true");
+    }
+    return true;
+}
+
 bool option_store(const struct option *option, const char *text, struct invocation *invocation,
                   struct error *err)
 {
-    void *field = (char *)invocation + option->offset;
-    bool on = false;
     if (option->value_name == NULL) {
-        if (text && !read_switch(text, &on, err)) {
-            return false;
-        }
-    } else if (text == NULL) {
+        return store_switch(option, text, invocation, err);
+    }
+    if (text == NULL) {
         return true;
-    } else if (*text == '\0' && option->kind != OPTION_ARGUMENT) {
+    }
+    if (*text == '\0' && option->kind != OPTION_ARGUMENT) {
         return FAIL(err, ERROR_INVALID, "the value is empty; give %s", option->value_name);
     }
-
+    void *field = (char *)invocation + option->offset;
     switch (option->kind) {
     case OPTION_TEXT:
     case OPTION_TOPIC:
@@ -191,18 +204,10 @@ bool option_store(const struct option *option, const char *text, struct invocati
         return read_duration(option, text, field, err);
     case OPTION_CHOICE:
         return read_choice(option, text, field, err);
-    case OPTION_SWITCH:
-    case OPTION_OFF_SWITCH:
-        *(bool *)field = on == (option->kind == OPTION_SWITCH);
-        break;
     case OPTION_ARGUMENT:
-        if (option->value_name || on) {
-            properties_set(&invocation->arguments, option->name, on ? "true" : text);
-        }
-        break;
-    case OPTION_PROPERTY:
-    case OPTION_PROPERTIES_FILE:
-        break;
+        properties_set(&invocation->arguments, option->name, text);
+        return true;
+    default: /* Properties repeat, and are gathered afterwards. */
+        return true;
     }
-    return true;
 }

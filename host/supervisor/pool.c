@@ -19,6 +19,7 @@ struct slot {
     yyjson_mut_doc *status; /* NULL until this process has sent one. */
     bool asked;             /* For status, with no answer yet. */
     bool has_run;           /* Some process in this slot got as far as sending status. */
+    bool refused;           /* This process has said why it is about to exit. */
     int64_t spawns;
     int64_t spawned_ms;
     int64_t restart_delay_ms;
@@ -74,6 +75,7 @@ static void slot_on_message(void *data, enum control_type type, yyjson_val *body
     } else if (type == CONTROL_REFUSAL) {
         struct error err;
         error_set(&err, ERROR_INVALID, "%s", yyjson_get_str(body));
+        slot->refused = true;
         if (slot->has_run) {
             LOG(LOG_ERROR, "worker cannot start", log_integer("index", slot->index),
                 log_text("error", err.message));
@@ -117,8 +119,8 @@ static void slot_on_exit(void *data, const struct child_exit *outcome)
     }
     if (!exit_is_clean(outcome)) {
         pool->clean = false;
-        LOG(LOG_ERROR, "worker did not stop cleanly", log_integer("index", slot->index),
-            log_text("cause", outcome->text));
+        LOG(slot->refused ? LOG_DEBUG : LOG_ERROR, "worker did not stop cleanly",
+            log_integer("index", slot->index), log_text("cause", outcome->text));
     }
     pool_finish_if_empty(pool);
 }
@@ -147,6 +149,7 @@ static void slot_on_spawn_timer(void *data)
     slot->spawned_ms = loop_now_ms(pool->loop);
     if (slot->child) {
         slot->spawns++;
+        slot->refused = false;
         LOG(LOG_DEBUG, "worker started", log_integer("index", slot->index),
             log_integer("pid", child_pid(slot->child)));
     } else {

@@ -106,9 +106,8 @@ describe("a worker", function()
       flags = { workers = 2 },
       properties = { ["security.protocol"] = "ssl", ["ssl.ca.location"] = "/no/such/ca.pem" },
     })
-    host:wait()
-    host:assert_no_crash()
-    assert.equal(2, host.code)
+    host:wait_exit(2)
+    assert.same({}, host:logs("did not stop cleanly"))
     assert.matches("neap: [^\n]*ssl.ca.location", errors(host))
   end)
 

@@ -137,6 +137,12 @@ int64_t loop_now_ms(const struct loop *loop)
     return (int64_t)uv_now(&loop->uv);
 }
 
+int64_t loop_precise_ns(const struct loop *loop)
+{
+    (void)loop;
+    return clock_ns(CLOCK_MONOTONIC);
+}
+
 int64_t loop_wall_ns(const struct loop *loop)
 {
     (void)loop;

@@ -36,6 +36,9 @@ uv_loop_t *loop_uv(struct loop *loop);
 /* Monotonic, and cheap: it is read once a turn. */
 int64_t loop_now_ms(const struct loop *loop);
 
+/* The same clock, read at the call. */
+int64_t loop_precise_ns(const struct loop *loop);
+
 /* Since the Unix epoch, read at the call. It may step in either direction. */
 int64_t loop_wall_ns(const struct loop *loop);
 int64_t loop_wall_ms(const struct loop *loop);

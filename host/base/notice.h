@@ -27,7 +27,7 @@ struct notice {
     struct slice type;
     struct slice schedule_id;
     struct slice error;
-    const char *topic;
+    struct slice topic;
     const char *group;
     bool has_position;
     int32_t partition;

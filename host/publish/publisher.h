@@ -40,6 +40,12 @@ struct write {
 /* Copies all of `record`, its topic's name too. */
 struct write *write_new(const struct record *record);
 
+/* About how much memory it takes, for those who bound their writes. */
+static inline size_t write_footprint(const struct write *write)
+{
+    return sizeof *write + record_size(&write->send.record);
+}
+
 /* Frees a write, sent or not, whose callback then never runs. If the transport has it already, it
  * may still land. */
 void write_abandon(struct write *write);

@@ -78,8 +78,8 @@ static void on_notice(struct notifier *notifier, const struct notice *notice)
 {
     (void)notifier;
     rig.notices[notice->kind]++;
-    (void)snprintf(rig.last_notice, sizeof rig.last_notice, "%.*s %s", SLICE_ARGS(notice->id),
-                   notice->topic);
+    (void)snprintf(rig.last_notice, sizeof rig.last_notice, "%.*s %.*s", SLICE_ARGS(notice->id),
+                   SLICE_ARGS(notice->topic));
 }
 
 static void on_failure(void *data, const struct error *err)

@@ -63,6 +63,9 @@ void *request_new(struct kafka *kafka, size_t bytes,
 /* Options that bring the result back to `request`. The caller destroys them. */
 rd_kafka_AdminOptions_t *request_options(struct request *request, int timeout_ms);
 
+/* Likewise, for describing the cluster or a topic. */
+rd_kafka_AdminOptions_t *request_metadata_options(struct request *request, int timeout_ms);
+
 enum {
     REQUEST_TIMEOUT_MS = 5000
 };

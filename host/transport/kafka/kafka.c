@@ -45,7 +45,7 @@ static void kafka_probe(void *data)
         return;
     }
     kafka->probe = request_new(kafka, sizeof *kafka->probe, kafka_on_probed);
-    rd_kafka_AdminOptions_t *options = request_options(kafka->probe, PROBE_TIMEOUT_MS);
+    rd_kafka_AdminOptions_t *options = request_metadata_options(kafka->probe, PROBE_TIMEOUT_MS);
     rd_kafka_DescribeCluster(kafka->producer.rk, options, kafka->producer.queue);
     rd_kafka_AdminOptions_destroy(options);
 }

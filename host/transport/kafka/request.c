@@ -31,6 +31,16 @@ rd_kafka_AdminOptions_t *request_options(struct request *request, int timeout_ms
     return options;
 }
 
+rd_kafka_AdminOptions_t *request_metadata_options(struct request *request, int timeout_ms)
+{
+    rd_kafka_AdminOptions_t *options = request_options(request, timeout_ms);
+    if (request->kafka->settings->embedded_broker) {
+        /* These questions go to the controller, and the mock cluster names none. */
+        CHECK(rd_kafka_AdminOptions_set_broker(options, 1, NULL, 0) == 0);
+    }
+    return options;
+}
+
 bool request_succeeded(rd_kafka_event_t *result, struct error *err)
 {
     rd_kafka_resp_err_t code = rd_kafka_event_error(result);

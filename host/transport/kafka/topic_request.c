@@ -46,7 +46,8 @@ static bool topic_describe(struct topic_request *topic)
     struct client *client = &topic->request.kafka->producer;
     rd_kafka_TopicCollection_t *names =
         rd_kafka_TopicCollection_of_topic_names(&topic->spec.name, 1);
-    rd_kafka_AdminOptions_t *options = request_options(&topic->request, REQUEST_TIMEOUT_MS);
+    rd_kafka_AdminOptions_t *options =
+        request_metadata_options(&topic->request, REQUEST_TIMEOUT_MS);
     topic->request.on_result = topic_on_described;
     rd_kafka_DescribeTopics(client->rk, names, options, client->queue);
     rd_kafka_AdminOptions_destroy(options);

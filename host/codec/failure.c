@@ -1,0 +1,106 @@
+/* Reads and writes the headers of retries and dead letters. */
+#include "codec/failure.h"
+
+#include "base/text.h"
+#include "codec/header_names.h"
+
+#define RETRY_PREFIX HEADER_OWN("origin-")
+#define RETRY_TOPIC HEADER_OWN("origin-topic")
+#define RETRY_PARTITION HEADER_OWN("origin-partition")
+#define RETRY_OFFSET HEADER_OWN("origin-offset")
+#define RETRY_TIMESTAMP HEADER_OWN("origin-timestamp")
+
+#define LETTER_DISPOSITION HEADER_SHARED("disposition")
+#define LETTER_PREFIX HEADER_SHARED("original-")
+#define LETTER_TOPIC HEADER_SHARED("original-topic")
+#define LETTER_PARTITION HEADER_SHARED("original-partition")
+#define LETTER_OFFSET HEADER_SHARED("original-offset")
+#define LETTER_GROUP HEADER_OWN("group")
+#define LETTER_ERROR HEADER_OWN("error")
+
+static bool failure_read_integer(const struct record *record, struct slice name, int64_t *value)
+{
+    return text_to_integer(headers_find(record->headers, name), value);
+}
+
+struct origin failure_read_origin(const struct record *record, bool is_retry)
+{
+    struct origin origin = {0};
+    int64_t partition = 0;
+    if (is_retry && failure_read_integer(record, RETRY_PARTITION, &partition) && partition >= 0 &&
+        partition <= INT32_MAX && failure_read_integer(record, RETRY_OFFSET, &origin.offset) &&
+        failure_read_integer(record, RETRY_TIMESTAMP, &origin.timestamp_ms)) {
+        struct error ignored;
+        origin.topic = headers_find(record->headers, RETRY_TOPIC);
+        origin.partition = (int32_t)partition;
+        if (topic_name_check(origin.topic, &ignored)) {
+            return origin;
+        }
+    }
+    return (struct origin){slice_of(record->topic), record->partition, record->offset,
+                           record->timestamp_ms};
+}
+
+int32_t failure_read_attempt(const struct record *record, bool is_retry)
+{
+    int64_t attempt = 0;
+    if (!failure_read_integer(record, HEADER_ATTEMPT, &attempt) || attempt < 1 ||
+        attempt > INT32_MAX) {
+        return 1;
+    }
+    /* The attempts on a dead letter were those of the group that gave up on it. */
+    bool is_dead_letter = !is_retry && headers_find(record->headers, LETTER_DISPOSITION).data;
+    return is_dead_letter ? 1 : (int32_t)attempt;
+}
+
+static bool is_retry_header(struct slice name)
+{
+    return slice_equal(name, HEADER_ATTEMPT) || slice_starts_with(name, RETRY_PREFIX);
+}
+
+static bool is_failure_header(struct slice name)
+{
+    return is_retry_header(name) || slice_starts_with(name, LETTER_PREFIX) ||
+           slice_equal(name, LETTER_DISPOSITION) || slice_equal(name, LETTER_GROUP) ||
+           slice_equal(name, LETTER_ERROR);
+}
+
+static void failure_copy_except(struct buffer *headers, const struct record *record,
+                                bool (*is_replaced)(struct slice name))
+{
+    struct slice rest = record->headers;
+    for (struct header header; headers_next(&rest, &header);) {
+        if (!is_replaced(header.name)) {
+            headers_append(headers, header.name, header.value);
+        }
+    }
+}
+
+void failure_write_retry(struct buffer *headers, const struct record *record,
+                         const struct origin *origin)
+{
+    failure_copy_except(headers, record, is_retry_header);
+    headers_append(headers, RETRY_TOPIC, origin->topic);
+    headers_append_integer(headers, RETRY_PARTITION, origin->partition);
+    headers_append_integer(headers, RETRY_OFFSET, origin->offset);
+    headers_append_integer(headers, RETRY_TIMESTAMP, origin->timestamp_ms);
+}
+
+void failure_write_dead_letter(struct buffer *headers, const struct record *record,
+                               const struct dead_letter *letter)
+{
+    struct buffer reason = {0};
+    text_append_clean(&reason, text_prefix(letter->reason, FAILURE_REASON_BYTES_MAX));
+
+    failure_copy_except(headers, record, is_failure_header);
+    headers_append(headers, LETTER_DISPOSITION,
+                   letter->is_rejection ? SLICE("reject") : SLICE("dead_letter"));
+    headers_append(headers, LETTER_TOPIC, letter->origin->topic);
+    headers_append_integer(headers, LETTER_PARTITION, letter->origin->partition);
+    headers_append_integer(headers, LETTER_OFFSET, letter->origin->offset);
+    headers_append_integer(headers, HEADER_ATTEMPT, letter->attempt);
+    headers_append(headers, LETTER_GROUP, slice_of(letter->group));
+    headers_append(headers, LETTER_ERROR,
+                   text_prefix(buffer_slice(&reason), FAILURE_REASON_BYTES_MAX));
+    buffer_free(&reason);
+}

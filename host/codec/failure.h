@@ -1,0 +1,40 @@
+/* The headers that follow a record through its retries and into a dead-letter topic. Each step
+ * replaces those of the step before, so that they never pile up, and keeps all others as they are.
+ */
+#pragma once
+
+#include "base/record.h"
+
+enum {
+    FAILURE_REASON_BYTES_MAX = 2048
+};
+
+/* Where a record was first read. */
+struct origin {
+    struct slice topic;
+    int32_t partition;
+    int64_t offset;
+    int64_t timestamp_ms;
+};
+
+/* A record from a retry topic names its origin, which then points into it. Any other is its own. */
+struct origin failure_read_origin(const struct record *record, bool is_retry);
+
+/* The attempt that this record begins: 1 unless a scheduler says otherwise. */
+int32_t failure_read_attempt(const struct record *record, bool is_retry);
+
+/* Appends the headers for a retry of `record`. The scheduler adds the attempt on delivery. */
+void failure_write_retry(struct buffer *headers, const struct record *record,
+                         const struct origin *origin);
+
+struct dead_letter {
+    const struct origin *origin;
+    const char *group;
+    int32_t attempt;
+    bool is_rejection;
+    struct slice reason; /* Capped when it is written. */
+};
+
+/* Appends the headers for a dead-letter copy of `record`. */
+void failure_write_dead_letter(struct buffer *headers, const struct record *record,
+                               const struct dead_letter *letter);

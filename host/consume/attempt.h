@@ -1,0 +1,45 @@
+/* One try at handling one event: what a subscription gives a handler, and what it gets back. */
+#pragma once
+
+#include "codec/cloudevent.h"
+#include "codec/failure.h"
+#include "engine/retry.h"
+#include "publish/publisher.h"
+
+enum disposition {
+    DISPOSITION_ACK,
+    DISPOSITION_RETRY,
+    DISPOSITION_REJECT,
+    DISPOSITION_DEAD_LETTER,
+    DISPOSITION_COUNT,
+};
+
+struct outcome {
+    enum disposition disposition;
+    struct slice reason; /* Borrowed for the call. May be null. */
+    struct retry_request retry;
+};
+
+struct attempt {
+    struct record record; /* As it was read, which on a retry is from the retry topic. */
+    struct origin origin;
+    int32_t number;
+    void *task; /* The handler's. */
+};
+
+/* Runs attempts. */
+struct handler {
+    /* `event` is borrowed for the call. The handler calls attempt_finish() once, inside this call
+     * or later, and enforces the subscription's timeout itself. */
+    void (*start)(struct handler *handler, struct attempt *attempt, const struct cloudevent *event);
+
+    /* Drops an attempt that has not finished, which now must not. */
+    void (*cancel)(struct attempt *attempt);
+};
+
+/* Takes `write`, which is sent if the attempt ends in an ack. Fails, freeing it, when the attempt
+ * has emitted more than can be held. */
+bool attempt_emit(struct attempt *attempt, struct write *write, struct error *err);
+
+/* May send notices, and starts no other attempt. `attempt` is not valid afterwards. */
+void attempt_finish(struct attempt *attempt, const struct outcome *outcome);

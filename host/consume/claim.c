@@ -1,0 +1,298 @@
+/* One partition while we own it: its lanes, its commit window, and how it is drained. */
+#include "base/memory.h"
+#include "consume/internal.h"
+
+enum {
+    CLAIM_OPEN_COUNT_MAX = 10000,
+    CLAIM_SPAN_MAX = 100000,
+
+    /* A subscription's partitions share its budget, within these bounds for each. */
+    CLAIM_BYTES_SHARED = 256 * 1024 * 1024,
+    CLAIM_BYTES_MIN = 1024 * 1024,
+    CLAIM_BYTES_MAX = 16 * 1024 * 1024,
+
+    CLAIM_CONFIRM_MS = 3000,
+};
+
+static struct job *job_at(struct window_entry *entry)
+{
+    return entry ? CONTAINER_OF(entry, struct job, entry) : NULL;
+}
+
+static struct window_limits claim_limits(const struct claim *claim)
+{
+    size_t bytes = CLAIM_BYTES_MAX;
+    if (claim->subscription->claim_count > CLAIM_BYTES_SHARED / CLAIM_BYTES_MAX) {
+        bytes = CLAIM_BYTES_SHARED / claim->subscription->claim_count;
+    }
+    return (struct window_limits){
+        CLAIM_OPEN_COUNT_MAX, bytes < CLAIM_BYTES_MIN ? CLAIM_BYTES_MIN : bytes, CLAIM_SPAN_MAX};
+}
+
+static bool claim_takes_records(const struct claim *claim)
+{
+    return claim->state <= CLAIM_ACTIVE;
+}
+
+static void claim_set_paused(struct claim *claim, bool paused)
+{
+    claim->is_paused = paused;
+    consumer_pause(claim->subscription->consumer, claim->partition, paused);
+}
+
+void claim_check_pressure(struct claim *claim)
+{
+    if (!claim_takes_records(claim)) {
+        return;
+    }
+    if (claim->is_paused ? window_has_room(&claim->window, claim_limits(claim))
+                         : window_is_full(&claim->window, claim_limits(claim))) {
+        claim_set_paused(claim, !claim->is_paused);
+    }
+}
+
+static void claim_store(struct claim *claim)
+{
+    int64_t offset = window_commit_offset(&claim->window);
+    if (offset > claim->stored) {
+        claim->stored = offset;
+        consumer_store(claim->subscription->consumer, claim->partition, offset);
+    }
+}
+
+/* ---- Jobs ---- */
+
+void claim_make_runnable(struct claim *claim, struct job *job)
+{
+    list_append(claim->state == CLAIM_ANCHORING ? &claim->anchored : &claim->subscription->runnable,
+                &job->link);
+}
+
+void claim_leave_lane(struct claim *claim, struct job *job)
+{
+    if (!job->is_in_lane) {
+        return;
+    }
+    job->is_in_lane = false;
+    struct lane_item *next = lanes_remove(&claim->lanes, &job->lane_item);
+    if (next) {
+        claim_make_runnable(claim, CONTAINER_OF(next, struct job, lane_item));
+        timer_soon(&claim->subscription->pump);
+    }
+}
+
+/* Gives the last job back, for whoever has the partition next. */
+static void claim_retract(struct claim *claim, struct job *job)
+{
+    window_retract(&claim->window, &job->entry);
+    claim_leave_lane(claim, job);
+    job_free(job);
+}
+
+static void claim_retract_all(struct claim *claim)
+{
+    for (struct job *job; (job = job_at(window_last(&claim->window)));) {
+        claim_retract(claim, job);
+    }
+}
+
+void claim_on_record(struct claim *claim, const struct record *record)
+{
+    if (!claim_takes_records(claim)) {
+        return;
+    }
+    struct job *job = job_new(claim, record);
+    window_open(&claim->window, &job->entry, record->offset, sizeof *job + record_size(record));
+    enum ordering ordering = claim->subscription->spec.ordering;
+    job->is_in_lane = ordering != ORDERING_NONE;
+    struct slice key = ordering == ORDERING_KEY ? job->attempt.record.key : SLICE_NULL;
+    if (!job->is_in_lane || lanes_push(&claim->lanes, &job->lane_item, key)) {
+        claim_make_runnable(claim, job);
+    }
+}
+
+void claim_on_end(struct claim *claim, int64_t end_offset)
+{
+    if (claim_takes_records(claim)) {
+        window_skip_to(&claim->window, end_offset); /* Past a closing transaction marker. */
+        claim_store(claim);
+    }
+}
+
+void claim_on_reset(struct claim *claim, int64_t lost_offset, int64_t offset)
+{
+    if (!claim_takes_records(claim)) {
+        return;
+    }
+    bool went_back = offset < lost_offset;
+    claim->subscription->resets++;
+    LOG(LOG_ERROR,
+        went_back
+            ? "offset reset: the log no longer reaches the group's position, and is read again"
+            : "offset reset: records were deleted before the group had read them",
+        log_text("group", claim->subscription->spec.group),
+        log_text("topic", claim->partition->topic),
+        log_integer("partition", claim->partition->index), log_integer("from", lost_offset),
+        log_integer("to", offset));
+    if (went_back) {
+        /* The open offsets belong to a log that is gone, and none of them may be committed. */
+        claim_retract_all(claim);
+        receipts_drop(claim);
+        window_init(&claim->window);
+        window_skip_to(&claim->window, offset);
+        claim->stored = OFFSET_NONE;
+        claim_store(claim);
+    }
+}
+
+/* ---- Draining ---- */
+
+static void claim_set_deadline(struct claim *claim, int64_t wait_ms)
+{
+    int64_t left_ms = claim->release_by_ms - loop_now_ms(claim->deadline.loop);
+    timer_start(&claim->deadline, wait_ms < left_ms ? wait_ms : left_ms);
+}
+
+static void claim_finish_drain(struct claim *claim)
+{
+    claim->state = CLAIM_DRAINED;
+    timer_stop(&claim->deadline);
+    subscription_review_soon(claim->subscription);
+}
+
+static bool claim_is_confirmed(const struct claim *claim)
+{
+    return claim->stored == claim->partition->committed;
+}
+
+/* A commit made while leaving can fail unseen, so the last one is awaited as a member. */
+static void claim_begin_confirming(struct claim *claim)
+{
+    claim->state = CLAIM_CONFIRMING;
+    if (claim_is_confirmed(claim) || transport_outage(claim->subscription->context->transport)) {
+        claim_finish_drain(claim);
+    } else {
+        claim_set_deadline(claim, CLAIM_CONFIRM_MS);
+    }
+}
+
+/* Gives back the jobs above the highest that has been started. Those below it must run, or the
+ * commit could not pass them, and what is above them would be repeated. */
+static void claim_continue_drain(struct claim *claim)
+{
+    if (claim->state != CLAIM_DRAINING) {
+        return;
+    }
+    struct job *job = job_at(window_last(&claim->window));
+    while (job && job->state == JOB_WAITING && job->entry.offset > claim->window.highest_settled) {
+        claim_retract(claim, job);
+        job = job_at(window_last(&claim->window));
+    }
+    if (job == NULL) {
+        claim_begin_confirming(claim);
+    }
+}
+
+static void claim_on_deadline(void *data)
+{
+    struct claim *claim = data;
+    if (claim->state == CLAIM_CONFIRMING) {
+        claim_finish_drain(claim);
+        return;
+    }
+    LOG(LOG_WARN, "the drain ran out of time; unfinished events will be delivered again",
+        log_text("group", claim->subscription->spec.group),
+        log_text("topic", claim->partition->topic),
+        log_integer("partition", claim->partition->index),
+        log_integer("events", (int64_t)claim->window.open_count));
+    claim_retract_all(claim);
+    claim_begin_confirming(claim);
+}
+
+void claim_drain(struct claim *claim, int64_t patience_ms)
+{
+    int64_t now_ms = loop_now_ms(claim->deadline.loop);
+    if (claim->state == CLAIM_DRAINED || now_ms + patience_ms >= claim->release_by_ms) {
+        return;
+    }
+    claim->release_by_ms = now_ms + patience_ms;
+    if (claim_takes_records(claim)) {
+        claim->state = CLAIM_DRAINING;
+        claim_set_paused(claim, true);
+        timer_start(&claim->deadline, claim->subscription->context->settings->drain_timeout_ms);
+    }
+    /* Part of the time is kept for the commit. */
+    int64_t due_ms = claim->deadline.due_ms - now_ms;
+    claim_set_deadline(claim, due_ms < patience_ms * 7 / 8 ? due_ms : patience_ms * 7 / 8);
+    claim_continue_drain(claim);
+}
+
+void claim_on_backoff(struct claim *claim)
+{
+    claim_continue_drain(claim);
+}
+
+void claim_settle(struct claim *claim, struct job *job)
+{
+    if (notifier_wants(claim->subscription->context->notifier, NOTICE_COMMITTED)) {
+        receipts_add(claim, job);
+    }
+    window_settle(&claim->window, &job->entry);
+    job_free(job);
+    claim_store(claim);
+    if (claim->is_paused) {
+        claim_check_pressure(claim);
+        claim_continue_drain(claim);
+    }
+}
+
+void claim_on_committed(struct claim *claim)
+{
+    receipts_confirm(claim, claim->partition->committed);
+    if (claim->state == CLAIM_CONFIRMING && claim_is_confirmed(claim)) {
+        claim_finish_drain(claim);
+    } else if (claim->state == CLAIM_ANCHORING) {
+        claim->state = CLAIM_ACTIVE;
+        for (struct list *link; (link = list_shift(&claim->anchored));) {
+            claim_make_runnable(claim, CONTAINER_OF(link, struct job, link));
+        }
+        timer_soon(&claim->subscription->pump);
+        subscription_review_soon(claim->subscription);
+    }
+}
+
+/* ---- Beginning and end ---- */
+
+struct claim *claim_new(struct subscription *subscription, struct partition *partition)
+{
+    const char *retry_topic = subscription->spec.retry_topic;
+    struct claim *claim = memory_zeroed(1, sizeof *claim);
+    claim->subscription = subscription;
+    claim->partition = partition;
+    claim->is_retry = retry_topic && strcmp(partition->topic, retry_topic) == 0;
+    claim->state = partition->start == partition->committed ? CLAIM_ACTIVE : CLAIM_ANCHORING;
+    claim->release_by_ms = INT64_MAX;
+    claim->stored = partition->committed;
+    timer_init(&claim->deadline, subscription->context->loop, claim_on_deadline, claim);
+    list_init(&claim->anchored);
+    list_init(&claim->receipts);
+    window_init(&claim->window);
+    window_skip_to(&claim->window, partition->start);
+    claim_store(claim);
+
+    partition->data = claim;
+    list_append(&subscription->claims, &claim->link);
+    subscription->claim_count++;
+    return claim;
+}
+
+void claim_free(struct claim *claim)
+{
+    claim_retract_all(claim);
+    receipts_drop(claim);
+    lanes_free(&claim->lanes);
+    timer_stop(&claim->deadline);
+    list_remove(&claim->link);
+    claim->subscription->claim_count--;
+    free(claim);
+}

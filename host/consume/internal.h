@@ -1,0 +1,164 @@
+/* What the files of consume/ share. A subscription holds a claim on each of its partitions, and a
+ * claim holds a job for each record that is not yet settled. */
+#pragma once
+
+#include "consume/subscription.h"
+#include "engine/lanes.h"
+#include "engine/window.h"
+
+/* Beyond this many bytes of unacknowledged writes, a subscription starts no more handlers. One
+ * attempt may emit as much. */
+enum {
+    WRITE_BYTES_MAX = 64 * 1024 * 1024
+};
+
+struct subscription {
+    const struct subscription_context *context;
+    struct subscription_spec spec;
+    struct handler *handler;
+
+    enum {
+        SUBSCRIPTION_FINDING_TOPICS,
+        SUBSCRIPTION_JOINING,
+        SUBSCRIPTION_RUNNING,
+        SUBSCRIPTION_DRAINING,
+        SUBSCRIPTION_CLOSING,
+        SUBSCRIPTION_STOPPED,
+    } state;
+    bool is_ready;
+    bool must_stop;
+    bool is_revoking; /* The consumer is waiting for consumer_release(). */
+    struct timer review;
+
+    struct topic_search *searches; /* One for each topic that is consumed. */
+    size_t search_count;
+    struct consumer *consumer;
+    struct list claims;
+    size_t claim_count;
+
+    struct list runnable; /* Jobs at the front of their lanes, oldest first. */
+    struct timer pump;
+    size_t running_count;
+    size_t write_bytes;
+
+    struct buffer event_scratch;
+    uint64_t dispositions[DISPOSITION_COUNT];
+    uint64_t resets;
+};
+
+struct claim {
+    struct subscription *subscription;
+    struct partition *partition;
+    struct list link;
+    bool is_retry; /* The partition is one of the retry topic's. */
+    bool is_revoked;
+    bool is_paused;
+
+    enum {
+        CLAIM_ANCHORING, /* Its start is not yet committed, so a crash would move it. */
+        CLAIM_ACTIVE,
+        CLAIM_DRAINING,
+        CLAIM_CONFIRMING, /* Waiting for its last commit. */
+        CLAIM_DRAINED,
+    } state;
+    struct timer deadline;
+    int64_t release_by_ms;
+
+    struct window window;
+    struct lanes lanes;
+    struct list anchored; /* Jobs that become runnable when anchoring ends. */
+    int64_t stored;
+    struct list receipts; /* Of settled jobs, for their `committed` notices. */
+};
+
+struct job {
+    struct attempt attempt;
+    struct claim *claim;
+    struct window_entry entry;
+    struct lane_item lane_item;
+    bool is_in_lane;
+    struct list link; /* Among the runnable or the anchored. */
+
+    enum {
+        JOB_WAITING, /* For its lane, a free handler, or the end of its back-off. */
+        JOB_RUNNING,
+        JOB_EMITTING,
+        JOB_RETRYING,
+        JOB_DEAD_LETTERING,
+    } state;
+    struct timer timer;
+
+    struct list writes; /* Held back while it runs; sent in the later states. */
+    size_t write_bytes;
+    bool is_rejection;
+    char *reason;  /* Of the failure that is being written. */
+    char *refusal; /* Why the dead-letter topic would not take it. */
+};
+
+/* ---- subscription.c ---- */
+
+/* Has the subscription look, after this call, at whether it is ready, or can let go or close. */
+static inline void subscription_review_soon(struct subscription *subscription)
+{
+    timer_soon(&subscription->review);
+}
+
+/* ---- claim.c ---- */
+
+struct claim *claim_new(struct subscription *subscription, struct partition *partition);
+
+/* Cancels whatever jobs are left. */
+void claim_free(struct claim *claim);
+
+void claim_on_record(struct claim *claim, const struct record *record);
+void claim_on_end(struct claim *claim, int64_t end_offset);
+void claim_on_reset(struct claim *claim, int64_t lost_offset, int64_t offset);
+void claim_on_committed(struct claim *claim);
+
+/* Pauses the partition if its window is full, and resumes it once there is room again. */
+void claim_check_pressure(struct claim *claim);
+
+/* Finishes what has been started and commits it, within `patience_ms`. A second call can only bring
+ * that forward. */
+void claim_drain(struct claim *claim, int64_t patience_ms);
+
+/* These are a job's steps. Settling frees it. */
+void claim_make_runnable(struct claim *claim, struct job *job);
+void claim_leave_lane(struct claim *claim, struct job *job);
+void claim_on_backoff(struct claim *claim);
+void claim_settle(struct claim *claim, struct job *job);
+
+/* ---- job.c ---- */
+
+struct job *job_new(struct claim *claim, const struct record *record);
+
+/* Also cancels its handler and abandons its writes. It must have left its window and lane. */
+void job_free(struct job *job);
+
+void job_start(struct job *job);
+
+void job_add_write(struct job *job, struct write *write);
+void job_remove_write(struct job *job, struct write *write);
+void job_drop_writes(struct job *job);
+
+/* Why its writes are not getting through, or NULL. */
+const char *job_obstacle(const struct job *job);
+
+/* Valid until the subscription next reads an event. */
+struct notice job_notice(const struct job *job, enum notice_kind kind);
+
+/* ---- settle.c ---- */
+
+/* Carries out the outcome of the job's attempt, and settles it when that is done. */
+void settle_begin(struct job *job, const struct outcome *outcome);
+
+/* For the job's timer. */
+void settle_on_timer(void *data);
+
+/* ---- receipt.c ---- */
+
+void receipts_add(struct claim *claim, const struct job *job);
+
+/* Sends the notices for the receipts below `offset`. */
+void receipts_confirm(struct claim *claim, int64_t offset);
+void receipts_drop(struct claim *claim);

@@ -1,0 +1,170 @@
+/* A record from its arrival to the end of an attempt. */
+#include "base/memory.h"
+#include "consume/internal.h"
+
+static struct job *job_of(struct attempt *attempt)
+{
+    return CONTAINER_OF(attempt, struct job, attempt);
+}
+
+struct job *job_new(struct claim *claim, const struct record *record)
+{
+    struct job *job = memory_alloc(sizeof *job + record_size(record));
+    struct attempt *attempt = &job->attempt;
+    record_copy(&attempt->record, record, (char *)(job + 1));
+    attempt->origin = failure_read_origin(&attempt->record, claim->is_retry);
+    attempt->number = failure_read_attempt(&attempt->record, claim->is_retry);
+    attempt->task = NULL;
+
+    /* Field by field, because clearing the whole struct shows in a profile. */
+    job->claim = claim;
+    job->is_in_lane = false;
+    job->state = JOB_WAITING;
+    job->write_bytes = 0;
+    job->is_rejection = false;
+    job->reason = NULL;
+    job->refusal = NULL;
+    list_init(&job->link);
+    list_init(&job->writes);
+    timer_init(&job->timer, claim->subscription->context->loop, settle_on_timer, job);
+    return job;
+}
+
+/* Something that limits how many handlers run has eased. */
+static void job_wake_pump(struct subscription *subscription)
+{
+    if (!list_is_empty(&subscription->runnable)) {
+        timer_soon(&subscription->pump);
+    }
+}
+
+void job_add_write(struct job *job, struct write *write)
+{
+    write->data = job;
+    list_append(&job->writes, &write->link);
+    job->write_bytes += write_footprint(write);
+    job->claim->subscription->write_bytes += write_footprint(write);
+}
+
+void job_remove_write(struct job *job, struct write *write)
+{
+    list_remove(&write->link);
+    job->write_bytes -= write_footprint(write);
+    job->claim->subscription->write_bytes -= write_footprint(write);
+    job_wake_pump(job->claim->subscription);
+}
+
+void job_drop_writes(struct job *job)
+{
+    LIST_EACH (link, &job->writes) {
+        struct write *write = CONTAINER_OF(link, struct write, link);
+        job_remove_write(job, write);
+        write_abandon(write);
+    }
+}
+
+static void job_stop_running(struct job *job)
+{
+    struct subscription *subscription = job->claim->subscription;
+    CHECK(job->state == JOB_RUNNING);
+    job->state = JOB_WAITING;
+    subscription->running_count--;
+    job_wake_pump(subscription);
+}
+
+void job_free(struct job *job)
+{
+    if (job->state == JOB_RUNNING) {
+        job->claim->subscription->handler->cancel(&job->attempt);
+        job_stop_running(job);
+    }
+    job_drop_writes(job);
+    timer_stop(&job->timer);
+    list_remove(&job->link);
+    free(job->reason);
+    free(job->refusal);
+    free(job);
+}
+
+static void job_refuse_unreadable(struct job *job, struct error *err)
+{
+    struct notifier *notifier = job->claim->subscription->context->notifier;
+    error_wrap(err, "unreadable record");
+    struct outcome outcome = {.disposition = DISPOSITION_REJECT, .reason = slice_of(err->message)};
+    if (notifier_wants(notifier, NOTICE_PARSE_FAILED)) {
+        struct notice notice = job_notice(job, NOTICE_PARSE_FAILED);
+        notice.error = outcome.reason;
+        notifier->notify(notifier, &notice);
+    }
+    settle_begin(job, &outcome);
+}
+
+void job_start(struct job *job)
+{
+    struct subscription *subscription = job->claim->subscription;
+    CHECK(job->state == JOB_WAITING);
+    struct cloudevent event;
+    struct error err;
+    if (!cloudevent_read(&event, &job->attempt.record, &subscription->event_scratch, &err)) {
+        job_refuse_unreadable(job, &err);
+        return;
+    }
+    job->state = JOB_RUNNING;
+    subscription->running_count++;
+    subscription->handler->start(subscription->handler, &job->attempt, &event);
+}
+
+bool attempt_emit(struct attempt *attempt, struct write *write, struct error *err)
+{
+    struct job *job = job_of(attempt);
+    CHECK(job->state == JOB_RUNNING);
+    if (job->write_bytes + write_footprint(write) > WRITE_BYTES_MAX) {
+        write_abandon(write);
+        return FAIL(err, ERROR_TOO_LARGE,
+                    "one handler may emit %d MiB in all; send more with neap.publish",
+                    WRITE_BYTES_MAX >> 20);
+    }
+    job_add_write(job, write);
+    return true;
+}
+
+void attempt_finish(struct attempt *attempt, const struct outcome *outcome)
+{
+    struct job *job = job_of(attempt);
+    job_stop_running(job);
+    settle_begin(job, outcome);
+}
+
+const char *job_obstacle(const struct job *job)
+{
+    for (const struct list *link = job->writes.next; link != &job->writes; link = link->next) {
+        const char *obstacle = write_obstacle(CONTAINER_OF(link, struct write, link));
+        if (obstacle) {
+            return obstacle;
+        }
+    }
+    return job->refusal;
+}
+
+struct notice job_notice(const struct job *job, enum notice_kind kind)
+{
+    struct subscription *subscription = job->claim->subscription;
+    const struct attempt *attempt = &job->attempt;
+    struct notice notice = {
+        .kind = kind,
+        .error = slice_of(job->reason),
+        .topic = attempt->origin.topic,
+        .group = subscription->spec.group,
+        .has_position = true,
+        .partition = attempt->origin.partition,
+        .offset = attempt->origin.offset,
+        .attempt = attempt->number,
+    };
+    struct cloudevent event;
+    struct error ignored;
+    if (cloudevent_read(&event, &attempt->record, &subscription->event_scratch, &ignored)) {
+        notice.id = event.id;
+        notice.type = event.type;
+    }
+    return notice;
+}

@@ -1,0 +1,228 @@
+/* Carries out a disposition. A job leaves its lane as soon as its writes are queued, which fixes
+ * their order, and is settled only when the broker has acknowledged them all. */
+#include <inttypes.h>
+
+#include "base/memory.h"
+#include "base/random.h"
+#include "base/text.h"
+#include "codec/schedule.h"
+#include "consume/internal.h"
+#include "publish/message.h"
+
+enum {
+    SETTLE_REFUSED_PAUSE_MS = 1000
+};
+
+static void settle_on_written(struct write *write, const struct error *err);
+
+static const struct subscription_context *settle_context(const struct job *job)
+{
+    return job->claim->subscription->context;
+}
+
+static void settle_notify(const struct job *job, enum notice_kind kind)
+{
+    struct notifier *notifier = settle_context(job)->notifier;
+    if (notifier_wants(notifier, kind)) {
+        struct notice notice = job_notice(job, kind);
+        notifier->notify(notifier, &notice);
+    }
+}
+
+static void settle_log(const struct job *job, enum log_level level, const char *message,
+                       const char *cause)
+{
+    if (log_is_on(level)) {
+        struct notice about = job_notice(job, NOTICE_DEAD_LETTERED);
+        LOG(level, message, log_text("reason", cause), log_slice("id", about.id),
+            log_slice("type", about.type), log_text("group", about.group),
+            log_slice("topic", about.topic), log_integer("partition", about.partition),
+            log_integer("offset", about.offset), log_integer("attempt", about.attempt));
+    }
+}
+
+static void settle_set_reason(struct job *job, struct slice reason)
+{
+    reason = text_prefix(reason, FAILURE_REASON_BYTES_MAX);
+    free(job->reason);
+    job->reason = reason.data ? memory_printf("%.*s", SLICE_ARGS(reason)) : NULL;
+}
+
+static void settle_send(struct job *job, const struct record *record)
+{
+    struct write *write = write_new(record);
+    job_add_write(job, write);
+    publisher_send(settle_context(job)->publisher, write, settle_on_written);
+}
+
+static void settle_dead_letter(struct job *job)
+{
+    const struct subscription_spec *spec = &job->claim->subscription->spec;
+    const struct attempt *attempt = &job->attempt;
+    job->state = JOB_DEAD_LETTERING;
+    if (spec->dead_letter_topic == NULL) {
+        settle_log(job, LOG_WARN, "event dropped, as there is no dead-letter topic", job->reason);
+        claim_settle(job->claim, job);
+        return;
+    }
+    struct dead_letter letter = {
+        .origin = &attempt->origin,
+        .group = spec->group,
+        .attempt = attempt->number,
+        .is_rejection = job->is_rejection,
+        .reason = slice_of(job->reason ? job->reason : "no reason was given"),
+    };
+    struct buffer headers = {0};
+    failure_write_dead_letter(&headers, &attempt->record, &letter);
+    settle_send(job, &(struct record){
+                         .topic = spec->dead_letter_topic,
+                         .partition = PARTITION_ANY,
+                         .key = attempt->record.key,
+                         .value = attempt->record.value,
+                         .headers = buffer_slice(&headers),
+                     });
+    buffer_free(&headers);
+}
+
+static void settle_schedule_retry(struct job *job, struct retry_action action)
+{
+    const struct subscription_context *context = settle_context(job);
+    const struct subscription_spec *spec = &job->claim->subscription->spec;
+    const struct record *record = &job->attempt.record;
+
+    /* Named for the record just handled, so that handling it twice schedules one retry. */
+    char *id = memory_printf("neap.retry/%s/%s/%" PRId32 "/%" PRId64, spec->group, record->topic,
+                             record->partition, record->offset);
+    struct buffer carried = {0};
+    failure_write_retry(&carried, record, &job->attempt.origin);
+    struct schedule schedule = {
+        .id = slice_of(id),
+        .kind = SCHEDULE_RETRY,
+        .due_ms = loop_wall_ms(context->loop) + 1 + action.delay_ms, /* Rounded up. */
+        .attempt = action.attempt,
+        .record = {.topic = spec->retry_topic,
+                   .partition = PARTITION_ANY,
+                   .key = record->key,
+                   .value = record->value,
+                   .headers = buffer_slice(&carried)},
+    };
+    struct buffer headers = {0};
+    struct record written;
+    schedule_write(&schedule, context->settings->schedules_topic, &headers, &written);
+    job->state = JOB_RETRYING;
+    settle_send(job, &written);
+    buffer_free(&headers);
+    buffer_free(&carried);
+    free(id);
+}
+
+static void settle_retry(struct job *job, struct retry_request request)
+{
+    const struct subscription_spec *spec = &job->claim->subscription->spec;
+    struct retry_action action =
+        retry_decide(&spec->retry, job->attempt.number, request, random_unit());
+    if (action.kind == RETRY_GIVE_UP) {
+        claim_leave_lane(job->claim, job);
+        settle_notify(job, NOTICE_RETRY_EXHAUSTED);
+        char *reason = memory_printf("gave up after attempt %" PRId32 "%s%s", action.attempt,
+                                     job->reason ? ": " : "", job->reason ? job->reason : "");
+        settle_set_reason(job, slice_of(reason));
+        free(reason);
+        settle_dead_letter(job);
+    } else if (spec->retry_topic) {
+        claim_leave_lane(job->claim, job);
+        settle_schedule_retry(job, action);
+    } else {
+        settle_notify(job, NOTICE_RETRIED);
+        job->attempt.number = action.attempt;
+        timer_start(&job->timer, action.delay_ms);
+        claim_on_backoff(job->claim);
+    }
+}
+
+static void settle_ack(struct job *job)
+{
+    if (list_is_empty(&job->writes)) {
+        claim_settle(job->claim, job);
+        return;
+    }
+    job->state = JOB_EMITTING;
+    LIST_EACH (link, &job->writes) {
+        publisher_send(settle_context(job)->publisher, CONTAINER_OF(link, struct write, link),
+                       settle_on_written);
+    }
+}
+
+void settle_begin(struct job *job, const struct outcome *outcome)
+{
+    job->claim->subscription->dispositions[outcome->disposition]++;
+    if (outcome->disposition == DISPOSITION_ACK) {
+        claim_leave_lane(job->claim, job);
+        settle_ack(job);
+        return;
+    }
+    job_drop_writes(job);
+    settle_set_reason(job, outcome->reason);
+    if (outcome->disposition == DISPOSITION_RETRY) {
+        settle_retry(job, outcome->retry);
+        return;
+    }
+    job->is_rejection = outcome->disposition == DISPOSITION_REJECT;
+    claim_leave_lane(job->claim, job);
+    settle_dead_letter(job);
+}
+
+/* The write can never be accepted. Only a dead letter has nowhere else to go, and so it waits for
+ * someone to mend its topic. */
+static void settle_on_refused(struct job *job, const struct error *err)
+{
+    if (job->state == JOB_DEAD_LETTERING) {
+        if (job->refusal == NULL) {
+            job->refusal = memory_strdup(err->message);
+            settle_log(job, LOG_ERROR, "the commit is held until a dead letter is accepted",
+                       job->refusal);
+        }
+        timer_start(&job->timer, SETTLE_REFUSED_PAUSE_MS);
+        return;
+    }
+    struct error reason = *err;
+    error_wrap(&reason,
+               job->state == JOB_EMITTING ? "an emit was refused" : "the retry was refused");
+    job_drop_writes(job);
+    settle_set_reason(job, slice_of(reason.message));
+    settle_dead_letter(job);
+}
+
+static void settle_on_written(struct write *write, const struct error *err)
+{
+    struct job *job = write->data;
+    job_remove_write(job, write);
+    if (err) {
+        settle_on_refused(job, err);
+        return;
+    }
+    if (job->state == JOB_EMITTING) {
+        const struct subscription_context *context = settle_context(job);
+        message_on_written(write, context->settings, context->notifier);
+    } else if (job->state == JOB_RETRYING) {
+        settle_log(job, LOG_DEBUG, "retry scheduled", job->reason);
+        settle_notify(job, NOTICE_RETRIED);
+    } else {
+        settle_log(job, LOG_WARN, "event dead-lettered", job->reason);
+        settle_notify(job, NOTICE_DEAD_LETTERED);
+    }
+    if (list_is_empty(&job->writes)) {
+        claim_settle(job->claim, job);
+    }
+}
+
+void settle_on_timer(void *data)
+{
+    struct job *job = data;
+    if (job->state == JOB_DEAD_LETTERING) {
+        settle_dead_letter(job);
+    } else {
+        claim_make_runnable(job->claim, job);
+        timer_soon(&job->claim->subscription->pump);
+    }
+}

@@ -1,0 +1,54 @@
+/* Describes a subscription for /status. */
+#include "base/text.h"
+#include "consume/internal.h"
+
+static const char *status_state(const struct subscription *subscription)
+{
+    if (subscription->state == SUBSCRIPTION_STOPPED) {
+        return "stopped";
+    }
+    if (subscription->must_stop) {
+        return "draining";
+    }
+    return subscription->is_ready ? "running" : "starting";
+}
+
+static void status_add_claim(yyjson_mut_doc *doc, yyjson_mut_val *claims, const struct claim *claim)
+{
+    const struct partition *partition = claim->partition;
+    yyjson_mut_val *entry = yyjson_mut_arr_add_obj(doc, claims);
+    yyjson_mut_obj_add_strcpy(doc, entry, "topic", partition->topic);
+    yyjson_mut_obj_add_int(doc, entry, "partition", partition->index);
+    if (partition->committed != OFFSET_NONE) {
+        yyjson_mut_obj_add_int(doc, entry, "committed", partition->committed);
+    }
+    yyjson_mut_obj_add_uint(doc, entry, "open", claim->window.open_count);
+    yyjson_mut_obj_add_bool(doc, entry, "paused", claim->is_paused);
+
+    const struct window_entry *first = window_first(&claim->window);
+    const char *obstacle = first ? job_obstacle(CONTAINER_OF(first, struct job, entry)) : NULL;
+    if (obstacle) {
+        yyjson_mut_obj_add_val(doc, entry, "held_by", text_to_json(doc, slice_of(obstacle)));
+    }
+}
+
+yyjson_mut_val *subscription_status(const struct subscription *subscription, yyjson_mut_doc *doc)
+{
+    static const char *const names[DISPOSITION_COUNT] = {"ack", "retry", "reject", "dead_letter"};
+    yyjson_mut_val *status = yyjson_mut_obj(doc);
+    yyjson_mut_obj_add_val(doc, status, "group",
+                           text_to_json(doc, slice_of(subscription->spec.group)));
+    yyjson_mut_obj_add_str(doc, status, "state", status_state(subscription));
+    yyjson_mut_obj_add_uint(doc, status, "in_flight", subscription->running_count);
+    yyjson_mut_obj_add_uint(doc, status, "resets", subscription->resets);
+
+    yyjson_mut_val *handled = yyjson_mut_obj_add_obj(doc, status, "handled");
+    for (size_t i = 0; i < DISPOSITION_COUNT; i++) {
+        yyjson_mut_obj_add_uint(doc, handled, names[i], subscription->dispositions[i]);
+    }
+    yyjson_mut_val *claims = yyjson_mut_obj_add_arr(doc, status, "partitions");
+    LIST_EACH (link, &subscription->claims) {
+        status_add_claim(doc, claims, CONTAINER_OF(link, struct claim, link));
+    }
+    return status;
+}

@@ -1,0 +1,67 @@
+/* A subscription: one member of a consumer group, which runs a handler on each event and commits
+ * what is settled. */
+#pragma once
+
+#include <yyjson.h>
+
+#include "base/notice.h"
+#include "consume/attempt.h"
+
+enum ordering {
+    ORDERING_PARTITION,
+    ORDERING_KEY,
+    ORDERING_NONE
+};
+
+/* Complete and checked. Owns its strings. */
+struct subscription_spec {
+    char *group;
+    char **topics;
+    size_t topic_count;
+    char *retry_topic;       /* NULL when retries are made in place. */
+    char *dead_letter_topic; /* NULL commits without a copy. */
+    bool start_at_end;
+    struct properties properties;
+
+    enum ordering ordering;
+    size_t concurrency;
+    struct retry_policy retry;
+};
+
+void subscription_spec_free(struct subscription_spec *spec);
+
+/* Borrowed, with all it points to, until the subscription is freed. */
+struct subscription_context {
+    struct loop *loop;
+    const struct settings *settings;
+    struct transport *transport;
+    struct publisher *publisher;
+    struct notifier *notifier;
+
+    /* A subscription has become ready, or has stopped. It may be freed in the second case. */
+    void (*on_change)(void *data);
+
+    /* A subscription cannot start. It must still be stopped. */
+    void (*on_failure)(void *data, const struct error *err);
+    void *data;
+};
+
+struct subscription;
+
+/* Takes the contents of `spec`, and borrows `handler`. Creates the topics, then joins the group. */
+struct subscription *subscription_open(const struct subscription_context *context,
+                                       struct subscription_spec *spec, struct handler *handler);
+
+/* Drains and leaves the group, beginning after this call. Harmless when repeated. */
+void subscription_stop(struct subscription *subscription);
+
+/* It must have stopped. */
+void subscription_free(struct subscription *subscription);
+
+const char *subscription_group(const struct subscription *subscription);
+
+/* True once it has joined its group, and the group's position in each partition is fixed. */
+bool subscription_is_ready(const struct subscription *subscription);
+bool subscription_is_stopped(const struct subscription *subscription);
+
+yyjson_mut_val *subscription_status(const struct subscription *subscription, yyjson_mut_doc *doc);

@@ -1,0 +1,27 @@
+/* A lane is a queue of items that may not overlap: only the one at its front may run. A lane exists
+ * while it has items, and takes no memory of its own. A zeroed struct has no lanes. */
+#pragma once
+
+#include "base/list.h"
+#include "base/table.h"
+
+struct lanes {
+    struct table fronts;
+};
+
+struct lane_item {
+    struct list ring; /* Through the lane's items in order, with no head. */
+    struct table_node node;
+    bool is_front;
+};
+
+/* Every item must have been removed. */
+void lanes_free(struct lanes *lanes);
+
+/* Puts `item` at the back of the lane for `key`, which is borrowed until the item is removed.
+ * Returns true if it is at the front. */
+bool lanes_push(struct lanes *lanes, struct lane_item *item, struct slice key);
+
+/* Removes an item from anywhere in its lane. Returns the item that this brings to the front, if
+ * there is one. */
+struct lane_item *lanes_remove(struct lanes *lanes, struct lane_item *item);

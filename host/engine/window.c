@@ -1,0 +1,81 @@
+/* The commit window. Settled records leave it at once: the oldest open one is all that a commit
+ * depends on. */
+#include "engine/window.h"
+
+void window_init(struct window *window)
+{
+    *window = (struct window){.end = -1, .highest_settled = -1};
+    list_init(&window->open);
+}
+
+void window_open(struct window *window, struct window_entry *entry, int64_t offset, size_t bytes)
+{
+    CHECK(offset >= 0 && offset >= window->end);
+    entry->offset = offset;
+    entry->number = window->next_number++;
+    entry->bytes = bytes;
+    list_append(&window->open, &entry->link);
+    window->open_count++;
+    window->open_bytes += bytes;
+    window->end = offset + 1;
+}
+
+static void window_remove(struct window *window, struct window_entry *entry)
+{
+    CHECK(!list_is_empty(&entry->link));
+    list_remove(&entry->link);
+    window->open_count--;
+    window->open_bytes -= entry->bytes;
+}
+
+void window_settle(struct window *window, struct window_entry *entry)
+{
+    window_remove(window, entry);
+    if (entry->offset > window->highest_settled) {
+        window->highest_settled = entry->offset;
+    }
+}
+
+void window_skip_to(struct window *window, int64_t offset)
+{
+    if (offset > window->end) {
+        window->end = offset;
+    }
+}
+
+struct window_entry *window_first(const struct window *window)
+{
+    return window->open_count ? CONTAINER_OF(window->open.next, struct window_entry, link) : NULL;
+}
+
+struct window_entry *window_last(const struct window *window)
+{
+    return window->open_count ? CONTAINER_OF(window->open.prev, struct window_entry, link) : NULL;
+}
+
+void window_retract(struct window *window, struct window_entry *entry)
+{
+    CHECK(entry == window_last(window));
+    window_remove(window, entry);
+    window->end = entry->offset;
+}
+
+int64_t window_commit_offset(const struct window *window)
+{
+    const struct window_entry *first = window_first(window);
+    return first ? first->offset : window->end;
+}
+
+bool window_is_full(const struct window *window, struct window_limits limits)
+{
+    const struct window_entry *first = window_first(window);
+    return first &&
+           (window->open_count >= limits.open_count || window->open_bytes >= limits.open_bytes ||
+            window->next_number - first->number >= limits.span);
+}
+
+bool window_has_room(const struct window *window, struct window_limits limits)
+{
+    return !window_is_full(window, (struct window_limits){limits.open_count / 2,
+                                                          limits.open_bytes / 2, limits.span / 2});
+}

@@ -1,0 +1,57 @@
+/* The commit window of one partition: the records that were delivered and are not yet settled.
+ * Offsets have holes, so it goes by the records it was shown and never waits for a number. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/list.h"
+
+struct window_entry {
+    struct list link;
+    int64_t offset;
+    uint64_t number; /* Counts the window's records, where offsets may skip. */
+    size_t bytes;
+};
+
+struct window {
+    struct list open; /* By offset. */
+    size_t open_count;
+    size_t open_bytes;
+    uint64_t next_number;
+    int64_t end;             /* Above all that was delivered, or -1 before anything is known. */
+    int64_t highest_settled; /* Or -1. */
+};
+
+struct window_limits {
+    size_t open_count;
+    size_t open_bytes;
+    uint64_t span; /* Records since the oldest open one: what a crash would repeat. */
+};
+
+void window_init(struct window *window);
+
+/* Borrows `entry` until it is settled or retracted. Offsets must rise. */
+void window_open(struct window *window, struct window_entry *entry, int64_t offset, size_t bytes);
+void window_settle(struct window *window, struct window_entry *entry);
+
+/* No record is left to deliver below `offset`. */
+void window_skip_to(struct window *window, int64_t offset);
+
+/* The open entry with the lowest offset, or NULL. */
+struct window_entry *window_first(const struct window *window);
+
+/* The open entry with the highest offset, or NULL. */
+struct window_entry *window_last(const struct window *window);
+
+/* Takes back the last open entry as though it had never been delivered. Whatever was settled above
+ * it will be delivered again. Nothing may be opened or skipped afterwards. */
+void window_retract(struct window *window, struct window_entry *entry);
+
+/* The offset to commit: every record below it is settled. -1 before anything is known. */
+int64_t window_commit_offset(const struct window *window);
+
+bool window_is_full(const struct window *window, struct window_limits limits);
+
+/* True when it is under half of each limit. The gap to being full keeps pauses rare. */
+bool window_has_room(const struct window *window, struct window_limits limits);

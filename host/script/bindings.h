@@ -1,0 +1,57 @@
+/* The C modules beneath lua/neap. lua/neap/host.lua describes them as Lua sees them. */
+#pragma once
+
+#include "script/vm.h"
+
+int lua_host_open(lua_State *L);
+int lua_event_open(lua_State *L);
+int lua_publish_open(lua_State *L);
+int lua_reader_open(lua_State *L);
+
+/* ---- lua_event.c ---- */
+
+/* An event in Lua's own memory, with all of its bytes, so that a script may keep it for good. */
+struct lua_event {
+    struct cloudevent event;
+    struct origin origin;
+    struct slice key;
+    struct slice headers;
+    int32_t attempt;
+    bool has_changes; /* The userdata's environment is a table of what was set or decoded. */
+};
+
+struct lua_event *lua_event_push(lua_State *L, const struct cloudevent *event,
+                                 const struct attempt *attempt);
+
+/* NULL unless the value is an event. */
+struct lua_event *lua_event_test(lua_State *L, int index);
+
+void lua_event_push_attribute(lua_State *L, const struct attribute *attribute);
+
+/* Pushes a table of the last value under each name, with JSON's null for a null one. */
+void lua_event_push_headers(lua_State *L, struct slice headers);
+
+/* ---- lua_reader.c ---- */
+
+/* Closes the generation's reader, if it has one. `closed` may be called inside this call. */
+void lua_reader_close(struct generation *generation, void (*closed)(void *data), void *data);
+
+/* ---- manifest.c ---- */
+
+/* Copies what the scripts declared, from the table on top of the stack. May raise. */
+void manifest_read(struct generation *generation, lua_State *L);
+
+/* ---- dispatch.c ---- */
+
+extern const struct handler dispatch_handler;
+
+/* The attempt that the running task is making. Raises if it is making none. */
+struct attempt *dispatch_attempt(lua_State *L);
+
+/* Bindings that fetch a task's input, where running out of memory can be caught. */
+int dispatch_take_event(lua_State *L);
+int dispatch_take_notice(lua_State *L);
+
+/* ---- hooks.c ---- */
+
+void hooks_on_period(void *data);

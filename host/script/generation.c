@@ -1,0 +1,117 @@
+/* Builds a Lua VM, gives it our modules, and has it load the scripts. */
+#include "script/generation.h"
+
+#include <lualib.h>
+
+#include "base/memory.h"
+#include "script/bindings.h"
+#include "script/embedded.h"
+#include "script/lua_int64.h"
+#include "script/lua_json.h"
+#include "script/task.h"
+
+static const luaL_Reg native_modules[] = {
+    {"neap.host", lua_host_open},          {"neap.host.event", lua_event_open},
+    {"neap.host.json", lua_json_open},     {"neap.host.publish", lua_publish_open},
+    {"neap.host.reader", lua_reader_open}, {NULL, NULL},
+};
+
+struct loading {
+    struct generation *generation;
+    const struct scripts *scripts;
+};
+
+/* Our chunks are named "=neap...", which is how errors tell our frames from a script's. */
+static int generation_open_embedded(lua_State *L)
+{
+    const struct embedded_module *module = lua_touserdata(L, lua_upvalueindex(1));
+    const char *chunk = lua_pushfstring(L, "=%s", module->name);
+    if (luaL_loadbuffer(L, module->source, module->size, chunk) != LUA_OK) {
+        return lua_error(L);
+    }
+    lua_call(L, 0, 1);
+    return 1;
+}
+
+static void generation_preload(lua_State *L, struct generation *generation)
+{
+    lua_getglobal(L, "package");
+    lua_getfield(L, -1, "preload");
+    lua_pushlightuserdata(L, generation);
+    luaL_setfuncs(L, native_modules, 1);
+    for (const struct embedded_module *module = embedded_modules; module->name; module++) {
+        lua_pushlightuserdata(L, (void *)module);
+        lua_pushcclosure(L, generation_open_embedded, 1);
+        lua_setfield(L, -2, module->name);
+    }
+    lua_pop(L, 2);
+    lua_getglobal(L, "require"); /* Scripts get another, and may replace that. */
+    lua_setfield(L, LUA_REGISTRYINDEX, "neap.require");
+}
+
+static int generation_load(lua_State *L)
+{
+    const struct loading *loading = lua_touserdata(L, 1);
+    luaL_openlibs(L);
+    lua_int64_prepare(L);
+    generation_preload(L, loading->generation);
+
+    vm_push_from_module(L, "neap.loader", "load");
+    lua_newtable(L);
+    for (size_t i = 0; i < loading->scripts->folder_count; i++) {
+        lua_newtable(L);
+        vm_set_slice(L, "path", slice_of(loading->scripts->folders[i].path));
+        vm_set_slice(L, "origin", slice_of(loading->scripts->folders[i].origin));
+        lua_rawseti(L, -2, (int)i + 1);
+    }
+    lua_call(L, 1, 1);
+    manifest_read(loading->generation, L);
+    return 0;
+}
+
+struct generation *generation_new(const struct generation_context *context,
+                                  const struct scripts *scripts, struct error *err)
+{
+    struct generation *generation = memory_zeroed(1, sizeof *generation);
+    generation->context = context;
+    list_init(&generation->tasks);
+    list_init(&generation->idle_tasks);
+    generation->L = luaL_newstate();
+    CHECK(generation->L != NULL);
+    if (!vm_call(generation, generation_load, &(struct loading){generation, scripts}, err)) {
+        generation_free(generation);
+        return NULL;
+    }
+    return generation;
+}
+
+void generation_free(struct generation *generation)
+{
+    CHECK(generation->current == NULL && generation->reader == NULL);
+    generation_pause(generation);
+    task_free_all(generation);
+    timer_stop(&generation->all_ended);
+    lua_close(generation->L); /* Finalizers may still use what is freed below. */
+    for (size_t i = 0; i < generation->declaration_count; i++) {
+        subscription_spec_free(&generation->declarations[i].spec);
+    }
+    free(generation->declarations);
+    free(generation->periodics);
+    free(generation->report);
+    buffer_free(&generation->attributes);
+    buffer_free(&generation->headers);
+    buffer_free(&generation->text);
+    message_scratch_free(&generation->message);
+    free(generation);
+}
+
+struct declaration *generation_declarations(struct generation *generation, size_t *count)
+{
+    *count = generation->declaration_count;
+    return generation->declarations;
+}
+
+const char *generation_report(const struct generation *generation)
+{
+    return generation->report;
+}

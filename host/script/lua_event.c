@@ -1,0 +1,367 @@
+/* The `event` that handlers get, and the module `neap.host.event`.
+ *
+ * Fields are read from the envelope when they are asked for. What a script sets, and what is costly
+ * to make, is kept in a table of changes, where the table itself stands for nil. */
+#include "script/bindings.h"
+#include "script/lua_json.h"
+
+#define EVENT_METATABLE "neap.event"
+
+enum event_field {
+    FIELD_ID = 1,
+    FIELD_SOURCE,
+    FIELD_TYPE,
+    FIELD_SUBJECT, /* From here to FIELD_DATASCHEMA they are among the attributes. */
+    FIELD_TIME,
+    FIELD_DATACONTENTTYPE,
+    FIELD_DATASCHEMA,
+    FIELD_DATA,
+    FIELD_EXTENSIONS,
+    FIELD_SPECVERSION, /* From here on they cannot be set. */
+    FIELD_RAW,
+    FIELD_END,
+};
+
+static const char *const field_names[FIELD_END] = {
+    [FIELD_ID] = "id",
+    [FIELD_SOURCE] = "source",
+    [FIELD_TYPE] = "type",
+    [FIELD_SUBJECT] = "subject",
+    [FIELD_TIME] = "time",
+    [FIELD_DATACONTENTTYPE] = "datacontenttype",
+    [FIELD_DATASCHEMA] = "dataschema",
+    [FIELD_DATA] = "data",
+    [FIELD_EXTENSIONS] = "extensions",
+    [FIELD_SPECVERSION] = "specversion",
+    [FIELD_RAW] = "raw",
+};
+
+/* The metamethods' second upvalue maps a field's name to its number. */
+#define FIELD_NUMBERS lua_upvalueindex(2)
+
+struct lua_event *lua_event_push(lua_State *L, const struct cloudevent *event,
+                                 const struct attempt *attempt)
+{
+    const struct record *record = &attempt->record;
+    size_t event_bytes = cloudevent_size(event);
+    size_t record_bytes = attempt->origin.topic.size + record->key.size + record->headers.size;
+    struct lua_event *copy = lua_newuserdata(L, sizeof *copy + event_bytes + record_bytes);
+    char *memory = (char *)(copy + 1);
+    cloudevent_copy(&copy->event, event, memory);
+    memory += event_bytes;
+    copy->origin = attempt->origin;
+    copy->origin.topic = slice_copy(attempt->origin.topic, &memory);
+    copy->key = slice_copy(record->key, &memory);
+    copy->headers = slice_copy(record->headers, &memory);
+    copy->attempt = attempt->number;
+    copy->has_changes = false;
+    lua_rawgeti(L, LUA_REGISTRYINDEX, vm_generation(L)->event_metatable_ref);
+    lua_setmetatable(L, -2);
+    return copy;
+}
+
+struct lua_event *lua_event_test(lua_State *L, int index)
+{
+    return luaL_testudata(L, index, EVENT_METATABLE);
+}
+
+void lua_event_push_attribute(lua_State *L, const struct attribute *attribute)
+{
+    char text[TIMESTAMP_TEXT_BYTES];
+    switch (attribute->kind) {
+    case ATTRIBUTE_BOOLEAN:
+        lua_pushboolean(L, attribute->integer);
+        break;
+    case ATTRIBUTE_INTEGER:
+        lua_pushinteger(L, attribute->integer);
+        break;
+    case ATTRIBUTE_TIMESTAMP:
+        vm_push_slice(L, timestamp_format(attribute->time, text));
+        break;
+    default:
+        lua_pushlstring(L, attribute->bytes.data ? attribute->bytes.data : "",
+                        attribute->bytes.size);
+        break;
+    }
+}
+
+static void event_push_named(lua_State *L, const struct cloudevent *event, struct slice name)
+{
+    struct attribute attribute;
+    if (attributes_find(event->attributes, name, &attribute)) {
+        lua_event_push_attribute(L, &attribute);
+    } else {
+        lua_pushnil(L);
+    }
+}
+
+static bool event_is_extension(struct slice name)
+{
+    for (int field = FIELD_SUBJECT; field <= FIELD_DATASCHEMA; field++) {
+        if (slice_equal(name, slice_of(field_names[field]))) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static void event_push_extensions(lua_State *L, const struct cloudevent *event)
+{
+    lua_newtable(L);
+    struct slice rest = event->attributes;
+    for (struct attribute attribute; attributes_next(&rest, &attribute);) {
+        if (event_is_extension(attribute.name)) {
+            lua_pushlstring(L, attribute.name.data ? attribute.name.data : "", attribute.name.size);
+            lua_event_push_attribute(L, &attribute);
+            lua_rawset(L, -3);
+        }
+    }
+}
+
+/* A payload that cannot be decoded never will be, so it rejects the event. */
+static void event_push_data(lua_State *L, const struct cloudevent *event)
+{
+    struct error err;
+    if (!cloudevent_data_is_json(event)) {
+        vm_push_slice(L, event->data);
+    } else if (event->data.size == 0) {
+        lua_pushnil(L);
+    } else if (!lua_json_push(L, event->data, &err)) {
+        error_wrap(&err, "cannot decode the payload");
+        vm_push_from_module(L, "neap.disposition", "reject");
+        lua_pushstring(L, err.message);
+        lua_call(L, 1, 1);
+        lua_error(L);
+    }
+}
+
+/* Records the value on top of the stack under the name at index 2, for the event at index 1. */
+static void event_keep(lua_State *L, struct lua_event *self)
+{
+    if (!self->has_changes) {
+        lua_createtable(L, 0, 2);
+        lua_setfenv(L, 1);
+        self->has_changes = true;
+    }
+    lua_getfenv(L, 1); /* value changes */
+    lua_pushvalue(L, 2);
+    lua_pushvalue(L, lua_isnil(L, -3) ? -2 : -3);
+    lua_rawset(L, -3);
+    lua_pop(L, 1);
+}
+
+/* If the event at index 1 has a change under the name at index 2, pushes it. */
+static bool event_push_change(lua_State *L, const struct lua_event *self)
+{
+    if (!self->has_changes) {
+        return false;
+    }
+    lua_getfenv(L, 1);
+    lua_pushvalue(L, 2);
+    lua_rawget(L, -2); /* changes value */
+    if (lua_isnil(L, -1)) {
+        return false;
+    }
+    if (lua_rawequal(L, -1, -2)) {
+        lua_pushnil(L);
+    }
+    return true;
+}
+
+static enum event_field event_field_at_2(lua_State *L)
+{
+    lua_pushvalue(L, 2);
+    lua_rawget(L, FIELD_NUMBERS);
+    return (enum event_field)lua_tointeger(L, -1);
+}
+
+/* The metatable is hidden, so the first argument of a metamethod is always an event. */
+static int event_index(lua_State *L)
+{
+    struct lua_event *self = lua_touserdata(L, 1);
+    const struct cloudevent *event = &self->event;
+    if (event_push_change(L, self)) {
+        return 1;
+    }
+    enum event_field field = event_field_at_2(L);
+    switch (field) {
+    case FIELD_ID:
+        vm_push_slice(L, event->id);
+        return 1;
+    case FIELD_SOURCE:
+        vm_push_slice(L, event->source);
+        return 1;
+    case FIELD_TYPE:
+        vm_push_slice(L, event->type);
+        return 1;
+    case FIELD_SPECVERSION:
+        vm_push_slice(L, event->specversion);
+        return 1;
+    case FIELD_RAW:
+        vm_push_slice(L, event->data);
+        return 1;
+    case FIELD_SUBJECT:
+    case FIELD_TIME:
+    case FIELD_DATACONTENTTYPE:
+    case FIELD_DATASCHEMA:
+        event_push_named(L, event, vm_to_slice(L, 2));
+        return 1;
+    case FIELD_DATA:
+        event_push_data(L, event);
+        event_keep(L, self);
+        return 1;
+    case FIELD_EXTENSIONS:
+        event_push_extensions(L, event);
+        event_keep(L, self);
+        return 1;
+    default:
+        return 0;
+    }
+}
+
+static int event_newindex(lua_State *L)
+{
+    enum event_field field = event_field_at_2(L);
+    if (field < FIELD_ID || field >= FIELD_SPECVERSION) {
+        return luaL_error(L,
+                          "event.%s cannot be set; use event.data, event.extensions or ctx.values",
+                          lua_isstring(L, 2) ? lua_tostring(L, 2) : "?");
+    }
+    lua_settop(L, 3);
+    event_keep(L, lua_touserdata(L, 1));
+    return 0;
+}
+
+static int event_tostring(lua_State *L)
+{
+    const struct lua_event *self = lua_touserdata(L, 1);
+    lua_pushliteral(L, "event ");
+    vm_push_slice(L, self->event.id);
+    lua_pushliteral(L, " of type ");
+    vm_push_slice(L, self->event.type);
+    lua_concat(L, 4);
+    return 1;
+}
+
+/* ---- The module ---- */
+
+static struct lua_event *event_check(lua_State *L)
+{
+    return luaL_checkudata(L, 1, EVENT_METATABLE);
+}
+
+static int event_is_event(lua_State *L)
+{
+    lua_pushboolean(L, lua_event_test(L, 1) != NULL);
+    return 1;
+}
+
+static int event_is_changed(lua_State *L)
+{
+    lua_pushboolean(L, event_push_change(L, event_check(L)));
+    return 1;
+}
+
+static int event_has_json(lua_State *L)
+{
+    lua_pushboolean(L, cloudevent_data_is_json(&event_check(L)->event));
+    return 1;
+}
+
+static int event_attribute(lua_State *L)
+{
+    event_push_named(L, &event_check(L)->event, vm_check_slice(L, 2));
+    return 1;
+}
+
+static int event_header(lua_State *L)
+{
+    vm_push_slice(L, headers_find(event_check(L)->headers, vm_check_slice(L, 2)));
+    return 1;
+}
+
+void lua_event_push_headers(lua_State *L, struct slice headers)
+{
+    lua_newtable(L);
+    for (struct header header; headers_next(&headers, &header);) {
+        vm_push_slice(L, header.name);
+        if (header.value.data) {
+            vm_push_slice(L, header.value);
+        } else {
+            lua_pushlightuserdata(L, NULL);
+        }
+        lua_rawset(L, -3);
+    }
+}
+
+/* What `ctx` says of the record, by name. */
+static int event_record_field(lua_State *L)
+{
+    const struct lua_event *self = event_check(L);
+    struct slice name = vm_to_slice(L, 2);
+    if (slice_equal(name, SLICE("attempt"))) {
+        lua_pushinteger(L, self->attempt);
+    } else if (slice_equal(name, SLICE("key"))) {
+        vm_push_slice(L, self->key);
+    } else if (slice_equal(name, SLICE("topic"))) {
+        vm_push_slice(L, self->origin.topic);
+    } else if (slice_equal(name, SLICE("partition"))) {
+        lua_pushinteger(L, self->origin.partition);
+    } else if (slice_equal(name, SLICE("offset"))) {
+        lua_pushnumber(L, (lua_Number)self->origin.offset);
+    } else if (slice_equal(name, SLICE("timestamp"))) {
+        lua_pushnumber(L, (lua_Number)self->origin.timestamp_ms / 1000);
+    } else if (slice_equal(name, SLICE("headers"))) {
+        lua_event_push_headers(L, self->headers);
+    } else {
+        lua_pushnil(L);
+    }
+    return 1;
+}
+
+/* The event as it was received, in the CloudEvents JSON format. */
+static int event_to_json(lua_State *L)
+{
+    struct message_scratch *scratch = &vm_generation(L)->message;
+    struct error err;
+    scratch->value.size = 0;
+    scratch->headers.size = 0;
+    if (!cloudevent_write(&event_check(L)->event, FORMAT_CE_JSON, &scratch->value,
+                          &scratch->headers, &err)) {
+        return vm_fail(L, &err);
+    }
+    vm_push_slice(L, buffer_slice(&scratch->value));
+    return 1;
+}
+
+static void event_make_metatable(lua_State *L)
+{
+    static const luaL_Reg metamethods[] = {
+        {"__index", event_index},
+        {"__newindex", event_newindex},
+        {"__tostring", event_tostring},
+        {NULL, NULL},
+    };
+    luaL_newmetatable(L, EVENT_METATABLE);
+    lua_pushlightuserdata(L, vm_generation(L));
+    lua_newtable(L);
+    for (int field = FIELD_ID; field < FIELD_END; field++) {
+        vm_set_number(L, field_names[field], field);
+    }
+    luaL_setfuncs(L, metamethods, 2);
+    vm_set_slice(L, "__metatable", SLICE(EVENT_METATABLE));
+    vm_generation(L)->event_metatable_ref = luaL_ref(L, LUA_REGISTRYINDEX);
+}
+
+int lua_event_open(lua_State *L)
+{
+    static const luaL_Reg functions[] = {
+        {"is_event", event_is_event}, {"is_changed", event_is_changed},
+        {"has_json", event_has_json}, {"attribute", event_attribute},
+        {"header", event_header},     {"record_field", event_record_field},
+        {"to_json", event_to_json},   {NULL, NULL},
+    };
+    event_make_metatable(L);
+    vm_push_module(L, functions);
+    return 1;
+}

@@ -1,0 +1,113 @@
+/* Gives a command that is written in Lua a loop, a connection and a VM, until it ends or is
+ * interrupted. */
+#include <signal.h>
+#include <stdio.h>
+
+#include "script/generation.h"
+#include "transport/kafka/kafka.h"
+#include "worker/worker.h"
+
+static const int stop_signals[] = {SIGINT, SIGTERM};
+
+struct command {
+    struct generation_context context;
+    struct notifier notifier; /* It wants nothing. */
+    struct generation *generation;
+    uv_signal_t signals[COUNT_OF(stop_signals)];
+    struct timer end;
+    bool is_ending;
+    int status;
+};
+
+static void command_on_transport_closed(void *data)
+{
+    struct command *command = data;
+    loop_stop(command->context.loop);
+}
+
+static void command_on_ended(void *data)
+{
+    struct command *command = data;
+    if (command->generation) {
+        generation_free(command->generation);
+    }
+    publisher_free(command->context.publisher);
+    transport_close(command->context.transport, command_on_transport_closed, command);
+}
+
+static void command_on_end(void *data)
+{
+    struct command *command = data;
+    if (command->generation) {
+        generation_end_command(command->generation, command_on_ended, command);
+    } else {
+        command_on_ended(command);
+    }
+}
+
+static void command_on_done(void *data, int status)
+{
+    struct command *command = data;
+    if (!command->is_ending) {
+        command->is_ending = true;
+        command->status = status;
+        timer_soon(&command->end);
+    }
+}
+
+static void command_on_failure(void *data, const struct error *err)
+{
+    (void)fprintf(stderr, "neap: %s\n", err->message);
+    command_on_done(data, 1);
+}
+
+/* Being interrupted is how a reader ends. For any other command it means unfinished work. */
+static void command_on_signal(uv_signal_t *signal, int number)
+{
+    (void)number;
+    struct command *command = signal->data;
+    if (!command->is_ending) {
+        command_on_done(command, generation_is_reading(command->generation) ? 0 : 1);
+    }
+}
+
+int worker_run_command(const struct settings *settings, const char *module,
+                       const struct properties *arguments)
+{
+    struct loop *loop = loop_new();
+    struct error err;
+    struct transport *transport = kafka_open(loop, settings, &err);
+    if (transport == NULL) {
+        (void)fprintf(stderr, "neap: %s\n", err.message);
+        loop_free(loop);
+        return 2;
+    }
+    struct command command = {.context = {
+                                  .loop = loop,
+                                  .settings = settings,
+                                  .transport = transport,
+                                  .publisher = publisher_new(loop, transport, settings),
+                                  .notifier = &command.notifier,
+                              }};
+    transport->on_failure = command_on_failure;
+    transport->data = &command;
+    timer_init(&command.end, loop, command_on_end, &command);
+
+    command.generation = generation_new(&command.context, &(struct scripts){0}, &err);
+    if (command.generation) {
+        generation_run_command(command.generation, module, arguments, command_on_done, &command);
+    } else {
+        command_on_failure(&command, &err);
+    }
+    for (size_t i = 0; i < COUNT_OF(stop_signals); i++) {
+        uv_signal_init(loop_uv(loop), &command.signals[i]);
+        command.signals[i].data = &command;
+        uv_signal_start(&command.signals[i], command_on_signal, stop_signals[i]);
+    }
+    loop_run(loop);
+    for (size_t i = 0; i < COUNT_OF(stop_signals); i++) {
+        uv_close((uv_handle_t *)&command.signals[i], NULL);
+    }
+    loop_free(loop);
+    return command.status;
+}

@@ -1,0 +1,179 @@
+---Checks of what scripts pass to the API. Each raises at the script's line, or returns the value.
+
+local errors = require "neap.errors"
+local host = require "neap.host"
+
+local raise, show = errors.raise, errors.show
+
+local M = {}
+
+---@param a string
+---@param b string
+---@return integer
+local function edit_distance(a, b)
+  local previous = {}
+  for j = 0, #b do
+    previous[j] = j
+  end
+  for i = 1, #a do
+    local current = { [0] = i }
+    for j = 1, #b do
+      local change = previous[j - 1] + (a:byte(i) == b:byte(j) and 0 or 1)
+      current[j] = math.min(change, previous[j] + 1, current[j - 1] + 1)
+    end
+    previous = current
+  end
+  return previous[#b]
+end
+
+---The keys of a table, in order.
+---@param set table<string, any>
+---@return string[]
+function M.sorted_keys(set)
+  local keys = {}
+  for key in pairs(set) do
+    keys[#keys + 1] = key
+  end
+  table.sort(keys)
+  return keys
+end
+
+---The remedy for a word that is not among the keys of `known`.
+---@param word any
+---@param known table<string, any>
+---@return string
+function M.suggest(word, known)
+  local names = M.sorted_keys(known)
+  if type(word) == "string" and #word <= 64 then
+    local nearest, nearest_distance = nil, math.max(2, #word / 3) + 0.5
+    for _, name in ipairs(names) do
+      local distance = edit_distance(word:lower(), name:lower())
+      if distance < nearest_distance then
+        nearest, nearest_distance = name, distance
+      end
+    end
+    if nearest then
+      return ('(did you mean "%s"?)'):format(nearest)
+    end
+  end
+  return ("(use one of: %s)"):format(table.concat(names, ", "))
+end
+
+---@generic T
+---@param name string
+---@param value T
+---@param kind type
+---@return T
+function M.type(name, value, kind)
+  if type(value) ~= kind then
+    raise("%s must be a %s, got %s", name, kind, show(value))
+  end
+  return value
+end
+
+---Refuses any key that is not in `known`.
+---@param name string What takes the options.
+---@param options any
+---@param known table<string, any>
+function M.options(name, options, known)
+  if type(options) ~= "table" then
+    raise("%s takes a table of options, got %s", name, show(options))
+  end
+  for key in pairs(options) do
+    if not known[key] then
+      raise("unknown option %s %s", show(key), M.suggest(key, known))
+    end
+  end
+end
+
+---@param name string
+---@param value any
+---@return string
+function M.text(name, value)
+  if type(value) ~= "string" or value == "" then
+    raise("%s must be a string that is not empty, got %s", name, show(value))
+  end
+  return value
+end
+
+---Returns what `choices` has under `value`.
+---@generic T
+---@param name string
+---@param value any
+---@param choices table<string, T>
+---@return T
+function M.choice(name, value, choices)
+  if value == nil or choices[value] == nil then
+    raise("%s cannot be %s %s", name, show(value), M.suggest(value, choices))
+  end
+  return choices[value]
+end
+
+---@param name string
+---@param value any
+---@param min number
+---@param max number
+---@return number
+function M.number(name, value, min, max)
+  if type(value) ~= "number" or not (value >= min and value <= max) then
+    raise("%s must be a number from %s to %s, got %s", name, min, max, show(value))
+  end
+  return value
+end
+
+---@param name string
+---@param value any
+---@param min integer
+---@param max integer
+---@return integer
+function M.integer(name, value, min, max)
+  if type(value) ~= "number" or not (value >= min and value <= max and value % 1 == 0) then
+    raise("%s must be a whole number from %d to %d, got %s", name, min, max, show(value))
+  end
+  return value
+end
+
+---A number of seconds, or text such as "250ms", "1.5s", "2h30m" or "7d".
+---@alias neap.Duration number|string
+
+---@param name string
+---@param value any
+---@return integer milliseconds Rounded up.
+function M.duration(name, value)
+  if type(value) == "string" then
+    local milliseconds, err = host.parse_duration(value)
+    return milliseconds or raise("%s: %s", name, err) --[[@as integer]]
+  end
+  if type(value) ~= "number" or not (value >= 0 and value * 1000 <= host.duration_ms_max) then
+    raise(
+      '%s must be seconds from 0 to 100 years, or text such as "30s", got %s',
+      name,
+      show(value)
+    )
+  end
+  return math.max(0, math.ceil(value * 1000 - 1e-6)) -- 0.007 * 1000 is a little over 7.
+end
+
+---@param name string
+---@param value any
+---@return integer milliseconds
+function M.positive_duration(name, value)
+  local milliseconds = M.duration(name, value)
+  if milliseconds == 0 then
+    raise("%s must be longer than %s", name, show(value))
+  end
+  return milliseconds
+end
+
+---@param name string
+---@param value any
+---@return string
+function M.topic(name, value)
+  local ok, err = host.check_topic(M.text(name, value))
+  if not ok then
+    raise("%s: %s", name, err)
+  end
+  return value
+end
+
+return M

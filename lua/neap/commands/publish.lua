@@ -1,0 +1,65 @@
+---`neap publish`: writes one event, and prints the receipt.
+
+local check = require "neap.check"
+local commands = require "neap.commands"
+local errors = require "neap.errors"
+local json = require "neap.host.json"
+local message = require "neap.message"
+local native = require "neap.host.publish"
+local neap = require "neap"
+
+local FILE_BYTES_MAX = 16 * 1024 * 1024
+
+---@param path string
+---@return string
+local function read_file(path)
+  local file, err = io.stdin, nil ---@type file*?, string?
+  if path ~= "-" then
+    file, err = io.open(path, "rb")
+  end
+  local text
+  if file then
+    text, err = file:read(FILE_BYTES_MAX + 1)
+  end
+  if err then
+    errors.raise("--file: cannot read %s", err:find(path, 1, true) and err or path .. ": " .. err)
+  elseif text and #text > FILE_BYTES_MAX then
+    errors.raise("--file: %s is larger than the limit of 16 MiB for a record", path)
+  end
+  return text or ""
+end
+
+---The payload goes out as it was typed, so that no number is rounded on the way.
+---@param arguments table<string, string>
+---@return string?
+local function read_payload(arguments)
+  local text = arguments.data or (arguments.file and read_file(arguments.file))
+  if not text then
+    return nil
+  end
+  local _, err = json.decode(text)
+  if err then
+    errors.raise("%s is not JSON: %s", arguments.data and "--data" or "--file", err)
+  end
+  return text:gsub("^\239\187\191", ""):match("^%s*(.*%S)")
+end
+
+---@type neap.Command
+return function(arguments)
+  local topic = check.topic("the topic", arguments.topic)
+  local payload = read_payload(arguments)
+  local event = {
+    type = arguments.type,
+    id = arguments.id,
+    key = arguments.key,
+    data = payload,
+    datacontenttype = payload and "application/json",
+    format = arguments.format,
+    delay = arguments.delay,
+    not_before = arguments.at,
+  }
+  message.draft(message.request(topic, event)) -- Bad usage should create no topic.
+  native.declare_topic(topic)
+  local receipt, err = neap.publish(topic, event)
+  commands.print(neap.json.encode(receipt or commands.fail(err --[[@as string]])))
+end

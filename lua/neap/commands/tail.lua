@@ -1,0 +1,72 @@
+---`neap tail`: prints a topic's records, decoded, as one JSON object a line.
+
+local check = require "neap.check"
+local commands = require "neap.commands"
+local events = require "neap.host.event"
+local host = require "neap.host"
+local json = require "neap.host.json"
+local reader = require "neap.host.reader"
+local task = require "neap.task"
+
+local STARTS_AT_END = { beginning = false, ["end"] = true }
+
+---JSON holds only text, so other bytes show as U+FFFD.
+---@param bytes any
+---@return any
+local function as_text(bytes)
+  return type(bytes) == "string" and host.clean_text(bytes) or json.null
+end
+
+---@param record neap.ReadRecord
+---@return string
+local function format(record)
+  local headers = {}
+  for name, header in pairs(record.headers) do
+    headers[as_text(name)] = as_text(header)
+  end
+  local event, err = nil, record.error
+  if record.event then
+    event, err = events.to_json(record.event)
+  end
+  return ('{"topic":%s,"partition":%d,"offset":%d,"timestamp":%s,"key":%s,"headers":%s,%s}'):format(
+    json.encode(record.topic),
+    record.partition,
+    record.offset,
+    json.encode(as_text(record.timestamp)),
+    json.encode(as_text(record.key)),
+    json.encode(headers),
+    event and '"event":' .. event or '"error":' .. json.encode(as_text(err))
+  )
+end
+
+local function wait()
+  io.stdout:flush()
+  reader.wait()
+  local ok, err = task.wait()
+  if not ok then
+    commands.fail(err)
+  end
+end
+
+---@type neap.Command
+return function(arguments)
+  local topic = check.topic("the topic", arguments.topic)
+  local from_end = check.choice("--from", arguments.from or "beginning", STARTS_AT_END)
+  local left = math.huge
+  if arguments.count then
+    left = check.integer("--count", tonumber(arguments.count) or arguments.count, 0, 2 ^ 53)
+  end
+  assert(reader.open(topic, from_end))
+  wait()
+  while left > 0 do
+    local record, is_at_end = reader.next()
+    if record then
+      commands.print(format(record))
+      left = left - 1
+    elseif is_at_end and arguments.exit then
+      return
+    else
+      wait()
+    end
+  end
+end

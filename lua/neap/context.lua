@@ -1,0 +1,52 @@
+---The `ctx` that handlers get. What it says of the record is fetched when it is asked for.
+
+local events = require "neap.host.event"
+local publish = require "neap.publish"
+
+local M = {}
+
+---@class neap.Context
+---@field operation "handle"
+---@field event neap.Event
+---@field attempt integer From 1.
+---@field group string
+---@field topic string Of the original record, on a retry too. So are the next three.
+---@field partition integer
+---@field offset integer
+---@field timestamp number Unix seconds.
+---@field key string?
+---@field headers table<string, string|lightuserdata> The last value under each name.
+---@field values table Shared with interceptors, for this attempt.
+---@field _received neap.Event Private: the event as it came, whatever `event` is set to.
+---@field _outcome neap.Disposition? Private: what `next` last returned.
+local Context = {}
+
+---Queues an event. It is sent only if the handler acks, and the commit waits for it.
+---@type fun(self: neap.Context, target: string, event: neap.Message|neap.Event, options?: neap.Message): true
+Context.emit = publish.emit
+
+---Queues the cancelling of a delayed event, in order with the emits.
+---@type fun(self: neap.Context, schedule_id: string|number): true
+Context.cancel = publish.emit_cancel
+
+---The metatable for one group's contexts.
+---@param group string
+---@return metatable
+function M.metatable(group)
+  local shared = { group = group, emit = Context.emit, cancel = Context.cancel }
+  return {
+    __index = function(ctx, name)
+      local field = shared[name]
+      if field ~= nil then
+        return field
+      end
+      field = name == "values" and {} or events.record_field(rawget(ctx, "_received"), name)
+      if type(field) == "table" then
+        rawset(ctx, name, field)
+      end
+      return field
+    end,
+  }
+end
+
+return M

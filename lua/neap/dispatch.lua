@@ -1,0 +1,152 @@
+---Runs one attempt: through the `handle` interceptors to a handler, and back as a disposition.
+
+local check = require "neap.check"
+local context = require "neap.context"
+local disposition = require "neap.disposition"
+local errors = require "neap.errors"
+local host = require "neap.host"
+local intercept = require "neap.intercept"
+local log = require "neap.log"
+local publish = require "neap.publish"
+local task = require "neap.task"
+local value = require "neap.value"
+
+local protect, take_event = task.protect, host.take_event
+
+local ACK = disposition.KINDS.ack
+
+local M = {}
+
+---@param ctx neap.Context
+---@param message string
+---@param traceback? string
+---@return neap.Disposition
+local function failure(ctx, message, traceback)
+  log.error("handler failed", {
+    error = message,
+    traceback = traceback,
+    type = ctx._received.type,
+    group = ctx.group,
+    topic = ctx.topic,
+    partition = ctx.partition,
+    offset = ctx.offset,
+    attempt = ctx.attempt,
+  })
+  return disposition.failure(message)
+end
+
+---What the ending of a handler or an interceptor means. Nil is an ack.
+---@param ctx neap.Context
+---@param fn function
+---@param ok boolean
+---@param result any
+---@param err any
+---@return neap.Disposition?
+local function interpret(ctx, fn, ok, result, err)
+  if not ok then
+    if disposition.is(result.value) then
+      return result.value
+    end
+    return failure(ctx, result.message, result.traceback)
+  elseif disposition.is(result) then
+    return result
+  elseif result == true or (rawequal(result, nil) and rawequal(err, nil)) then
+    return nil
+  elseif result == false or rawequal(result, nil) then
+    local message = err == nil and "the handler returned false" or value.str(err)
+    return failure(ctx, errors.blame(message, fn))
+  elseif publish.is_receipt(result) then
+    return nil
+  end
+  local message = "the handler returned %s; return nothing, or a disposition such as neap.ack()"
+  return disposition.dead_letter(errors.blame(message:format(errors.show(result)), fn))
+end
+
+---@param router neap.Router
+---@param ctx neap.Context
+---@param event neap.Event
+---@param event_type any
+---@return neap.Disposition?
+local function route(router, ctx, event, event_type)
+  local handler = type(event_type) == "string" and router:find(event_type)
+  if not handler then
+    return disposition.dead_letter("no route for the type " .. errors.show(event_type))
+  end
+  return interpret(ctx, handler, protect(handler, event, ctx))
+end
+
+---Makes an interceptor's function one that never raises. One that calls `next` and returns nothing
+---keeps what `next` decided: an ack in its place would lose the event.
+---@param step neap.Step
+---@return neap.Step
+local function guard(step)
+  return function(ctx)
+    local handling = task.context --[[@as neap.Context]]
+    handling._outcome = nil
+    local ok, result, err = protect(step, ctx or handling)
+    if ok and result == nil and err == nil then
+      result = rawget(handling, "_outcome")
+    end
+    local outcome = interpret(handling, step, ok, result, err) or disposition.ack()
+    handling._outcome = outcome
+    return outcome
+  end
+end
+
+---Scripts can change a disposition after it is made, so it is checked again here.
+---@param outcome neap.Disposition
+---@return table
+local function encode(outcome)
+  return {
+    check.choice("a disposition's kind", outcome.kind, disposition.KINDS),
+    outcome.reason ~= nil and value.str(outcome.reason),
+    outcome.delay ~= nil and check.duration("a disposition's delay", outcome.delay),
+    outcome.count == false,
+  }
+end
+
+---@param ctx neap.Context
+---@param outcome neap.Disposition?
+---@return integer kind
+---@return string|false? reason
+---@return integer|false? delay_ms
+---@return boolean? is_free
+local function conclude(ctx, outcome)
+  if outcome == nil or outcome.kind == "ack" then
+    task.context = nil
+    return ACK
+  end
+  local ok, encoded = protect(encode, outcome)
+  if not ok then
+    encoded = encode(failure(ctx, encoded.message))
+  end
+  task.context = nil
+  return unpack(encoded, 1, 4)
+end
+
+---The function that the host calls for each of a subscription's attempts.
+---@param group string
+---@param router neap.Router
+---@return function
+function M.new(group, router)
+  local metatable = context.metatable(group)
+  local chain = intercept.compose("handle", function(ctx)
+    local handling = task.context --[[@as neap.Context]]
+    ctx = ctx or handling
+    local outcome = route(router, ctx, ctx.event, ctx.event.type) or disposition.ack()
+    handling._outcome = outcome
+    return outcome
+  end, guard)
+
+  return function()
+    local event, event_type = take_event()
+    local ctx = setmetatable({ operation = "handle", event = event, _received = event }, metatable)
+    task.context = ctx
+    if chain then
+      return conclude(ctx, (chain(ctx)))
+    end
+    return conclude(ctx, route(router, ctx, event, event_type))
+  end
+end
+
+return M

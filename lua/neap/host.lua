@@ -1,0 +1,28 @@
+---@meta neap.host
+---The host's own functions, from host/script/lua_host.c. Not for scripts.
+
+---@class neap.host
+---@field source string
+---@field schedules_topic string
+---@field publish_timeout_ms integer
+---@field duration_ms_max integer
+---@field now fun(): number
+---@field monotonic fun(): number
+---@field uuid fun(): string
+---@field sleep fun(delay_ms: integer) Begins a wait.
+---@field log fun(level: integer, message: string, fields: (string|boolean)[])
+---@field log_is_on fun(level: integer): boolean
+---@field parse_duration fun(text: string): integer?, string?
+---@field check_topic fun(name: string): true?, string?
+---@field clean_text fun(bytes: string): string
+---@field is_utf8 fun(bytes: string): boolean
+---@field translate_property fun(name: string, value: string): string[]?, string?
+---@field list_folder fun(path: string): string[]?, string?
+---@field stop fun(status: integer)
+---@field unsubscribe fun(group: string)
+---@field take_event fun(): neap.Event, string
+---@field take_notice fun(): integer, neap.Notice
+---@field take_results fun(): ...
+local host = {}
+
+return host

@@ -1,0 +1,28 @@
+---@meta neap.host.event
+---Received events, from host/script/lua_event.c.
+
+---A CloudEvent. It stays valid for as long as a script keeps it.
+---@class neap.Event
+---@field id string
+---@field source string
+---@field type string
+---@field specversion string
+---@field subject string?
+---@field time string? RFC 3339, in UTC.
+---@field datacontenttype string?
+---@field dataschema string?
+---@field extensions table<string, string|integer|boolean>
+---@field raw string? The payload's bytes.
+---@field data any The payload, decoded on first use.
+
+---@class neap.host.event
+---@field is_event fun(value: any): boolean
+---@field is_changed fun(event: neap.Event, field: string): boolean Was it set, or decoded?
+---@field has_json fun(event: neap.Event): boolean
+---@field attribute fun(event: neap.Event, name: string): any As it was received.
+---@field header fun(event: neap.Event, name: string): string?
+---@field record_field fun(event: neap.Event, name: string): any
+---@field to_json fun(event: neap.Event): string?, string?
+local event = {}
+
+return event

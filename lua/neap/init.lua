@@ -1,0 +1,60 @@
+---neap's script API. docs/scripting.md is its manual.
+
+local check = require "neap.check"
+local disposition = require "neap.disposition"
+local hooks = require "neap.hooks"
+local host = require "neap.host"
+local intercept = require "neap.intercept"
+local publish = require "neap.publish"
+local subscription = require "neap.subscription"
+local task = require "neap.task"
+local value = require "neap.value"
+
+---@class neap
+local neap = {
+  subscribe = subscription.subscribe,
+  intercept = intercept.intercept,
+
+  ack = disposition.ack,
+  retry = disposition.retry,
+  reject = disposition.reject,
+  dead_letter = disposition.dead_letter,
+
+  publish = publish.publish,
+  cancel = publish.cancel,
+
+  on_start = hooks.on_start,
+  every = hooks.every,
+  on_stop = hooks.on_stop,
+
+  log = require "neap.log",
+  json = value.json,
+  null = value.null,
+  coalesce = value.coalesce,
+  str = value.str,
+
+  ---Unix seconds, with a fraction.
+  now = host.now,
+  ---Seconds on a clock that never steps, for measuring.
+  monotonic = host.monotonic,
+  ---A random UUID.
+  uuid = host.uuid,
+}
+
+---Suspends this handler or hook while others keep running.
+---@param duration neap.Duration
+---@return true
+function neap.sleep(duration)
+  task.check_can_wait("neap.sleep")
+  host.sleep(check.duration("neap.sleep: the duration", duration))
+  return task.wait()
+end
+
+---Drains the whole host, which then exits. The caller runs on to its end.
+---@param status? integer 0 by default.
+function neap.stop(status)
+  task.check_running("neap.stop")
+  host.stop(check.integer("neap.stop: the status", status == nil and 0 or status, 0, 255))
+end
+
+return neap

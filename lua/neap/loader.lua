@@ -1,0 +1,104 @@
+---Loads the script folders, and tells the host what they declare.
+
+local dispatch = require "neap.dispatch"
+local hooks = require "neap.hooks"
+local host = require "neap.host"
+local intercept = require "neap.intercept"
+local json = require "neap.host.json"
+local modules = require "neap.modules"
+local notices = require "neap.notices"
+local publish = require "neap.publish"
+local subscriptions = require "neap.subscription"
+local task = require "neap.task"
+
+require "neap" -- All of our modules take the standard globals before those are replaced.
+
+local M = {}
+
+---@param folder neap.Folder
+local function run_folder(folder)
+  local files = assert(host.list_folder(folder.path))
+  table.sort(files)
+  for _, file in ipairs(files) do
+    local name = file:match("^([^.].*)%.lua$")
+    if name and not name:find("_spec$") then
+      modules.run(folder, file, name)
+    end
+  end
+end
+
+---@param texts string[]
+---@return string[]
+local function json_texts(texts)
+  local list = json.array()
+  for i, text in ipairs(texts) do
+    list[i] = host.clean_text(text)
+  end
+  return list
+end
+
+---@return string
+local function report()
+  local described = json.array()
+  for i, subscription in ipairs(subscriptions.all) do
+    local spec = subscription.spec
+    described[i] = {
+      group = spec.group,
+      topics = spec.topics,
+      routes = json_texts(subscription.router.patterns),
+      ordering = spec.ordering,
+      concurrency = spec.concurrency,
+      retry = spec.retry,
+      retry_topic = spec.retry_topic,
+      dead_letter_topic = spec.dead_letter_topic,
+    }
+  end
+  return assert(json.encode {
+    subscriptions = described,
+    interceptors = intercept.count(),
+    warnings = json_texts(subscriptions.warnings),
+  })
+end
+
+---@param folders neap.Folder[]
+---@return table
+local function load_all(folders)
+  for _, folder in ipairs(folders) do
+    run_folder(folder)
+  end
+  local specs = {}
+  for i, subscription in ipairs(subscriptions.all) do
+    if #subscription.router.patterns == 0 then
+      local problem = "the subscription has no handler, and would dead-letter every event"
+      error(subscription.where .. problem .. "; add one with sub:on(type, handler)", 0)
+    end
+    specs[i] = subscription.spec
+    specs[i].dispatch = dispatch.new(subscription.spec.group, subscription.router)
+  end
+  publish.prepare()
+  local notify, notices_wanted = notices.prepare()
+  return {
+    subscriptions = specs,
+    periodics = hooks.periodics,
+    start = hooks.start,
+    stop = hooks.stop,
+    notify = notify,
+    notices_wanted = notices_wanted,
+    report = report(),
+  }
+end
+
+---@param folders neap.Folder[]
+---@return table manifest For host/script/manifest.c.
+function M.load(folders)
+  task.install(_G)
+  modules.install(folders, _G)
+  local ok, result = task.protect(load_all, folders)
+  if not ok then
+    error(result.message, 0)
+  end
+  task.is_loading = false
+  return result
+end
+
+return M

@@ -1,0 +1,329 @@
+---Messages: from what a script passes, to the request that interceptors see, to the host's draft.
+
+local check = require "neap.check"
+local errors = require "neap.errors"
+local events = require "neap.host.event"
+local host = require "neap.host"
+local json = require "neap.host.json"
+local value = require "neap.value"
+
+local raise, show = errors.raise, errors.show
+
+local M = {}
+
+---@class neap.Message
+---@field type string?
+---@field data any A string is the payload's bytes. Anything else is written as JSON.
+---@field id string|number? A UUID by default.
+---@field source string? `--source` by default.
+---@field subject string?
+---@field time string|number? RFC 3339 or Unix seconds. Now by default.
+---@field datacontenttype string?
+---@field dataschema string?
+---@field extensions table<string, string|number|boolean>?
+---@field headers table<string, string|number|lightuserdata>?
+---@field key string|number|false? By default `partitionkey`, else the id. False spreads evenly.
+---@field partition integer?
+---@field delay neap.Duration?
+---@field not_before string|number? RFC 3339 or Unix seconds.
+---@field schedule_id string|number? By default the id. It replaces a pending event with the same.
+---@field format "ce_protobuf"|"ce_json"|"ce_binary"?
+---@field timeout neap.Duration? For `neap.publish`. `--publish-timeout` by default.
+
+---@class neap.Request: neap.Message
+---@field topic string
+
+---A request that has been checked. host/script/lua_publish.c reads it.
+---@class neap.Draft
+---@field topic string? Nil for a cancel.
+---@field id string?
+---@field schedule_id string?
+---@field [string] any
+
+local OPTIONS = {}
+for name in
+  ([[type data id source subject time datacontenttype dataschema extensions headers key partition
+  delay not_before schedule_id format timeout]]):gmatch("%S+")
+do
+  OPTIONS[name] = true
+end
+
+local ATTRIBUTES = { "id", "source", "type", "subject", "time", "datacontenttype", "dataschema" }
+
+local RESERVED = { specversion = true, data = true, notbefore = true }
+for _, name in ipairs(ATTRIBUTES) do
+  RESERVED[name] = true
+end
+
+-- As the host numbers them.
+local FORMATS = { ce_protobuf = 0, ce_json = 1, ce_binary = 2 }
+local DATA_NONE, DATA_BINARY, DATA_TEXT, DATA_JSON = 0, 1, 2, 3
+
+local INT32_MAX = 2 ^ 31 - 1
+
+---The key under which a request holds the event that it forwards.
+local BASE = {}
+
+---A forwarded payload is decoded only if an interceptor asks for it.
+local Forward = {
+  __index = function(request, name)
+    return name == "data" and request[BASE].data or nil
+  end,
+}
+
+---@param name string
+---@param source any
+---@param target table
+local function merge(name, source, target)
+  if source ~= nil then
+    for key, item in pairs(check.type(name, source, "table")) do
+      target[key] = item
+    end
+  end
+end
+
+---@param request table
+---@param options any
+local function apply(request, options)
+  check.options("a message", options, OPTIONS)
+  for name, option in pairs(options) do
+    if name == "extensions" or name == "headers" then
+      merge(name, option, request[name])
+    else
+      request[name] = option
+    end
+  end
+end
+
+---@param request table
+---@param event neap.Event
+local function forward(request, event)
+  for _, name in ipairs(ATTRIBUTES) do
+    request[name] = event[name]
+  end
+  merge("extensions", event.extensions, request.extensions)
+  request.extensions.notbefore = nil
+  request.headers = events.record_field(event, "headers")
+  request.key = events.record_field(event, "key")
+  request[BASE] = event
+  setmetatable(request, Forward)
+end
+
+---Carries the trace on, in whichever of the two places the handled event had it.
+---@param request table
+---@param received neap.Event
+local function carry_trace(request, received)
+  local extensions, headers = request.extensions, request.headers
+  if extensions.traceparent ~= nil or headers.traceparent ~= nil then
+    return
+  end
+  extensions.traceparent = events.attribute(received, "traceparent")
+  if extensions.traceparent and extensions.tracestate == nil then
+    extensions.tracestate = events.attribute(received, "tracestate")
+  end
+  headers.traceparent = events.header(received, "traceparent")
+  if headers.traceparent and headers.tracestate == nil then
+    headers.tracestate = events.header(received, "tracestate")
+  end
+end
+
+---Builds a request, which shares no table but `data` with the script's own.
+---@param target any
+---@param message any
+---@param options any
+---@param context neap.Context? The calling handler's.
+---@return neap.Request
+function M.request(target, message, options, context)
+  local request = { topic = target, extensions = {}, headers = {} }
+  if events.is_event(message) then
+    forward(request, message)
+  elseif type(message) == "table" then
+    apply(request, message)
+  else
+    raise("the message must be a table or a received event, got %s", show(message))
+  end
+  if options ~= nil then
+    apply(request, options)
+  end
+  if request.id == nil then
+    request.id = host.uuid()
+  end
+  if request.source == nil then
+    request.source = host.source
+  end
+  if context then
+    carry_trace(request, context._received)
+  end
+  return request
+end
+
+---Numbers become their exact text.
+---@param name string
+---@param item any
+---@return string
+local function text_of(name, item)
+  local kind = type(item)
+  if kind == "number" or kind == "cdata" then
+    return value.str(item)
+  elseif kind ~= "string" then
+    raise("%s must be a string or a number, got %s", name, show(item))
+  end
+  return item
+end
+
+---@param name string
+---@param item any
+---@return string?
+local function optional_string(name, item)
+  if item == nil or item == json.null then
+    return nil
+  end
+  return text_of(name, item)
+end
+
+---@param name string
+---@param time any
+---@return string|number?
+local function optional_time(name, time)
+  if time ~= nil and type(time) ~= "string" and type(time) ~= "number" then
+    raise("%s must be RFC 3339 text or Unix seconds, got %s", name, show(time))
+  end
+  return time
+end
+
+---@param extensions any
+---@param base neap.Event?
+---@return table
+local function draft_extensions(extensions, base)
+  local drafted = {}
+  for name, item in pairs(check.type("extensions", extensions, "table")) do
+    local is_inherited = base and type(name) == "string" and events.attribute(base, name) ~= nil
+    if not is_inherited and (type(name) ~= "string" or not name:find("^[a-z0-9]+$")) then
+      raise("an extension's name must be lower-case letters and digits, got %s", show(name))
+    elseif not is_inherited and RESERVED[name] then
+      raise('"%s" cannot be an extension; set it as an option of the message', name)
+    end
+    local is_int32 = type(item) == "number" and item % 1 == 0 and item >= -INT32_MAX - 1
+    if type(item) == "boolean" or (is_int32 and item <= INT32_MAX) then
+      drafted[name] = item
+    else
+      drafted[name] = optional_string("the extension " .. name, item)
+    end
+  end
+  return drafted
+end
+
+---@param headers any
+---@return table
+local function draft_headers(headers)
+  local drafted = {}
+  for name, item in pairs(check.type("headers", headers, "table")) do
+    if type(name) ~= "string" or name:find("\0", 1, true) then
+      raise("a header's name must be text, got %s", show(name))
+    end
+    local is_ready = type(item) == "string" or item == json.null
+    drafted[name] = is_ready and item or text_of("the header " .. name, item)
+  end
+  return drafted
+end
+
+---@param draft neap.Draft
+---@param request neap.Request
+---@param base neap.Event?
+local function draft_data(draft, request, base)
+  local is_inherited = base ~= nil and rawget(request, "data") == nil
+  if base and is_inherited and not events.is_changed(base, "data") then
+    return
+  end
+  local data = request.data
+  local was_json = base ~= nil and events.has_json(base)
+  if base and draft.datacontenttype == events.attribute(base, "datacontenttype") then
+    if type(data) ~= "string" and not was_json then
+      draft.datacontenttype = nil -- What it was is no longer true.
+    end
+  else
+    was_json = false
+  end
+
+  if rawequal(data, nil) then
+    draft.data_kind = DATA_NONE
+  elseif type(data) == "string" and not was_json then
+    local is_text = host.is_utf8(data)
+    draft.data, draft.data_kind = data, is_text and DATA_TEXT or DATA_BINARY
+    if not base and not draft.datacontenttype then
+      draft.datacontenttype = is_text and "text/plain" or "application/octet-stream"
+    end
+  else
+    local text, err = json.encode(data)
+    draft.data, draft.data_kind = text or raise("data: %s", err), DATA_JSON
+    draft.datacontenttype = draft.datacontenttype or "application/json"
+  end
+end
+
+---@param draft neap.Draft
+---@param request neap.Request
+---@param group string? The calling handler's.
+local function draft_schedule(draft, request, group)
+  if request.delay ~= nil and request.not_before ~= nil then
+    raise("a message has either delay or not_before; remove one")
+  elseif request.delay == nil and request.not_before == nil then
+    if request.schedule_id ~= nil then
+      raise("schedule_id needs delay or not_before; add delay = 0 to send it at once")
+    end
+    return
+  end
+  draft.delay_ms = request.delay ~= nil and check.duration("delay", request.delay) or nil
+  draft.not_before = optional_time("not_before", request.not_before)
+  if request.schedule_id ~= nil then
+    draft.schedule_id = text_of("schedule_id", request.schedule_id)
+  elseif draft.base then
+    -- Ids are global, and other groups may be forwarding the same event.
+    draft.schedule_id = ("neap.forward/%s/%s/%s"):format(group or "", draft.topic, draft.id)
+  else
+    draft.schedule_id = draft.id
+  end
+end
+
+---Checks a request, as the interceptors have left it.
+---@param request neap.Request
+---@param group string? The calling handler's.
+---@return neap.Draft
+function M.draft(request, group)
+  local base = rawget(check.type("ctx.request", request, "table"), BASE)
+  if request.type == nil then
+    raise('a message needs a type, such as type = "invoice.created"')
+  end
+  local draft = {
+    topic = check.text("the topic", request.topic),
+    base = base,
+    format = check.choice("format", request.format or "ce_protobuf", FORMATS),
+    id = check.text("id", text_of("id", request.id)),
+    source = check.text("source", request.source),
+    type = check.text("type", request.type),
+    subject = optional_string("subject", request.subject),
+    time = optional_time("time", request.time),
+    datacontenttype = optional_string("datacontenttype", request.datacontenttype),
+    dataschema = optional_string("dataschema", request.dataschema),
+    extensions = draft_extensions(request.extensions, base),
+    headers = draft_headers(request.headers),
+  }
+  if request.key ~= false then
+    draft.key = optional_string("key", request.key)
+      or optional_string("partitionkey", draft.extensions.partitionkey)
+      or draft.id
+  end
+  if request.partition ~= nil then
+    draft.partition = check.integer("partition", request.partition, 0, INT32_MAX)
+  end
+  draft_data(draft, request, base)
+  draft_schedule(draft, request, group)
+  return draft
+end
+
+---@param schedule_id any
+---@return neap.Draft
+function M.cancel(schedule_id)
+  return { schedule_id = text_of("the schedule id", schedule_id) }
+end
+
+return M

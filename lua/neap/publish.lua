@@ -1,0 +1,149 @@
+---Emits, publishes and cancels, through the `publish` interceptors.
+
+local check = require "neap.check"
+local errors = require "neap.errors"
+local host = require "neap.host"
+local intercept = require "neap.intercept"
+local message = require "neap.message"
+local native = require "neap.host.publish"
+local task = require "neap.task"
+
+local M = {}
+
+---The broker's word that it has a record.
+---@class neap.Receipt
+---@field id string
+---@field topic string
+---@field partition integer? Not known yet for a delayed event.
+---@field offset integer? Not known yet for a delayed event.
+---@field schedule_id string? For a delayed event.
+
+local Receipt = {}
+
+---@param candidate any
+---@return boolean
+function M.is_receipt(candidate)
+  return getmetatable(candidate) == Receipt
+end
+
+---@param ok true?
+---@param err string?
+---@return true
+local function accepted(ok, err)
+  return ok or errors.raise("%s", err) --[[@as true]]
+end
+
+---@param request neap.Request
+---@return true
+local function emit_request(request)
+  return accepted(native.emit(message.draft(request, task.context.group)))
+end
+
+---@param request neap.Request
+---@return neap.Receipt?, string?
+local function send_request(request)
+  local draft = message.draft(request, task.context and task.context.group)
+  local timeout_ms = host.publish_timeout_ms
+  if request.timeout ~= nil then
+    timeout_ms = check.positive_duration("timeout", request.timeout)
+  end
+  accepted(native.send(draft, timeout_ms))
+  local partition, offset = task.wait()
+  if not partition then
+    return nil, offset
+  end
+  local receipt = { id = draft.id, topic = draft.topic, schedule_id = draft.schedule_id }
+  if not draft.schedule_id then
+    receipt.partition, receipt.offset = partition, offset
+  end
+  return setmetatable(receipt, Receipt)
+end
+
+---@class neap.PublishContext
+---@field operation "publish"
+---@field request neap.Request
+---@field values table The calling handler's.
+
+---@type neap.Step?, neap.Step?
+local emit_chain, send_chain
+
+---Composes the interceptors. Call it once the scripts have loaded.
+function M.prepare()
+  emit_chain = intercept.compose("publish", function(ctx)
+    return emit_request(ctx.request)
+  end)
+  send_chain = intercept.compose("publish", function(ctx)
+    return send_request(ctx.request)
+  end)
+end
+
+---@param chain neap.Step
+---@param request neap.Request
+---@return any, any
+local function run_chain(chain, request)
+  local values = task.context and task.context.values or {}
+  return chain { operation = "publish", request = request, values = values }
+end
+
+---@param name string
+---@param context any
+local function check_handling(name, context)
+  if type(context) ~= "table" or rawget(context, "_received") == nil then
+    errors.raise("call it with a colon, as ctx:%s(...)", name)
+  elseif not task.context or task.context._received ~= context._received then
+    errors.raise("ctx:%s works only while that ctx's handler runs; use neap.publish here", name)
+  end
+end
+
+---@param context neap.Context
+---@param target string
+---@param event neap.Message|neap.Event
+---@param options? neap.Message
+---@return true
+function M.emit(context, target, event, options)
+  check_handling("emit", context)
+  local request = message.request(target, event, options, context)
+  if emit_chain then
+    return run_chain(emit_chain, request)
+  end
+  return emit_request(request)
+end
+
+---@param context neap.Context
+---@param schedule_id string|number
+---@return true
+function M.emit_cancel(context, schedule_id)
+  check_handling("cancel", context)
+  return accepted(native.emit(message.cancel(schedule_id)))
+end
+
+---Writes an event and waits for the broker. After a timeout it may still be written.
+---@param target string A topic.
+---@param event neap.Message|neap.Event
+---@param options? neap.Message Over those of `event`.
+---@return neap.Receipt? receipt
+---@return string? err
+function M.publish(target, event, options)
+  task.check_can_wait("neap.publish")
+  local request = message.request(target, event, options, task.context)
+  if send_chain then
+    return run_chain(send_chain, request)
+  end
+  return send_request(request)
+end
+
+---Cancels a delayed event and waits for the broker. Cancelling what is not pending does nothing.
+---@param schedule_id string|number
+---@return true? ok
+---@return string? err
+function M.cancel(schedule_id)
+  task.check_can_wait("neap.cancel")
+  accepted(native.send(message.cancel(schedule_id), host.publish_timeout_ms))
+  local partition, err = task.wait()
+  if not partition then
+    return nil, err
+  end
+  return true
+end
+
+return M

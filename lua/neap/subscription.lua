@@ -1,0 +1,275 @@
+---Subscriptions: their options and defaults, and the routes that scripts add to them.
+
+local check = require "neap.check"
+local errors = require "neap.errors"
+local host = require "neap.host"
+local router = require "neap.router"
+local task = require "neap.task"
+local value = require "neap.value"
+
+local raise, show = errors.raise, errors.show
+
+local M = {}
+
+---@class neap.Backoff
+---@field min neap.Duration? 1s
+---@field max neap.Duration? 5m
+---@field factor number? 2
+---@field jitter number? 0.2
+
+---@class neap.SubscribeOptions
+---@field group string Members of a group share its events.
+---@field topics string|string[]
+---@field start "earliest"|"latest"? Where a new group begins.
+---@field ordering "partition"|"key"|"none"?
+---@field concurrency integer? Handlers at once in a worker: 64.
+---@field timeout neap.Duration? For one attempt: 60s.
+---@field max_attempts integer|false? 10. False for no limit.
+---@field backoff neap.Backoff?
+---@field retry "durable"|"in_place"?
+---@field retry_topic string? `<group>.__retry`
+---@field dead_letter_topic string|false? `<group>.__deadletter`. False commits without a copy.
+---@field properties table<string, string|number|boolean>? For this consumer, over the host's.
+
+local OPTIONS = {
+  group = true,
+  topics = true,
+  start = true,
+  ordering = true,
+  concurrency = true,
+  timeout = true,
+  max_attempts = true,
+  backoff = true,
+  retry = true,
+  retry_topic = true,
+  dead_letter_topic = true,
+  properties = true,
+}
+local BACKOFF_OPTIONS = { min = true, max = true, factor = true, jitter = true }
+local STARTS = { earliest = "earliest", latest = "latest" }
+local ORDERINGS = { partition = "partition", key = "key", none = "none" }
+local RETRIES = { durable = "durable", in_place = "in_place" }
+
+local GROUP_BYTES_MAX = 255
+
+---@class neap.Subscription
+---@field spec table Complete, for the host. See host/script/manifest.c.
+---@field router neap.Router
+---@field where string
+local Subscription = {}
+Subscription.__index = Subscription
+
+---Those that the scripts have made, in order.
+---@type neap.Subscription[]
+M.all = {}
+
+---What `neap check` should point out.
+---@type string[]
+M.warnings = {}
+
+---@generic T
+---@param option T?
+---@param default T
+---@return T
+local function given(option, default)
+  if option == nil then
+    return default
+  end
+  return option
+end
+
+---@param topics any
+---@return string[]
+local function read_topics(topics)
+  if type(topics) == "string" then
+    topics = { topics }
+  elseif type(topics) ~= "table" or #topics == 0 then
+    raise('topics must list at least one topic, as in topics = { "orders" }; got %s', show(topics))
+  end
+  local list, seen = {}, {}
+  for _, topic in ipairs(topics) do
+    if not seen[check.topic("topics", topic)] then
+      list[#list + 1], seen[topic] = topic, true
+    end
+  end
+  return list
+end
+
+---@param spec table
+---@param backoff any
+local function read_backoff(spec, backoff)
+  check.options("backoff", backoff, BACKOFF_OPTIONS)
+  local min_ms = backoff.min ~= nil and check.duration("backoff.min", backoff.min)
+  local max_ms = backoff.max ~= nil and check.duration("backoff.max", backoff.max)
+  if min_ms and max_ms and min_ms > max_ms then
+    raise("backoff.min (%s) is longer than backoff.max (%s)", backoff.min, backoff.max)
+  end
+  spec.backoff_min_ms = min_ms or math.min(1000, max_ms or math.huge)
+  spec.backoff_max_ms = max_ms or math.max(300000, spec.backoff_min_ms)
+  spec.backoff_factor = check.number("backoff.factor", given(backoff.factor, 2), 1, 1000)
+  spec.backoff_jitter = check.number("backoff.jitter", given(backoff.jitter, 0.2), 0, 1)
+end
+
+---@param properties any
+---@return table<string, string>
+local function read_properties(properties)
+  for name, setting in pairs(check.type("properties", properties, "table")) do
+    if type(name) ~= "string" or type(setting) == "table" or type(setting) == "function" then
+      raise('properties must look like { ["session.timeout.ms"] = 30000 }; see %s', show(name))
+    end
+  end
+  local translated = {}
+  for _, name in ipairs(check.sorted_keys(properties)) do
+    local list, err = host.translate_property(name, value.str(properties[name]))
+    list = list or raise("properties: %s", err) --[[@as string[] ]]
+    for i = 1, #list, 2 do
+      translated[list[i]] = list[i + 1]
+    end
+  end
+  if translated["bootstrap.servers"] or translated["metadata.broker.list"] then
+    raise("properties cannot name other brokers; a subscription reads from --brokers")
+  end
+  return translated
+end
+
+---@param option string
+---@param name any
+---@param group string
+---@param suffix string
+---@return string
+local function read_own_topic(option, name, group, suffix)
+  if name == nil and not host.check_topic(group .. suffix) then
+    raise("the group %s cannot be part of a topic's name; set %s", show(group), option)
+  end
+  return check.topic(option, given(name, group .. suffix))
+end
+
+---@param options neap.SubscribeOptions
+---@return table
+local function read_spec(options)
+  check.options("neap.subscribe", options, OPTIONS)
+  if options.group == nil then
+    raise('a subscription needs a group, such as group = "billing-workers"')
+  end
+  local group = check.text("group", options.group)
+  if #group > GROUP_BYTES_MAX or group:find("%c") or not host.is_utf8(group) then
+    raise("group must be plain text of at most %d bytes, got %s", GROUP_BYTES_MAX, show(group))
+  end
+  local spec = {
+    group = group,
+    topics = read_topics(options.topics),
+    start = check.choice("start", given(options.start, "earliest"), STARTS),
+    ordering = check.choice("ordering", given(options.ordering, "partition"), ORDERINGS),
+    concurrency = check.integer("concurrency", given(options.concurrency, 64), 1, 100000),
+    timeout_ms = check.positive_duration("timeout", given(options.timeout, 60)),
+    retry = check.choice("retry", given(options.retry, "durable"), RETRIES),
+    properties = read_properties(given(options.properties, {})),
+  }
+  if options.max_attempts ~= false then
+    spec.max_attempts =
+      check.integer("max_attempts", given(options.max_attempts, 10), 1, 2 ^ 31 - 1)
+  end
+  read_backoff(spec, given(options.backoff, {}))
+  if spec.retry == "durable" then
+    spec.retry_topic = read_own_topic("retry_topic", options.retry_topic, group, ".__retry")
+  elseif options.retry_topic ~= nil then
+    raise('retry_topic has no use with retry = "in_place"; remove one')
+  end
+  if options.dead_letter_topic ~= false then
+    spec.dead_letter_topic =
+      read_own_topic("dead_letter_topic", options.dead_letter_topic, group, ".__deadletter")
+  end
+  return spec
+end
+
+---@param spec table
+---@param topic string?
+---@return boolean
+local function consumes(spec, topic)
+  for _, name in ipairs(spec.topics) do
+    if name == topic then
+      return true
+    end
+  end
+  return false
+end
+
+---@param spec table
+---@param other table
+---@return boolean
+local function touches_retries(spec, other)
+  local topic = other.retry_topic
+  return topic ~= nil and (consumes(spec, topic) or spec.dead_letter_topic == topic)
+end
+
+---Retries must reach only their own group, and dead letters must not come back to it.
+---@param spec table
+local function check_topics_apart(spec)
+  if consumes(spec, spec.dead_letter_topic) then
+    raise("dead_letter_topic is also among the topics, which would loop; name another")
+  elseif
+    spec.retry_topic == host.schedules_topic or spec.dead_letter_topic == host.schedules_topic
+  then
+    raise("%s is the schedules topic; name another", host.schedules_topic)
+  elseif touches_retries(spec, spec) then
+    raise("retry_topic %s is used for something else too; name another", show(spec.retry_topic))
+  end
+  for _, subscription in ipairs(M.all) do
+    local other = subscription.spec
+    if other.group == spec.group then
+      raise(
+        "the group %s is subscribed already, at %s; add these topics there, or use another group",
+        show(spec.group),
+        subscription.where:sub(1, -3)
+      )
+    end
+    local is_shared = spec.retry_topic ~= nil and spec.retry_topic == other.retry_topic
+    if is_shared or touches_retries(spec, other) or touches_retries(other, spec) then
+      raise("a retry topic is private to its group, but one is shared with %s", show(other.group))
+    end
+  end
+end
+
+---Joins a consumer group. Add handlers to the result with `on`.
+---@param options neap.SubscribeOptions
+---@return neap.Subscription
+function M.subscribe(options)
+  task.check_loading("neap.subscribe")
+  local spec = read_spec(options)
+  check_topics_apart(spec)
+  local subscription = { spec = spec, router = router.new(), where = errors.where() }
+  M.all[#M.all + 1] = setmetatable(subscription, Subscription)
+  return subscription
+end
+
+---@param name string
+---@param self any
+local function check_self(name, self)
+  if getmetatable(self) ~= Subscription then
+    raise("call it with a colon, as sub:%s(...)", name)
+  end
+end
+
+---Routes events to `handler`. An exact type wins, then the longest "prefix.*", then "*".
+---@param event_type string
+---@param handler neap.Handler
+---@return neap.Subscription self
+function Subscription:on(event_type, handler)
+  check_self("on", self)
+  task.check_loading("sub:on")
+  check.text("sub:on: the type", event_type)
+  if not self.router:add(event_type, check.type("sub:on: the handler", handler, "function")) then
+    local warning = "%sthis route for %s replaces an earlier one"
+    M.warnings[#M.warnings + 1] = warning:format(errors.where(), show(event_type))
+  end
+  return self
+end
+
+---Drains this subscription and leaves its group, in this worker.
+function Subscription:unsubscribe()
+  check_self("unsubscribe", self)
+  task.check_running("sub:unsubscribe")
+  host.unsubscribe(self.spec.group)
+end
+
+return M

@@ -1,0 +1,46 @@
+-- Books each new invoice in the ledger, and reminds the customer unless it is paid in time.
+
+local ledger = require "lib.ledger"
+local neap = require "neap"
+
+local REMIND_AFTER = os.getenv("BILLING_DEMO") and "1s" or "72h"
+
+local billing = neap.subscribe {
+  group = "billing-workers",
+  topics = { "billing.invoices", "billing.reminders" },
+  ordering = "key", -- One invoice's events run in order; different invoices run side by side.
+  max_attempts = 5,
+  backoff = { min = "500ms", max = "1m" },
+}
+
+billing:on("invoice.created", function(event, ctx)
+  local invoice = event.data
+  if invoice.amount_cents <= 0 then
+    -- No later attempt could succeed, so it goes straight to the dead-letter topic.
+    return neap.reject("the amount must be positive")
+  end
+
+  local booked, err = ledger.book(invoice)
+  if not booked then
+    return neap.retry { reason = err }
+  end
+  neap.log.info("invoice booked", { invoice = invoice.invoice_id, attempt = ctx.attempt })
+
+  -- The reminder waits in Kafka, so it survives restarts. It is sent only if this handler acks.
+  ctx:emit("billing.reminders", {
+    type = "reminder.due",
+    key = invoice.invoice_id,
+    data = { invoice_id = invoice.invoice_id },
+    delay = REMIND_AFTER,
+    schedule_id = "remind-" .. invoice.invoice_id,
+  })
+  return neap.ack()
+end)
+
+billing:on("invoice.paid", function(event, ctx)
+  ctx:cancel("remind-" .. event.data.invoice_id)
+end)
+
+billing:on("reminder.due", function(event)
+  neap.log.info("reminder sent", { invoice = event.data.invoice_id })
+end)

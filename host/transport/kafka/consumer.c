@@ -268,8 +268,11 @@ static void member_on_client_closed(void *data)
 
 static void member_serve_side_queue(struct member *member)
 {
-    /* While closing, the group's callbacks come through this queue, and polling runs them. */
     for (rd_kafka_event_t *event; (event = rd_kafka_queue_poll(member->side_queue, 0));) {
+        if (rd_kafka_event_type(event) == RD_KAFKA_EVENT_REBALANCE) { /* Only while closing. */
+            assignment_on_rebalance(member->client.rk, rd_kafka_event_error(event),
+                                    rd_kafka_event_topic_partition_list(event), &member->client);
+        }
         rd_kafka_event_destroy(event);
     }
 }

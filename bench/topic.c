@@ -11,10 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum {
-    PARTITIONS = 4,
-    TIMEOUT_MS = 60000
-};
+enum { PARTITIONS = 4, TIMEOUT_MS = 60000 };
 
 #define EVENT_SOURCE "billing"
 #define EVENT_TYPE "acme.billing.v1.InvoiceCreated"

@@ -7,9 +7,7 @@
 
 #include "base/memory.h"
 
-enum {
-    BUFFER_CAPACITY_MIN = 256
-};
+enum { BUFFER_CAPACITY_MIN = 256 };
 
 void buffer_free(struct buffer *buffer)
 {

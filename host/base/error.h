@@ -14,9 +14,7 @@ enum error_code {
     ERROR_UNAVAILABLE, /* There was no answer; there may be one later. */
 };
 
-enum {
-    ERROR_MESSAGE_BYTES = 1024
-};
+enum { ERROR_MESSAGE_BYTES = 1024 };
 
 struct error {
     enum error_code code;

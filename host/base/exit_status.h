@@ -5,9 +5,7 @@
 
 #include "base/error.h"
 
-enum {
-    EXIT_USAGE = 2
-}; /* Bad usage, settings or scripts: running it again cannot help. */
+enum { EXIT_USAGE = 2 }; /* Bad usage, settings or scripts: running it again cannot help. */
 
 /* Prints the error on standard error, and returns the exit status that it calls for. */
 int exit_with_error(const struct error *err);

@@ -8,10 +8,7 @@
 
 #include "base/memory.h"
 
-enum {
-    FILE_CHUNK_BYTES = 4096,
-    FOLDER_DESCRIPTORS_MAX = 16
-};
+enum { FILE_CHUNK_BYTES = 4096, FOLDER_DESCRIPTORS_MAX = 16 };
 
 static bool file_fail(const char *verb, const char *path, struct error *err)
 {

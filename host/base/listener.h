@@ -4,9 +4,7 @@
 
 #include "base/error.h"
 
-enum {
-    LISTENER_ADDRESS_BYTES = 80
-};
+enum { LISTENER_ADDRESS_BYTES = 80 };
 
 struct listener {
     int fd;                               /* Non-blocking. */

@@ -9,9 +9,7 @@
 
 #include "base/text.h"
 
-enum {
-    LOG_TEXT_BYTES_MAX = 8192
-};
+enum { LOG_TEXT_BYTES_MAX = 8192 };
 
 static const char *const level_names[] = {"debug", "info", "warn", "error"};
 

@@ -9,24 +9,12 @@
 #include "base/check.h"
 #include "base/slice.h"
 
-enum log_level {
-    LOG_DEBUG,
-    LOG_INFO,
-    LOG_WARN,
-    LOG_ERROR
-};
-enum log_format {
-    LOG_TEXT,
-    LOG_JSON
-};
+enum log_level { LOG_DEBUG, LOG_INFO, LOG_WARN, LOG_ERROR };
+enum log_format { LOG_TEXT, LOG_JSON };
 
 struct log_field {
     struct slice name;
-    enum {
-        LOG_FIELD_TEXT,
-        LOG_FIELD_INTEGER,
-        LOG_FIELD_JSON
-    } kind;
+    enum { LOG_FIELD_TEXT, LOG_FIELD_INTEGER, LOG_FIELD_JSON } kind;
     struct slice
         text; /* Any bytes, or for LOG_FIELD_JSON one line of JSON. Null omits the field. */
     int64_t integer;

@@ -6,10 +6,7 @@
 
 #include "base/memory.h"
 
-enum {
-    LOOP_TURN_MS = 4,
-    NS_PER_MS = 1000000
-};
+enum { LOOP_TURN_MS = 4, NS_PER_MS = 1000000 };
 
 struct loop {
     uv_loop_t uv;

@@ -1,9 +1,7 @@
 /* Random numbers for ids and jitter, seeded by the kernel. Not for secrets. */
 #pragma once
 
-enum {
-    UUID_TEXT_BYTES = 36
-};
+enum { UUID_TEXT_BYTES = 36 };
 
 /* In [0, 1). */
 double random_unit(void);

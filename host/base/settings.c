@@ -3,18 +3,9 @@
 
 #include "base/memory.h"
 
-enum field_kind {
-    FIELD_TEXT,
-    FIELD_INTEGER,
-    FIELD_ENUM,
-    FIELD_BOOLEAN,
-    FIELD_PROPERTIES
-};
+enum field_kind { FIELD_TEXT, FIELD_INTEGER, FIELD_ENUM, FIELD_BOOLEAN, FIELD_PROPERTIES };
 
-#define FIELD(member, kind)                              \
-    {                                                    \
-#member, offsetof(struct settings, member), kind \
-    }
+#define FIELD(member, kind) {#member, offsetof(struct settings, member), kind}
 
 static const struct field {
     const char *name;
@@ -23,7 +14,6 @@ static const struct field {
 } fields[] = {
     FIELD(brokers, FIELD_TEXT),
     FIELD(kafka, FIELD_PROPERTIES),
-    FIELD(embedded_broker, FIELD_BOOLEAN),
     FIELD(workers, FIELD_INTEGER),
     FIELD(role, FIELD_ENUM),
     FIELD(admin, FIELD_TEXT),

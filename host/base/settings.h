@@ -9,17 +9,12 @@
 #include "base/log.h"
 #include "base/properties.h"
 
-enum role {
-    ROLE_ALL,
-    ROLE_HANDLERS,
-    ROLE_SCHEDULER
-};
+enum role { ROLE_ALL, ROLE_HANDLERS, ROLE_SCHEDULER };
 
 /* Owns its strings. */
 struct settings {
     char *brokers;
     struct properties kafka; /* In librdkafka's spelling. May hold secrets. */
-    bool embedded_broker;    /* The broker is `neap dev`'s, which has no topic administration. */
 
     int64_t workers;
     enum role role;

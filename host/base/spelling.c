@@ -3,10 +3,7 @@
 
 #include <ctype.h>
 
-enum {
-    SPELLING_BYTES_MAX = 63,
-    SPELLING_EDITS_MAX = 3
-};
+enum { SPELLING_BYTES_MAX = 63, SPELLING_EDITS_MAX = 3 };
 
 static size_t smaller(size_t a, size_t b)
 {

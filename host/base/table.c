@@ -3,9 +3,7 @@
 
 #include "base/memory.h"
 
-enum {
-    TABLE_BUCKETS_MIN = 16
-};
+enum { TABLE_BUCKETS_MIN = 16 };
 
 static uint64_t table_mix(uint64_t hash, uint64_t word)
 {

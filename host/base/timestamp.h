@@ -12,9 +12,7 @@ struct timestamp {
     int32_t nanos;
 };
 
-enum {
-    TIMESTAMP_TEXT_BYTES = 32
-};
+enum { TIMESTAMP_TEXT_BYTES = 32 };
 
 bool timestamp_is_valid(struct timestamp time);
 

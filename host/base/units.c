@@ -6,9 +6,7 @@
 #define NS_PER_MS INT64_C(1000000)
 #define NS_PER_SECOND (1000 * NS_PER_MS)
 
-enum {
-    SHOWN_BYTES_MAX = 64
-};
+enum { SHOWN_BYTES_MAX = 64 };
 
 static const struct {
     const char *name;

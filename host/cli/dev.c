@@ -33,7 +33,6 @@ static void dev_aim_at(struct settings *settings, const struct embedded_broker *
 {
     free(settings->brokers);
     settings->brokers = memory_strdup(embedded_broker_address(broker));
-    settings->embedded_broker = true;
     embedded_broker_tune(&settings->kafka);
 
     const char *protocol = properties_get(&settings->kafka, "security.protocol");

@@ -4,9 +4,7 @@
 #include "base/buffer.h"
 #include "cli/options.h"
 
-enum {
-    HELP_COLUMN = 36
-};
+enum { HELP_COLUMN = 36 };
 
 static void help_flush(FILE *out, struct buffer *text)
 {

@@ -8,9 +8,7 @@
 #include "cli/java_properties.h"
 #include "transport/kafka/property.h"
 
-enum {
-    PROPERTIES_FILE_BYTES_MAX = 1024 * 1024
-};
+enum { PROPERTIES_FILE_BYTES_MAX = 1024 * 1024 };
 
 #define VARIABLE_PREFIX SLICE("NEAP_KAFKA_")
 #define VARIABLE_FILE_SUFFIX SLICE("_FILE")

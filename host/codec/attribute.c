@@ -9,17 +9,9 @@
 #include "codec/json.h"
 #include "codec/wire.h"
 
-enum {
-    ENTRY_NAME = 1,
-    ENTRY_VALUE = 2
-};
-enum {
-    TIMESTAMP_SECONDS = 1,
-    TIMESTAMP_NANOS = 2
-};
-enum {
-    SHOWN_BYTES_MAX = 64
-};
+enum { ENTRY_NAME = 1, ENTRY_VALUE = 2 };
+enum { TIMESTAMP_SECONDS = 1, TIMESTAMP_NANOS = 2 };
+enum { SHOWN_BYTES_MAX = 64 };
 
 static bool attribute_has_value(const struct attribute *attribute)
 {

@@ -46,9 +46,7 @@ bool attribute_check(const struct attribute *attribute, struct error *err);
 
 /* The envelope's field that holds the map. A run of attributes may have other fields among these.
  */
-enum {
-    ATTRIBUTES_FIELD = 5
-};
+enum { ATTRIBUTES_FIELD = 5 };
 
 /* Fails with ERROR_INVALID unless the entry of that map is well formed and passes
  * attribute_check(), or has no value: attributes_next() skips those. */

@@ -9,10 +9,7 @@
 #include "codec/media_type.h"
 #include "codec/wire.h"
 
-enum {
-    FRAME_HEAD_BYTES = 5,
-    MIB = 1024 * 1024
-};
+enum { FRAME_HEAD_BYTES = 5, MIB = 1024 * 1024 };
 
 /* What the headers say about the form. */
 struct clues {

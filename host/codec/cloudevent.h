@@ -24,11 +24,7 @@ struct cloudevent {
     struct slice type_url;
 };
 
-enum cloudevent_format {
-    FORMAT_CE_PROTOBUF,
-    FORMAT_CE_JSON,
-    FORMAT_CE_BINARY
-};
+enum cloudevent_format { FORMAT_CE_PROTOBUF, FORMAT_CE_JSON, FORMAT_CE_BINARY };
 
 /* Reads an event in any form. `event` then points into `record` and into `scratch`, which is
  * overwritten. A protobuf envelope is read in place, with no allocation. Fails with ERROR_INVALID

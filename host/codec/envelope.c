@@ -7,10 +7,7 @@
 #include "codec/media_type.h"
 #include "codec/wire.h"
 
-enum {
-    ANY_TYPE_URL = 1,
-    ANY_VALUE = 2
-};
+enum { ANY_TYPE_URL = 1, ANY_VALUE = 2 };
 
 _Static_assert((int)ENVELOPE_ATTRIBUTES == (int)ATTRIBUTES_FIELD, "attributes are kept as read");
 

@@ -5,9 +5,7 @@
 
 #include "base/record.h"
 
-enum {
-    FAILURE_REASON_BYTES_MAX = 2048
-};
+enum { FAILURE_REASON_BYTES_MAX = 2048 };
 
 /* Where a record was first read. */
 struct origin {

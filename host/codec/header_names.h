@@ -1,4 +1,5 @@
-/* The headers that neap adds to records. Those it shares with @protoutil/pubsub keep their names. */
+/* The headers that neap adds to records. Those it shares with @protoutil/pubsub keep their names.
+ */
 #pragma once
 
 #include "base/slice.h"

@@ -6,9 +6,7 @@
 #include "base/buffer.h"
 #include "base/error.h"
 
-enum {
-    JSON_DEPTH_MAX = 128
-};
+enum { JSON_DEPTH_MAX = 128 };
 
 enum json_flag {
     JSON_RAW_NUMBERS = 1, /* Numbers stay text, of any size and precision. */

@@ -16,10 +16,7 @@
 #define DUE_MS_MIN INT64_C(-62135596800000)
 #define DUE_MS_MAX INT64_C(253402300799999)
 
-enum {
-    SHOWN_BYTES_MAX = 64,
-    CAUSE_BYTES_MAX = 1024
-};
+enum { SHOWN_BYTES_MAX = 64, CAUSE_BYTES_MAX = 1024 };
 
 enum field {
     FIELD_KIND,
@@ -36,10 +33,7 @@ enum field {
     FIELD_NONE,
 };
 
-#define NAME(text)             \
-    {                          \
-        text, sizeof(text) - 1 \
-    }
+#define NAME(text) {text, sizeof(text) - 1}
 
 static const struct slice field_names[FIELD_NONE] = {
     [FIELD_KIND] = NAME(HEADER_PREFIX_SHARED "kind"),

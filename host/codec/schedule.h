@@ -3,10 +3,7 @@
 
 #include "base/record.h"
 
-enum schedule_kind {
-    SCHEDULE_DELAYED,
-    SCHEDULE_RETRY
-};
+enum schedule_kind { SCHEDULE_DELAYED, SCHEDULE_RETRY };
 
 /* A record to be written later. A view: it borrows all that it points to. */
 struct schedule {
@@ -43,11 +40,7 @@ int64_t schedule_version(const struct record *record);
  * `put` is a record as it was read from the schedules topic, perhaps an unreadable one, with its
  * version as its offset. `out` points into the arguments, and `headers` is overwritten. */
 
-enum schedule_outcome {
-    SCHEDULE_DELIVERED,
-    SCHEDULE_CANCELLED,
-    SCHEDULE_PARKED
-};
+enum schedule_outcome { SCHEDULE_DELIVERED, SCHEDULE_CANCELLED, SCHEDULE_PARKED };
 
 /* The carried record, with its attempt. A protobuf event that came with no headers of its own, as
  * @protoutil/pubsub schedules them, is given an event's. */

@@ -8,9 +8,7 @@
 
 /* Beyond this many bytes of unacknowledged writes, a subscription starts no more handlers. One
  * attempt may emit as much. */
-enum {
-    WRITE_BYTES_MAX = 64 * 1024 * 1024
-};
+enum { WRITE_BYTES_MAX = 64 * 1024 * 1024 };
 
 struct subscription {
     const struct subscription_context *context;

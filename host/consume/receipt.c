@@ -3,9 +3,7 @@
 #include "base/text.h"
 #include "consume/internal.h"
 
-enum {
-    RECEIPT_TEXT_BYTES_MAX = 1024
-};
+enum { RECEIPT_TEXT_BYTES_MAX = 1024 };
 
 struct receipt {
     struct list link;

@@ -9,9 +9,7 @@
 #include "consume/internal.h"
 #include "publish/message.h"
 
-enum {
-    SETTLE_REFUSED_PAUSE_MS = 1000
-};
+enum { SETTLE_REFUSED_PAUSE_MS = 1000 };
 
 static void settle_on_written(struct write *write, const struct error *err);
 

@@ -7,11 +7,7 @@
 #include "base/notice.h"
 #include "consume/attempt.h"
 
-enum ordering {
-    ORDERING_PARTITION,
-    ORDERING_KEY,
-    ORDERING_NONE
-};
+enum ordering { ORDERING_PARTITION, ORDERING_KEY, ORDERING_NONE };
 
 /* Complete and checked. Owns its strings. */
 struct subscription_spec {

@@ -12,9 +12,7 @@ struct retry_policy {
     double jitter; /* The share of a back-off by which it may be longer or shorter. */
 };
 
-enum {
-    RETRY_DELAY_BACKOFF = -1
-};
+enum { RETRY_DELAY_BACKOFF = -1 };
 
 /* What the handler asked for. */
 struct retry_request {
@@ -23,10 +21,7 @@ struct retry_request {
 };
 
 struct retry_action {
-    enum {
-        RETRY_LATER,
-        RETRY_GIVE_UP
-    } kind;
+    enum { RETRY_LATER, RETRY_GIVE_UP } kind;
     int32_t attempt;
     int64_t delay_ms;
 };

@@ -12,10 +12,7 @@
 #include "base/memory.h"
 
 /* A batch's pages are in the heap until its commit. */
-enum {
-    BATCH_BYTES = 512 * 1024,
-    BATCH_CHANGES = 2048
-};
+enum { BATCH_BYTES = 512 * 1024, BATCH_CHANGES = 2048 };
 
 /* The map can grow only between batches, so it is kept this much larger than the file. */
 #define MAP_SPARE_BYTES ((size_t)2 * STORE_VALUE_BYTES_MAX)

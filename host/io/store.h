@@ -8,10 +8,7 @@
 #include "base/error.h"
 #include "base/slice.h"
 
-enum {
-    STORE_KEY_BYTES_MAX = 511,
-    STORE_VALUE_BYTES_MAX = 256 * 1024 * 1024
-};
+enum { STORE_KEY_BYTES_MAX = 511, STORE_VALUE_BYTES_MAX = 256 * 1024 * 1024 };
 
 struct store;
 

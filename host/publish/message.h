@@ -5,9 +5,7 @@
 #include "codec/cloudevent.h"
 #include "publish/publisher.h"
 
-enum {
-    SCHEDULE_ID_BYTES_MAX = 1024
-};
+enum { SCHEDULE_ID_BYTES_MAX = 1024 };
 
 /* A view: it borrows all that it points to. */
 struct message {

@@ -8,10 +8,7 @@
 
 #define HOUR_MS INT64_C(3600000)
 
-enum {
-    LOOKUP_PAUSE_MIN_MS = 20,
-    LOOKUP_PAUSE_MAX_MS = 500
-};
+enum { LOOKUP_PAUSE_MIN_MS = 20, LOOKUP_PAUSE_MAX_MS = 500 };
 
 static void config_set(struct properties *config, const char *name, int64_t value)
 {

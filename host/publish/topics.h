@@ -17,9 +17,7 @@ struct topic_spec topic_spec_for(const struct settings *settings, enum topic_pur
                                  const char *name);
 
 /* How long a topic may be missing before that counts as a fault. */
-enum {
-    TOPIC_GRACE_MS = 1000
-};
+enum { TOPIC_GRACE_MS = 1000 };
 
 /* A lookup asks for a topic again and again until it exists, and logs what is in the way once. */
 struct lookup;

@@ -10,10 +10,7 @@
 #include "scheduler/notices.h"
 #include "scheduler/slots.h"
 
-enum {
-    DELIVERY_BYTES_MAX = 128 * 1024 * 1024,
-    LOGGED_ID_BYTES_MAX = 256
-};
+enum { DELIVERY_BYTES_MAX = 128 * 1024 * 1024, LOGGED_ID_BYTES_MAX = 256 };
 
 struct courier {
     const struct scheduler_context *context;

@@ -6,10 +6,7 @@
 
 #include "base/memory.h"
 
-enum {
-    SLAB_ENTRIES = 1024,
-    BUCKETS_MIN = SLAB_ENTRIES
-};
+enum { SLAB_ENTRIES = 1024, BUCKETS_MIN = SLAB_ENTRIES };
 
 _Static_assert(sizeof(struct entry) <= 56, "an entry's size is paid for every pending schedule");
 

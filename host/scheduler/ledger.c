@@ -19,11 +19,7 @@
 #include "codec/schedule.h"
 #include "io/store.h"
 
-enum section {
-    SECTION_CANCELLED = 'c',
-    SECTION_FINISHED = 'f',
-    SECTION_PUT = 'p'
-};
+enum section { SECTION_CANCELLED = 'c', SECTION_FINISHED = 'f', SECTION_PUT = 'p' };
 
 enum {
     RUN_OFFSETS = 16 * 1024,

@@ -52,9 +52,7 @@ enum chore {
 bool ledger_has_chores(const struct ledger *ledger);
 enum chore ledger_take_chore(struct ledger *ledger, struct record *put);
 
-enum {
-    LEDGER_ID_BYTES = 48
-};
+enum { LEDGER_ID_BYTES = 48 };
 
 /* The key that a record is tracked and tombstoned under. One that has none gets a key made from
  * its offset, in `text`, so that it too can be finished. */

@@ -51,11 +51,7 @@ bool sighting_is_clients(struct sighting record);
  * time. Every cancel that was acknowledged in time has then been read. Times are the wall clock's.
  */
 struct barrier {
-    enum {
-        BARRIER_IDLE,
-        BARRIER_ASKING,
-        BARRIER_READING
-    } state;
+    enum { BARRIER_IDLE, BARRIER_ASKING, BARRIER_READING } state;
     int64_t position;     /* Every record below this offset has been read. */
     int64_t asked_ms;     /* Of the question that is open, or whose answer is being read up to. */
     int64_t end_offset;   /* That answer. */

@@ -57,11 +57,7 @@ struct scheduler {
 
     bool joined;
     bool owes_release;
-    enum {
-        FAILURE_NONE,
-        FAILURE_NEW,
-        FAILURE_REPORTED
-    } failure_state;
+    enum { FAILURE_NONE, FAILURE_NEW, FAILURE_REPORTED } failure_state;
     struct error failure;
 
     bool closing;

@@ -8,9 +8,7 @@
 #include "base/memory.h"
 #include "base/record.h"
 
-enum {
-    RESERVE_DIVISOR = 8
-};
+enum { RESERVE_DIVISOR = 8 };
 
 void slots_init(struct slots *slots, struct usage limit)
 {

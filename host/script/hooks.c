@@ -3,9 +3,7 @@
 #include "script/task.h"
 
 /* For hooks and interceptors that are still waiting when the generation stops. */
-enum {
-    HOOK_GRACE_MS = 1000
-};
+enum { HOOK_GRACE_MS = 1000 };
 
 static void hooks_log_failure(const struct error *err)
 {

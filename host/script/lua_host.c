@@ -8,9 +8,7 @@
 #include "script/task.h"
 #include "transport/kafka/property.h"
 
-enum {
-    HOST_LOG_FIELDS_MAX = 64
-};
+enum { HOST_LOG_FIELDS_MAX = 64 };
 
 static int host_now(lua_State *L)
 {

@@ -8,9 +8,7 @@
 
 #define EXACT_MAX (INT64_C(1) << 53)
 
-enum {
-    LUA_TYPE_CDATA = 10
-}; /* What lua_type() says, though lua.h has no name for it. */
+enum { LUA_TYPE_CDATA = 10 }; /* What lua_type() says, though lua.h has no name for it. */
 
 /* Their addresses are registry keys. */
 static char box_key;

@@ -9,9 +9,7 @@
 
 #define WORKSPACE_TYPE "neap.host.json.workspace"
 
-enum {
-    WORKSPACE_KEPT_BYTES_MAX = 256 * 1024
-};
+enum { WORKSPACE_KEPT_BYTES_MAX = 256 * 1024 };
 
 /* Their addresses are registry keys. */
 static char array_mark_key;

@@ -11,11 +11,7 @@
 #include "codec/json.h"
 #include "script/lua_int64.h"
 
-enum {
-    PATH_STEPS_SHOWN = 12,
-    KEY_BYTES_SHOWN = 48,
-    SORT_BY_INSERTION_MAX = 16
-};
+enum { PATH_STEPS_SHOWN = 12, KEY_BYTES_SHOWN = 48, SORT_BY_INSERTION_MAX = 16 };
 
 /* One level of the way down to the value being written. */
 struct step {

@@ -11,9 +11,7 @@
 #include "script/bindings.h"
 #include "script/task.h"
 
-enum {
-    DRAFT = 1
-}; /* Its index on the stack. */
+enum { DRAFT = 1 }; /* Its index on the stack. */
 
 /* ---- Attributes ---- */
 

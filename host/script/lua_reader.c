@@ -4,9 +4,7 @@
 #include "script/task.h"
 
 /* A reader that has queued this much pauses each partition that gives it more. */
-enum {
-    READER_QUEUE_BYTES_MAX = 8 * 1024 * 1024
-};
+enum { READER_QUEUE_BYTES_MAX = 8 * 1024 * 1024 };
 
 struct queued {
     struct list link;

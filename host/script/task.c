@@ -3,9 +3,7 @@
 
 #include "base/memory.h"
 
-enum {
-    TASK_IDLE_MAX = 256
-};
+enum { TASK_IDLE_MAX = 256 };
 
 static struct task *task_of(struct list *link)
 {

@@ -9,11 +9,7 @@
 #include "base/list.h"
 #include "base/memory.h"
 
-enum {
-    ADMIN_CONNECTIONS_MAX = 256,
-    ADMIN_IDLE_TIMEOUT_S = 10,
-    ADMIN_REFRESH_TIMEOUT_MS = 250
-};
+enum { ADMIN_CONNECTIONS_MAX = 256, ADMIN_IDLE_TIMEOUT_S = 10, ADMIN_REFRESH_TIMEOUT_MS = 250 };
 
 #define PLAIN_TEXT "text/plain; charset=utf-8"
 

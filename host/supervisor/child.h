@@ -13,11 +13,7 @@ struct child_exit {
 };
 
 /* Where its standard output and standard error go. */
-enum child_output {
-    CHILD_OUTPUT_SHARED,
-    CHILD_OUTPUT_TO_STDERR,
-    CHILD_OUTPUT_DISCARDED
-};
+enum child_output { CHILD_OUTPUT_SHARED, CHILD_OUTPUT_TO_STDERR, CHILD_OUTPUT_DISCARDED };
 
 struct child_spec {
     const char *command;

@@ -6,9 +6,7 @@
 #include "base/file.h"
 #include "base/memory.h"
 
-enum {
-    CGROUP_FILE_BYTES_MAX = 64 * 1024
-};
+enum { CGROUP_FILE_BYTES_MAX = 64 * 1024 };
 
 /* Appends nothing when there is no such file. */
 static void cgroup_read(const char *folder, const char *name, struct buffer *text)

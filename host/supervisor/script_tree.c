@@ -13,9 +13,7 @@
 #include "base/memory.h"
 
 /* Links can make a few folders look like very many. */
-enum {
-    SCRIPT_TREE_ENTRIES_MAX = 50000
-};
+enum { SCRIPT_TREE_ENTRIES_MAX = 50000 };
 
 static const char *const skipped_names[] = {
     ".*",    "*~",     "#*#",   "*.sw[a-px]",  "*.bak",

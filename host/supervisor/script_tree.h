@@ -5,10 +5,7 @@
 #include "base/buffer.h"
 #include "base/error.h"
 
-enum {
-    SCRIPT_TREE_BYTES_MAX = 64 * 1024 * 1024,
-    SCRIPT_VERSION_BYTES = 12
-};
+enum { SCRIPT_TREE_BYTES_MAX = 64 * 1024 * 1024, SCRIPT_VERSION_BYTES = 12 };
 
 struct script_file {
     size_t folder;          /* An index into the tree's folders. */

@@ -10,9 +10,7 @@
 
 /* `make` and `timeout` pass on a signal that the process group has had already. A repeat this soon
  * is that echo, not somebody insisting. */
-enum {
-    SIGNAL_ECHO_MS = 250
-};
+enum { SIGNAL_ECHO_MS = 250 };
 
 struct supervisor {
     struct loop *loop;

@@ -3,9 +3,7 @@
 
 #include "base/memory.h"
 
-enum {
-    TRIAL_TIMEOUT_S = 10
-};
+enum { TRIAL_TIMEOUT_S = 10 };
 
 struct trial {
     struct child *child;

@@ -7,10 +7,7 @@
 #include "base/buffer.h"
 #include "base/memory.h"
 
-enum {
-    CONTROL_CHUNK_BYTES = 16 * 1024,
-    CONTROL_LINE_BYTES_MAX = 64 * 1024 * 1024
-};
+enum { CONTROL_CHUNK_BYTES = 16 * 1024, CONTROL_LINE_BYTES_MAX = 64 * 1024 * 1024 };
 
 static const char *const type_names[] = {
     [CONTROL_START] = "start",

@@ -11,9 +11,7 @@
 /* The hidden commands that the supervisor runs, and where they find the socket. */
 #define CONTROL_WORKER_COMMAND "__worker"
 #define CONTROL_CHECK_COMMAND "__check"
-enum {
-    CONTROL_FD = 3
-};
+enum { CONTROL_FD = 3 };
 
 enum control_type {
     /* From the supervisor. */

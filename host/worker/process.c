@@ -14,10 +14,7 @@
 #include "worker/control.h"
 #include "worker/worker.h"
 
-enum {
-    STATUS_UNREADY_INTERVAL_MS = 100,
-    STATUS_READY_INTERVAL_MS = 1000
-};
+enum { STATUS_UNREADY_INTERVAL_MS = 100, STATUS_READY_INTERVAL_MS = 1000 };
 
 struct process {
     void (*begin)(struct process *process); /* Runs once `start` has arrived. */

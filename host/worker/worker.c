@@ -6,9 +6,7 @@
 #include "script/generation.h"
 
 /* The on_stop hooks have what is left of the drain timeout, and at least this. */
-enum {
-    WORKER_ON_STOP_MIN_MS = 2000
-};
+enum { WORKER_ON_STOP_MIN_MS = 2000 };
 
 struct worker {
     struct worker_context context;

@@ -22,11 +22,9 @@ local M = {}
 local Context = {}
 
 ---Queues an event. It is sent only if the handler acks, and the commit waits for it.
----@type fun(self: neap.Context, target: string, event: neap.Message|neap.Event, options?: neap.Message): true
 Context.emit = publish.emit
 
 ---Queues the cancelling of a delayed event, in order with the emits.
----@type fun(self: neap.Context, schedule_id: string|number): true
 Context.cancel = publish.emit_cancel
 
 ---The metatable for one group's contexts.

@@ -121,7 +121,7 @@ local function conclude(ctx, outcome)
     encoded = encode(failure(ctx, encoded.message))
   end
   task.context = nil
-  return unpack(encoded, 1, 4)
+  return encoded[1], encoded[2], encoded[3], encoded[4]
 end
 
 ---The function that the host calls for each of a subscription's attempts.

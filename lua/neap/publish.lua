@@ -50,7 +50,7 @@ local function send_request(request)
   accepted(native.send(draft, timeout_ms))
   local partition, offset = task.wait()
   if not partition then
-    return nil, offset
+    return nil, offset --[[@as string]]
   end
   local receipt = { id = draft.id, topic = draft.topic, schedule_id = draft.schedule_id }
   if not draft.schedule_id then

@@ -53,6 +53,7 @@ end
 ---@param name string The call.
 function M.check_can_wait(name)
   M.check_running(name)
+  ---@diagnostic disable-next-line: deprecated (LuaJIT 2.1 has it.)
   if not coroutine.isyieldable() then
     errors.raise(
       "%s cannot wait inside a callback of table.sort, string.gsub or the like; call it before",

@@ -16,10 +16,7 @@ typedef Io__Cloudevents__V1__CloudEvent Reference;
 typedef Io__Cloudevents__V1__CloudEvent__AttributesEntry Entry;
 typedef Io__Cloudevents__V1__CloudEvent__CloudEventAttributeValue Value;
 
-enum {
-    SEEDS = 100000,
-    ENTRIES_MAX = 4
-};
+enum { SEEDS = 100000, ENTRIES_MAX = 4 };
 
 static unsigned seed;
 static unsigned random_state;

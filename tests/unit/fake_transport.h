@@ -6,11 +6,7 @@
 #include "base/memory.h"
 #include "transport/transport.h"
 
-enum {
-    FAKE_PARTITIONS = 2,
-    FAKE_TOPICS_MAX = 16,
-    FAKE_RECORDS_MAX = 4096
-};
+enum { FAKE_PARTITIONS = 2, FAKE_TOPICS_MAX = 16, FAKE_RECORDS_MAX = 4096 };
 
 struct fake_topic {
     char name[TOPIC_NAME_BYTES_MAX + 1];

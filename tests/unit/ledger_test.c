@@ -17,10 +17,7 @@
 
 #define HOUR_MS INT64_C(3600000)
 
-enum {
-    IDS = 5000,
-    LONGEST_ID_BYTES = 1024
-};
+enum { IDS = 5000, LONGEST_ID_BYTES = 1024 };
 
 static struct {
     char folder[32];
@@ -119,10 +116,7 @@ static int64_t store_bytes(void)
 static void test_churn_keeps_each_last_write_in_due_order_in_a_file_that_levels_off(void **state)
 {
     (void)state;
-    enum {
-        ROUNDS = 10,
-        WRITES = 15000
-    };
+    enum { ROUNDS = 10, WRITES = 15000 };
     static int64_t due_ms[IDS];
     unsigned seed = 1;
     int64_t half_way_bytes = 0;

@@ -11,31 +11,13 @@
 #include "base/table.h"
 #include "scheduler/rules.h"
 
-enum {
-    CLIENT_WRITES = 4,
-    CRASHES = 2,
-    LOG_MAX = 16,
-    FLIGHT_MAX = 16,
-    DUE_MS = 1
-};
+enum { CLIENT_WRITES = 4, CRASHES = 2, LOG_MAX = 16, FLIGHT_MAX = 16, DUE_MS = 1 };
 
 /* A record is a byte: the number of the client's write that it is or is about, and these flags. The
  * rules only compare offsets, so that number serves as the version. */
-enum {
-    NUMBER = 0x0f,
-    HAS_VALUE = 0x10,
-    BY_OWNER = 0x20,
-    ORPHANED = 0x40,
-    LATER_OFFSET = 100
-};
+enum { NUMBER = 0x0f, HAS_VALUE = 0x10, BY_OWNER = 0x20, ORPHANED = 0x40, LATER_OFFSET = 100 };
 
-enum flaw {
-    FLAW_NONE,
-    FLAW_NO_VERSIONS,
-    FLAW_NO_REPAIRS,
-    FLAW_NO_MEMORY,
-    FLAW_NO_BARRIER
-};
+enum flaw { FLAW_NONE, FLAW_NO_VERSIONS, FLAW_NO_REPAIRS, FLAW_NO_MEMORY, FLAW_NO_BARRIER };
 
 enum breach {
     BREACH_LOST = 1,       /* The last put was never delivered. */
@@ -76,9 +58,7 @@ struct world {
 };
 
 /* The set that holds only a reader that has read nothing. */
-enum {
-    REPLAY_OF_NOTHING = 1
-};
+enum { REPLAY_OF_NOTHING = 1 };
 
 struct search {
     enum flaw flaw;
@@ -88,9 +68,7 @@ struct search {
     size_t count;
 };
 
-enum {
-    SEEN_SLOTS = 1 << 21
-};
+enum { SEEN_SLOTS = 1 << 21 };
 
 static void explore(struct search *search, struct world *world);
 

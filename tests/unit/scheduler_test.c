@@ -20,11 +20,7 @@
 #define DAY_MS INT64_C(86400000)
 #define SECOND_MS INT64_C(1000)
 
-enum {
-    DEADLINE_MS = 60000,
-    QUIET_TURNS = 8,
-    CONCURRENCY = 16
-};
+enum { DEADLINE_MS = 60000, QUIET_TURNS = 8, CONCURRENCY = 16 };
 
 static struct {
     char folder[32];
@@ -465,11 +461,7 @@ static void test_a_partition_with_no_end_offset_holds_up_no_other(void **state)
 static void test_a_full_disk_is_reported_and_loses_nothing(void **state)
 {
     (void)state;
-    enum {
-        VALUE_BYTES = 64 * 1024,
-        COUNT = 40,
-        FILE_BYTES = 1024 * 1024
-    };
+    enum { VALUE_BYTES = 64 * 1024, COUNT = 40, FILE_BYTES = 1024 * 1024 };
     char *value = memset(memory_zeroed(VALUE_BYTES + 1, 1), 'x', VALUE_BYTES);
     for (int i = 0; i < COUNT; i++) {
         put((char[]){(char)('A' + i), '\0'}, value, 0);

@@ -8,13 +8,7 @@
 #include <string.h>
 #include <time.h>
 
-enum {
-    FIELD_ID = 1,
-    FIELD_TYPE = 4,
-    WIRE_BYTES = 2,
-    PARTITIONS_MAX = 64,
-    STORE_EVERY = 1024
-};
+enum { FIELD_ID = 1, FIELD_TYPE = 4, WIRE_BYTES = 2, PARTITIONS_MAX = 64, STORE_EVERY = 1024 };
 
 static const char *required_env(const char *name)
 {

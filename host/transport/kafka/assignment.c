@@ -3,10 +3,7 @@
 #include "base/memory.h"
 #include "transport/kafka/member.h"
 
-enum {
-    ASSIGNMENT_RETRY_MS = 200,
-    HOLDING_KEY_BYTES_MAX = 4 + TOPIC_NAME_BYTES_MAX + 1
-};
+enum { ASSIGNMENT_RETRY_MS = 200, HOLDING_KEY_BYTES_MAX = 4 + TOPIC_NAME_BYTES_MAX + 1 };
 
 static struct slice holding_key(char key[HOLDING_KEY_BYTES_MAX], const char *topic, int32_t index)
 {

@@ -6,9 +6,7 @@
 
 #include "base/log.h"
 
-enum {
-    SYSLOG_WARNING = 4
-}; /* librdkafka logs by syslog's levels. */
+enum { SYSLOG_WARNING = 4 }; /* librdkafka logs by syslog's levels. */
 
 struct setting {
     const char *name;

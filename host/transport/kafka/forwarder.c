@@ -9,9 +9,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 
-enum {
-    TUNNEL_CHUNK_BYTES = 32 * 1024
-};
+enum { TUNNEL_CHUNK_BYTES = 32 * 1024 };
 
 struct side {
     uv_tcp_t socket;

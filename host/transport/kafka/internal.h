@@ -14,6 +14,9 @@ struct kafka {
     struct table topics;    /* The producer's topic handles, by name. */
     struct list requests;
 
+    /* The mock, which `neap dev` runs, cannot create topics on request or show their settings. */
+    enum { CLUSTER_UNKNOWN, CLUSTER_REAL, CLUSTER_MOCK } cluster;
+
     struct request *probe; /* Tells an outage from one dropped connection. */
     struct timer probe_again;
     struct error last_fault;
@@ -55,6 +58,10 @@ struct request {
     /* Returns true if it has asked a further question under the same request. */
     bool (*on_result)(struct request *request, rd_kafka_event_t *result);
     void (*release)(struct request *request); /* May be NULL. */
+
+    void (*ask)(struct request *request);
+    struct timer hold;
+    int holds_left;
 };
 
 void *request_new(struct kafka *kafka, size_t bytes,
@@ -63,12 +70,13 @@ void *request_new(struct kafka *kafka, size_t bytes,
 /* Options that bring the result back to `request`. The caller destroys them. */
 rd_kafka_AdminOptions_t *request_options(struct request *request, int timeout_ms);
 
-/* Likewise, for describing the cluster or a topic. */
+/* Calls `ask` once it is known what kind of cluster this is, or has not become so for a while. */
+void request_ask_when_connected(struct request *request, void (*ask)(struct request *request));
+
+/* Like request_options(), for describing the cluster or a topic. */
 rd_kafka_AdminOptions_t *request_metadata_options(struct request *request, int timeout_ms);
 
-enum {
-    REQUEST_TIMEOUT_MS = 5000
-};
+enum { REQUEST_TIMEOUT_MS = 5000 };
 
 /* Fills `err` if the question as a whole failed. */
 bool request_succeeded(rd_kafka_event_t *result, struct error *err);

@@ -9,10 +9,7 @@
 #define KAFKA_LIBRARY_MIN 0x02080000
 _Static_assert(RD_KAFKA_VERSION >= KAFKA_LIBRARY_MIN, "neap needs librdkafka 2.8: run `make deps`");
 
-enum {
-    PROBE_TIMEOUT_MS = 1500,
-    PROBE_INTERVAL_MS = 500
-};
+enum { PROBE_TIMEOUT_MS = 1500, PROBE_INTERVAL_MS = 500 };
 
 static bool kafka_on_probed(struct request *request, rd_kafka_event_t *result)
 {
@@ -38,6 +35,13 @@ static bool kafka_on_probed(struct request *request, rd_kafka_event_t *result)
     return false;
 }
 
+static void kafka_ask_probe(struct request *request)
+{
+    rd_kafka_AdminOptions_t *options = request_metadata_options(request, PROBE_TIMEOUT_MS);
+    rd_kafka_DescribeCluster(request->kafka->producer.rk, options, request->kafka->producer.queue);
+    rd_kafka_AdminOptions_destroy(options);
+}
+
 static void kafka_probe(void *data)
 {
     struct kafka *kafka = data;
@@ -45,9 +49,7 @@ static void kafka_probe(void *data)
         return;
     }
     kafka->probe = request_new(kafka, sizeof *kafka->probe, kafka_on_probed);
-    rd_kafka_AdminOptions_t *options = request_metadata_options(kafka->probe, PROBE_TIMEOUT_MS);
-    rd_kafka_DescribeCluster(kafka->producer.rk, options, kafka->producer.queue);
-    rd_kafka_AdminOptions_destroy(options);
+    request_ask_when_connected(kafka->probe, kafka_ask_probe);
 }
 
 void kafka_note_error(struct kafka *kafka, rd_kafka_t *rk, rd_kafka_resp_err_t code,

@@ -3,6 +3,8 @@
 #include "base/memory.h"
 #include "transport/kafka/internal.h"
 
+enum { REQUEST_HOLD_MS = 5, REQUEST_HOLDS_MAX = 100 };
+
 void *request_new(struct kafka *kafka, size_t bytes,
                   bool (*on_result)(struct request *request, rd_kafka_event_t *result))
 {
@@ -16,6 +18,7 @@ void *request_new(struct kafka *kafka, size_t bytes,
 static void request_free(struct request *request)
 {
     list_remove(&request->link);
+    timer_stop(&request->hold);
     if (request->release) {
         request->release(request);
     }
@@ -34,11 +37,43 @@ rd_kafka_AdminOptions_t *request_options(struct request *request, int timeout_ms
 rd_kafka_AdminOptions_t *request_metadata_options(struct request *request, int timeout_ms)
 {
     rd_kafka_AdminOptions_t *options = request_options(request, timeout_ms);
-    if (request->kafka->settings->embedded_broker) {
+    if (request->kafka->cluster == CLUSTER_MOCK) {
         /* These questions go to the controller, and the mock cluster names none. */
         CHECK(rd_kafka_AdminOptions_set_broker(options, 1, NULL, 0) == 0);
     }
     return options;
+}
+
+static void request_identify_cluster(struct kafka *kafka)
+{
+    char *id = kafka->cluster == CLUSTER_UNKNOWN ? rd_kafka_clusterid(kafka->producer.rk, 0) : NULL;
+    if (id) {
+        bool is_mock = slice_starts_with(slice_of(id), SLICE("mockCluster"));
+        kafka->cluster = is_mock ? CLUSTER_MOCK : CLUSTER_REAL;
+        rd_kafka_mem_free(kafka->producer.rk, id);
+    }
+}
+
+/* The library learns the cluster's id when it connects, and has no event for that. */
+static void request_on_hold(void *data)
+{
+    struct request *request = data;
+    request_identify_cluster(request->kafka);
+    if (request->abandoned) {
+        request_free(request);
+    } else if (request->kafka->cluster == CLUSTER_UNKNOWN && request->holds_left-- > 0) {
+        timer_start(&request->hold, REQUEST_HOLD_MS);
+    } else {
+        request->ask(request);
+    }
+}
+
+void request_ask_when_connected(struct request *request, void (*ask)(struct request *request))
+{
+    request->ask = ask;
+    request->holds_left = REQUEST_HOLDS_MAX;
+    timer_init(&request->hold, request->kafka->loop, request_on_hold, request);
+    request_on_hold(request);
 }
 
 bool request_succeeded(rd_kafka_event_t *result, struct error *err)

@@ -6,9 +6,7 @@
 #include "transport/kafka/internal.h"
 
 /* A batch's own header, and the varints of the record that ends it. */
-enum {
-    BATCH_OVERHEAD_BYTES = 128
-};
+enum { BATCH_OVERHEAD_BYTES = 128 };
 
 struct topic_request {
     struct request request;
@@ -82,7 +80,7 @@ static bool topic_on_configured(struct request *request, rd_kafka_event_t *resul
 static bool topic_read_config(struct topic_request *topic)
 {
     struct kafka *kafka = topic->request.kafka;
-    if (kafka->settings->embedded_broker) {
+    if (kafka->cluster == CLUSTER_MOCK) {
         return topic_succeed(topic);
     }
     rd_kafka_ConfigResource_t *resource =
@@ -123,7 +121,7 @@ static bool topic_create(struct topic_request *topic)
     struct kafka *kafka = topic->request.kafka;
     const struct topic_spec *spec = &topic->spec;
     topic->tried_to_create = true;
-    if (kafka->settings->embedded_broker) {
+    if (kafka->cluster == CLUSTER_MOCK) {
         producer_topic(kafka, topic->name); /* It makes topics on first use, and only so. */
         return topic_describe(topic);
     }
@@ -190,6 +188,11 @@ static bool topic_on_described(struct request *request, rd_kafka_event_t *result
     return topic_fail(topic, &err);
 }
 
+static void topic_ask(struct request *request)
+{
+    topic_describe(topic_request_of(request));
+}
+
 static void topic_release(struct request *request)
 {
     properties_free(&topic_request_of(request)->spec.config);
@@ -204,6 +207,6 @@ struct request *topic_request(struct transport *transport, const struct topic_sp
     topic_spec_copy(&topic->spec, spec, topic->name);
     topic->done = done;
     topic->data = data;
-    topic_describe(topic);
+    request_ask_when_connected(&topic->request, topic_ask);
     return &topic->request;
 }

@@ -62,7 +62,11 @@ describe("neap check", function()
     { "an error at the top level", 'error("no ledger configured")', "no ledger configured" },
     { "a missing module", 'require "ledger"', "ledger" },
     { "a misspelt option", with_option("max_attemps = 3"), 'did you mean "max_attempts"' },
-    { "a misspelt back-off option", with_option('backoff = { mni = "1s" }'), 'did you mean "min"' },
+    {
+      "a misspelt back-off option",
+      with_option("backoff = { jiter = 0 }"),
+      'did you mean "jitter"',
+    },
     { "a misspelt ordering", with_option('ordering = "keys"'), '"key"' },
     { "a bad duration", with_option('timeout = "5 minutes"'), "5 minutes" },
     { "a concurrency of zero", with_option("concurrency = 0"), "concurrency" },
@@ -85,7 +89,7 @@ describe("neap check", function()
       'did you mean "deadLettered"',
     },
     { "sleeping at load", "neap.sleep(1)", "handler" },
-    { "publishing at load", 'neap.publish("t", { type = "t" })', "on_start" },
+    { "publishing at load", 'neap.publish("t", { type = "t" })', "handler" },
   }) do
     it("refuses " .. case[1], function()
       local result = check { ["orders.lua"] = HEAD .. case[2] }

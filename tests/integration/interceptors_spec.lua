@@ -11,7 +11,7 @@ local wait = require("support.wait")
 describe("intercepting", function()
   local app, host
 
-  lazy_setup(function()
+  setup(function()
     app = App.new()
     app:add_topic("out")
     app:add_topic("diverted")

@@ -9,6 +9,20 @@ local wait = require("support.wait")
 local SHORT_DRAIN = { flags = { ["drain-timeout"] = "500ms" } }
 
 describe("a rebalance", function()
+  it("gives a second host a share of the source topic, not only of the retries", function()
+    local app = App.new { partitions = 2 }
+    local script = [[
+      for n = 1, 4 do -- Several groups, since an assignor may get one right by luck.
+        neap.subscribe { group = $group .. n, topics = { $topic } }:on("*", function() end)
+      end
+    ]]
+    app:run(script)
+    app:run(script)
+    for n = 1, 4 do
+      kafka.wait_members(app.group .. n, 2, app.topic)
+    end
+  end)
+
   it("keeps a former owner's late result from moving the commit back", function()
     local app = App.new { partitions = 2 }
     local former = app:run(

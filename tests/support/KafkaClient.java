@@ -86,18 +86,8 @@ public final class KafkaClient {
     private boolean createTopic(String topic, JsonNode request) throws Exception {
         var spec = new NewTopic(topic, request.get("partitions").asInt(), (short) 1);
         admin.createTopics(List.of(spec.configs(config(request)))).all().get();
-        // The broker learns of the topic a moment after the controller has answered.
-        for (long deadline = System.currentTimeMillis() + TIMEOUT_MS; ; Thread.sleep(10)) {
-            try {
-                endOffsets(topic);
-                return true;
-            } catch (ExecutionException e) {
-                boolean unknown = e.getCause() instanceof UnknownTopicOrPartitionException;
-                if (!unknown || System.currentTimeMillis() > deadline) {
-                    throw e;
-                }
-            }
-        }
+        endOffsets(topic); // Answers once every partition has its leader.
+        return true;
     }
 
     private boolean deleteTopics(List<String> topics) throws Exception {
@@ -109,20 +99,31 @@ public final class KafkaClient {
         return admin.listTopics().names().get().stream().filter(t -> t.startsWith(prefix)).toList();
     }
 
+    // Waits for the topic: the broker learns of one a moment after the controller has created it.
     private List<TopicPartition> partitions(String topic) throws Exception {
-        var description = admin.describeTopics(List.of(topic)).allTopicNames().get().get(topic);
-        return description.partitions().stream()
-                .map(p -> new TopicPartition(topic, p.partition()))
-                .toList();
+        for (long deadline = System.currentTimeMillis() + TIMEOUT_MS; ; Thread.sleep(10)) {
+            try {
+                var topics = admin.describeTopics(List.of(topic)).allTopicNames().get();
+                return topics.get(topic).partitions().stream()
+                        .map(p -> new TopicPartition(topic, p.partition()))
+                        .toList();
+            } catch (ExecutionException e) {
+                boolean unknown = e.getCause() instanceof UnknownTopicOrPartitionException;
+                if (!unknown || System.currentTimeMillis() > deadline) {
+                    throw e;
+                }
+            }
+        }
     }
 
     private Object describe(String topic) throws Exception {
+        int partitions = partitions(topic).size();
         var resource = new ConfigResource(ConfigResource.Type.TOPIC, topic);
         var config = new HashMap<String, String>();
         for (var entry : admin.describeConfigs(List.of(resource)).all().get().get(resource).entries()) {
             config.put(entry.name(), entry.value());
         }
-        return Map.of("partitions", partitions(topic).size(), "config", config);
+        return Map.of("partitions", partitions, "config", config);
     }
 
     private boolean configure(String topic, JsonNode request) throws Exception {

@@ -2,7 +2,8 @@
 --
 --   cleanup.defer(function(passed) ... end)
 --
--- The last deferred runs first. What `setup` makes lasts for its whole `describe`.
+-- The last deferred runs first. What `setup` makes lasts for its whole `describe`; so does what
+-- `lazy_setup` makes, unless that `describe` has others nested in it.
 
 local busted = require("busted")
 

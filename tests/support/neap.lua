@@ -175,7 +175,7 @@ end
 -- Waits until `condition` is truthy for the status of a partition in the first subscription.
 function Host:wait_partition(topic, partition, what, condition)
   return self:wait_status(("partition %d %s"):format(partition, what), function(status)
-    local subscription = status.workers[1].subscriptions[1]
+    local subscription = status.workers[1] and status.workers[1].subscriptions[1]
     for _, entry in ipairs(subscription and subscription.partitions or {}) do
       if entry.topic == topic and entry.partition == partition and condition(entry) then
         return entry

@@ -13,7 +13,7 @@ local wait = require("support.wait")
 
 local M = {}
 
-local TRANSCRIPT_LINES = 40
+local TRANSCRIPT_LINES = { stdout = 10, stderr = 40 }
 
 local Process = {}
 Process.__index = Process
@@ -156,7 +156,7 @@ function Process:transcript()
   for _, stream in ipairs({ "stdout", "stderr" }) do
     local lines = self[stream]
     table.insert(parts, ("--- %s, %d lines"):format(stream, #lines))
-    for i = math.max(1, #lines - TRANSCRIPT_LINES + 1), #lines do
+    for i = math.max(1, #lines - TRANSCRIPT_LINES[stream] + 1), #lines do
       table.insert(parts, lines[i]:sub(1, 500))
     end
   end

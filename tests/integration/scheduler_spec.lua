@@ -6,6 +6,7 @@ local kafka = require("support.kafka")
 local list = require("support.list")
 local scratch = require("support.scratch")
 local tablex = require("pl.tablex")
+local uv = require("luv")
 local wait = require("support.wait")
 
 local SCRIPT = [[
@@ -51,6 +52,16 @@ local function settle(app)
   wait.till("the marker is tombstoned", function()
     return last_record(app, marker).value == nil
   end)
+end
+
+-- Cancels behind several fetches' worth of other schedules, so that reaching the cancel takes time.
+local function cancel_far_behind(app, schedule_id)
+  local records, event = {}, { id = "far", data = ("x"):rep(2000) }
+  for n = 1, 2000 do
+    records[n] = events.schedule("far-" .. n, app.topic, wait.now() + DAY, event)
+  end
+  table.insert(records, { key = schedule_id })
+  kafka.produce(app.schedules, records)
 end
 
 describe("a replacement", function()
@@ -112,15 +123,8 @@ describe("a scheduler that starts on a backlog", function()
         { id = "stamped", timestamp = math.floor(now + 1800) * 1000 }
       ),
     }
-    -- Several fetches' worth, so that the cancel is not read together with its schedule.
-    for n = 1, 2000 do
-      table.insert(
-        backlog,
-        events.schedule("far-" .. n, app.topic, now + DAY, { id = "far", data = ("x"):rep(2000) })
-      )
-    end
-    table.insert(backlog, { key = "cancelled" })
     kafka.produce(app.schedules, backlog)
+    cancel_far_behind(app, "cancelled")
 
     local host = start_scheduler(app)
     host:wait_for("the due schedule is delivered", function()
@@ -142,6 +146,31 @@ describe("a scheduler that starts on a backlog", function()
     assert.same({ record.partition, record.partition }, list.pluck(records, "partition"))
     assert.is_nil(records[2].value)
     assert.same({}, kafka.committed(app.scheduler_group, app.schedules))
+  end)
+end)
+
+describe("a scheduler that was frozen past a due time", function()
+  it("reads the cancel that it missed before it fires", function()
+    local app = new_app(1)
+    local host = app:run(SCRIPT, {
+      flags = { role = "scheduler" },
+      properties = { ["session.timeout.ms"] = 60000 }, -- It must wake up as the owner.
+    })
+    local due = wait.now() + 4
+    kafka.produce(app.schedules, { events.schedule("cancelled", app.topic, due) })
+    local worker = host:wait_status("the schedule is pending", function(status)
+      return status.workers[1].scheduler.pending == 1 and status.workers[1]
+    end)
+
+    assert(uv.kill(worker.pid, "sigstop"))
+    cancel_far_behind(app, "cancelled")
+    wait.till("the due time has passed", function()
+      return wait.now() > due
+    end)
+    assert(uv.kill(worker.pid, "sigcont"))
+    settle(app)
+    assert.same({}, kafka.read(app.topic))
+    assert.equal(0, host:status().workers[1].restarts)
   end)
 end)
 

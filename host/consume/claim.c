@@ -37,7 +37,7 @@ static bool claim_takes_records(const struct claim *claim)
 static void claim_set_paused(struct claim *claim, bool paused)
 {
     claim->is_paused = paused;
-    consumer_pause(claim->subscription->consumer, claim->partition, paused);
+    consumer_pause(claim->feed->consumer, claim->partition, paused);
 }
 
 void claim_check_pressure(struct claim *claim)
@@ -56,7 +56,7 @@ static void claim_store(struct claim *claim)
     int64_t offset = window_commit_offset(&claim->window);
     if (offset > claim->stored) {
         claim->stored = offset;
-        consumer_store(claim->subscription->consumer, claim->partition, offset);
+        consumer_store(claim->feed->consumer, claim->partition, offset);
     }
 }
 
@@ -263,13 +263,13 @@ void claim_on_committed(struct claim *claim)
 
 /* ---- Beginning and end ---- */
 
-struct claim *claim_new(struct subscription *subscription, struct partition *partition)
+struct claim *claim_new(struct feed *feed, struct partition *partition)
 {
-    const char *retry_topic = subscription->spec.retry_topic;
+    struct subscription *subscription = feed->subscription;
     struct claim *claim = memory_zeroed(1, sizeof *claim);
     claim->subscription = subscription;
     claim->partition = partition;
-    claim->is_retry = retry_topic && strcmp(partition->topic, retry_topic) == 0;
+    claim->feed = feed;
     claim->state = partition->start == partition->committed ? CLAIM_ACTIVE : CLAIM_ANCHORING;
     claim->release_by_ms = INT64_MAX;
     claim->stored = partition->committed;

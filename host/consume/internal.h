@@ -1,5 +1,5 @@
-/* What the files of consume/ share. A subscription holds a claim on each of its partitions, and a
- * claim holds a job for each record that is not yet settled. */
+/* What the files of consume/ share. A subscription's feeds bring it partitions, it holds a claim on
+ * each, and a claim holds a job for each record that is not yet settled. */
 #pragma once
 
 #include "consume/subscription.h"
@@ -10,27 +10,45 @@
  * attempt may emit as much. */
 enum { WRITE_BYTES_MAX = 64 * 1024 * 1024 };
 
+/* A consumer, and the search for its topics.
+ *
+ * Retries have a feed and a group of their own. An assignor evens out the number of partitions
+ * whatever their topics, so in one group a new member could be given only the idle retry topic. */
+struct feed {
+    struct subscription *subscription;
+    bool is_retry;
+    struct topic_search *searches;
+    size_t search_count;
+    bool has_topic; /* At least one of them exists. */
+
+    enum {
+        FEED_FINDING_TOPICS,
+        FEED_JOINING,
+        FEED_JOINED,
+        FEED_CLOSING,
+        FEED_CLOSED,
+    } state;
+    struct consumer *consumer;
+    bool is_revoking; /* The consumer is waiting for consumer_release(). */
+};
+
 struct subscription {
     const struct subscription_context *context;
     struct subscription_spec spec;
     struct handler *handler;
 
     enum {
-        SUBSCRIPTION_FINDING_TOPICS,
-        SUBSCRIPTION_JOINING,
+        SUBSCRIPTION_STARTING,
         SUBSCRIPTION_RUNNING,
         SUBSCRIPTION_DRAINING,
         SUBSCRIPTION_CLOSING,
         SUBSCRIPTION_STOPPED,
     } state;
-    bool is_ready;
     bool must_stop;
-    bool is_revoking; /* The consumer is waiting for consumer_release(). */
     struct timer review;
 
-    struct topic_search *searches; /* One for each topic that is consumed. */
-    size_t search_count;
-    struct consumer *consumer;
+    struct feed feeds[2]; /* Of its topics, then of any retry topic. */
+    size_t feed_count;
     struct list claims;
     size_t claim_count;
 
@@ -46,9 +64,9 @@ struct subscription {
 
 struct claim {
     struct subscription *subscription;
+    struct feed *feed;
     struct partition *partition;
     struct list link;
-    bool is_retry; /* The partition is one of the retry topic's. */
     bool is_revoked;
     bool is_paused;
 
@@ -68,6 +86,11 @@ struct claim {
     int64_t stored;
     struct list receipts; /* Of settled jobs, for their `committed` notices. */
 };
+
+static inline struct claim *claim_of(const struct list *link)
+{
+    return CONTAINER_OF(link, struct claim, link);
+}
 
 struct job {
     struct attempt attempt;
@@ -101,9 +124,29 @@ static inline void subscription_review_soon(struct subscription *subscription)
     timer_soon(&subscription->review);
 }
 
+/* Starts the handlers that can be started. */
+void subscription_pump(void *data);
+
+/* ---- feed.c ---- */
+
+/* Finds or creates the topics, then joins the group. */
+void feed_open(struct feed *feed, struct subscription *subscription, bool is_retry);
+
+/* It has joined its group, or is a retry feed that must do without its topic for now. */
+bool feed_is_ready(const struct feed *feed);
+
+/* Lets its revoked partitions go, if they have all drained. */
+void feed_release_if_drained(struct feed *feed);
+
+/* If it has not joined its group yet, it now never will. */
+void feed_stop_searching(struct feed *feed);
+
+/* Its claims must be gone. The subscription is reviewed once it has closed. */
+void feed_close(struct feed *feed);
+
 /* ---- claim.c ---- */
 
-struct claim *claim_new(struct subscription *subscription, struct partition *partition);
+struct claim *claim_new(struct feed *feed, struct partition *partition);
 
 /* Cancels whatever jobs are left. */
 void claim_free(struct claim *claim);

@@ -1,4 +1,6 @@
 /* A record from its arrival to the end of an attempt. */
+#include <inttypes.h>
+
 #include "base/memory.h"
 #include "consume/internal.h"
 
@@ -12,8 +14,8 @@ struct job *job_new(struct claim *claim, const struct record *record)
     struct job *job = memory_alloc(sizeof *job + record_size(record));
     struct attempt *attempt = &job->attempt;
     record_copy(&attempt->record, record, (char *)(job + 1));
-    attempt->origin = failure_read_origin(&attempt->record, claim->is_retry);
-    attempt->number = failure_read_attempt(&attempt->record, claim->is_retry);
+    attempt->origin = failure_read_origin(&attempt->record, claim->feed->is_retry);
+    attempt->number = failure_read_attempt(&attempt->record, claim->feed->is_retry);
     attempt->task = NULL;
 
     /* Field by field, because clearing the whole struct shows in a profile. */
@@ -165,6 +167,12 @@ struct notice job_notice(const struct job *job, enum notice_kind kind)
     if (cloudevent_read(&event, &attempt->record, &subscription->event_scratch, &ignored)) {
         notice.id = event.id;
         notice.type = event.type;
+    } else {
+        struct buffer *position = &subscription->event_scratch;
+        position->size = 0;
+        buffer_printf(position, "%.*s/%" PRId32 "/%" PRId64, SLICE_ARGS(notice.topic),
+                      notice.partition, notice.offset);
+        notice.id = buffer_slice(position);
     }
     return notice;
 }

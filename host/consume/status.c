@@ -10,7 +10,7 @@ static const char *status_state(const struct subscription *subscription)
     if (subscription->must_stop) {
         return "draining";
     }
-    return subscription->is_ready ? "running" : "starting";
+    return subscription->state == SUBSCRIPTION_RUNNING ? "running" : "starting";
 }
 
 static void status_add_claim(yyjson_mut_doc *doc, yyjson_mut_val *claims, const struct claim *claim)
@@ -48,7 +48,7 @@ yyjson_mut_val *subscription_status(const struct subscription *subscription, yyj
     }
     yyjson_mut_val *claims = yyjson_mut_obj_add_arr(doc, status, "partitions");
     LIST_EACH (link, &subscription->claims) {
-        status_add_claim(doc, claims, CONTAINER_OF(link, struct claim, link));
+        status_add_claim(doc, claims, claim_of(link));
     }
     return status;
 }

@@ -56,7 +56,8 @@ void subscription_free(struct subscription *subscription);
 
 const char *subscription_group(const struct subscription *subscription);
 
-/* True once it has joined its group, and the group's position in each partition is fixed. */
+/* True once it has joined its group and the group's position in each partition is fixed, or has
+ * been told to stop. */
 bool subscription_is_ready(const struct subscription *subscription);
 bool subscription_is_stopped(const struct subscription *subscription);
 

@@ -2,6 +2,7 @@
 #include <dirent.h>
 
 #include "base/random.h"
+#include "base/spelling.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "script/bindings.h"
@@ -85,6 +86,19 @@ static int host_check_topic(lua_State *L)
     struct error err;
     return topic_name_check(vm_check_slice(L, 1), &err) ? task_push_true(L, NULL)
                                                         : vm_fail(L, &err);
+}
+
+static int host_nearest_word(lua_State *L)
+{
+    struct spelling spelling = {.word = vm_check_slice(L, 1)};
+    luaL_checktype(L, 2, LUA_TTABLE);
+    for (int i = 1, count = (int)lua_objlen(L, 2); i <= count; i++) {
+        lua_rawgeti(L, 2, i);
+        spelling_consider(&spelling, vm_to_slice(L, -1));
+        lua_pop(L, 1);
+    }
+    vm_push_slice(L, spelling.best);
+    return 1;
 }
 
 static int host_clean_text(lua_State *L)
@@ -171,6 +185,7 @@ int lua_host_open(lua_State *L)
         {"log_is_on", host_log_is_on},
         {"parse_duration", host_parse_duration},
         {"check_topic", host_check_topic},
+        {"nearest_word", host_nearest_word},
         {"clean_text", host_clean_text},
         {"is_utf8", host_is_utf8},
         {"translate_property", host_translate_property},

@@ -46,9 +46,7 @@ struct consumer_spec {
         START_END,
     } start;
 
-    /* With START_COMMITTED, a partition where the group has no position is read from its end in
-     * this many of `topics`, from the first on, and from its beginning in the rest. */
-    size_t topics_from_end;
+    bool is_new_from_end; /* With START_COMMITTED: where the group has no position yet. */
 
     const struct properties *properties; /* Over the host's own. May be NULL. */
     const struct consumer_callbacks *callbacks;

@@ -7,25 +7,6 @@ local raise, show = errors.raise, errors.show
 
 local M = {}
 
----@param a string
----@param b string
----@return integer
-local function edit_distance(a, b)
-  local previous = {}
-  for j = 0, #b do
-    previous[j] = j
-  end
-  for i = 1, #a do
-    local current = { [0] = i }
-    for j = 1, #b do
-      local change = previous[j - 1] + (a:byte(i) == b:byte(j) and 0 or 1)
-      current[j] = math.min(change, previous[j] + 1, current[j - 1] + 1)
-    end
-    previous = current
-  end
-  return previous[#b]
-end
-
 ---The keys of a table, in order.
 ---@param set table<string, any>
 ---@return string[]
@@ -44,17 +25,9 @@ end
 ---@return string
 function M.suggest(word, known)
   local names = M.sorted_keys(known)
-  if type(word) == "string" and #word <= 64 then
-    local nearest, nearest_distance = nil, math.max(2, #word / 3) + 0.5
-    for _, name in ipairs(names) do
-      local distance = edit_distance(word:lower(), name:lower())
-      if distance < nearest_distance then
-        nearest, nearest_distance = name, distance
-      end
-    end
-    if nearest then
-      return ('(did you mean "%s"?)'):format(nearest)
-    end
+  local nearest = type(word) == "string" and host.nearest_word(word, names)
+  if nearest then
+    return ('(did you mean "%s"?)'):format(nearest)
   end
   return ("(use one of: %s)"):format(table.concat(names, ", "))
 end

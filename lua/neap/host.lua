@@ -14,6 +14,7 @@
 ---@field log_is_on fun(level: integer): boolean
 ---@field parse_duration fun(text: string): integer?, string?
 ---@field check_topic fun(name: string): true?, string?
+---@field nearest_word fun(word: string, candidates: string[]): string?
 ---@field clean_text fun(bytes: string): string
 ---@field is_utf8 fun(bytes: string): boolean
 ---@field translate_property fun(name: string, value: string): string[]?, string?

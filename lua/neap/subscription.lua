@@ -223,6 +223,9 @@ local function check_topics_apart(spec)
         subscription.where:sub(1, -3)
       )
     end
+    if other.group == spec.group .. ".__retry" or spec.group == other.group .. ".__retry" then
+      raise('a group that ends in ".__retry" reads the retries of another; choose another name')
+    end
     local is_shared = spec.retry_topic ~= nil and spec.retry_topic == other.retry_topic
     if is_shared or touches_retries(spec, other) or touches_retries(other, spec) then
       raise("a retry topic is private to its group, but one is shared with %s", show(other.group))

@@ -37,7 +37,10 @@ end
 ---@param name string The call.
 function M.check_running(name)
   if M.is_loading then
-    errors.raise("%s cannot run while the script loads; call it from a handler or a hook", name)
+    errors.raise(
+      "%s cannot run while the script loads; call it from a handler or neap.on_start",
+      name
+    )
   end
 end
 

@@ -148,12 +148,7 @@ static bool assignment_starts_at_end(const struct member *member,
     if (spec->start != START_COMMITTED) {
         return spec->start == START_END;
     }
-    for (size_t i = 0; i < spec->topics_from_end; i++) {
-        if (strcmp(spec->topics[i], partition->topic) == 0) {
-            return offset_in(member->committed, partition) == OFFSET_NONE;
-        }
-    }
-    return false;
+    return spec->is_new_from_end && offset_in(member->committed, partition) == OFFSET_NONE;
 }
 
 static void assignment_find_ends(struct member *member)

@@ -19,6 +19,7 @@ struct kafka {
 
     struct request *probe; /* Tells an outage from one dropped connection. */
     struct timer probe_again;
+    bool has_fault;
     struct error last_fault;
     bool unreachable;
     struct error outage;

@@ -17,8 +17,6 @@ static bool kafka_on_probed(struct request *request, rd_kafka_event_t *result)
     bool unreachable = rd_kafka_event_error(result) != RD_KAFKA_RESP_ERR_NO_ERROR;
     kafka->probe = NULL;
     if (unreachable) {
-        error_set(&kafka->outage, ERROR_UNAVAILABLE, "cannot reach Kafka at %s",
-                  kafka->settings->brokers);
         timer_start(&kafka->probe_again, PROBE_INTERVAL_MS);
     }
     if (unreachable && !kafka->unreachable) {
@@ -65,6 +63,7 @@ void kafka_note_error(struct kafka *kafka, rd_kafka_t *rk, rd_kafka_resp_err_t c
     LOG(LOG_DEBUG, reason, log_text("kafka", rd_kafka_err2name(code)));
     if (code != RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN) { /* It says that, but not why. */
         client_error(&kafka->last_fault, code, reason);
+        kafka->has_fault = true;
     }
     kafka_probe(kafka);
 }
@@ -129,7 +128,8 @@ static void kafka_serve(void *data)
 static const char *kafka_outage(const struct transport *transport)
 {
     const struct kafka *kafka = kafka_of(transport);
-    return kafka->unreachable ? kafka->outage.message : NULL;
+    bool has_only_failed = kafka->has_fault && kafka->cluster == CLUSTER_UNKNOWN && kafka->probe;
+    return kafka->unreachable || has_only_failed ? kafka->outage.message : NULL;
 }
 
 static void kafka_close(struct transport *transport, void (*closed)(void *data), void *data)
@@ -179,6 +179,7 @@ struct transport *kafka_open(struct loop *loop, const struct settings *settings,
     kafka->settings = settings;
     list_init(&kafka->requests);
     error_set(&kafka->last_fault, ERROR_UNAVAILABLE, "no broker has answered");
+    error_set(&kafka->outage, ERROR_UNAVAILABLE, "cannot reach Kafka at %s", settings->brokers);
     timer_init(&kafka->probe_again, loop, kafka_probe, kafka);
     kafka_probe(kafka); /* An address that swallows packets raises no error for a long time. */
     return &kafka->transport;

@@ -1,0 +1,218 @@
+/* Finds a feed's topics, joins its group, and passes what the consumer says on to the claims. */
+#include "base/memory.h"
+#include "base/units.h"
+#include "consume/internal.h"
+#include "publish/topics.h"
+
+#define RETRY_GROUP_SUFFIX ".__retry"
+
+struct topic_search {
+    struct feed *feed;
+    struct lookup *lookup;
+    bool is_answered;
+};
+
+static void feed_log(const struct feed *feed, enum log_level level, const char *message,
+                     size_t count)
+{
+    const struct subscription_spec *spec = &feed->subscription->spec;
+    LOG(level, message, log_text("group", spec->group), log_integer("count", (int64_t)count),
+        log_text("retry_topic", feed->is_retry ? spec->retry_topic : NULL));
+}
+
+static void feed_on_assign(void *data, struct partition **partitions, size_t count)
+{
+    struct feed *feed = data;
+    for (size_t i = 0; i < count; i++) {
+        struct claim *claim = claim_new(feed, partitions[i]);
+        if (feed->subscription->state == SUBSCRIPTION_DRAINING) {
+            claim_drain(claim, DURATION_MS_MAX);
+        }
+    }
+    if (count > 0) {
+        feed_log(feed, feed->is_retry ? LOG_DEBUG : LOG_INFO, "partitions assigned", count);
+    }
+    feed->state = FEED_JOINED;
+    subscription_review_soon(feed->subscription);
+}
+
+static void feed_on_revoke(void *data, struct partition **partitions, size_t count,
+                           int64_t patience_ms)
+{
+    struct feed *feed = data;
+    if (patience_ms > 0) {
+        feed_log(feed, feed->is_retry ? LOG_DEBUG : LOG_INFO, "partitions revoked", count);
+    } else {
+        feed_log(feed, LOG_WARN, "partitions lost; the group moved on without this worker", count);
+    }
+    feed->is_revoking = true;
+    for (size_t i = 0; i < count; i++) {
+        struct claim *claim = partitions[i]->data;
+        claim->is_revoked = true;
+        claim_drain(claim, patience_ms);
+    }
+    subscription_review_soon(feed->subscription);
+}
+
+static void feed_on_record(void *data, struct partition *partition, const struct record *record)
+{
+    struct feed *feed = data;
+    claim_on_record(partition->data, record);
+    subscription_pump(feed->subscription);
+    claim_check_pressure(partition->data); /* Last, as the record may be settled by now. */
+}
+
+static void feed_on_end(void *data, struct partition *partition, int64_t end_offset)
+{
+    (void)data;
+    claim_on_end(partition->data, end_offset);
+}
+
+static void feed_on_reset(void *data, struct partition *partition, int64_t lost_offset,
+                          int64_t offset)
+{
+    (void)data;
+    claim_on_reset(partition->data, lost_offset, offset);
+}
+
+static void feed_on_committed(void *data, struct partition *partition)
+{
+    (void)data;
+    claim_on_committed(partition->data);
+}
+
+static char *const *feed_topics(const struct feed *feed)
+{
+    const struct subscription_spec *spec = &feed->subscription->spec;
+    return feed->is_retry ? &spec->retry_topic : spec->topics;
+}
+
+static void feed_join(struct feed *feed)
+{
+    static const struct consumer_callbacks callbacks = {
+        .on_assign = feed_on_assign,
+        .on_revoke = feed_on_revoke,
+        .on_record = feed_on_record,
+        .on_end = feed_on_end,
+        .on_reset = feed_on_reset,
+        .on_committed = feed_on_committed,
+    };
+    const struct subscription_context *context = feed->subscription->context;
+    const struct subscription_spec *spec = &feed->subscription->spec;
+    char *group = memory_printf("%s%s", spec->group, feed->is_retry ? RETRY_GROUP_SUFFIX : "");
+    struct consumer_spec consumer_spec = {
+        .group = group,
+        .topics = (const char *const *)feed_topics(feed),
+        .topic_count = feed->search_count,
+        .start = START_COMMITTED,
+        .is_new_from_end = spec->start_at_end && !feed->is_retry,
+        .properties = &spec->properties,
+        .callbacks = &callbacks,
+        .data = feed,
+    };
+    struct error err;
+    feed->state = FEED_JOINING;
+    feed->consumer = transport_consume(context->transport, &consumer_spec, &err);
+    if (feed->consumer == NULL) {
+        error_wrap(&err, "group %s", group);
+        context->on_failure(context->data, &err);
+    }
+    free(group);
+}
+
+static bool feed_is_answered(const struct feed *feed)
+{
+    for (size_t i = 0; i < feed->search_count; i++) {
+        if (!feed->searches[i].is_answered) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* A topic that is missing does not keep the others waiting. The consumer notices when it comes. */
+static void feed_on_topic(void *data, const struct topic_info *info, const struct error *err)
+{
+    struct topic_search *search = data;
+    struct feed *feed = search->feed;
+    search->is_answered = search->is_answered || info || err->code != ERROR_UNAVAILABLE;
+    feed->has_topic = feed->has_topic || info;
+    if (feed->state == FEED_FINDING_TOPICS && feed->has_topic && feed_is_answered(feed)) {
+        feed_join(feed);
+    }
+    subscription_review_soon(feed->subscription);
+}
+
+void feed_open(struct feed *feed, struct subscription *subscription, bool is_retry)
+{
+    const struct subscription_context *context = subscription->context;
+    *feed = (struct feed){.subscription = subscription, .is_retry = is_retry};
+    feed->search_count = is_retry ? 1 : subscription->spec.topic_count;
+    feed->searches = memory_zeroed(feed->search_count, sizeof *feed->searches);
+    for (size_t i = 0; i < feed->search_count; i++) {
+        struct topic_search *search = &feed->searches[i];
+        struct topic_spec spec =
+            topic_spec_for(context->settings, is_retry ? TOPIC_FOR_FAILURES : TOPIC_FOR_EVENTS,
+                           feed_topics(feed)[i]);
+        search->feed = feed;
+        search->lookup =
+            lookup_new(context->loop, context->transport, &spec, feed_on_topic, search);
+        properties_free(&spec.config);
+    }
+}
+
+bool feed_is_ready(const struct feed *feed)
+{
+    return feed->state == FEED_JOINED ||
+           (feed->is_retry && feed->state == FEED_FINDING_TOPICS && feed_is_answered(feed));
+}
+
+void feed_release_if_drained(struct feed *feed)
+{
+    if (!feed->is_revoking) {
+        return;
+    }
+    struct list *claims = &feed->subscription->claims;
+    LIST_EACH (link, claims) {
+        const struct claim *claim = claim_of(link);
+        if (claim->feed == feed && claim->is_revoked && claim->state != CLAIM_DRAINED) {
+            return;
+        }
+    }
+    LIST_EACH (link, claims) {
+        if (claim_of(link)->feed == feed && claim_of(link)->is_revoked) {
+            claim_free(claim_of(link));
+        }
+    }
+    feed->is_revoking = false;
+    consumer_release(feed->consumer);
+}
+
+void feed_stop_searching(struct feed *feed)
+{
+    for (size_t i = 0; i < feed->search_count; i++) {
+        lookup_free(feed->searches[i].lookup);
+    }
+    free(feed->searches);
+    feed->searches = NULL;
+    feed->search_count = 0;
+}
+
+static void feed_on_closed(void *data)
+{
+    struct feed *feed = data;
+    feed->state = FEED_CLOSED;
+    feed->consumer = NULL;
+    subscription_review_soon(feed->subscription);
+}
+
+void feed_close(struct feed *feed)
+{
+    feed->state = FEED_CLOSING;
+    feed->is_revoking = false; /* Closing answers that. */
+    if (feed->consumer) {
+        consumer_close(feed->consumer, feed_on_closed, feed);
+    } else {
+        feed_on_closed(feed);
+    }
+}

@@ -6,7 +6,9 @@
 
 #include <cmocka.h>
 
+#include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "cli/invocation.h"
 
@@ -29,7 +31,17 @@ static struct invocation parse(const struct command *command, const char *const 
 static int clear_environment(void **state)
 {
     (void)state;
-    return clearenv() || setenv("NEAP_LOG_FORMAT", "json", true);
+    /* Only neap's variables go: cmocka reads its own while the tests run. */
+    for (char **entry = environ; *entry;) {
+        char name[128];
+        if (sscanf(*entry, "%127[^=]", name) == 1 && strncmp(name, "NEAP_", 5) == 0) {
+            unsetenv(name);
+            entry = environ;
+        } else {
+            entry++;
+        }
+    }
+    return setenv("NEAP_LOG_FORMAT", "json", true);
 }
 
 static void test_unset_options_have_their_defaults(void **state)

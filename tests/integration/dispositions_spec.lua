@@ -99,7 +99,7 @@ describe("a handler", function()
       function()
         deliver(ending)
         host:wait_report { id = ending, attempt = 2 }
-        kafka.wait_caught_up(app.group, app.retry_topic)
+        kafka.wait_caught_up(app.retry_group, app.retry_topic)
         assert.same({ attempts = { 1, 2 }, emitted = { "attempt 2" }, dead = {} }, effects(ending))
         if log then
           assert.matches(ending, logged(log), 1, true)

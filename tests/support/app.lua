@@ -46,6 +46,7 @@ function App.new(options)
   local app = setmetatable({
     group = group,
     topic = scratch.name("in"),
+    retry_group = group .. ".__retry",
     retry_topic = group .. ".__retry",
     dead_letter_topic = group .. ".__deadletter",
     schedules = scratch.name("schedules"),

@@ -21,7 +21,8 @@ struct loading {
     const struct scripts *scripts;
 };
 
-/* Our chunks are named "=neap...", which is how errors tell our frames from a script's. */
+/* Our chunks are named "=neap...", which is how errors tell our frames from a script's. Their
+ * globals are the second upvalue. */
 static int generation_open_embedded(lua_State *L)
 {
     const struct embedded_module *module = lua_touserdata(L, lua_upvalueindex(1));
@@ -29,22 +30,37 @@ static int generation_open_embedded(lua_State *L)
     if (luaL_loadbuffer(L, module->source, module->size, chunk) != LUA_OK) {
         return lua_error(L);
     }
+    lua_pushvalue(L, lua_upvalueindex(2));
+    lua_setfenv(L, -2);
     lua_call(L, 0, 1);
     return 1;
 }
 
+/* Our modules get a copy, so that a script's `type = event.type` breaks only that script. */
+static void generation_push_globals_copy(lua_State *L)
+{
+    lua_newtable(L);
+    for (lua_pushnil(L); lua_next(L, LUA_GLOBALSINDEX) != 0;) {
+        lua_pushvalue(L, -2);
+        lua_insert(L, -2); /* copy name name value */
+        lua_rawset(L, -4);
+    }
+}
+
 static void generation_preload(lua_State *L, struct generation *generation)
 {
+    generation_push_globals_copy(L);
     lua_getglobal(L, "package");
-    lua_getfield(L, -1, "preload");
+    lua_getfield(L, -1, "preload"); /* globals package preload */
     lua_pushlightuserdata(L, generation);
     luaL_setfuncs(L, native_modules, 1);
     for (const struct embedded_module *module = embedded_modules; module->name; module++) {
         lua_pushlightuserdata(L, (void *)module);
-        lua_pushcclosure(L, generation_open_embedded, 1);
+        lua_pushvalue(L, -4);
+        lua_pushcclosure(L, generation_open_embedded, 2);
         lua_setfield(L, -2, module->name);
     }
-    lua_pop(L, 2);
+    lua_pop(L, 3);
     lua_getglobal(L, "require"); /* Scripts get another, and may replace that. */
     lua_setfield(L, LUA_REGISTRYINDEX, "neap.require");
 }

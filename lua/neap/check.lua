@@ -59,6 +59,25 @@ function M.options(name, options, known)
   end
 end
 
+---Refuses a table with anything that `ipairs` would pass over.
+---@param name string
+---@param list table
+---@return table
+function M.list(name, list)
+  local count = 0
+  for position in ipairs(list) do
+    count = position
+  end
+  for key in pairs(list) do
+    if type(key) ~= "number" or key < 1 or key % 1 ~= 0 then
+      raise("%s must be a list, but has the key %s; give the values alone", name, show(key))
+    elseif key > count then
+      raise("%s has nil at position %d; give it a value, or remove it", name, count + 1)
+    end
+  end
+  return list
+end
+
 ---@param name string
 ---@param value any
 ---@return string

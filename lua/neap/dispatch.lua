@@ -53,7 +53,9 @@ local function interpret(ctx, fn, ok, result, err)
   elseif result == true or (rawequal(result, nil) and rawequal(err, nil)) then
     return nil
   elseif result == false or rawequal(result, nil) then
-    local message = err == nil and "the handler returned false" or value.str(err)
+    local message = err == nil and "the handler returned false"
+      or errors.message_of(err)
+      or value.str(err)
     return failure(ctx, errors.blame(message, fn))
   elseif publish.is_receipt(result) then
     return nil

@@ -1,5 +1,7 @@
 ---Errors as script authors should see them: their file and line, and none of our frames.
 
+local null = require("neap.host.json").null
+
 local M = {}
 
 local getinfo = debug.getinfo
@@ -47,10 +49,25 @@ function M.raise(format, ...)
   error(M.where() .. format:format(...), 0)
 end
 
+---Only a Lua file counts: "db:5432: refused" has the same shape.
 ---@param message string
 ---@return boolean
 local function has_position(message)
-  return message:find("^[^\n]-:%d+: ") ~= nil
+  return message:find("^[^\n]-%.lua:%d+: ") ~= nil
+end
+
+---What an error object says of itself, if anything.
+---@param err any
+---@return string?
+function M.message_of(err)
+  if type(err) ~= "table" then
+    return nil
+  end
+  local meta = getmetatable(err)
+  if type(meta) == "table" and meta.__tostring then
+    return tostring(err)
+  end
+  return type(err.message) == "string" and err.message or nil
 end
 
 ---Makes an error that was just raised into text that begins with the script's file and line.
@@ -58,15 +75,9 @@ end
 ---@param err any
 ---@return string
 function M.describe(err)
-  local message = type(err) == "string" and err or "error raised with " .. M.show(err)
-  if type(err) == "table" then
-    local meta = getmetatable(err)
-    if type(meta) == "table" and meta.__tostring then
-      message = tostring(err)
-    elseif type(err.message) == "string" then
-      message = err.message
-    end
-  end
+  local message = type(err) == "string" and err
+    or M.message_of(err)
+    or "error raised with " .. M.show(err)
   message = message:gsub("^neap[%w._]*:%d+: ", function(position)
     return position:find("%.lua:") and position or ""
   end)
@@ -110,7 +121,7 @@ function M.show(value)
   elseif kind == "nil" or kind == "number" or kind == "boolean" or kind == "cdata" then
     return tostring(value)
   end
-  return "a " .. kind
+  return rawequal(value, null) and "neap.null" or "a " .. kind
 end
 
 return M

@@ -57,7 +57,7 @@ function M.intercept(operations, interceptor)
   else
     chosen = {}
     local names = type(operations) == "table" and operations or { operations }
-    for _, name in ipairs(names) do
+    for _, name in ipairs(check.list("neap.intercept: the first argument", names)) do
       chosen[name] = check.choice("an operation", name, OPERATIONS)
     end
     if next(chosen) == nil then

@@ -11,7 +11,7 @@ local publish = require "neap.publish"
 local subscriptions = require "neap.subscription"
 local task = require "neap.task"
 
-require "neap" -- All of our modules take the standard globals before those are replaced.
+require "neap" -- All of our modules take the coroutine functions before those are replaced.
 
 local M = {}
 

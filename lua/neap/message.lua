@@ -64,10 +64,21 @@ local INT32_MAX = 2 ^ 31 - 1
 ---The key under which a request holds the event that it forwards.
 local BASE = {}
 
+---The key under which it holds that event again, until its `data` is set: to nil, perhaps.
+local PAYLOAD_OF = {}
+
 ---A forwarded payload is decoded only if an interceptor asks for it.
 local Forward = {
   __index = function(request, name)
-    return name == "data" and request[BASE].data or nil
+    if name == "data" and request[PAYLOAD_OF] then
+      return request[PAYLOAD_OF].data
+    end
+  end,
+  __newindex = function(request, name, item)
+    if name == "data" then
+      rawset(request, PAYLOAD_OF, nil)
+    end
+    rawset(request, name, item)
   end,
 }
 
@@ -105,7 +116,7 @@ local function forward(request, event)
   request.extensions.notbefore = nil
   request.headers = events.record_field(event, "headers")
   request.key = events.record_field(event, "key")
-  request[BASE] = event
+  request[BASE], request[PAYLOAD_OF] = event, event
   setmetatable(request, Forward)
 end
 
@@ -231,12 +242,17 @@ end
 ---@param request neap.Request
 ---@param base neap.Event?
 local function draft_data(draft, request, base)
-  local is_inherited = base ~= nil and rawget(request, "data") == nil
-  if base and is_inherited and not events.is_changed(base, "data") then
-    return
-  end
-  local data = request.data
+  local data = rawget(request, "data")
   local was_json = base ~= nil and events.has_json(base)
+  if base and rawequal(data, nil) and request[PAYLOAD_OF] then
+    if not events.is_changed(base, "data") then
+      return
+    end
+    data = base.data
+    if not was_json and rawequal(data, base.raw) then
+      return -- The same bytes keep their kind: binary, text or a protobuf message.
+    end
+  end
   if base and draft.datacontenttype == events.attribute(base, "datacontenttype") then
     if type(data) ~= "string" and not was_json then
       draft.datacontenttype = nil -- What it was is no longer true.

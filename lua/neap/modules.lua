@@ -2,8 +2,7 @@
 ---place in a snapshot, and each runs once however it is reached.
 
 local errors = require "neap.errors"
-
-local raw_require = require
+local task = require "neap.task"
 
 local M = {}
 
@@ -53,6 +52,13 @@ local function compile(folder, file, source)
   return chunk or error(err, 0)
 end
 
+---While scripts run, a table may be a timeout or a disposition, which must reach the handler whole.
+---@param err any
+---@return any
+local function locate(err)
+  return type(err) == "table" and not task.is_loading and err or errors.describe(err)
+end
+
 ---Runs a file unless it has run already. Returns nil if there is no such file.
 ---@param folder neap.Folder
 ---@param file string
@@ -69,12 +75,16 @@ function M.run(folder, file, name)
     end
     local chunk = compile(folder, file, source)
     results[path] = LOADING
-    local ok, result = xpcall(chunk, errors.describe, name)
+    local registered = package.loaded[name]
+    local ok, result = xpcall(chunk, locate, name)
     if not ok then
       results[path] = nil
       error(result, 0)
     end
-    results[path] = result == nil and true or result
+    if result == nil and package.loaded[name] ~= registered then
+      result = package.loaded[name] -- As `module(...)` does.
+    end
+    results[path] = result == nil or result
   end
   return results[path]
 end
@@ -95,7 +105,7 @@ end
 ---@return any
 local function require_module(name)
   if type(name) ~= "string" or package.loaded[name] ~= nil or package.preload[name] then
-    return raw_require(name)
+    return require(name)
   end
   local own = M.calling_folder() or false
   local known = resolved[own][name]
@@ -112,7 +122,7 @@ local function require_module(name)
       end
     end
   end
-  local ok, result = pcall(raw_require, name)
+  local ok, result = pcall(require, name)
   if not ok and tostring(result):find("module '" .. name .. "' not found", 1, true) then
     errors.raise('module "%s" not found; put %s.lua in the script folder', name, stem)
   end

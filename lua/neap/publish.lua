@@ -56,25 +56,48 @@ local function send_request(request)
   if not draft.schedule_id then
     receipt.partition, receipt.offset = partition, offset
   end
-  return setmetatable(receipt, Receipt)
+  setmetatable(receipt, Receipt)
+  return receipt
 end
 
 ---@class neap.PublishContext
 ---@field operation "publish"
 ---@field request neap.Request
 ---@field values table The calling handler's.
+---@field _result any Private, with `_err`: what `next` last returned.
+---@field _err any
+
+---Has a step leave its results in its context, for an interceptor that does not return them.
+---@param step neap.Step
+---@return neap.Step
+local function recorded(step)
+  return function(ctx)
+    check.type("the argument of next(ctx)", ctx, "table")
+    local result, err = step(ctx)
+    if result == nil and err == nil then
+      return ctx._result, ctx._err -- Silence would hide a failed write from its caller.
+    end
+    ctx._result, ctx._err = result, err
+    return result, err
+  end
+end
+
+---@param write fun(request: neap.Request): any, any
+---@return neap.Step?
+local function compose(write)
+  local innermost = recorded(function(ctx)
+    return write(ctx.request)
+  end)
+  return intercept.compose("publish", innermost, recorded)
+end
 
 ---@type neap.Step?, neap.Step?
 local emit_chain, send_chain
 
 ---Composes the interceptors. Call it once the scripts have loaded.
 function M.prepare()
-  emit_chain = intercept.compose("publish", function(ctx)
-    return emit_request(ctx.request)
-  end)
-  send_chain = intercept.compose("publish", function(ctx)
-    return send_request(ctx.request)
-  end)
+  emit_chain = compose(emit_request)
+  send_chain = compose(send_request)
 end
 
 ---@param chain neap.Step

@@ -83,7 +83,7 @@ end
 local function read_topics(topics)
   if type(topics) == "string" then
     topics = { topics }
-  elseif type(topics) ~= "table" or #topics == 0 then
+  elseif type(topics) ~= "table" or #check.list("topics", topics) == 0 then
     raise('topics must list at least one topic, as in topics = { "orders" }; got %s', show(topics))
   end
   local list, seen = {}, {}

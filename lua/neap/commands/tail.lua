@@ -27,6 +27,8 @@ local function format(record)
   local event, err = nil, record.error
   if record.event then
     event, err = events.to_json(record.event)
+    -- The payload is as its producer laid it out. No JSON string holds a bare line break.
+    event = event and event:gsub("[\r\n][ \t\r\n]*", "")
   end
   return ('{"topic":%s,"partition":%d,"offset":%d,"timestamp":%s,"key":%s,"headers":%s,%s}'):format(
     json.encode(record.topic),

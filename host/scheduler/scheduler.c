@@ -4,6 +4,8 @@
  * Callbacks only take note and wake scheduler_on_wake(), where everything is decided. */
 #include "scheduler/scheduler.h"
 
+#include <inttypes.h>
+
 #include "base/log.h"
 #include "base/memory.h"
 #include "io/store.h"
@@ -34,6 +36,7 @@ struct shard {
     struct partition *partition;
     struct ledger *ledger;
     struct barrier barrier;
+    int64_t first_offset; /* Of the records that it has read. NEVER before the first. */
 
     struct question *question;
     bool unanswered; /* It is then asked about alone, so that it holds up no other. */
@@ -110,7 +113,8 @@ static void shard_new(struct scheduler *scheduler, struct partition *partition)
         return;
     }
     struct shard *shard = memory_alloc(sizeof *shard);
-    *shard = (struct shard){.partition = partition, .ledger = ledger, .leave_by_ms = NEVER};
+    *shard = (struct shard){
+        .partition = partition, .ledger = ledger, .first_offset = NEVER, .leave_by_ms = NEVER};
     barrier_init(&shard->barrier);
     courier_attach(scheduler->courier, ledger);
     partition->data = shard;
@@ -203,22 +207,38 @@ static void scheduler_on_revoke(void *data, struct partition **partitions, size_
     timer_soon(&scheduler->wake);
 }
 
+/* Versions are offsets, so nothing that is held means anything once the reader has gone back. */
+static void shard_on_rewind(struct scheduler *scheduler, struct shard *shard, int64_t offset)
+{
+    struct partition *partition = shard->partition;
+    bool skips_records = offset > shard->first_offset;
+    shard_free(scheduler, shard);
+    if (skips_records) {
+        /* The schedules below the cut still stand. Only a new assignment reads them again. */
+        struct error err;
+        error_set(&err, ERROR_FAILED, "partition %d of %s was cut back to offset %" PRId64,
+                  partition->index, partition->topic, offset);
+        scheduler_fail(scheduler, &err);
+        return;
+    }
+    LOG(LOG_ERROR, "a schedules partition went back to an earlier offset; starting it afresh",
+        log_integer("partition", partition->index), log_integer("offset", offset));
+    shard_new(scheduler, partition);
+}
+
 static void scheduler_on_record(void *data, struct partition *partition,
                                 const struct record *record)
 {
     struct scheduler *scheduler = data;
     struct shard *shard = partition->data;
     if (shard && record->offset < shard->barrier.position && !shard_is_leaving(shard)) {
-        /* Versions are offsets, so nothing that is held means anything in the new log. */
-        LOG(LOG_ERROR, "a schedules partition went back to an earlier offset; starting it afresh",
-            log_integer("partition", partition->index), log_integer("offset", record->offset));
-        shard_free(scheduler, shard);
-        shard_new(scheduler, partition);
+        shard_on_rewind(scheduler, shard, record->offset);
         shard = partition->data;
     }
     if (shard == NULL || record->offset < shard->barrier.position) {
         return;
     }
+    shard->first_offset = lesser(shard->first_offset, record->offset);
     ledger_read(shard->ledger, record, record->offset >= shard->barrier.recovery_end,
                 loop_now_ms(scheduler->context.loop));
     barrier_on_read(&shard->barrier, record->offset + 1);

@@ -99,6 +99,7 @@ static void open_and_assign(void)
     rig.scheduler = scheduler_open(&context, &err);
     assert_non_null(rig.scheduler);
     UNTIL(rig.fake.consumed);
+    assert_int_equal(rig.fake.spec.start, START_BEGINNING);
     fake_assign_all(&rig.fake);
 }
 
@@ -484,6 +485,33 @@ static void test_a_full_disk_is_reported_and_loses_nothing(void **state)
     UNTIL(rig.target->count == COUNT);
 }
 
+static void test_a_log_that_is_cut_back_keeps_the_schedules_below_the_cut(void **state)
+{
+    (void)state;
+    put("a", "one", DAY_MS);
+    put("b", "two", DAY_MS);
+    start();
+    rig.fake.positions[0] = 1;
+    settle();
+    assert_non_null(strstr(rig.failure.message, "cut back"));
+
+    stop();
+    start();
+    assert_status("{\"ready\":true,\"partitions\":[0,1],\"pending\":2}");
+}
+
+static void test_a_log_that_is_replaced_is_read_afresh(void **state)
+{
+    (void)state;
+    put("a", "one", DAY_MS);
+    put("b", "two", DAY_MS);
+    start();
+    rig.fake.positions[0] = 0;
+    settle();
+    assert_string_equal(rig.failure.message, "");
+    assert_status("{\"ready\":true,\"partitions\":[0,1],\"pending\":2}");
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
@@ -502,6 +530,8 @@ int main(void)
         TEST(test_a_partition_is_let_go_when_patience_ends),
         TEST(test_a_partition_with_no_end_offset_holds_up_no_other),
         TEST(test_a_full_disk_is_reported_and_loses_nothing),
+        TEST(test_a_log_that_is_cut_back_keeps_the_schedules_below_the_cut),
+        TEST(test_a_log_that_is_replaced_is_read_afresh),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

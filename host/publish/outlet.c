@@ -128,6 +128,20 @@ static bool outlet_has_room_for(const struct outlet *outlet, const struct write 
             (bytes_max == 0 || outlet->in_flight_bytes + write_bytes(write) <= bytes_max));
 }
 
+/* The broker would refuse the record's whole batch, and later batches would overtake the rest. */
+static bool outlet_admits(const struct outlet *outlet, const struct record *record,
+                          struct error *err)
+{
+    if (record->partition >= outlet->info.partitions) {
+        return FAIL(err, ERROR_INVALID, "there is no partition %d; the topic has %d",
+                    record->partition, outlet->info.partitions);
+    }
+    if (outlet->info.needs_keys && record->key.data == NULL) {
+        return FAIL(err, ERROR_INVALID, "the topic is compacted, so each record needs a key");
+    }
+    return true;
+}
+
 static void outlet_send(struct outlet *outlet)
 {
     while (outlet->state == OUTLET_OPEN && outlet->unsent != &outlet->queue) {
@@ -136,10 +150,8 @@ static void outlet_send(struct outlet *outlet)
             return;
         }
         struct error err;
-        if (write->send.record.partition >= outlet->info.partitions) {
+        if (!outlet_admits(outlet, &write->send.record, &err)) {
             /* Like any permanent failure, it counts only after a fresh look at the topic. */
-            error_set(&err, ERROR_INVALID, "there is no partition %d; the topic has %d",
-                      write->send.record.partition, outlet->info.partitions);
             outlet_on_refused(outlet, write, &err);
         } else if (transport_write(outlet->transport, &write->send, &err)) {
             write->in_flight = true;

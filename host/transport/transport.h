@@ -46,6 +46,7 @@ static inline void topic_spec_copy(struct topic_spec *copy, const struct topic_s
 
 struct topic_info {
     int32_t partitions;
+    bool needs_keys; /* It is compacted, and refuses a record with no key. */
 
     /* When not 0, the topic's size limit is smaller than the transport's batches. With more than
      * this many bytes in flight at once, records that fit could be refused along with the rest. */

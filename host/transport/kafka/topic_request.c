@@ -1,4 +1,4 @@
-/* Finds a topic: describes it, creates it if need be, and then learns its size limit. */
+/* Finds a topic: describes it, creates it if need be, and then learns what it will refuse. */
 #include <stdio.h>
 
 #include "base/memory.h"
@@ -66,10 +66,13 @@ static bool topic_on_configured(struct request *request, rd_kafka_event_t *resul
     }
     int64_t batch_bytes = client_integer_property(&request->kafka->producer, "batch.size");
     for (size_t i = 0; entries && i < count; i++) {
+        const char *name = rd_kafka_ConfigEntry_name(entries[i]);
+        const char *value = rd_kafka_ConfigEntry_value(entries[i]);
         int64_t limit = 0;
-        if (strcmp(rd_kafka_ConfigEntry_name(entries[i]), "max.message.bytes") == 0 &&
-            text_to_integer(slice_of(rd_kafka_ConfigEntry_value(entries[i])), &limit) &&
-            limit < batch_bytes) {
+        if (value && strcmp(name, "cleanup.policy") == 0) {
+            topic->info.needs_keys = strstr(value, "compact") != NULL;
+        } else if (strcmp(name, "max.message.bytes") == 0 &&
+                   text_to_integer(slice_of(value), &limit) && limit < batch_bytes) {
             topic->info.in_flight_bytes_max =
                 limit > BATCH_OVERHEAD_BYTES ? (size_t)(limit - BATCH_OVERHEAD_BYTES) : 1;
         }

@@ -55,6 +55,7 @@ struct consumer_spec {
 
 struct consumer {
     const struct consumer_ops *ops;
+    bool is_broken; /* It has reported a failure of the transport, and will confirm no commit. */
 };
 
 struct consumer_ops {
@@ -85,7 +86,7 @@ static inline void consumer_release(struct consumer *consumer)
 }
 
 /* Commits and leaves the group, giving up after a few seconds if the broker is away. No callback
- * runs from here on, except `closed`, after the consumer is freed. */
+ * runs from here on, except `closed`, which ends the consumer's life. */
 static inline void consumer_close(struct consumer *consumer, void (*closed)(void *data), void *data)
 {
     consumer->ops->close(consumer, closed, data);

@@ -54,6 +54,13 @@ static void list_drop(rd_kafka_topic_partition_list_t **list)
     }
 }
 
+static void assignment_fail(struct member *member, const struct error *err)
+{
+    struct transport *transport = &member->kafka->transport;
+    member->consumer.is_broken = true;
+    transport->on_failure(transport->data, err);
+}
+
 /* Tells librdkafka to start or stop reading `partitions`, in the way its protocol wants. */
 static void assignment_answer(struct member *member, bool taking,
                               const rd_kafka_topic_partition_list_t *partitions)
@@ -70,11 +77,10 @@ static void assignment_answer(struct member *member, bool taking,
         code = rd_kafka_assign(rk, taking ? partitions : NULL);
     }
     if (code != RD_KAFKA_RESP_ERR_NO_ERROR && member->closed == NULL) {
-        struct transport *transport = &member->kafka->transport;
         struct error err;
         client_error(&err, code, NULL);
         error_wrap(&err, "cannot change the partitions that are read");
-        transport->on_failure(transport->data, &err);
+        assignment_fail(member, &err);
     }
 }
 
@@ -274,11 +280,10 @@ void assignment_on_rebalance(rd_kafka_t *rk, rd_kafka_resp_err_t change,
     }
     if (member->arriving || member->leaving) {
         /* Our view of what we hold can no longer be trusted. A new process will start afresh. */
-        struct transport *transport = &member->kafka->transport;
         struct error err;
         error_set(&err, ERROR_FAILED, "group %s rebalanced again before the last one was answered",
                   member->spec.group);
-        transport->on_failure(transport->data, &err);
+        assignment_fail(member, &err);
     } else if (taking) {
         member->arriving = rd_kafka_topic_partition_list_copy(partitions);
         assignment_prepare(member);

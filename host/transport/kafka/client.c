@@ -1,8 +1,11 @@
 /* Configures a librdkafka instance, ties its queue to the loop, and takes both apart again. */
 #include "transport/kafka/client.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include <openssl/crypto.h>
 
 #include "base/log.h"
 
@@ -119,6 +122,8 @@ bool client_open(struct client *client, struct loop *loop, rd_kafka_type_t type,
                  rd_kafka_conf_t *conf, void (*serve)(void *data), void *data, struct error *err)
 {
     char why[512];
+    /* An abandoned instance may be using TLS while the process exits. */
+    OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL);
     rd_kafka_conf_set_opaque(conf, client);
     client->rk = rd_kafka_new(type, conf, why, sizeof why);
     if (client->rk == NULL) {
@@ -164,15 +169,46 @@ static void client_on_serve_too_late(void *data)
     (void)data;
 }
 
-void client_close(struct client *client, void (*closed)(void *data))
+static void client_detach(struct client *client, void (*closed)(void *data))
 {
     client->closed = closed;
     client->serve.fire = client_on_serve_too_late;
     atomic_store(&client->hushed, true);
     rd_kafka_queue_cb_event_enable(client->queue, NULL, NULL);
     rd_kafka_queue_destroy(client->queue);
+}
+
+void client_close(struct client *client, void (*closed)(void *data))
+{
+    client_detach(client, closed);
     CHECK(uv_queue_work(client->wake.loop, &client->destroy, client_destroy, client_on_destroyed) ==
           0);
+}
+
+/* On a thread of its own, since the loop and the process both wait for the thread pool. */
+static void *client_destroy_abandoned(void *data)
+{
+    struct client *client = data;
+    rd_kafka_destroy_flags(client->rk, RD_KAFKA_DESTROY_F_NO_CONSUMER_CLOSE);
+    client->release(client->serve.data);
+    return NULL;
+}
+
+static void client_on_abandoned(uv_handle_t *handle)
+{
+    struct client *client = CONTAINER_OF(handle, struct client, wake);
+    client->closed(client->serve.data);
+    pthread_t thread;
+    CHECK(pthread_create(&thread, NULL, client_destroy_abandoned, client) == 0);
+    CHECK(pthread_detach(thread) == 0);
+}
+
+void client_abandon(struct client *client, void (*closed)(void *data), void (*release)(void *data))
+{
+    client_detach(client, closed);
+    client->release = release;
+    timer_stop(&client->serve);
+    uv_close((uv_handle_t *)&client->wake, client_on_abandoned);
 }
 
 int64_t client_integer_property(const struct client *client, const char *name)

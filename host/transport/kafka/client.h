@@ -17,6 +17,7 @@ struct client {
     uv_async_t wake;
     uv_work_t destroy;
     void (*closed)(void *data);
+    void (*release)(void *data);
 };
 
 /* A configuration with neap's defaults for that type, then `host`'s properties, then `own`, which
@@ -35,6 +36,10 @@ bool client_open(struct client *client, struct loop *loop, rd_kafka_type_t type,
 /* Destroys the instance off the loop, since that waits for its threads. `closed` gets the `data` of
  * client_open(), and may free the client. */
 void client_close(struct client *client, void (*closed)(void *data));
+
+/* Closes without waiting for the instance, which may hold out for a broker that is away. `closed`
+ * must not free the client: `release` does, later and on another thread, if the process lasts. */
+void client_abandon(struct client *client, void (*closed)(void *data), void (*release)(void *data));
 
 /* The value in force of a property that is a number. */
 int64_t client_integer_property(const struct client *client, const char *name);

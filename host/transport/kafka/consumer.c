@@ -35,6 +35,12 @@ void member_complain(struct member *member, rd_kafka_resp_err_t code, const char
         log_text("cause", cause));
 }
 
+static void member_note_error(struct member *member, rd_kafka_resp_err_t code, const char *reason)
+{
+    member->consumer.is_broken |= code == RD_KAFKA_RESP_ERR__FATAL;
+    kafka_note_error(member->kafka, member->client.rk, code, reason);
+}
+
 /* ---- Reading ---- */
 
 /* The library resets an offset that is out of range by itself, and says so only in its log. It
@@ -74,7 +80,7 @@ static void member_on_message(struct member *member, const rd_kafka_message_t *m
 {
     bool at_end = message->err == RD_KAFKA_RESP_ERR__PARTITION_EOF;
     if (message->err == RD_KAFKA_RESP_ERR__FATAL) {
-        kafka_note_error(member->kafka, member->client.rk, message->err, "");
+        member_note_error(member, message->err, "");
         return;
     }
     if (message->err != RD_KAFKA_RESP_ERR_NO_ERROR && !at_end) {
@@ -130,9 +136,10 @@ static void member_serve(void *data)
 
 static void member_on_error(rd_kafka_t *rk, int code, const char *reason, void *opaque)
 {
+    (void)rk;
     struct member *member = member_of_opaque(opaque);
     if (member->closed == NULL) {
-        kafka_note_error(member->kafka, rk, (rd_kafka_resp_err_t)code, reason);
+        member_note_error(member, (rd_kafka_resp_err_t)code, reason);
     }
 }
 
@@ -246,8 +253,9 @@ static void member_release(struct consumer *consumer)
 
 /* ---- Opening and closing ---- */
 
-static void member_free(struct member *member)
+static void member_free(void *data)
 {
+    struct member *member = data;
     for (size_t i = 0; i < member->spec.topic_count; i++) {
         free((void *)member->spec.topics[i]);
     }
@@ -264,6 +272,12 @@ static void member_on_client_closed(void *data)
     void *closed_data = member->closed_data;
     member_free(member);
     closed(closed_data);
+}
+
+static void member_on_client_abandoned(void *data)
+{
+    struct member *member = data;
+    member->closed(member->closed_data);
 }
 
 static void member_serve_side_queue(struct member *member)
@@ -288,12 +302,18 @@ static void member_continue_closing(struct member *member)
         rd_kafka_error_destroy(rd_kafka_consumer_close_queue(client->rk, member->side_queue));
     }
     member_serve_side_queue(member);
-    if (!rd_kafka_consumer_closed(client->rk) && now_ms < member->close_by_ms) {
+    bool has_left = rd_kafka_consumer_closed(client->rk);
+    if (!has_left && now_ms < member->close_by_ms) {
         timer_start(&member->tick, MEMBER_CLOSE_TICK_MS);
         return;
     }
     rd_kafka_queue_destroy(member->side_queue);
-    client_close(client, member_on_client_closed);
+    if (has_left) {
+        client_close(client, member_on_client_closed);
+    } else {
+        /* The library keeps a commit that it cannot send for a whole session timeout. */
+        client_abandon(client, member_on_client_abandoned, member_free);
+    }
 }
 
 static void member_on_tick(void *data)

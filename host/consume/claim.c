@@ -89,10 +89,12 @@ static void claim_retract(struct claim *claim, struct job *job)
     job_free(job);
 }
 
-static void claim_retract_all(struct claim *claim)
+static void claim_retract_from(struct claim *claim, int64_t offset)
 {
-    for (struct job *job; (job = job_at(window_last(&claim->window)));) {
+    struct job *job = job_at(window_last(&claim->window));
+    while (job && job->entry.offset >= offset) {
         claim_retract(claim, job);
+        job = job_at(window_last(&claim->window));
     }
 }
 
@@ -135,11 +137,11 @@ void claim_on_reset(struct claim *claim, int64_t lost_offset, int64_t offset)
         log_integer("partition", claim->partition->index), log_integer("from", lost_offset),
         log_integer("to", offset));
     if (went_back) {
-        /* The open offsets belong to a log that is gone, and none of them may be committed. */
-        claim_retract_all(claim);
-        receipts_drop(claim);
-        window_init(&claim->window);
-        window_skip_to(&claim->window, offset);
+        /* From `offset` up, other records are coming. Those below it will not be read again, so
+         * their jobs go on, and hold the commit. */
+        claim_retract_from(claim, offset);
+        receipts_drop_from(claim, offset);
+        window_rewind(&claim->window, offset);
         claim->stored = OFFSET_NONE;
         claim_store(claim);
     }
@@ -166,10 +168,11 @@ static bool claim_is_confirmed(const struct claim *claim)
 }
 
 /* A commit made while leaving can fail unseen, so the last one is awaited as a member. */
-static void claim_begin_confirming(struct claim *claim)
+static void claim_await_commit(struct claim *claim)
 {
     claim->state = CLAIM_CONFIRMING;
-    if (claim_is_confirmed(claim) || transport_outage(claim->subscription->context->transport)) {
+    if (claim_is_confirmed(claim) || claim->feed->consumer->is_broken ||
+        transport_outage(claim->subscription->context->transport)) {
         claim_finish_drain(claim);
     } else {
         claim_set_deadline(claim, CLAIM_CONFIRM_MS);
@@ -189,7 +192,7 @@ static void claim_continue_drain(struct claim *claim)
         job = job_at(window_last(&claim->window));
     }
     if (job == NULL) {
-        claim_begin_confirming(claim);
+        claim_await_commit(claim);
     }
 }
 
@@ -197,7 +200,13 @@ static void claim_on_deadline(void *data)
 {
     struct claim *claim = data;
     if (claim->state == CLAIM_CONFIRMING) {
-        claim_finish_drain(claim);
+        /* Nothing can be committed while the group waits for another member to drain, which may
+         * take as long as we were given. A revoked claim is itself what the group waits for. */
+        if (!claim->is_revoked && loop_now_ms(claim->deadline.loop) < claim->drain_by_ms) {
+            claim_await_commit(claim);
+        } else {
+            claim_finish_drain(claim);
+        }
         return;
     }
     LOG(LOG_WARN, "the drain ran out of time; unfinished events will be delivered again",
@@ -205,8 +214,8 @@ static void claim_on_deadline(void *data)
         log_text("topic", claim->partition->topic),
         log_integer("partition", claim->partition->index),
         log_integer("events", (int64_t)claim->window.open_count));
-    claim_retract_all(claim);
-    claim_begin_confirming(claim);
+    claim_retract_from(claim, 0);
+    claim_await_commit(claim);
 }
 
 void claim_drain(struct claim *claim, int64_t patience_ms)
@@ -220,6 +229,7 @@ void claim_drain(struct claim *claim, int64_t patience_ms)
         claim->state = CLAIM_DRAINING;
         claim_set_paused(claim, true);
         timer_start(&claim->deadline, claim->subscription->context->settings->drain_timeout_ms);
+        claim->drain_by_ms = claim->deadline.due_ms;
     }
     /* Part of the time is kept for the commit. */
     int64_t due_ms = claim->deadline.due_ms - now_ms;
@@ -288,8 +298,8 @@ struct claim *claim_new(struct feed *feed, struct partition *partition)
 
 void claim_free(struct claim *claim)
 {
-    claim_retract_all(claim);
-    receipts_drop(claim);
+    claim_retract_from(claim, 0);
+    receipts_drop_from(claim, 0);
     lanes_free(&claim->lanes);
     timer_stop(&claim->deadline);
     list_remove(&claim->link);

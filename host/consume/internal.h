@@ -78,7 +78,8 @@ struct claim {
         CLAIM_DRAINED,
     } state;
     struct timer deadline;
-    int64_t release_by_ms;
+    int64_t drain_by_ms;   /* By the drain timeout. */
+    int64_t release_by_ms; /* By the group's patience. */
 
     struct window window;
     struct lanes lanes;
@@ -202,4 +203,4 @@ void receipts_add(struct claim *claim, const struct job *job);
 
 /* Sends the notices for the receipts below `offset`. */
 void receipts_confirm(struct claim *claim, int64_t offset);
-void receipts_drop(struct claim *claim);
+void receipts_drop_from(struct claim *claim, int64_t offset);

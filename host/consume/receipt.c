@@ -45,9 +45,13 @@ void receipts_confirm(struct claim *claim, int64_t offset)
     }
 }
 
-void receipts_drop(struct claim *claim)
+void receipts_drop_from(struct claim *claim, int64_t offset)
 {
-    for (struct list *link; (link = list_shift(&claim->receipts));) {
-        free(CONTAINER_OF(link, struct receipt, link));
+    LIST_EACH (link, &claim->receipts) {
+        struct receipt *receipt = CONTAINER_OF(link, struct receipt, link);
+        if (receipt->offset >= offset) {
+            list_remove(link);
+            free(receipt);
+        }
     }
 }

@@ -43,6 +43,16 @@ void window_skip_to(struct window *window, int64_t offset)
     }
 }
 
+void window_rewind(struct window *window, int64_t offset)
+{
+    const struct window_entry *last = window_last(window);
+    CHECK(last == NULL || last->offset < offset);
+    window->end = offset;
+    if (window->highest_settled >= offset) {
+        window->highest_settled = offset - 1;
+    }
+}
+
 struct window_entry *window_first(const struct window *window)
 {
     return window->open_count ? CONTAINER_OF(window->open.next, struct window_entry, link) : NULL;

@@ -38,6 +38,9 @@ void window_settle(struct window *window, struct window_entry *entry);
 /* No record is left to deliver below `offset`. */
 void window_skip_to(struct window *window, int64_t offset);
 
+/* The log goes on from `offset` again. Every open entry must be below it. */
+void window_rewind(struct window *window, int64_t offset);
+
 /* The open entry with the lowest offset, or NULL. */
 struct window_entry *window_first(const struct window *window);
 

@@ -127,7 +127,7 @@ static struct consumer *fake_consume(struct transport *transport, const struct c
     struct fake *fake = CONTAINER_OF(transport, struct fake, transport);
     fake->spec = *spec;
     fake->consumed = fake_topic(fake, spec->topics[0]);
-    CHECK(fake->consumed->exists && spec->start == START_BEGINNING);
+    CHECK(fake->consumed->exists);
     return &fake->consumer;
 }
 

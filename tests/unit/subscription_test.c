@@ -1,0 +1,172 @@
+/* Drives a subscription through what one broker cannot be made to do. */
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+
+#include "consume/subscription.h"
+
+#include "fake_transport.h"
+
+enum { RECORDS = 5, QUIET_TURNS = 8 };
+
+static struct {
+    struct settings settings;
+    struct loop *loop;
+    struct timer turn;
+    struct fake fake;
+    struct notifier notifier;
+    struct subscription_context context;
+    struct subscription *subscription;
+    struct attempt *running[RECORDS]; /* By offset. */
+    int64_t stored;
+} rig;
+
+static void on_start(struct handler *handler, struct attempt *attempt,
+                     const struct cloudevent *event)
+{
+    (void)handler;
+    (void)event;
+    assert_null(rig.running[attempt->record.offset]);
+    rig.running[attempt->record.offset] = attempt;
+}
+
+static void on_cancel(struct attempt *attempt)
+{
+    rig.running[attempt->record.offset] = NULL;
+}
+
+static void on_change(void *data)
+{
+    (void)data;
+}
+
+static void on_pause(struct consumer *consumer, struct partition *partition, bool paused)
+{
+    (void)consumer;
+    (void)partition;
+    (void)paused;
+}
+
+static void on_store(struct consumer *consumer, struct partition *partition, int64_t offset)
+{
+    (void)consumer;
+    partition->committed = rig.stored = offset;
+}
+
+static void stop_loop(void *data)
+{
+    loop_stop(data);
+}
+
+static void settle(void)
+{
+    for (int quiet = 0; quiet < QUIET_TURNS;) {
+        timer_soon(&rig.turn);
+        loop_run(rig.loop);
+        quiet = fake_step(&rig.fake) ? 0 : quiet + 1;
+    }
+}
+
+static void ack(int64_t offset)
+{
+    struct attempt *attempt = rig.running[offset];
+    assert_non_null(attempt);
+    rig.running[offset] = NULL;
+    attempt_finish(attempt, &(struct outcome){.disposition = DISPOSITION_ACK});
+}
+
+/* Leaves a handler running on each record. */
+static int set_up(void **state)
+{
+    (void)state;
+    static const struct consumer_ops ops = {on_pause, on_store, fake_release, fake_close_consumer};
+    static struct handler handler = {on_start, on_cancel};
+    memset(&rig, 0, sizeof rig);
+    rig.settings.create_topics = true;
+    rig.loop = loop_new();
+    timer_init(&rig.turn, rig.loop, stop_loop, rig.loop);
+    fake_init(&rig.fake);
+    rig.fake.consumer.ops = &ops;
+    rig.context = (struct subscription_context){.loop = rig.loop,
+                                                .settings = &rig.settings,
+                                                .transport = &rig.fake.transport,
+                                                .notifier = &rig.notifier,
+                                                .on_change = on_change};
+    struct subscription_spec spec = {.group = memory_strdup("group"),
+                                     .topics = memory_alloc(sizeof(char *)),
+                                     .topic_count = 1,
+                                     .ordering = ORDERING_NONE,
+                                     .concurrency = RECORDS};
+    spec.topics[0] = memory_strdup("in");
+    rig.subscription = subscription_open(&rig.context, &spec, &handler);
+
+    struct record record = {
+        .value = SLICE("{\"specversion\":\"1.0\",\"id\":\"a\",\"source\":\"s\",\"type\":\"t\"}")};
+    for (int i = 0; i < RECORDS; i++) {
+        fake_append(fake_topic(&rig.fake, "in"), &record);
+    }
+    settle();
+    fake_assign_all(&rig.fake);
+    settle();
+    return 0;
+}
+
+static int tear_down(void **state)
+{
+    (void)state;
+    fake_revoke_all(&rig.fake, 0);
+    subscription_stop(rig.subscription);
+    settle();
+    subscription_free(rig.subscription);
+    fake_free(&rig.fake);
+    loop_free(rig.loop);
+    return 0;
+}
+
+static void go_back_to(int64_t offset)
+{
+    rig.fake.spec.callbacks->on_reset(rig.fake.spec.data, &rig.fake.partitions[0], RECORDS, offset);
+    rig.fake.positions[0] = offset;
+    settle();
+}
+
+static void test_a_log_that_is_cut_back_commits_nothing_unsettled_below_the_cut(void **state)
+{
+    (void)state;
+    ack(0);
+    ack(4);
+    go_back_to(3);
+    assert_int_equal(rig.stored, 1);
+    ack(1);
+    ack(2);
+    assert_int_equal(rig.stored, 3);
+    ack(3);
+    assert_int_equal(rig.stored, 4);
+    ack(4);
+    assert_int_equal(rig.stored, RECORDS);
+}
+
+static void test_a_log_that_is_replaced_takes_the_commit_back(void **state)
+{
+    (void)state;
+    ack(0);
+    ack(1);
+    go_back_to(0);
+    assert_int_equal(rig.stored, 0);
+    ack(0);
+    assert_int_equal(rig.stored, 1);
+}
+
+#define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        TEST(test_a_log_that_is_cut_back_commits_nothing_unsettled_below_the_cut),
+        TEST(test_a_log_that_is_replaced_takes_the_commit_back),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -207,8 +207,9 @@ static void scheduler_on_revoke(void *data, struct partition **partitions, size_
     timer_soon(&scheduler->wake);
 }
 
-/* Versions are offsets, so nothing that is held means anything once the reader has gone back. */
-static void shard_on_rewind(struct scheduler *scheduler, struct shard *shard, int64_t offset)
+/* Versions are offsets, so nothing that is held means anything once the reader has gone back.
+ * Returns the shard that takes its place, or NULL. */
+static struct shard *shard_replace(struct scheduler *scheduler, struct shard *shard, int64_t offset)
 {
     struct partition *partition = shard->partition;
     bool skips_records = offset > shard->first_offset;
@@ -219,11 +220,12 @@ static void shard_on_rewind(struct scheduler *scheduler, struct shard *shard, in
         error_set(&err, ERROR_FAILED, "partition %d of %s was cut back to offset %" PRId64,
                   partition->index, partition->topic, offset);
         scheduler_fail(scheduler, &err);
-        return;
+        return NULL;
     }
     LOG(LOG_ERROR, "a schedules partition went back to an earlier offset; starting it afresh",
         log_integer("partition", partition->index), log_integer("offset", offset));
     shard_new(scheduler, partition);
+    return partition->data;
 }
 
 static void scheduler_on_record(void *data, struct partition *partition,
@@ -232,8 +234,7 @@ static void scheduler_on_record(void *data, struct partition *partition,
     struct scheduler *scheduler = data;
     struct shard *shard = partition->data;
     if (shard && record->offset < shard->barrier.position && !shard_is_leaving(shard)) {
-        shard_on_rewind(scheduler, shard, record->offset);
-        shard = partition->data;
+        shard = shard_replace(scheduler, shard, record->offset);
     }
     if (shard == NULL || record->offset < shard->barrier.position) {
         return;

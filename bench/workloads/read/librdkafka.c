@@ -1,8 +1,10 @@
 /* The ceiling for the read workload: an at-least-once member of a consumer group that finds each
- * event's type and id in place, and does nothing else. Its arguments are PROPERTY=VALUE. */
+ * event's type and id in place, and does nothing else. Its arguments are PROPERTY=VALUE.
+ * With BENCH_FROM_HEADERS set, it takes the two from the record's headers. */
 #include <err.h>
 #include <inttypes.h>
 #include <librdkafka/rdkafka.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -77,6 +79,18 @@ static size_t read_type_and_id(const unsigned char *envelope, size_t size)
     return read_bytes;
 }
 
+static size_t read_header(const rd_kafka_message_t *record, const char *name)
+{
+    rd_kafka_headers_t *headers = NULL;
+    const void *value = NULL;
+    size_t size = 0;
+    if (rd_kafka_message_headers(record, &headers) != RD_KAFKA_RESP_ERR_NO_ERROR ||
+        rd_kafka_header_get_last(headers, name, &value, &size) != RD_KAFKA_RESP_ERR_NO_ERROR) {
+        errx(1, "a record has no %s header", name);
+    }
+    return size;
+}
+
 /* Offers the handled records to the next commit. */
 static void store(rd_kafka_t *consumer, const char *topic, const int64_t *next_offsets)
 {
@@ -98,6 +112,7 @@ int main(int argc, char **argv)
     (void)argc;
     const char *topic = required_env("BENCH_TOPIC");
     const int64_t expected = strtoll(required_env("BENCH_EVENTS"), NULL, 10);
+    const bool from_headers = getenv("BENCH_FROM_HEADERS") != NULL;
     rd_kafka_t *consumer = subscribe(topic, argv + 1);
 
     int64_t next_offsets[PARTITIONS_MAX] = {0};
@@ -115,7 +130,8 @@ int main(int argc, char **argv)
         if (handled++ == 0) {
             first_s = now_s();
         }
-        read_bytes += read_type_and_id(record->payload, record->len);
+        read_bytes += from_headers ? read_header(record, "ce-type") + read_header(record, "ce-id")
+                                   : read_type_and_id(record->payload, record->len);
         next_offsets[record->partition] = record->offset + 1;
         rd_kafka_message_destroy(record);
         if (handled % STORE_EVERY == 0) {

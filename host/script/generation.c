@@ -16,6 +16,11 @@ static const luaL_Reg native_modules[] = {
     {"neap.host.reader", lua_reader_open}, {NULL, NULL},
 };
 
+/* The collector runs each time the heap doubles, and each run visits all that is alive. With a heap
+ * as small as most scripts have, that is every few hundred events. Memory that is counted but never
+ * touched spaces the runs out, and longer steps leave compiled code less often. */
+enum { GC_BALLAST_BYTES = 1024 * 1024, GC_STEP_PERCENT = 2000 };
+
 struct loading {
     struct generation *generation;
     const struct scripts *scripts;
@@ -68,6 +73,9 @@ static void generation_preload(lua_State *L, struct generation *generation)
 static int generation_load(lua_State *L)
 {
     const struct loading *loading = lua_touserdata(L, 1);
+    lua_newuserdata(L, GC_BALLAST_BYTES);
+    luaL_ref(L, LUA_REGISTRYINDEX);
+    lua_gc(L, LUA_GCSETSTEPMUL, GC_STEP_PERCENT);
     luaL_openlibs(L);
     lua_int64_prepare(L);
     generation_preload(L, loading->generation);

@@ -17,7 +17,7 @@ local M = {}
 ---@field key string?
 ---@field headers table<string, string|lightuserdata> The last value under each name.
 ---@field values table Shared with interceptors, for this attempt.
----@field _received neap.Event Private: the event as it came, whatever `event` is set to.
+---@field [1] neap.Event Private: the event as it came, whatever `event` is set to.
 ---@field _outcome neap.Disposition? Private: what `next` last returned.
 local Context = {}
 
@@ -31,14 +31,17 @@ Context.cancel = publish.emit_cancel
 ---@param group string
 ---@return metatable
 function M.metatable(group)
-  local shared = { group = group, emit = Context.emit, cancel = Context.cancel }
+  local shared =
+    { operation = "handle", group = group, emit = Context.emit, cancel = Context.cancel }
   return {
     __index = function(ctx, name)
       local field = shared[name]
       if field ~= nil then
         return field
+      elseif name == "event" then
+        return rawget(ctx, 1)
       end
-      field = name == "values" and {} or events.record_field(rawget(ctx, "_received"), name)
+      field = name == "values" and {} or events.record_field(rawget(ctx, 1), name)
       if type(field) == "table" then
         rawset(ctx, name, field)
       end

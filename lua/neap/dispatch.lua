@@ -25,7 +25,7 @@ local function failure(ctx, message, traceback)
   log.error("handler failed", {
     error = message,
     traceback = traceback,
-    type = ctx._received.type,
+    type = ctx[1].type,
     group = ctx.group,
     topic = ctx.topic,
     partition = ctx.partition,
@@ -142,7 +142,7 @@ function M.new(group, router)
 
   return function()
     local event, event_type = take_event()
-    local ctx = setmetatable({ operation = "handle", event = event, _received = event }, metatable)
+    local ctx = setmetatable({ event }, metatable) -- With no named field, it is one allocation.
     task.context = ctx
     if chain then
       return conclude(ctx, (chain(ctx)))

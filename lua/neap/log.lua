@@ -37,7 +37,7 @@ local function logger(level)
       append(list, name, named[name])
     end
     if task.context and named.event_id == nil then
-      append(list, "event_id", task.context._received.id)
+      append(list, "event_id", task.context[1].id)
     end
     host.log(level, type(message) == "table" and json.encode(message) or value.str(message), list)
   end

@@ -163,7 +163,7 @@ function M.request(target, message, options, context)
     request.source = host.source
   end
   if context then
-    carry_trace(request, context._received)
+    carry_trace(request, context[1])
   end
   return request
 end

@@ -111,9 +111,9 @@ end
 ---@param name string
 ---@param context any
 local function check_handling(name, context)
-  if type(context) ~= "table" or rawget(context, "_received") == nil then
+  if type(context) ~= "table" or rawget(context, 1) == nil then
     errors.raise("call it with a colon, as ctx:%s(...)", name)
-  elseif not task.context or task.context._received ~= context._received then
+  elseif not task.context or task.context[1] ~= context[1] then
     errors.raise("ctx:%s works only while that ctx's handler runs; use neap.publish here", name)
   end
 end

@@ -5,6 +5,7 @@
 enum {
     CLAIM_OPEN_COUNT_MAX = 10000,
     CLAIM_SPAN_MAX = 100000,
+    CLAIM_RECEIPTS_MAX = 2 * CLAIM_SPAN_MAX, /* Reached only while commits are failing. */
 
     /* A subscription's partitions share its budget, within these bounds for each. */
     CLAIM_BYTES_SHARED = 256 * 1024 * 1024,
@@ -45,8 +46,10 @@ void claim_check_pressure(struct claim *claim)
     if (!claim_takes_records(claim)) {
         return;
     }
-    if (claim->is_paused ? window_has_room(&claim->window, claim_limits(claim))
-                         : window_is_full(&claim->window, claim_limits(claim))) {
+    struct window_limits limits = claim_limits(claim);
+    bool has_receipts_to_spare = claim->receipt_count < CLAIM_RECEIPTS_MAX;
+    if (claim->is_paused ? has_receipts_to_spare && window_has_room(&claim->window, limits)
+                         : !has_receipts_to_spare || window_is_full(&claim->window, limits)) {
         claim_set_paused(claim, !claim->is_paused);
     }
 }
@@ -259,6 +262,7 @@ void claim_settle(struct claim *claim, struct job *job)
 void claim_on_committed(struct claim *claim)
 {
     receipts_confirm(claim, claim->partition->committed);
+    claim_check_pressure(claim);
     if (claim->state == CLAIM_CONFIRMING && claim_is_confirmed(claim)) {
         claim_finish_drain(claim);
     } else if (claim->state == CLAIM_ANCHORING) {

@@ -86,6 +86,7 @@ struct claim {
     struct list anchored; /* Jobs that become runnable when anchoring ends. */
     int64_t stored;
     struct list receipts; /* Of settled jobs, for their `committed` notices. */
+    size_t receipt_count;
 };
 
 static inline struct claim *claim_of(const struct list *link)

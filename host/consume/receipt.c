@@ -28,6 +28,14 @@ void receipts_add(struct claim *claim, const struct job *job)
     receipt->offset = job->entry.offset;
     receipt->notice = notice;
     list_append(&claim->receipts, &receipt->link);
+    claim->receipt_count++;
+}
+
+static void receipt_free(struct claim *claim, struct receipt *receipt)
+{
+    list_remove(&receipt->link);
+    claim->receipt_count--;
+    free(receipt);
 }
 
 void receipts_confirm(struct claim *claim, int64_t offset)
@@ -39,8 +47,7 @@ void receipts_confirm(struct claim *claim, int64_t offset)
             if (notifier_wants(notifier, NOTICE_COMMITTED)) {
                 notifier->notify(notifier, &receipt->notice);
             }
-            list_remove(link);
-            free(receipt);
+            receipt_free(claim, receipt);
         }
     }
 }
@@ -50,8 +57,7 @@ void receipts_drop_from(struct claim *claim, int64_t offset)
     LIST_EACH (link, &claim->receipts) {
         struct receipt *receipt = CONTAINER_OF(link, struct receipt, link);
         if (receipt->offset >= offset) {
-            list_remove(link);
-            free(receipt);
+            receipt_free(claim, receipt);
         }
     }
 }

@@ -35,7 +35,7 @@ struct topic_spec topic_spec_for(const struct settings *settings, enum topic_pur
     properties_set(config, "cleanup.policy", purpose == TOPIC_FOR_SCHEDULES ? "compact" : "delete");
     if (purpose == TOPIC_FOR_SCHEDULES) {
         config_set(config, "retention.ms", -1);
-        config_set(config, "min.compaction.lag.ms", 6 * HOUR_MS);
+        config_set(config, "min.compaction.lag.ms", SCHEDULES_COMPACTION_LAG_MS);
         config_set(config, "delete.retention.ms", 24 * HOUR_MS);
     } else if (purpose == TOPIC_FOR_HISTORY) {
         config_set(config, "retention.ms", settings->history_retention_ms);

@@ -12,6 +12,9 @@ enum topic_purpose {
     TOPIC_FOR_HISTORY,
 };
 
+/* How long the schedules topic keeps every record. The scheduler's rules rely on it. */
+enum { SCHEDULES_COMPACTION_LAG_MS = 6 * 60 * 60 * 1000 };
+
 /* Borrows `name`. Free the result's `config`. */
 struct topic_spec topic_spec_for(const struct settings *settings, enum topic_purpose purpose,
                                  const char *name);

@@ -18,13 +18,14 @@
 #include "base/table.h"
 #include "codec/schedule.h"
 #include "io/store.h"
+#include "publish/topics.h"
 
 enum section { SECTION_CANCELLED = 'c', SECTION_FINISHED = 'f', SECTION_PUT = 'p' };
 
 enum {
     RUN_OFFSETS = 16 * 1024,
     REPLAY_RECALL_RUNS = 3,
-    REMEMBER_MS = 6 * 60 * 60 * 1000, /* The topic's compaction lag. */
+    REMEMBER_MS = SCHEDULES_COMPACTION_LAG_MS,
 
     /* Tidying is paid for by what makes the file grow, so an idle ledger does none. */
     TIDY_AFTER_WRITES = 256,

@@ -19,7 +19,7 @@ struct consumer_callbacks {
     void (*on_assign)(void *data, struct partition **partitions, size_t count);
 
     /* No more records come from these. Call consumer_release() once, within `patience_ms`. That is
-     * 0 when they are already someone else's, and then nothing more is committed for them. */
+     * 0 when they are already someone else's, and then the broker refuses their commits. */
     void (*on_revoke)(void *data, struct partition **partitions, size_t count, int64_t patience_ms);
 
     /* Offsets rise, with holes, except after on_reset. The record is borrowed for the call. */

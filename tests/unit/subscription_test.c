@@ -20,8 +20,9 @@ static struct {
     struct notifier notifier;
     struct subscription_context context;
     struct subscription *subscription;
-    struct attempt *running[RECORDS]; /* By offset. */
+    struct attempt *running[RECORDS]; /* By offset, in a ring. */
     int64_t stored;
+    bool is_paused;
 } rig;
 
 static void on_start(struct handler *handler, struct attempt *attempt,
@@ -29,13 +30,13 @@ static void on_start(struct handler *handler, struct attempt *attempt,
 {
     (void)handler;
     (void)event;
-    assert_null(rig.running[attempt->record.offset]);
-    rig.running[attempt->record.offset] = attempt;
+    assert_null(rig.running[attempt->record.offset % RECORDS]);
+    rig.running[attempt->record.offset % RECORDS] = attempt;
 }
 
 static void on_cancel(struct attempt *attempt)
 {
-    rig.running[attempt->record.offset] = NULL;
+    rig.running[attempt->record.offset % RECORDS] = NULL;
 }
 
 static void on_change(void *data)
@@ -47,7 +48,7 @@ static void on_pause(struct consumer *consumer, struct partition *partition, boo
 {
     (void)consumer;
     (void)partition;
-    (void)paused;
+    rig.is_paused = paused;
 }
 
 static void on_store(struct consumer *consumer, struct partition *partition, int64_t offset)
@@ -72,9 +73,9 @@ static void settle(void)
 
 static void ack(int64_t offset)
 {
-    struct attempt *attempt = rig.running[offset];
+    struct attempt *attempt = rig.running[offset % RECORDS];
     assert_non_null(attempt);
-    rig.running[offset] = NULL;
+    rig.running[offset % RECORDS] = NULL;
     attempt_finish(attempt, &(struct outcome){.disposition = DISPOSITION_ACK});
 }
 
@@ -160,6 +161,33 @@ static void test_a_log_that_is_replaced_takes_the_commit_back(void **state)
     assert_int_equal(rig.stored, 1);
 }
 
+static void on_notice(struct notifier *notifier, const struct notice *notice)
+{
+    (void)notifier;
+    (void)notice;
+}
+
+static void test_notices_that_await_a_commit_pause_their_partition(void **state)
+{
+    (void)state;
+    const struct consumer_spec *spec = &rig.fake.spec;
+    struct partition *partition = &rig.fake.partitions[0];
+    rig.notifier = (struct notifier){1U << NOTICE_COMMITTED, on_notice};
+    struct record record = rig.running[0]->record;
+    record.value = SLICE("{\"specversion\":\"1.0\",\"id\":\"a\",\"source\":\"s\",\"type\":\"t\"}");
+    record.key = record.headers = SLICE_NULL;
+    for (int i = 0; i < RECORDS; i++) {
+        ack(i);
+    }
+    for (record.offset = RECORDS; record.offset < 1000000 && !rig.is_paused; record.offset++) {
+        spec->callbacks->on_record(spec->data, partition, &record);
+        ack(record.offset);
+    }
+    assert_true(rig.is_paused);
+    spec->callbacks->on_committed(spec->data, partition);
+    assert_false(rig.is_paused);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
@@ -167,6 +195,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(test_a_log_that_is_cut_back_commits_nothing_unsettled_below_the_cut),
         TEST(test_a_log_that_is_replaced_takes_the_commit_back),
+        TEST(test_notices_that_await_a_commit_pause_their_partition),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

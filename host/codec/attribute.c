@@ -142,8 +142,7 @@ static bool attribute_fail(struct slice name, const char *fault, struct error *e
     return FAIL(err, ERROR_INVALID, "the attribute \"%.*s\" %s", SLICE_ARGS(shown), fault);
 }
 
-/* Inline in the scan of an envelope, where the attribute then stays in registers. */
-WIRE_INLINE bool attribute_check_inline(const struct attribute *attribute, struct error *err)
+bool attribute_check(const struct attribute *attribute, struct error *err)
 {
     if (!ascii_or_utf8(attribute->name)) {
         return FAIL(err, ERROR_INVALID, "the name of an attribute is not UTF-8");
@@ -160,18 +159,52 @@ WIRE_INLINE bool attribute_check_inline(const struct attribute *attribute, struc
            attribute_fail(attribute->name, "is not UTF-8", err);
 }
 
-bool attribute_check(const struct attribute *attribute, struct error *err)
+WIRE_INLINE bool attribute_time_is_plain(struct slice rest)
 {
-    return attribute_check_inline(attribute, err);
+    uint64_t seconds = 0;
+    uint64_t nanos = 0;
+    wire_next_varint(&rest, TIMESTAMP_SECONDS, &seconds);
+    wire_next_varint(&rest, TIMESTAMP_NANOS, &nanos);
+    return rest.size == 0 &&
+           timestamp_is_valid((struct timestamp){(int64_t)seconds, (int32_t)nanos});
 }
 
-bool attribute_entry_check(struct slice entry, struct error *err)
+/* True for a valid entry of the usual shape: a short ASCII name, then short ASCII text or a
+ * timestamp, and no more. False says nothing about the entry. */
+WIRE_INLINE bool attribute_entry_is_plain(struct slice entry)
+{
+    struct slice rest = entry;
+    struct slice name;
+    struct slice value;
+    if (!wire_next_short(&rest, ENTRY_NAME, &name) ||
+        !wire_next_short(&rest, ENTRY_VALUE, &value) || rest.size > 0) {
+        return false;
+    }
+    struct slice content;
+    if (wire_next_short(&value, ATTRIBUTE_STRING, &content) ||
+        wire_next_short(&value, ATTRIBUTE_URI, &content) ||
+        wire_next_short(&value, ATTRIBUTE_URI_REF, &content)) {
+        /* The tags and lengths between the name and the text are ASCII too. */
+        return value.size == 0 && !slice_equal(name, SLICE("time")) && ascii_only(entry);
+    }
+    return wire_next_short(&value, ATTRIBUTE_TIMESTAMP, &content) && value.size == 0 &&
+           ascii_only(name) && attribute_time_is_plain(content);
+}
+
+/* Out of line, so that a plain entry does not pay for the registers and stack that this needs. */
+static __attribute__((noinline)) bool attribute_entry_check_any(struct slice entry,
+                                                                struct error *err)
 {
     struct attribute attribute;
     if (!attribute_decode(entry, &attribute)) {
         return FAIL(err, ERROR_INVALID, "an attribute in the protobuf envelope is malformed");
     }
-    return !attribute_has_value(&attribute) || attribute_check_inline(&attribute, err);
+    return !attribute_has_value(&attribute) || attribute_check(&attribute, err);
+}
+
+bool attribute_entry_check(struct slice entry, struct error *err)
+{
+    return attribute_entry_is_plain(entry) || attribute_entry_check_any(entry, err);
 }
 
 bool attributes_next(struct slice *rest, struct attribute *attribute)

@@ -11,9 +11,19 @@
 
 enum { FRAME_HEAD_BYTES = 5, MIB = 1024 * 1024 };
 
-/* What the headers say about the form. */
+static struct slice content_type_find(struct slice headers)
+{
+    struct slice content_type = SLICE_NULL;
+    for (struct header header; headers_next(&headers, &header);) {
+        if (ascii_equal(header.name, SLICE("content-type"))) {
+            content_type = header.value;
+        }
+    }
+    return content_type;
+}
+
+/* What the other headers say about the form. */
 struct clues {
-    struct slice content_type;
     struct slice dashed_id;
     bool underscored; /* There is a `ce_specversion`. */
     bool dashed;      /* There is a `ce-specversion`. */
@@ -23,9 +33,7 @@ static struct clues clues_gather(struct slice headers)
 {
     struct clues clues = {0};
     for (struct header header; headers_next(&headers, &header);) {
-        if (ascii_equal(header.name, SLICE("content-type"))) {
-            clues.content_type = header.value;
-        } else if (ascii_equal(header.name, SLICE("ce-id"))) {
+        if (ascii_equal(header.name, SLICE("ce-id"))) {
             clues.dashed_id = header.value;
         } else if (ascii_equal(header.name, SLICE("ce-specversion"))) {
             clues.dashed = header.value.data != NULL;
@@ -89,13 +97,11 @@ static bool cloudevent_guess(struct cloudevent *event, struct slice value,
     return false;
 }
 
+/* Reads a record whose content type names an event format other than protobuf. */
 static bool cloudevent_read_structured(struct cloudevent *event, struct slice value,
                                        struct slice content_type, struct buffer *scratch,
                                        struct error *err)
 {
-    if (ascii_starts_with(content_type, SLICE(MEDIA_TYPE_CE_PROTOBUF))) {
-        return envelope_read(event, frame_skip_indexes(value), err);
-    }
     if (ascii_starts_with(content_type, SLICE(MEDIA_TYPE_CE_JSON))) {
         return cloudevent_json_read(event, frame_skip_head(value), SLICE_NULL, scratch, err);
     }
@@ -122,16 +128,12 @@ static bool cloudevent_check_size(size_t value_bytes, size_t record_bytes, struc
                 record_bytes, RECORD_BYTES_MAX / MIB);
 }
 
-bool cloudevent_read(struct cloudevent *event, const struct record *record, struct buffer *scratch,
-                     struct error *err)
+/* Reads a record whose content type names no event format. */
+static bool cloudevent_read_by_clues(struct cloudevent *event, const struct record *record,
+                                     struct slice content_type, struct buffer *scratch,
+                                     struct error *err)
 {
-    if (!cloudevent_check_size(record->value.size, record_size(record), err)) {
-        return false;
-    }
     struct clues clues = clues_gather(record->headers);
-    if (ascii_starts_with(clues.content_type, SLICE(MEDIA_TYPE_CE))) {
-        return cloudevent_read_structured(event, record->value, clues.content_type, scratch, err);
-    }
     if (clues.underscored) {
         return cloudevent_binary_read(event, record, SLICE("ce_"), scratch, err);
     }
@@ -141,7 +143,23 @@ bool cloudevent_read(struct cloudevent *event, const struct record *record, stru
                 slice_equal(event->id, clues.dashed_id)) ||
                cloudevent_binary_read(event, record, SLICE("ce-"), scratch, err);
     }
-    return cloudevent_guess(event, record->value, clues.content_type, scratch, err);
+    return cloudevent_guess(event, record->value, content_type, scratch, err);
+}
+
+bool cloudevent_read(struct cloudevent *event, const struct record *record, struct buffer *scratch,
+                     struct error *err)
+{
+    if (!cloudevent_check_size(record->value.size, record_size(record), err)) {
+        return false;
+    }
+    struct slice content_type = content_type_find(record->headers);
+    if (ascii_starts_with(content_type, SLICE(MEDIA_TYPE_CE_PROTOBUF))) {
+        return envelope_read(event, frame_skip_indexes(record->value), err);
+    }
+    if (ascii_starts_with(content_type, SLICE(MEDIA_TYPE_CE))) {
+        return cloudevent_read_structured(event, record->value, content_type, scratch, err);
+    }
+    return cloudevent_read_by_clues(event, record, content_type, scratch, err);
 }
 
 static bool cloudevent_check(const struct cloudevent *event, struct error *err)

@@ -25,7 +25,7 @@ enum envelope_field envelope_field_of(struct slice name)
     return slice_equal(name, SLICE("type")) ? ENVELOPE_TYPE : ENVELOPE_ATTRIBUTES;
 }
 
-static inline bool envelope_check_text(const char *name, struct slice text, struct error *err)
+WIRE_INLINE bool envelope_check_text(const char *name, struct slice text, struct error *err)
 {
     if (text.size == 0) {
         return FAIL(err, ERROR_INVALID, "the required attribute \"%s\" is %s", name,
@@ -49,11 +49,13 @@ bool envelope_check_fields(const struct cloudevent *event, struct error *err)
             FAIL(err, ERROR_INVALID, "the type URL of the data is not UTF-8"));
 }
 
-static bool envelope_read_any(struct cloudevent *event, struct slice rest)
+WIRE_INLINE bool envelope_read_any(struct cloudevent *event, struct slice rest)
 {
     event->data_kind = DATA_PROTO;
     event->data = SLICE("");
     event->type_url = SLICE("");
+    wire_next_short(&rest, ANY_TYPE_URL, &event->type_url);
+    wire_next_short(&rest, ANY_VALUE, &event->data);
     for (struct wire_field field; wire_next(&rest, &field);) {
         if (field.number == ANY_TYPE_URL) {
             event->type_url = field.bytes;
@@ -109,11 +111,35 @@ static inline bool envelope_read_field(struct cloudevent *event, const struct wi
     return true;
 }
 
+/* Writers put fields in the order of their numbers, and all but the data are nearly always short.
+ * Takes as much of that as there is off `*rest`, which may be nothing. */
+static inline bool envelope_read_head(struct cloudevent *event, struct slice *rest,
+                                      struct error *err)
+{
+    wire_next_short(rest, ENVELOPE_ID, &event->id);
+    wire_next_short(rest, ENVELOPE_SOURCE, &event->source);
+    wire_next_short(rest, ENVELOPE_SPECVERSION, &event->specversion);
+    wire_next_short(rest, ENVELOPE_TYPE, &event->type);
+    const char *start = rest->data;
+    for (struct slice entry; wire_next_short(rest, ENVELOPE_ATTRIBUTES, &entry);) {
+        if (!attribute_entry_check(entry, err)) {
+            return false;
+        }
+    }
+    if (rest->data != start) {
+        event->attributes = (struct slice){start, (size_t)(rest->data - start)};
+    }
+    return true;
+}
+
 bool envelope_read(struct cloudevent *event, struct slice bytes, struct error *err)
 {
     static const struct cloudevent empty; /* Copied faster than compilers clear this many bytes. */
     *event = empty;
     struct slice rest = bytes;
+    if (!envelope_read_head(event, &rest, err)) {
+        return false;
+    }
     const char *start = rest.data;
     for (struct wire_field field; wire_next(&rest, &field); start = rest.data) {
         if (field.number < ENVELOPE_ID || field.number > ENVELOPE_PROTO_DATA) {

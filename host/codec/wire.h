@@ -101,6 +101,47 @@ WIRE_INLINE bool wire_next(struct slice *rest, struct wire_field *field)
     return valid;
 }
 
+/* A quicker wire_next() for a caller that can guess what comes next: bytes numbered `number`, which
+ * is below 16, with a length of one byte. At anything else, returns false and changes nothing. */
+WIRE_INLINE bool wire_next_short(struct slice *rest, uint32_t number, struct slice *bytes)
+{
+    enum { HEAD_BYTES = 2 };
+    if (rest->size < HEAD_BYTES ||
+        (uint8_t)rest->data[0] != (number << WIRE_TYPE_BITS | WIRE_BYTES)) {
+        return false;
+    }
+    size_t size = (uint8_t)rest->data[1];
+    if (size >= 0x80 || HEAD_BYTES + size > rest->size) {
+        return false;
+    }
+    *bytes = (struct slice){rest->data + HEAD_BYTES, size};
+    *rest = (struct slice){bytes->data + size, rest->size - HEAD_BYTES - size};
+    return true;
+}
+
+/* The same for a varint, of any size. */
+WIRE_INLINE bool wire_next_varint(struct slice *rest, uint32_t number, uint64_t *value)
+{
+    if (rest->size == 0 || (uint8_t)rest->data[0] != (number << WIRE_TYPE_BITS | WIRE_VARINT)) {
+        return false;
+    }
+    uint64_t sum = 0;
+#pragma GCC unroll 10
+    for (size_t i = 1; i <= WIRE_VARINT_BYTES_MAX; i++) {
+        if (i == rest->size) {
+            break;
+        }
+        uint8_t byte = (uint8_t)rest->data[i];
+        sum |= (uint64_t)(byte & 0x7f) << (7 * (i - 1));
+        if (byte < 0x80) {
+            *value = sum;
+            *rest = (struct slice){rest->data + i + 1, rest->size - i - 1};
+            return true;
+        }
+    }
+    return false;
+}
+
 /* A negative int32 or int64 is given sign-extended. */
 void wire_append_varint(struct buffer *out, uint32_t number, uint64_t value);
 void wire_append_bytes(struct buffer *out, uint32_t number, struct slice bytes);

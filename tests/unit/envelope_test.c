@@ -10,6 +10,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "cloudevents.pb-c.h"
+#include "codec/ascii.h"
 #include "codec/envelope.h"
 
 typedef Io__Cloudevents__V1__CloudEvent Reference;
@@ -331,10 +332,26 @@ static void test_the_scan_and_the_writer_agree_with_protobuf_c(void **state)
     assert_true(damaged_yet_read > SEEDS / 50 && refused > SEEDS / 10);
 }
 
+static void test_a_byte_beyond_ascii_is_seen_at_any_place_in_text_of_any_size(void **state)
+{
+    (void)state;
+    for (size_t size = 1; size <= 70; size++) {
+        char *text = memset(memory_alloc(size), 'x', size);
+        assert_true(ascii_only((struct slice){text, size}));
+        for (size_t at = 0; at < size; at++) {
+            text[at] = '\x80';
+            assert_false(ascii_only((struct slice){text, size}));
+            text[at] = 'x';
+        }
+        free(text);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_the_scan_and_the_writer_agree_with_protobuf_c),
+        cmocka_unit_test(test_a_byte_beyond_ascii_is_seen_at_any_place_in_text_of_any_size),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -8,6 +8,7 @@
 #include "script/embedded.h"
 #include "script/lua_int64.h"
 #include "script/lua_json.h"
+#include "script/recycler.h"
 #include "script/task.h"
 
 static const luaL_Reg native_modules[] = {
@@ -102,6 +103,7 @@ struct generation *generation_new(const struct generation_context *context,
     list_init(&generation->idle_tasks);
     generation->L = luaL_newstate();
     CHECK(generation->L != NULL);
+    generation->recycler = recycler_new(generation->L);
     if (!vm_call(generation, generation_load, &(struct loading){generation, scripts}, err)) {
         generation_free(generation);
         return NULL;
@@ -115,6 +117,7 @@ void generation_free(struct generation *generation)
     generation_pause(generation);
     task_free_all(generation);
     timer_stop(&generation->all_ended);
+    recycler_free(generation->recycler, generation->L);
     lua_close(generation->L); /* Finalizers may still use what is freed below. */
     for (size_t i = 0; i < generation->declaration_count; i++) {
         subscription_spec_free(&generation->declarations[i].spec);

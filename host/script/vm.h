@@ -18,6 +18,7 @@ struct periodic {
 struct generation {
     const struct generation_context *context;
     lua_State *L;
+    struct recycler *recycler;
     int event_metatable_ref;
 
     /* What the scripts declared. The refs are of functions in the registry. */

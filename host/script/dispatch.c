@@ -30,8 +30,9 @@ static void dispatch_on_handled(struct task *task, const struct error *err)
         return;
     }
     lua_State *L = task->thread;
-    lua_Integer disposition = lua_isnumber(L, 1) ? lua_tointeger(L, 1) : -1;
-    CHECK(disposition >= 0 && disposition < DISPOSITION_COUNT);
+    int is_number = 0;
+    lua_Integer disposition = lua_tointegerx(L, 1, &is_number);
+    CHECK(is_number && disposition >= 0 && disposition < DISPOSITION_COUNT);
     struct outcome outcome = {.disposition = (enum disposition)disposition};
     if (outcome.disposition != DISPOSITION_ACK) {
         outcome.reason = vm_to_slice(L, 2);
@@ -75,10 +76,12 @@ struct attempt *dispatch_attempt(lua_State *L)
 
 int dispatch_take_event(lua_State *L)
 {
-    const struct attempt *attempt = dispatch_attempt(L);
-    const struct cloudevent *event = task_current(L)->input;
-    luaL_argcheck(L, event != NULL, 0, "the event has been taken");
-    lua_event_push(L, event, attempt);
+    const struct task *task = task_current(L);
+    const struct cloudevent *event = task->ended == dispatch_on_handled ? task->input : NULL;
+    if (event == NULL) {
+        return luaL_error(L, "there is no event to take");
+    }
+    lua_event_push(L, event, task->data);
     vm_push_slice(L, event->type);
     return 2;
 }

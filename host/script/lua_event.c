@@ -8,7 +8,7 @@
 #define EVENT_METATABLE "neap.event"
 
 enum event_field {
-    FIELD_ID = 1,
+    FIELD_ID,
     FIELD_SOURCE,
     FIELD_TYPE,
     FIELD_SUBJECT, /* From here to FIELD_DATASCHEMA they are among the attributes. */
@@ -22,22 +22,21 @@ enum event_field {
     FIELD_END,
 };
 
-static const char *const field_names[FIELD_END] = {
-    [FIELD_ID] = "id",
-    [FIELD_SOURCE] = "source",
-    [FIELD_TYPE] = "type",
-    [FIELD_SUBJECT] = "subject",
-    [FIELD_TIME] = "time",
-    [FIELD_DATACONTENTTYPE] = "datacontenttype",
-    [FIELD_DATASCHEMA] = "dataschema",
-    [FIELD_DATA] = "data",
-    [FIELD_EXTENSIONS] = "extensions",
-    [FIELD_SPECVERSION] = "specversion",
-    [FIELD_RAW] = "raw",
-};
+#define FIELD_NAME(text) {text, sizeof(text) - 1}
 
-/* The metamethods' second upvalue maps a field's name to its number. */
-#define FIELD_NUMBERS lua_upvalueindex(2)
+static const struct slice field_names[FIELD_END] = {
+    [FIELD_ID] = FIELD_NAME("id"),
+    [FIELD_SOURCE] = FIELD_NAME("source"),
+    [FIELD_TYPE] = FIELD_NAME("type"),
+    [FIELD_SUBJECT] = FIELD_NAME("subject"),
+    [FIELD_TIME] = FIELD_NAME("time"),
+    [FIELD_DATACONTENTTYPE] = FIELD_NAME("datacontenttype"),
+    [FIELD_DATASCHEMA] = FIELD_NAME("dataschema"),
+    [FIELD_DATA] = FIELD_NAME("data"),
+    [FIELD_EXTENSIONS] = FIELD_NAME("extensions"),
+    [FIELD_SPECVERSION] = FIELD_NAME("specversion"),
+    [FIELD_RAW] = FIELD_NAME("raw"),
+};
 
 struct lua_event *lua_event_push(lua_State *L, const struct cloudevent *event,
                                  const struct attempt *attempt)
@@ -98,7 +97,7 @@ static void event_push_named(lua_State *L, const struct cloudevent *event, struc
 static bool event_is_extension(struct slice name)
 {
     for (int field = FIELD_SUBJECT; field <= FIELD_DATASCHEMA; field++) {
-        if (slice_equal(name, slice_of(field_names[field]))) {
+        if (slice_equal(name, field_names[field])) {
             return false;
         }
     }
@@ -168,11 +167,20 @@ static bool event_push_change(lua_State *L, const struct lua_event *self)
     return true;
 }
 
+/* FIELD_END for any other key. Unrolled, the search is a few comparisons with constants, which cost
+ * a third of what a lookup in a Lua table does. */
 static enum event_field event_field_at_2(lua_State *L)
 {
-    lua_pushvalue(L, 2);
-    lua_rawget(L, FIELD_NUMBERS);
-    return (enum event_field)lua_tointeger(L, -1);
+    struct slice name = SLICE_NULL;
+    name.data = lua_tolstring(L, 2, &name.size);
+#pragma GCC unroll 16
+    for (enum event_field field = 0; field < FIELD_END; field++) {
+        struct slice known = field_names[field];
+        if (name.size == known.size && memcmp(name.data, known.data, known.size) == 0) {
+            return field;
+        }
+    }
+    return FIELD_END;
 }
 
 /* The metatable is hidden, so the first argument of a metamethod is always an event. */
@@ -222,7 +230,7 @@ static int event_index(lua_State *L)
 static int event_newindex(lua_State *L)
 {
     enum event_field field = event_field_at_2(L);
-    if (field < FIELD_ID || field >= FIELD_SPECVERSION) {
+    if (field >= FIELD_SPECVERSION) {
         return luaL_error(L,
                           "event.%s cannot be set; use event.data, event.extensions or ctx.values",
                           lua_isstring(L, 2) ? lua_tostring(L, 2) : "?");
@@ -344,11 +352,7 @@ static void event_make_metatable(lua_State *L)
     };
     luaL_newmetatable(L, EVENT_METATABLE);
     lua_pushlightuserdata(L, vm_generation(L));
-    lua_newtable(L);
-    for (int field = FIELD_ID; field < FIELD_END; field++) {
-        vm_set_number(L, field_names[field], field);
-    }
-    luaL_setfuncs(L, metamethods, 2);
+    luaL_setfuncs(L, metamethods, 1);
     vm_set_slice(L, "__metatable", SLICE(EVENT_METATABLE));
     vm_generation(L)->event_metatable_ref = luaL_ref(L, LUA_REGISTRYINDEX);
 }

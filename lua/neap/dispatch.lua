@@ -64,6 +64,12 @@ local function interpret(ctx, fn, ok, result, err)
   return disposition.dead_letter(errors.blame(message:format(errors.show(result)), fn))
 end
 
+---@param event_type any
+---@return neap.Disposition
+local function no_route(event_type)
+  return disposition.dead_letter("no route for the type " .. errors.show(event_type))
+end
+
 ---@param router neap.Router
 ---@param ctx neap.Context
 ---@param event neap.Event
@@ -72,7 +78,7 @@ end
 local function route(router, ctx, event, event_type)
   local handler = type(event_type) == "string" and router:find(event_type)
   if not handler then
-    return disposition.dead_letter("no route for the type " .. errors.show(event_type))
+    return no_route(event_type)
   end
   return interpret(ctx, handler, protect(handler, event, ctx))
 end
@@ -126,6 +132,41 @@ local function conclude(ctx, outcome)
   return encoded[1], encoded[2], encoded[3], encoded[4]
 end
 
+---Runs attempts that nothing intercepts. A plain ack, the usual ending, takes the shortest way.
+---@param router neap.Router
+---@param metatable metatable
+---@return function
+local function direct(router, metatable)
+  local exact, ignores_context = router.exact, router.ignores_context
+  local spare = nil -- A context that no script has seen, and so none can have kept.
+  return function()
+    local event, event_type = take_event()
+    local handler = exact[event_type] or router:find(event_type)
+    local is_private = ignores_context[handler]
+    local ctx
+    if is_private and spare then
+      ctx, spare = spare, nil
+      ctx[1], ctx.values = event, nil
+    else
+      ctx = setmetatable({ event }, metatable) -- With no named field, it is one allocation.
+    end
+    task.context = ctx
+    if not handler then
+      return conclude(ctx, no_route(event_type))
+    end
+    local ok, result, err = protect(handler, event, ctx)
+    -- A failure is in `result` too. A null cdata equals nil, but is true.
+    if result or err or result ~= nil or err ~= nil then
+      return conclude(ctx, interpret(ctx, handler, ok, result, err))
+    end
+    if is_private then
+      spare = ctx
+    end
+    task.context = nil
+    return ACK
+  end
+end
+
 ---The function that the host calls for each of a subscription's attempts.
 ---@param group string
 ---@param router neap.Router
@@ -140,15 +181,14 @@ function M.new(group, router)
     return outcome
   end, guard)
 
-  return function()
-    local event, event_type = take_event()
-    local ctx = setmetatable({ event }, metatable) -- With no named field, it is one allocation.
-    task.context = ctx
-    if chain then
+  if chain then
+    return function()
+      local ctx = setmetatable({ (take_event()) }, metatable)
+      task.context = ctx
       return conclude(ctx, (chain(ctx)))
     end
-    return conclude(ctx, route(router, ctx, event, event_type))
   end
+  return direct(router, metatable)
 end
 
 return M

@@ -255,3 +255,27 @@ describe("a notice", function()
     assert.same({ "waiting", app.topic }, { seen.id, seen.topic })
   end)
 end)
+
+describe("intercepting only publishes", function()
+  it("gives each attempt its own ctx.values, though its handler takes no ctx", function()
+    local app = App.new()
+    app:add_topic("out")
+    local host = app:run [[
+      neap.intercept({ "publish" }, function(next)
+        return function(ctx)
+          ctx.values.count = (ctx.values.count or 0) + 1
+          report { published = ctx.request.id, count = ctx.values.count }
+          return next(ctx)
+        end
+      end)
+      neap.subscribe { group = $group, topics = { $topic } }:on("test", function(event)
+        neap.publish($out, { type = "copy", id = event.id .. "1" })
+        neap.publish($out, { type = "copy", id = event.id .. "2" })
+      end)
+    ]]
+    app:send { { id = "a", key = "k", type = "test" }, { id = "b", key = "k", type = "test" } }
+    for _, id in ipairs { "a", "b" } do
+      assert.equal(2, host:wait_report({ published = id .. "2" }).count)
+    end
+  end)
+end)

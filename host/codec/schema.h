@@ -1,0 +1,135 @@
+/* Users' protobuf schemas, as the payload codecs need them. A pool is built from descriptor sets,
+ * and is read-only once it is linked. It owns all that is reached from it. */
+#pragma once
+
+#include <stdint.h>
+
+#include "base/error.h"
+#include "base/slice.h"
+
+/* Numbered as in descriptor.proto. */
+enum schema_type {
+    SCHEMA_DOUBLE = 1,
+    SCHEMA_FLOAT,
+    SCHEMA_INT64,
+    SCHEMA_UINT64,
+    SCHEMA_INT32,
+    SCHEMA_FIXED64,
+    SCHEMA_FIXED32,
+    SCHEMA_BOOL,
+    SCHEMA_STRING,
+    SCHEMA_GROUP,
+    SCHEMA_MESSAGE,
+    SCHEMA_BYTES,
+    SCHEMA_UINT32,
+    SCHEMA_ENUM,
+    SCHEMA_SFIXED32,
+    SCHEMA_SFIXED64,
+    SCHEMA_SINT32,
+    SCHEMA_SINT64,
+};
+
+/* The messages that have a form of their own in ProtoJSON. */
+enum schema_known {
+    KNOWN_NONE,
+    KNOWN_ANY,
+    KNOWN_DURATION,
+    KNOWN_FIELD_MASK,
+    KNOWN_LIST_VALUE,
+    KNOWN_STRUCT,
+    KNOWN_TIMESTAMP,
+    KNOWN_VALUE,
+    KNOWN_WRAPPER, /* Its one field says of what. */
+};
+
+/* Names are never null, and have a NUL after them. */
+
+struct schema_enum_value {
+    struct slice name;
+    int32_t number;
+};
+
+struct schema_enum {
+    struct slice name;                      /* In full, with no leading dot. */
+    const struct schema_enum_value *values; /* As declared. Aliases share a number. */
+    size_t value_count;
+    bool is_closed; /* In proto2: a number that it lacks is an unknown field. */
+    bool is_null;   /* It is google.protobuf.NullValue. */
+};
+
+enum { SCHEMA_NO_ONEOF = -1 };
+
+struct schema_field {
+    struct slice name;
+    struct slice json_name;
+    uint32_t number;
+    enum schema_type type;
+    enum { SCHEMA_SINGULAR, SCHEMA_REPEATED, SCHEMA_MAP } shape;
+    bool has_presence; /* Unset differs from the default: optional, proto2, a oneof, a message. */
+    bool is_required;
+    bool is_packed; /* How to write it. Readers take both. */
+    int oneof;      /* An index into the message's. A proto3 `optional` is in none. */
+
+    /* For a message or a group. For a map, the entry: fields[0] is the key, fields[1] the value. */
+    const struct schema_message *message;
+    const struct schema_enum *enumeration;
+
+    /* What a singular scalar reads as when it is unset. */
+    uint64_t default_integer; /* Also for a bool and an enum. Sign-extended. */
+    double default_real;
+    struct slice default_bytes; /* Never null. */
+};
+
+struct schema_message {
+    struct slice name; /* In full, with no leading dot. */
+    size_t index;      /* Below schema_message_count(), for tables kept beside the pool. */
+    const struct schema_field *fields; /* By number. */
+    size_t field_count;
+    const struct slice *oneof_names;
+    size_t oneof_count;
+    enum schema_known known;
+    bool is_proto2;
+};
+
+struct schema_method {
+    struct slice name;
+    const struct schema_message *input;
+};
+
+struct schema_service {
+    struct slice name; /* In full, with no leading dot. */
+    const struct schema_method *methods;
+    size_t method_count;
+};
+
+struct schema_pool;
+
+struct schema_pool *schema_pool_new(void);
+void schema_pool_free(struct schema_pool *pool);
+
+/* Adds a serialized FileDescriptorSet. What is already there, unchanged, is skipped. After a
+ * failure of this or of linking, the pool can only be freed. */
+bool schema_pool_add(struct schema_pool *pool, struct slice descriptor_set, struct error *err);
+
+/* Resolves the references between all that was added. Call it once, before any search. */
+bool schema_pool_link(struct schema_pool *pool, struct error *err);
+
+/* These return NULL for a name that the pool lacks. A message's may be a type URL, of which only
+ * what follows the last slash counts. */
+const struct schema_message *schema_find_message(const struct schema_pool *pool, struct slice name);
+const struct schema_service *schema_find_service(const struct schema_pool *pool, struct slice name);
+
+size_t schema_message_count(const struct schema_pool *pool);
+const struct schema_message *schema_message_at(const struct schema_pool *pool, size_t index);
+size_t schema_service_count(const struct schema_pool *pool);
+const struct schema_service *schema_service_at(const struct schema_pool *pool, size_t index);
+
+/* These return NULL when there is none. A field is found by its name or its JSON name. */
+const struct schema_field *schema_field_numbered(const struct schema_message *message,
+                                                 uint32_t number);
+const struct schema_field *schema_field_named(const struct schema_message *message,
+                                              struct slice name);
+const struct schema_enum_value *schema_value_numbered(const struct schema_enum *enumeration,
+                                                      int32_t number);
+const struct schema_enum_value *schema_value_named(const struct schema_enum *enumeration,
+                                                   struct slice name);

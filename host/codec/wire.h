@@ -10,8 +10,14 @@
 
 #include "base/buffer.h"
 
-/* Groups (3 and 4) are obsolete, and read as malformed. */
-enum wire_type { WIRE_VARINT = 0, WIRE_FIXED64 = 1, WIRE_BYTES = 2, WIRE_FIXED32 = 5 };
+enum wire_type {
+    WIRE_VARINT = 0,
+    WIRE_FIXED64 = 1,
+    WIRE_BYTES = 2,
+    WIRE_GROUP_START = 3, /* Groups are obsolete. wire_next() stops at one, as if malformed. */
+    WIRE_GROUP_END = 4,
+    WIRE_FIXED32 = 5,
+};
 
 enum {
     WIRE_TYPE_BITS = 3,

@@ -28,6 +28,8 @@ const struct option options[] = {
      .excludes = "file"},
     {"file", "FILE", COMMAND_PUBLISH, OPTION_ARGUMENT,
      .help = "Read the payload from a file; - is standard input", .excludes = "data"},
+    {"schema", "MESSAGE", COMMAND_PUBLISH, OPTION_ARGUMENT,
+     .help = "Send it as this protobuf message; the JSON is then ProtoJSON"},
     {"id", "ID", COMMAND_PUBLISH, OPTION_ARGUMENT, .help = "Its id (default: a new UUID)"},
     {"key", "KEY", COMMAND_PUBLISH, OPTION_ARGUMENT, .help = "The record's key (default: the id)"},
     {"format", "FORMAT", COMMAND_PUBLISH, OPTION_ARGUMENT,
@@ -40,6 +42,8 @@ const struct option options[] = {
     {"from", "beginning|end", COMMAND_TAIL, OPTION_ARGUMENT, .help = "Where to start"},
     {"count", "N", COMMAND_TAIL, OPTION_ARGUMENT, .help = "Stop after this many records"},
     {"exit", NULL, COMMAND_TAIL, OPTION_ARGUMENT, .help = "Stop at the end of the topic"},
+
+    {"proto", "DIR", CLIENTS, OPTION_ARGUMENT, .help = "A folder of .proto and .binpb files"},
 
     {"json", NULL, COMMAND_CHECK, OPTION_SWITCH, "Print JSON Lines instead of a table", IN(json)},
 

@@ -28,3 +28,8 @@ bool media_type_is_text(struct slice content_type)
     return media_type_is_json(type) || ascii_starts_with(type, SLICE("text/")) ||
            ascii_ends_with(type, SLICE("/xml")) || ascii_ends_with(type, SLICE("+xml"));
 }
+
+bool media_type_is_protobuf(struct slice content_type)
+{
+    return ascii_ends_with(media_type_essence(content_type), SLICE("protobuf"));
+}

@@ -13,5 +13,8 @@ struct slice media_type_essence(struct slice content_type);
 
 bool media_type_is_json(struct slice content_type);
 
+/* True for `application/protobuf`, and its `x-` and `+` forms. */
+bool media_type_is_protobuf(struct slice content_type);
+
 /* True for JSON, XML and the `text` types. */
 bool media_type_is_text(struct slice content_type);

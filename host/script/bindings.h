@@ -5,6 +5,7 @@
 
 int lua_host_open(lua_State *L);
 int lua_event_open(lua_State *L);
+int lua_proto_open(lua_State *L);
 int lua_publish_open(lua_State *L);
 int lua_reader_open(lua_State *L);
 

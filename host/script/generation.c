@@ -9,12 +9,17 @@
 #include "script/lua_int64.h"
 #include "script/lua_json.h"
 #include "script/recycler.h"
+#include "script/schemas.h"
 #include "script/task.h"
 
 static const luaL_Reg native_modules[] = {
-    {"neap.host", lua_host_open},          {"neap.host.event", lua_event_open},
-    {"neap.host.json", lua_json_open},     {"neap.host.publish", lua_publish_open},
-    {"neap.host.reader", lua_reader_open}, {NULL, NULL},
+    {"neap.host", lua_host_open},
+    {"neap.host.event", lua_event_open},
+    {"neap.host.json", lua_json_open},
+    {"neap.host.proto", lua_proto_open},
+    {"neap.host.publish", lua_publish_open},
+    {"neap.host.reader", lua_reader_open},
+    {NULL, NULL},
 };
 
 /* The collector runs each time the heap doubles, and each run visits all that is alive. With a heap
@@ -83,7 +88,7 @@ static int generation_load(lua_State *L)
 
     vm_push_from_module(L, "neap.loader", "load");
     lua_newtable(L);
-    for (size_t i = 0; i < loading->scripts->folder_count; i++) {
+    for (size_t i = 0; !loading->scripts->only_schemas && i < loading->scripts->folder_count; i++) {
         lua_newtable(L);
         vm_set_slice(L, "path", slice_of(loading->scripts->folders[i].path));
         vm_set_slice(L, "origin", slice_of(loading->scripts->folders[i].origin));
@@ -97,7 +102,12 @@ static int generation_load(lua_State *L)
 struct generation *generation_new(const struct generation_context *context,
                                   const struct scripts *scripts, struct error *err)
 {
+    struct schema_pool *schemas = schemas_load(scripts, err);
+    if (schemas == NULL) {
+        return NULL;
+    }
     struct generation *generation = memory_zeroed(1, sizeof *generation);
+    generation->schemas = schemas;
     generation->context = context;
     list_init(&generation->tasks);
     list_init(&generation->idle_tasks);
@@ -125,6 +135,7 @@ void generation_free(struct generation *generation)
     free(generation->declarations);
     free(generation->periodics);
     free(generation->report);
+    schema_pool_free(generation->schemas);
     buffer_free(&generation->attributes);
     buffer_free(&generation->headers);
     buffer_free(&generation->text);

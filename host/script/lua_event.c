@@ -2,8 +2,10 @@
  *
  * Fields are read from the envelope when they are asked for. What a script sets, and what is costly
  * to make, is kept in a table of changes, where the table itself stands for nil. */
+#include "codec/media_type.h"
 #include "script/bindings.h"
 #include "script/lua_json.h"
+#include "script/lua_proto.h"
 
 #define EVENT_METATABLE "neap.event"
 
@@ -117,16 +119,50 @@ static void event_push_extensions(lua_State *L, const struct cloudevent *event)
     }
 }
 
+/* The message that the payload says it is, if the schemas have it. */
+static const struct schema_message *event_message(lua_State *L, const struct cloudevent *event)
+{
+    const struct schema_pool *pool = vm_generation(L)->schemas;
+    if (event->data_kind == DATA_PROTO) {
+        return schema_find_message(pool, event->type_url);
+    }
+    /* Binary mode cannot tell an empty message from no data. */
+    struct attribute named;
+    bool is_empty_message =
+        event->data_kind == DATA_NONE && media_type_is_protobuf(cloudevent_content_type(event));
+    if ((event->data_kind != DATA_BINARY && !is_empty_message) || schema_message_count(pool) == 0 ||
+        cloudevent_data_is_json(event) ||
+        !attributes_find(event->attributes, SLICE("dataschema"), &named)) {
+        return NULL;
+    }
+    return schema_find_message(pool, named.bytes);
+}
+
+static bool event_decode(lua_State *L, const struct cloudevent *event, struct error *err)
+{
+    const struct schema_message *message = event_message(L, event);
+    if (message) {
+        struct proto_type type = {vm_generation(L)->schemas, message, PROTO_STYLE_LUA};
+        if (!lua_proto_push(L, type, event->data.data ? event->data : SLICE(""), err)) {
+            error_wrap(err, "cannot decode the payload as %s", message->name.data);
+            return false;
+        }
+    } else if (!cloudevent_data_is_json(event)) {
+        vm_push_slice(L, event->data);
+    } else if (event->data.size == 0) {
+        lua_pushnil(L);
+    } else if (!lua_json_push(L, event->data, err)) {
+        error_wrap(err, "cannot decode the payload");
+        return false;
+    }
+    return true;
+}
+
 /* A payload that cannot be decoded never will be, so it rejects the event. */
 static void event_push_data(lua_State *L, const struct cloudevent *event)
 {
     struct error err;
-    if (!cloudevent_data_is_json(event)) {
-        vm_push_slice(L, event->data);
-    } else if (event->data.size == 0) {
-        lua_pushnil(L);
-    } else if (!lua_json_push(L, event->data, &err)) {
-        error_wrap(&err, "cannot decode the payload");
+    if (!event_decode(L, event, &err)) {
         vm_push_from_module(L, "neap.disposition", "reject");
         lua_pushstring(L, err.message);
         lua_call(L, 1, 1);
@@ -276,6 +312,26 @@ static int event_has_json(lua_State *L)
     return 1;
 }
 
+/* Returns the payload's message and, for proto_data, its type URL. Or nil, and what it is instead.
+ */
+static int event_schema(lua_State *L)
+{
+    const struct cloudevent *event = &event_check(L)->event;
+    const struct schema_message *message = event_message(L, event);
+    vm_push_slice(L, message ? message->name : SLICE_NULL);
+    if (message || event->data_kind == DATA_PROTO) {
+        vm_push_slice(L, event->data_kind == DATA_PROTO ? event->type_url : SLICE_NULL);
+    } else if (event->data_kind == DATA_NONE) {
+        lua_pushliteral(L, "missing");
+    } else if (cloudevent_data_is_json(event)) {
+        lua_pushliteral(L, "JSON");
+    } else {
+        lua_pushstring(L,
+                       event->data_kind == DATA_TEXT ? "text" : "bytes with no known dataschema");
+    }
+    return 2;
+}
+
 static int event_attribute(lua_State *L)
 {
     event_push_named(L, &event_check(L)->event, vm_check_slice(L, 2));
@@ -327,15 +383,20 @@ static int event_record_field(lua_State *L)
     return 1;
 }
 
-/* The event as it was received, in the CloudEvents JSON format. */
+/* The event as it was received, in the CloudEvents JSON format. JSON text as the second argument
+ * takes the place of its payload. */
 static int event_to_json(lua_State *L)
 {
     struct message_scratch *scratch = &vm_generation(L)->message;
+    struct cloudevent event = event_check(L)->event;
+    if (lua_isstring(L, 2)) {
+        event.data_kind = DATA_JSON;
+        event.data = vm_to_slice(L, 2);
+    }
     struct error err;
     scratch->value.size = 0;
     scratch->headers.size = 0;
-    if (!cloudevent_write(&event_check(L)->event, FORMAT_CE_JSON, &scratch->value,
-                          &scratch->headers, &err)) {
+    if (!cloudevent_write(&event, FORMAT_CE_JSON, &scratch->value, &scratch->headers, &err)) {
         return vm_fail(L, &err);
     }
     vm_push_slice(L, buffer_slice(&scratch->value));
@@ -360,10 +421,15 @@ static void event_make_metatable(lua_State *L)
 int lua_event_open(lua_State *L)
 {
     static const luaL_Reg functions[] = {
-        {"is_event", event_is_event}, {"is_changed", event_is_changed},
-        {"has_json", event_has_json}, {"attribute", event_attribute},
-        {"header", event_header},     {"record_field", event_record_field},
-        {"to_json", event_to_json},   {NULL, NULL},
+        {"is_event", event_is_event},
+        {"is_changed", event_is_changed},
+        {"has_json", event_has_json},
+        {"attribute", event_attribute},
+        {"schema", event_schema},
+        {"header", event_header},
+        {"record_field", event_record_field},
+        {"to_json", event_to_json},
+        {NULL, NULL},
     };
     event_make_metatable(L);
     vm_push_module(L, functions);

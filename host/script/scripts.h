@@ -1,6 +1,7 @@
 /* A set of script folders, frozen in a snapshot. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 
 struct script_folder {
@@ -12,6 +13,7 @@ struct scripts {
     char *version; /* A hash of the contents. */
     struct script_folder *folders;
     size_t folder_count;
+    bool only_schemas; /* For a command, which runs none of the Lua. */
 };
 
 /* Frees the strings, and leaves the files. Harmless for a zeroed struct. */

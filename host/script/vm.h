@@ -4,6 +4,7 @@
 #include <lauxlib.h>
 #include <lua.h>
 
+#include "codec/schema.h"
 #include "publish/message.h"
 #include "script/generation.h"
 
@@ -17,6 +18,7 @@ struct periodic {
 
 struct generation {
     const struct generation_context *context;
+    struct schema_pool *schemas;
     lua_State *L;
     struct recycler *recycler;
     int event_metatable_ref;

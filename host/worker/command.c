@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <stdio.h>
 
+#include "base/exit_status.h"
 #include "script/generation.h"
 #include "transport/kafka/kafka.h"
 #include "worker/worker.h"
@@ -93,11 +94,15 @@ int worker_run_command(const struct settings *settings, const char *module,
     transport->data = &command;
     timer_init(&command.end, loop, command_on_end, &command);
 
-    command.generation = generation_new(&command.context, &(struct scripts){0}, &err);
+    char *proto = (char *)properties_get(arguments, "proto");
+    struct scripts scripts = {.folders = &(struct script_folder){proto, proto},
+                              .folder_count = proto != NULL,
+                              .only_schemas = true};
+    command.generation = generation_new(&command.context, &scripts, &err);
     if (command.generation) {
         generation_run_command(command.generation, module, arguments, command_on_done, &command);
     } else {
-        command_on_failure(&command, &err);
+        command_on_done(&command, exit_with_script_error(&err));
     }
     for (size_t i = 0; i < COUNT_OF(stop_signals); i++) {
         uv_signal_init(loop_uv(loop), &command.signals[i]);

@@ -12,6 +12,10 @@ local TRACEBACK_FRAMES_MAX = 12
 ---@type table<function, true>
 M.boundaries = {}
 
+---Our functions that wrap a script's, which is the one to blame.
+---@type table<function, function>
+M.stands_for = {}
+
 ---@param source string A chunk's name.
 ---@return boolean
 local function is_ours(source)
@@ -93,7 +97,7 @@ end
 ---@param fn function
 ---@return string
 function M.blame(message, fn)
-  local info = getinfo(fn, "S")
+  local info = getinfo(M.stands_for[fn] or fn, "S")
   if has_position(message) or is_ours(info.source) then
     return message
   end

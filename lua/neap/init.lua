@@ -5,7 +5,9 @@ local disposition = require "neap.disposition"
 local hooks = require "neap.hooks"
 local host = require "neap.host"
 local intercept = require "neap.intercept"
+local proto = require "neap.proto"
 local publish = require "neap.publish"
+local service = require "neap.service"
 local subscription = require "neap.subscription"
 local task = require "neap.task"
 local value = require "neap.value"
@@ -22,6 +24,7 @@ local neap = {
 
   publish = publish.publish,
   cancel = publish.cancel,
+  publisher = service.publisher,
 
   on_start = hooks.on_start,
   every = hooks.every,
@@ -29,6 +32,7 @@ local neap = {
 
   log = require "neap.log",
   json = value.json,
+  proto = proto.api,
   null = value.null,
   coalesce = value.coalesce,
   str = value.str,

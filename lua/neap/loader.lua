@@ -68,7 +68,10 @@ local function load_all(folders)
   end
   local specs = {}
   for i, subscription in ipairs(subscriptions.all) do
-    if #subscription.router.patterns == 0 then
+    if #subscription.spec.topics == 0 then
+      local remedy = 'add topics = { "orders" }, or call sub:service'
+      error(subscription.where .. "the subscription has no topics; " .. remedy, 0)
+    elseif #subscription.router.patterns == 0 then
       local problem = "the subscription has no handler, and would dead-letter every event"
       error(subscription.where .. problem .. "; add one with sub:on(type, handler)", 0)
     end

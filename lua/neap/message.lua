@@ -5,6 +5,7 @@ local errors = require "neap.errors"
 local events = require "neap.host.event"
 local host = require "neap.host"
 local json = require "neap.host.json"
+local proto = require "neap.proto"
 local value = require "neap.value"
 
 local raise, show = errors.raise, errors.show
@@ -14,6 +15,7 @@ local M = {}
 ---@class neap.Message
 ---@field type string?
 ---@field data any A string is the payload's bytes. Anything else is written as JSON.
+---@field schema string? A protobuf message's full name, to write `data` as.
 ---@field id string|number? A UUID by default.
 ---@field source string? `--source` by default.
 ---@field subject string?
@@ -42,8 +44,8 @@ local M = {}
 
 local OPTIONS = {}
 for name in
-  ([[type data id source subject time datacontenttype dataschema extensions headers key partition
-  delay not_before schedule_id format timeout]]):gmatch("%S+")
+  ([[type data schema id source subject time datacontenttype dataschema extensions headers key
+  partition delay not_before schedule_id format timeout]]):gmatch("%S+")
 do
   OPTIONS[name] = true
 end
@@ -57,7 +59,7 @@ end
 
 -- As the host numbers them.
 local FORMATS = { ce_protobuf = 0, ce_json = 1, ce_binary = 2 }
-local DATA_NONE, DATA_BINARY, DATA_TEXT, DATA_JSON = 0, 1, 2, 3
+local DATA_NONE, DATA_BINARY, DATA_TEXT, DATA_JSON, DATA_PROTO = 0, 1, 2, 3, 4
 
 local INT32_MAX = 2 ^ 31 - 1
 
@@ -238,10 +240,51 @@ local function draft_headers(headers)
   return drafted
 end
 
+---What a forwarded event said of its payload holds only if the script has not said it anew.
+---@param draft neap.Draft
+---@param name string
+---@param default string
+local function describe_payload(draft, name, default)
+  if draft[name] == nil or (draft.base and draft[name] == events.attribute(draft.base, name)) then
+    draft[name] = default
+  end
+end
+
+---@param draft neap.Draft
+---@param schema string
+---@param data any
+local function draft_message(draft, schema, data)
+  draft.data = proto.api.encode(schema, rawequal(data, nil) and {} or data)
+  draft.data_kind, draft.type_url = DATA_PROTO, "type.googleapis.com/" .. schema
+  describe_payload(draft, "datacontenttype", "application/protobuf")
+  describe_payload(draft, "dataschema", schema)
+end
+
+---Writes a forwarded message again in the form that it came in, if it is still to be one.
+---@param draft neap.Draft
+---@param base neap.Event
+---@param data any
+---@return boolean is_done
+local function draft_same_message(draft, base, data)
+  local schema, type_url = events.schema(base)
+  local is_retyped = draft.datacontenttype ~= events.attribute(base, "datacontenttype")
+  if not schema or is_retyped or rawequal(data, nil) then
+    return false
+  end
+  draft.data = proto.api.encode(schema, data)
+  draft.data_kind, draft.type_url = type_url and DATA_PROTO or DATA_BINARY, type_url
+  return true
+end
+
 ---@param draft neap.Draft
 ---@param request neap.Request
 ---@param base neap.Event?
 local function draft_data(draft, request, base)
+  if request.schema ~= nil then
+    return draft_message(draft, request.schema, request.data)
+  elseif base and draft.format ~= FORMATS.ce_protobuf and not draft.dataschema then
+    draft.dataschema = events.schema(base) -- These forms have no other place to name the message.
+  end
   local data = rawget(request, "data")
   local was_json = base ~= nil and events.has_json(base)
   if base and rawequal(data, nil) and request[PAYLOAD_OF] then
@@ -253,7 +296,9 @@ local function draft_data(draft, request, base)
       return -- The same bytes keep their kind: binary, text or a protobuf message.
     end
   end
-  if base and draft.datacontenttype == events.attribute(base, "datacontenttype") then
+  if base and draft_same_message(draft, base, data) then
+    return
+  elseif base and draft.datacontenttype == events.attribute(base, "datacontenttype") then
     if type(data) ~= "string" and not was_json then
       draft.datacontenttype = nil -- What it was is no longer true.
     end

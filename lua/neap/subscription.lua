@@ -4,6 +4,7 @@ local check = require "neap.check"
 local errors = require "neap.errors"
 local host = require "neap.host"
 local router = require "neap.router"
+local service = require "neap.service"
 local task = require "neap.task"
 local value = require "neap.value"
 
@@ -19,7 +20,7 @@ local M = {}
 
 ---@class neap.SubscribeOptions
 ---@field group string Members of a group share its events.
----@field topics string|string[]
+---@field topics string|string[]? `sub:service` adds its own.
 ---@field start "earliest"|"latest"? Where a new group begins.
 ---@field ordering "partition"|"key"|"none"?
 ---@field concurrency integer? Handlers at once in a worker: 64.
@@ -157,7 +158,7 @@ local function read_spec(options)
   end
   local spec = {
     group = group,
-    topics = read_topics(options.topics),
+    topics = options.topics == nil and {} or read_topics(options.topics),
     start = check.choice("start", given(options.start, "earliest"), STARTS),
     ordering = check.choice("ordering", given(options.ordering, "partition"), ORDERINGS),
     concurrency = check.integer("concurrency", given(options.concurrency, 64), 1, 100000),
@@ -202,6 +203,26 @@ local function touches_retries(spec, other)
   return topic ~= nil and (consumes(spec, topic) or spec.dead_letter_topic == topic)
 end
 
+---@param spec table
+---@param subscription neap.Subscription
+local function check_apart_from(spec, subscription)
+  local other = subscription.spec
+  if other.group == spec.group then
+    raise(
+      "the group %s is subscribed already, at %s; add these topics there, or use another group",
+      show(spec.group),
+      subscription.where:sub(1, -3)
+    )
+  end
+  if other.group == spec.group .. ".__retry" or spec.group == other.group .. ".__retry" then
+    raise('a group that ends in ".__retry" reads the retries of another; choose another name')
+  end
+  local is_shared = spec.retry_topic ~= nil and spec.retry_topic == other.retry_topic
+  if is_shared or touches_retries(spec, other) or touches_retries(other, spec) then
+    raise("a retry topic is private to its group, but one is shared with %s", show(other.group))
+  end
+end
+
 ---Retries must reach only their own group, and dead letters must not come back to it.
 ---@param spec table
 local function check_topics_apart(spec)
@@ -215,20 +236,8 @@ local function check_topics_apart(spec)
     raise("retry_topic %s is used for something else too; name another", show(spec.retry_topic))
   end
   for _, subscription in ipairs(M.all) do
-    local other = subscription.spec
-    if other.group == spec.group then
-      raise(
-        "the group %s is subscribed already, at %s; add these topics there, or use another group",
-        show(spec.group),
-        subscription.where:sub(1, -3)
-      )
-    end
-    if other.group == spec.group .. ".__retry" or spec.group == other.group .. ".__retry" then
-      raise('a group that ends in ".__retry" reads the retries of another; choose another name')
-    end
-    local is_shared = spec.retry_topic ~= nil and spec.retry_topic == other.retry_topic
-    if is_shared or touches_retries(spec, other) or touches_retries(other, spec) then
-      raise("a retry topic is private to its group, but one is shared with %s", show(other.group))
+    if subscription.spec ~= spec then
+      check_apart_from(spec, subscription)
     end
   end
 end
@@ -265,6 +274,25 @@ function Subscription:on(event_type, handler)
     local warning = "%sthis route for %s replaces an earlier one"
     M.warnings[#M.warnings + 1] = warning:format(errors.where(), show(event_type))
   end
+  return self
+end
+
+---Handles methods of a protobuf service. Each is routed by its full name as the type, and
+---subscribes to its topic. A payload that is not the method's input is rejected.
+---@param name string The service's full name.
+---@param handlers table<string, neap.Handler> By method.
+---@param options? { topic: neap.ServiceTopic? }
+---@return neap.Subscription self
+function Subscription:service(name, handlers, options)
+  check_self("service", self)
+  task.check_loading("sub:service")
+  for _, route in ipairs(service.routes(name, handlers, options)) do
+    if not consumes(self.spec, route.topic) then
+      table.insert(self.spec.topics, route.topic)
+    end
+    self:on(route.type, route.handler)
+  end
+  check_topics_apart(self.spec)
   return self
 end
 

@@ -8,15 +8,13 @@ local INVOICES = {
   { invoice_id = "inv-3", amount_cents = -100 }, -- Rejected.
 }
 
+local billing = neap.publisher("acme.billing.v1.BillingEvents", { topic = "billing.events" })
+
 if os.getenv("BILLING_DEMO") then
   neap.on_start(function()
     for _, invoice in ipairs(INVOICES) do
-      assert(neap.publish("billing.invoices", {
-        type = "invoice.created",
-        id = "created-" .. invoice.invoice_id,
-        key = invoice.invoice_id,
-        data = invoice,
-      }))
+      local id = invoice.invoice_id
+      assert(billing:InvoiceCreated(invoice, { id = "created-" .. id, key = id }))
     end
   end)
 end

@@ -66,13 +66,13 @@ function App:add_topic(name, partitions, config)
   return self[name]
 end
 
--- Returns a folder that holds the script as main.lua.
+-- Returns a folder that holds the script as main.lua, and `app.files`.
 function App:folder(script)
   local source = (PRELUDE .. script):gsub("%$([%a_]+)", function(name)
     local value = assert(self[name], "the app has no " .. name)
     return type(value) == "number" and ("%.17g"):format(value) or ("%q"):format(value)
   end)
-  return scratch.folder({ ["main.lua"] = source })
+  return scratch.folder(tablex.union(self.files or {}, { ["main.lua"] = source }))
 end
 
 -- Starts a host without waiting for it. Options are those of support.neap.

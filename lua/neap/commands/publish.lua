@@ -44,6 +44,17 @@ local function read_payload(arguments)
   return text:gsub("^\239\187\191", ""):match("^%s*(.*%S)")
 end
 
+---@param event neap.Message
+---@param schema string
+local function convert_to_message(event, schema)
+  local bytes, err = neap.proto.from_json(schema, event.data or "{}")
+  if not bytes then
+    errors.raise("the payload is not %s in ProtoJSON: %s", schema, err)
+  end
+  event.schema, event.datacontenttype = schema, nil
+  event.data = neap.proto.decode(schema, bytes --[[@as string]])
+end
+
 ---@type neap.Command
 return function(arguments)
   local topic = check.topic("the topic", arguments.topic)
@@ -58,6 +69,9 @@ return function(arguments)
     delay = arguments.delay,
     not_before = arguments.at,
   }
+  if arguments.schema then
+    convert_to_message(event, arguments.schema)
+  end
   message.draft(message.request(topic, event)) -- Bad usage should create no topic.
   native.declare_topic(topic)
   local receipt, err = neap.publish(topic, event)

@@ -5,6 +5,7 @@ local commands = require "neap.commands"
 local events = require "neap.host.event"
 local host = require "neap.host"
 local json = require "neap.host.json"
+local proto = require "neap.proto"
 local reader = require "neap.host.reader"
 local task = require "neap.task"
 
@@ -17,6 +18,22 @@ local function as_text(bytes)
   return type(bytes) == "string" and host.clean_text(bytes) or json.null
 end
 
+---A protobuf payload is shown as ProtoJSON. One that cannot be stays in base64, beside the cause.
+---@param event neap.Event
+---@return string? text
+---@return string? err
+local function format_event(event)
+  local schema = events.schema(event)
+  local data, data_err
+  if schema then
+    data, data_err = proto.api.to_json(schema, event.raw or "")
+  end
+  local text, err = events.to_json(event, data)
+  -- A JSON payload is as its producer laid it out. No JSON string holds a bare line break.
+  text = text and text:gsub("[\r\n][ \t\r\n]*", "")
+  return text, err or data_err and ("cannot decode the payload as %s: %s"):format(schema, data_err)
+end
+
 ---@param record neap.ReadRecord
 ---@return string
 local function format(record)
@@ -26,18 +43,17 @@ local function format(record)
   end
   local event, err = nil, record.error
   if record.event then
-    event, err = events.to_json(record.event)
-    -- The payload is as its producer laid it out. No JSON string holds a bare line break.
-    event = event and event:gsub("[\r\n][ \t\r\n]*", "")
+    event, err = format_event(record.event)
   end
-  return ('{"topic":%s,"partition":%d,"offset":%d,"timestamp":%s,"key":%s,"headers":%s,%s}'):format(
+  return ('{"topic":%s,"partition":%d,"offset":%d,"timestamp":%s,"key":%s,"headers":%s%s%s}'):format(
     json.encode(record.topic),
     record.partition,
     record.offset,
     json.encode(as_text(record.timestamp)),
     json.encode(as_text(record.key)),
     json.encode(headers),
-    event and '"event":' .. event or '"error":' .. json.encode(as_text(err))
+    event and ',"event":' .. event or "",
+    err and ',"error":' .. json.encode(as_text(err)) or ""
   )
 end
 

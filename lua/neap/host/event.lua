@@ -22,7 +22,8 @@
 ---@field attribute fun(event: neap.Event, name: string): any As it was received.
 ---@field header fun(event: neap.Event, name: string): string?
 ---@field record_field fun(event: neap.Event, name: string): any
----@field to_json fun(event: neap.Event): string?, string?
+---@field schema fun(event: neap.Event): string?, string? Message and type URL, or nil and why.
+---@field to_json fun(event: neap.Event, data_json?: string): string?, string?
 local event = {}
 
 return event

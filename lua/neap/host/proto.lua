@@ -1,0 +1,11 @@
+---@meta neap.host.proto
+---Schemas and protobuf payloads, from host/script/lua_proto.c.
+
+---@class neap.host.proto
+---@field decode fun(name: string, bytes: string, as_json?: boolean): any, string?
+---@field encode fun(name: string, value: any, as_json?: boolean): string?, string?
+---@field messages fun(): table<string, true>
+---@field services fun(): table<string, table<string, string>> Each method's input, by service.
+local proto = {}
+
+return proto

@@ -291,14 +291,15 @@ void schedule_write_delivery(const struct schedule *schedule, struct buffer *hea
     out->headers = buffer_slice(headers);
 }
 
-/* Appends the headers of `put`, without its version and without the field `omitted`. */
-static void headers_append_of_put(struct buffer *headers, const struct record *put,
-                                  enum field omitted)
+/* Appends the headers of `put` without its version, and for a history without its kind and attempt,
+ * as @protoutil/pubsub has it. */
+static void headers_append_of_put(struct buffer *headers, const struct record *put, bool is_history)
 {
     struct slice rest = put->headers;
     for (struct header header; headers_next(&rest, &header);) {
-        if (!slice_equal(header.name, field_names[FIELD_VERSION]) &&
-            !slice_equal(header.name, field_names[omitted])) {
+        enum field field = field_named(header.name);
+        if (field != FIELD_VERSION &&
+            !(is_history && (field == FIELD_KIND || field == FIELD_ATTEMPT))) {
             headers_append(headers, header.name, header.value);
         }
     }
@@ -324,7 +325,7 @@ void schedule_write_history(const struct record *put, enum schedule_outcome outc
     };
     headers->size = 0;
     field_append(headers, FIELD_KIND, SLICE("history"));
-    headers_append_of_put(headers, put, FIELD_KIND);
+    headers_append_of_put(headers, put, true);
     field_append_time(headers, FIELD_DELIVERED_AT, at_ms);
     field_append(headers, FIELD_OUTCOME, slice_of(outcomes[outcome]));
     *out = record_like(put, topic, PARTITION_ANY, headers);
@@ -334,7 +335,7 @@ void schedule_write_parked(const struct record *put, const char *cause, const ch
                            struct buffer *headers, struct record *out)
 {
     headers->size = 0;
-    headers_append_of_put(headers, put, FIELD_VERSION);
+    headers_append_of_put(headers, put, false);
     headers_append(headers, HEADER_SHARED("disposition"), SLICE("dead_letter"));
     headers_append(headers, HEADER_SHARED("original-topic"), slice_of(put->topic));
     headers_append_integer(headers, HEADER_SHARED("original-partition"), put->partition);
@@ -359,7 +360,7 @@ void schedule_write_tombstone(const struct record *put, struct buffer *headers, 
 void schedule_write_repair(const struct record *put, struct buffer *headers, struct record *out)
 {
     headers->size = 0;
-    headers_append_of_put(headers, put, FIELD_VERSION);
+    headers_append_of_put(headers, put, false);
     headers_append_integer(headers, field_names[FIELD_VERSION], put->offset);
     *out = record_like(put, put->topic, put->partition, headers);
 }

@@ -1,7 +1,6 @@
 -- Every form of CloudEvent in tests/vectors reaches a handler as it should, and JSON loses nothing.
 
 local App = require("support.app")
-local json = require("dkjson")
 local kafka = require("support.kafka")
 local list = require("support.list")
 local tablex = require("pl.tablex")

@@ -116,7 +116,8 @@ describe("reading that library's records", function()
       local expected = neap.json.encode(]] .. INVOICE .. [[)
       neap.subscribe { group = $group }:service("billing.v1.BillingEvents", {
         InvoiceCreated = function(event, ctx)
-          report { id = event.id, attempt = ctx.attempt, same = neap.json.encode(event.data) == expected }
+          local same = neap.json.encode(event.data) == expected
+          report { id = event.id, attempt = ctx.attempt, same = same }
         end,
       }, { topic = $topic })
     ]])
@@ -191,7 +192,8 @@ describe("given that library's inputs, neap writes", function()
     local app = new_app()
     app:add_topic("schedules", 1, { ["cleanup.policy"] = "compact" })
     app:run("local invoice = " .. INVOICE .. [[
-      local billing = neap.publisher("billing.v1.BillingEvents", { source = "billing-service", topic = $topic })
+      local billing =
+        neap.publisher("billing.v1.BillingEvents", { source = "billing-service", topic = $topic })
       neap.on_start(function()
         local function send(id, options, payload)
           options.id, options.time = id, options.time or "2026-01-02T03:04:05.678Z"

@@ -130,7 +130,8 @@ describe("a service with no options", function()
       [[
       neap.subscribe { group = $group }:service($service, {
         Placed = function(event, ctx)
-          report { topic = ctx.topic, type = event.type, source = event.source, cents = event.data.cents }
+          local cents = event.data.cents
+          report { topic = ctx.topic, type = event.type, source = event.source, cents = cents }
         end,
       })
       neap.on_start(function() assert(neap.publisher($service):Placed { cents = 3 }) end)
@@ -176,7 +177,8 @@ describe("publishing a message", function()
         for _, format in ipairs { "ce_protobuf", "ce_json", "ce_binary" } do
           for cents = 0, 1 do
             assert(neap.publish($topic, {
-              type = "t", id = format, format = format, schema = "shop.Order", data = { cents = cents },
+              type = "t", id = format, format = format,
+              schema = "shop.Order", data = { cents = cents },
             }))
           end
         end
@@ -190,7 +192,7 @@ describe("publishing a message", function()
   it("raises at the call, with the path of a misspelt field", function()
     local host = new_app():run [[
       neap.on_start(function()
-        neap.publish($topic, { type = "t", schema = "shop.Order", data = { parent = { cent = 1 } } })
+        neap.publish("a", { type = "t", schema = "shop.Order", data = { parent = { cent = 1 } } })
       end)
     ]]
     assert.matches("^main.lua:2: .*parent.*cents", host:wait_log("hook failed").error)

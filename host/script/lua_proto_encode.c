@@ -119,29 +119,28 @@ static bool encode_list(struct proto_encoder *encoder, const struct schema_field
     return valid;
 }
 
-/* Reads the key on top of the stack, as the step that leads to its value. */
+/* Reads the key on top of the stack into the step that leads to its value. */
 static bool map_read_key(struct proto_encoder *encoder, const struct schema_field *field,
                          struct encode_step *key)
 {
     lua_State *L = encoder->L;
     int index = lua_gettop(L);
-    *key = (struct encode_step){.parent = encoder->path, .kind = STEP_TEXT_KEY};
-    if (lua_type(L, index) == LUA_TSTRING) {
-        key->text = proto_encode_string_at(L, index);
+    bool is_text = lua_type(L, index) == LUA_TSTRING;
+    key->text = is_text ? proto_encode_string_at(L, index) : SLICE("");
+    if (field->type == SCHEMA_STRING) {
+        key->kind = STEP_TEXT_KEY;
+        return is_text ||
+               proto_encode_fail_kind(encoder, index, "string", "convert it with neap.str");
     }
-    bool valid = key->text.data != NULL;
     if (field->type == SCHEMA_BOOL) {
-        bool is_true = slice_equal(key->text, SLICE("true"));
-        valid = lua_isboolean(L, index) || is_true || slice_equal(key->text, SLICE("false"));
+        bool says_true = slice_equal(key->text, SLICE("true"));
         key->kind = STEP_BOOL_KEY;
-        key->integer = is_true || (lua_isboolean(L, index) && lua_toboolean(L, index));
-    } else if (field->type != SCHEMA_STRING) {
-        key->kind = proto_encode_is_signed(field->type) ? STEP_SIGNED : STEP_UNSIGNED;
-        valid = proto_encode_read_integer(encoder, field, index, &key->integer);
+        key->integer = is_text ? says_true : lua_toboolean(L, index) != 0;
+        return lua_isboolean(L, index) || says_true || slice_equal(key->text, SLICE("false")) ||
+               proto_encode_fail_kind(encoder, index, "bool", "give true or false");
     }
-    return valid ||
-           proto_encode_fail(encoder, "has %s as a key that is no valid %s; convert it",
-                             proto_encode_kind(encoder, index), proto_encode_type_name(field));
+    key->kind = proto_encode_is_signed(field->type) ? STEP_SIGNED : STEP_UNSIGNED;
+    return proto_encode_read_integer(encoder, field, index, &key->integer);
 }
 
 static int map_entry_compare(const void *left, const void *right)
@@ -171,6 +170,22 @@ static int map_push_pairs(lua_State *L, int index)
         lua_rawseti(L, -3, slots + 2);
     }
     return slots / 2;
+}
+
+static bool map_read_entries(struct proto_encoder *encoder, const struct schema_field *key,
+                             int pairs, struct map_entry *entries, int count)
+{
+    struct encode_step step = {.parent = encoder->path, .kind = STEP_FIELD, .text = SLICE("<key>")};
+    encoder->path = &step;
+    bool valid = true;
+    for (int i = 0; valid && i < count; i++) {
+        entries[i] = (struct map_entry){.key.parent = step.parent, .slot = 2 * i + 1};
+        lua_rawgeti(encoder->L, pairs, entries[i].slot);
+        valid = map_read_key(encoder, key, &entries[i].key);
+        lua_pop(encoder->L, 1);
+    }
+    encoder->path = step.parent;
+    return valid;
 }
 
 static bool map_encode_entry(struct proto_encoder *encoder, const struct schema_field *field,
@@ -211,13 +226,8 @@ static bool encode_map(struct proto_encoder *encoder, const struct schema_field 
     int count = map_push_pairs(L, index);
     int pairs = lua_gettop(L);
     struct map_entry *entries = lua_newuserdata(L, (size_t)count * sizeof *entries);
-    for (int i = 0; i < count; i++) {
-        entries[i].slot = 2 * i + 1;
-        lua_rawgeti(L, pairs, entries[i].slot);
-        if (!map_read_key(encoder, &field->message->fields[0], &entries[i].key)) {
-            return false;
-        }
-        lua_pop(L, 1);
+    if (!map_read_entries(encoder, &field->message->fields[0], pairs, entries, count)) {
+        return false;
     }
     qsort(entries, (size_t)count, sizeof *entries, map_entry_compare);
     for (int i = 0; i < count; i++) {

@@ -312,16 +312,18 @@ static int event_has_json(lua_State *L)
     return 1;
 }
 
-/* Returns the payload's message and, for proto_data, its type URL. Or nil, and what it is instead.
- */
+/* Returns the payload's message, or nil; its type URL, for proto_data; and for any other payload
+ * that is no message, what it is instead. */
 static int event_schema(lua_State *L)
 {
     const struct cloudevent *event = &event_check(L)->event;
     const struct schema_message *message = event_message(L, event);
     vm_push_slice(L, message ? message->name : SLICE_NULL);
+    vm_push_slice(L, event->data_kind == DATA_PROTO ? event->type_url : SLICE_NULL);
     if (message || event->data_kind == DATA_PROTO) {
-        vm_push_slice(L, event->data_kind == DATA_PROTO ? event->type_url : SLICE_NULL);
-    } else if (event->data_kind == DATA_NONE) {
+        return 2;
+    }
+    if (event->data_kind == DATA_NONE) {
         lua_pushliteral(L, "missing");
     } else if (cloudevent_data_is_json(event)) {
         lua_pushliteral(L, "JSON");
@@ -329,7 +331,21 @@ static int event_schema(lua_State *L)
         lua_pushstring(L,
                        event->data_kind == DATA_TEXT ? "text" : "bytes with no known dataschema");
     }
-    return 2;
+    return 3;
+}
+
+/* Returns "json" or "protobuf" for a content type that is either. */
+static int event_encoding_of(lua_State *L)
+{
+    struct slice content_type = vm_to_slice(L, 1);
+    if (media_type_is_json(content_type)) {
+        lua_pushliteral(L, "json");
+    } else if (media_type_is_protobuf(content_type)) {
+        lua_pushliteral(L, "protobuf");
+    } else {
+        lua_pushnil(L);
+    }
+    return 1;
 }
 
 static int event_attribute(lua_State *L)
@@ -421,15 +437,11 @@ static void event_make_metatable(lua_State *L)
 int lua_event_open(lua_State *L)
 {
     static const luaL_Reg functions[] = {
-        {"is_event", event_is_event},
-        {"is_changed", event_is_changed},
-        {"has_json", event_has_json},
-        {"attribute", event_attribute},
-        {"schema", event_schema},
-        {"header", event_header},
-        {"record_field", event_record_field},
-        {"to_json", event_to_json},
-        {NULL, NULL},
+        {"is_event", event_is_event}, {"is_changed", event_is_changed},
+        {"has_json", event_has_json}, {"attribute", event_attribute},
+        {"schema", event_schema},     {"encoding_of", event_encoding_of},
+        {"header", event_header},     {"record_field", event_record_field},
+        {"to_json", event_to_json},   {NULL, NULL},
     };
     event_make_metatable(L);
     vm_push_module(L, functions);

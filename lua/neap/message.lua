@@ -258,6 +258,32 @@ local function draft_message(draft, schema, data)
   draft.data_kind, draft.type_url = DATA_PROTO, "type.googleapis.com/" .. schema
   describe_payload(draft, "datacontenttype", "application/protobuf")
   describe_payload(draft, "dataschema", schema)
+  if events.encoding_of(draft.datacontenttype) == "json" then
+    raise("schema writes protobuf, but datacontenttype is %s; remove one", draft.datacontenttype)
+  end
+end
+
+---Only ce_protobuf has an Any, so the other formats name its message in `dataschema`.
+---@param draft neap.Draft
+---@param base neap.Event
+local function name_message(draft, base)
+  local _, type_url = events.schema(base)
+  if type_url and draft.format ~= FORMATS.ce_protobuf then
+    draft.dataschema = draft.dataschema or type_url:match("[^/]+$")
+  end
+end
+
+---Whether a forwarded message has a new content type, which asks for JSON or plain bytes.
+---@param draft neap.Draft
+---@param base neap.Event
+---@param data any
+---@return boolean
+local function leaves_protobuf(draft, base, data)
+  if draft.datacontenttype == events.attribute(base, "datacontenttype") then
+    return false
+  end
+  local encoding = events.encoding_of(draft.datacontenttype)
+  return encoding == "json" or (encoding == nil and type(data) == "string")
 end
 
 ---Writes a forwarded message again in the form that it came in, if it is still to be one.
@@ -267,8 +293,7 @@ end
 ---@return boolean is_done
 local function draft_same_message(draft, base, data)
   local schema, type_url = events.schema(base)
-  local is_retyped = draft.datacontenttype ~= events.attribute(base, "datacontenttype")
-  if not schema or is_retyped or rawequal(data, nil) then
+  if not schema or rawequal(data, nil) or leaves_protobuf(draft, base, data) then
     return false
   end
   draft.data = proto.api.encode(schema, data)
@@ -280,15 +305,20 @@ end
 ---@param request neap.Request
 ---@param base neap.Event?
 local function draft_data(draft, request, base)
-  if request.schema ~= nil then
-    return draft_message(draft, request.schema, request.data)
-  elseif base and draft.format ~= FORMATS.ce_protobuf and not draft.dataschema then
-    draft.dataschema = events.schema(base) -- These forms have no other place to name the message.
-  end
   local data = rawget(request, "data")
+  local is_inherited = rawequal(data, nil) and request[PAYLOAD_OF] ~= nil
+  if request.schema ~= nil then
+    if base and is_inherited then
+      data = base.data
+    end
+    return draft_message(draft, request.schema, data)
+  elseif base then
+    name_message(draft, base)
+  end
   local was_json = base ~= nil and events.has_json(base)
-  if base and rawequal(data, nil) and request[PAYLOAD_OF] then
-    if not events.is_changed(base, "data") then
+  if base and is_inherited then
+    local is_converted = leaves_protobuf(draft, base, nil) and events.schema(base)
+    if not is_converted and not events.is_changed(base, "data") then
       return
     end
     data = base.data
@@ -309,7 +339,7 @@ local function draft_data(draft, request, base)
   if rawequal(data, nil) then
     draft.data_kind = DATA_NONE
   elseif type(data) == "string" and not was_json then
-    local is_text = host.is_utf8(data)
+    local is_text = events.encoding_of(draft.datacontenttype) ~= "protobuf" and host.is_utf8(data)
     draft.data, draft.data_kind = data, is_text and DATA_TEXT or DATA_BINARY
     if not base and not draft.datacontenttype then
       draft.datacontenttype = is_text and "text/plain" or "application/octet-stream"

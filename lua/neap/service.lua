@@ -51,10 +51,10 @@ end
 local function expecting(input, handler)
   local function checked(event, ctx)
     if events.is_event(event) then -- An interceptor may have put a table of its own there.
-      local name, found = events.schema(event)
+      local name, type_url, instead = events.schema(event)
       if name ~= input then
         return disposition.reject(
-          ("the payload must be %s, but is %s"):format(input, name or found)
+          ("the payload must be %s, but is %s"):format(input, name or type_url or instead)
         )
       end
       local _ = event.data
@@ -101,7 +101,7 @@ end
 ---@field topic string?
 
 ---Each method publishes its payload, and waits as `neap.publish` does.
----@alias neap.Method fun(self: any, payload: any, options?: neap.CallOptions): neap.Receipt?, string?
+---@alias neap.Method fun(self, payload: any, options?: neap.CallOptions): neap.Receipt?, string?
 
 ---@param defaults neap.CallOptions
 ---@param payload any

@@ -22,7 +22,8 @@
 ---@field attribute fun(event: neap.Event, name: string): any As it was received.
 ---@field header fun(event: neap.Event, name: string): string?
 ---@field record_field fun(event: neap.Event, name: string): any
----@field schema fun(event: neap.Event): string?, string? Message and type URL, or nil and why.
+---@field schema fun(event: neap.Event): string?, string?, string? Message, type URL, what else.
+---@field encoding_of fun(content_type: string?): "json"|"protobuf"|nil
 ---@field to_json fun(event: neap.Event, data_json?: string): string?, string?
 local event = {}
 

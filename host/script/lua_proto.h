@@ -12,7 +12,8 @@
 enum { PROTO_DEPTH_MAX = 128 };
 
 /* The registry's table, with weak keys, from a decoded message to the bytes of those fields that
- * its schema does not know. Decoding makes it when it first needs it. */
+ * its schema does not know. They follow the message's `index`, since their numbers mean something
+ * else in another message. Decoding makes the table when it first needs it. */
 #define PROTO_UNKNOWN_FIELDS "neap.proto.unknown"
 
 enum proto_style {

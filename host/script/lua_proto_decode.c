@@ -217,7 +217,8 @@ static void add_varint(luaL_Buffer *bytes, uint64_t value)
 }
 
 /* Notes the unknown fields of the message on top of the stack, for the encoder. */
-static void unknown_store(struct decoder *decoder, struct chain chain)
+static void unknown_store(struct decoder *decoder, const struct schema_message *message,
+                          struct chain chain)
 {
     lua_State *L = decoder->L;
     if (luaL_newmetatable(L, PROTO_UNKNOWN_FIELDS)) {
@@ -229,6 +230,7 @@ static void unknown_store(struct decoder *decoder, struct chain chain)
     lua_pushvalue(L, -2); /* message unknown_fields message */
     luaL_Buffer bytes;
     luaL_buffinit(L, &bytes);
+    luaL_addlstring(&bytes, (const char *)&message->index, sizeof message->index);
     for (uint32_t cell = chain.first; cell != 0;) {
         struct occurrence field = chain_take(decoder, &cell);
         if (field.data) {
@@ -293,7 +295,7 @@ static bool push_table(struct decoder *decoder, struct scan scan)
     }
     lua_pop(L, 1);
     if (unknown.count > 0 && !decoder->is_json) {
-        unknown_store(decoder, unknown);
+        unknown_store(decoder, message, unknown);
     }
     return true;
 }

@@ -387,8 +387,11 @@ static bool encode_fields(struct proto_encoder *encoder, const struct schema_mes
     if (lua_istable(L, encoder->unknown_fields)) {
         lua_pushvalue(L, index);
         lua_rawget(L, encoder->unknown_fields);
-        if (lua_type(L, -1) == LUA_TSTRING) {
-            buffer_append(encoder->out, proto_encode_string_at(L, -1));
+        struct slice owner = {(const char *)&message->index, sizeof message->index};
+        struct slice kept = lua_isstring(L, -1) ? proto_encode_string_at(L, -1) : SLICE("");
+        if (slice_starts_with(kept, owner)) {
+            buffer_append(encoder->out,
+                          (struct slice){kept.data + owner.size, kept.size - owner.size});
         }
         lua_pop(L, 1);
     }

@@ -129,6 +129,11 @@ static bool encode_field_mask(struct proto_encoder *encoder, const char *type, i
     for (size_t at = 0; at < text.size; at++) { /* Steps over each comma. */
         size_t begun = wire_begin(encoder->out, MASK_PATHS);
         for (; at < text.size && text.data[at] != ','; at++) {
+            if (text.data[at] == '_' &&
+                (at + 1 == text.size || text.data[at + 1] < 'a' || text.data[at + 1] > 'z')) {
+                return proto_encode_fail(encoder,
+                                         "a '_' in a path must have a lower-case letter after it");
+            }
             char lower = ascii_lower(text.data[at]);
             if (lower != text.data[at]) {
                 buffer_append_byte(encoder->out, '_');

@@ -138,6 +138,10 @@ refusal("text that is no duration", KNOWN, "{ span = '5m' }",
     .. "10,000 years")
 refusal("an endless duration", KNOWN, "{ span = math.huge }",
   "span: the number is out of range for a duration; give seconds, for at most 10,000 years")
+case("keeps one message's unknown fields out of another", SCALARS,
+  [[neap.proto.decode("three.Optionals", "\24\1\248\7\1")]]) { hex = "1801" }
+refusal("a field mask that could not be read back", KNOWN, "{ mask = 'a_1' }",
+  "mask: a '_' in a path must have a lower-case letter after it")
 refusal("a list for a field mask", KNOWN, "{ mask = { 'a' } }",
   'mask: expected google.protobuf.FieldMask, got a list; give its paths, like "a.b,c"')
 refusal("an integer that a Value would round", KNOWN, "{ object = { n = { 9007199254740993LL } } }",

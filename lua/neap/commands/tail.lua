@@ -9,6 +9,8 @@ local proto = require "neap.proto"
 local reader = require "neap.host.reader"
 local task = require "neap.task"
 
+local LINE = '{"topic":%s,"partition":%d,"offset":%d,"timestamp":%s,"key":%s,"headers":%s%s%s}'
+
 local STARTS_AT_END = { beginning = false, ["end"] = true }
 
 ---JSON holds only text, so other bytes show as U+FFFD.
@@ -45,7 +47,7 @@ local function format(record)
   if record.event then
     event, err = format_event(record.event)
   end
-  return ('{"topic":%s,"partition":%d,"offset":%d,"timestamp":%s,"key":%s,"headers":%s%s%s}'):format(
+  return LINE:format(
     json.encode(record.topic),
     record.partition,
     record.offset,

@@ -23,6 +23,10 @@ struct settings {
     enum log_level log_level;
     enum log_format log_format;
 
+    int64_t script_memory_bytes; /* For each VM. 0 for no limit. */
+    int64_t script_stall_ms;     /* Of Lua without yielding. 0 for no limit. */
+    bool watch;
+
     char *source;
     int64_t publish_timeout_ms;
     int64_t drain_timeout_ms;

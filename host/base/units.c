@@ -1,6 +1,10 @@
 /* Reads durations. The arithmetic is in whole nanoseconds, so that "1.1s" is exactly 1100 ms. */
 #include "base/units.h"
 
+#include <stdio.h>
+#include <stdlib.h>
+#include <strings.h>
+
 #include "base/text.h"
 
 #define NS_PER_MS INT64_C(1000000)
@@ -91,4 +95,29 @@ bool duration_parse(struct slice text, int64_t *duration_ms, struct error *err)
     }
     *duration_ms = (sum_ns + NS_PER_MS - 1) / NS_PER_MS;
     return true;
+}
+
+bool size_parse(struct slice text, int64_t *bytes, struct error *err)
+{
+    static const struct {
+        const char *name;
+        double bytes;
+    } sizes[] = {{"", 1},         {"B", 1},    {"KiB", 0x1p10}, {"MiB", 0x1p20},
+                 {"GiB", 0x1p30}, {"KB", 1e3}, {"MB", 1e6},     {"GB", 1e9}};
+    char typed[32] = "";
+    if (text.size < sizeof typed) {
+        (void)snprintf(typed, sizeof typed, "%.*s", SLICE_ARGS(text));
+    }
+    char *unit = NULL;
+    double count = strtod(typed, &unit);
+    bool is_decimal = unit > typed && (size_t)(unit - typed) == strspn(typed, "0123456789.");
+    for (size_t i = 0; is_decimal && i < COUNT_OF(sizes); i++) {
+        if (strcasecmp(unit, sizes[i].name) == 0 && count * sizes[i].bytes < 0x1p53) {
+            *bytes = (int64_t)(count * sizes[i].bytes);
+            return true;
+        }
+    }
+    struct slice shown = text_prefix(text, sizeof typed);
+    return FAIL(err, ERROR_INVALID, "\"%.*s\" is not a size; write it like 512MiB or 2GiB",
+                SLICE_ARGS(shown));
 }

@@ -11,3 +11,6 @@
 
 /* Reads "250ms", "1.5s", "2h30m", "7d" or "0", rounding up to a millisecond. */
 bool duration_parse(struct slice text, int64_t *duration_ms, struct error *err);
+
+/* Reads "512MiB", "1.5GiB", "64KiB", "100MB" or a number of bytes. */
+bool size_parse(struct slice text, int64_t *bytes, struct error *err);

@@ -68,6 +68,13 @@ const struct option options[] = {
     {"admin", "HOST:PORT", COMMAND_DEV, OPTION_TEXT, "Serve /readyz and /status",
      IN(settings.admin), "127.0.0.1:9464"},
 
+    {"script-memory", "SIZE", HOSTS | COMMAND_CHECK, OPTION_SIZE, "The most that a Lua VM may hold",
+     IN(settings.script_memory_bytes), "512MiB", 8 << 20},
+    {"script-stall", "DURATION", HOSTS | COMMAND_CHECK, OPTION_DURATION,
+     "How long Lua may run without waiting", IN(settings.script_stall_ms), "5s", 10},
+    {"no-watch", NULL, HOSTS, OPTION_OFF_SWITCH, "Reload on SIGHUP only, not when files change",
+     IN(settings.watch)},
+
     {"source", "SOURCE", WRITERS, OPTION_TEXT, "The source of events that name none",
      IN(settings.source), "neap"},
     {"publish-timeout", "DURATION", WRITERS, OPTION_DURATION,
@@ -145,6 +152,15 @@ static bool read_integer(const struct option *option, const char *text, int64_t 
     return true;
 }
 
+static bool read_size(const struct option *option, const char *text, int64_t *bytes,
+                      struct error *err)
+{
+    return size_parse(slice_of(text), bytes, err) &&
+           (*bytes >= option->min ||
+            FAIL(err, ERROR_INVALID, "\"%s\" is too small; use %" PRId64 "MiB or more", text,
+                 option->min >> 20));
+}
+
 static bool read_duration(const struct option *option, const char *text, int64_t *duration_ms,
                           struct error *err)
 {
@@ -206,6 +222,8 @@ bool option_store(const struct option *option, const char *text, struct invocati
         return read_integer(option, text, field, err);
     case OPTION_DURATION:
         return read_duration(option, text, field, err);
+    case OPTION_SIZE:
+        return read_size(option, text, field, err);
     case OPTION_CHOICE:
         return read_choice(option, text, field, err);
     case OPTION_ARGUMENT:

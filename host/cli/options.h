@@ -9,6 +9,7 @@ enum option_kind {
     OPTION_INTEGER,         /* int64_t, from `min` to `max` */
     OPTION_WORKERS,         /* The same, or "auto" */
     OPTION_DURATION,        /* int64_t milliseconds, at least `min` */
+    OPTION_SIZE,            /* int64_t bytes, at least `min` */
     OPTION_CHOICE,          /* An enum, in the order of the words in `value_name` */
     OPTION_SWITCH,          /* bool, true when given */
     OPTION_OFF_SWITCH,      /* bool, true unless given */

@@ -67,6 +67,11 @@ static void claim_store(struct claim *claim)
 
 void claim_make_runnable(struct claim *claim, struct job *job)
 {
+    /* After a change of ordering, a job may be running or backing off anywhere in its lane. */
+    if (job->state != JOB_WAITING || timer_is_running(&job->timer) ||
+        (job->is_in_lane && !job->lane_item.is_front)) {
+        return;
+    }
     list_append(claim->state == CLAIM_ANCHORING ? &claim->anchored : &claim->subscription->runnable,
                 &job->link);
 }
@@ -101,6 +106,16 @@ static void claim_retract_from(struct claim *claim, int64_t offset)
     }
 }
 
+static void claim_enter_lane(struct claim *claim, struct job *job)
+{
+    enum ordering ordering = claim->subscription->spec.ordering;
+    job->is_in_lane = ordering != ORDERING_NONE;
+    struct slice key = ordering == ORDERING_KEY ? job->attempt.record.key : SLICE_NULL;
+    if (!job->is_in_lane || lanes_push(&claim->lanes, &job->lane_item, key)) {
+        claim_make_runnable(claim, job);
+    }
+}
+
 void claim_on_record(struct claim *claim, const struct record *record)
 {
     if (!claim_takes_records(claim)) {
@@ -108,11 +123,20 @@ void claim_on_record(struct claim *claim, const struct record *record)
     }
     struct job *job = job_new(claim, record);
     window_open(&claim->window, &job->entry, record->offset, sizeof *job + record_size(record));
-    enum ordering ordering = claim->subscription->spec.ordering;
-    job->is_in_lane = ordering != ORDERING_NONE;
-    struct slice key = ordering == ORDERING_KEY ? job->attempt.record.key : SLICE_NULL;
-    if (!job->is_in_lane || lanes_push(&claim->lanes, &job->lane_item, key)) {
-        claim_make_runnable(claim, job);
+    claim_enter_lane(claim, job);
+}
+
+void claim_reorder(struct claim *claim)
+{
+    LIST_EACH (link, &claim->window.open) {
+        claim_leave_lane(claim, job_at(CONTAINER_OF(link, struct window_entry, link)));
+    }
+    LIST_EACH (link, &claim->window.open) {
+        struct job *job = job_at(CONTAINER_OF(link, struct window_entry, link));
+        list_remove(&job->link);
+        if (job->state == JOB_WAITING || job->state == JOB_RUNNING) {
+            claim_enter_lane(claim, job);
+        }
     }
 }
 

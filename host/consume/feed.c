@@ -17,7 +17,7 @@ static void feed_log(const struct feed *feed, enum log_level level, const char *
 {
     const struct subscription_spec *spec = &feed->subscription->spec;
     LOG(level, message, log_text("group", spec->group), log_integer("count", (int64_t)count),
-        log_text("retry_topic", feed->is_retry ? spec->retry_topic : NULL));
+        log_text("retry_topic", feed->retry_topic));
 }
 
 static void feed_on_assign(void *data, struct partition **partitions, size_t count)
@@ -30,7 +30,7 @@ static void feed_on_assign(void *data, struct partition **partitions, size_t cou
         }
     }
     if (count > 0) {
-        feed_log(feed, feed->is_retry ? LOG_DEBUG : LOG_INFO, "partitions assigned", count);
+        feed_log(feed, feed->retry_topic ? LOG_DEBUG : LOG_INFO, "partitions assigned", count);
     }
     feed->state = FEED_JOINED;
     subscription_review_soon(feed->subscription);
@@ -41,7 +41,7 @@ static void feed_on_revoke(void *data, struct partition **partitions, size_t cou
 {
     struct feed *feed = data;
     if (patience_ms > 0) {
-        feed_log(feed, feed->is_retry ? LOG_DEBUG : LOG_INFO, "partitions revoked", count);
+        feed_log(feed, feed->retry_topic ? LOG_DEBUG : LOG_INFO, "partitions revoked", count);
     } else {
         feed_log(feed, LOG_WARN, "partitions lost; the group moved on without this worker", count);
     }
@@ -83,8 +83,7 @@ static void feed_on_committed(void *data, struct partition *partition)
 
 static char *const *feed_topics(const struct feed *feed)
 {
-    const struct subscription_spec *spec = &feed->subscription->spec;
-    return feed->is_retry ? &spec->retry_topic : spec->topics;
+    return feed->retry_topic ? &feed->retry_topic : feed->subscription->spec.topics;
 }
 
 static void feed_join(struct feed *feed)
@@ -99,13 +98,13 @@ static void feed_join(struct feed *feed)
     };
     const struct subscription_context *context = feed->subscription->context;
     const struct subscription_spec *spec = &feed->subscription->spec;
-    char *group = memory_printf("%s%s", spec->group, feed->is_retry ? RETRY_GROUP_SUFFIX : "");
+    char *group = memory_printf("%s%s", spec->group, feed->retry_topic ? RETRY_GROUP_SUFFIX : "");
     struct consumer_spec consumer_spec = {
         .group = group,
         .topics = (const char *const *)feed_topics(feed),
         .topic_count = feed->search_count,
         .start = START_COMMITTED,
-        .is_new_from_end = spec->start_at_end && !feed->is_retry,
+        .is_new_from_end = spec->start_at_end && !feed->retry_topic,
         .properties = &spec->properties,
         .callbacks = &callbacks,
         .data = feed,
@@ -143,16 +142,19 @@ static void feed_on_topic(void *data, const struct topic_info *info, const struc
     subscription_review_soon(feed->subscription);
 }
 
-void feed_open(struct feed *feed, struct subscription *subscription, bool is_retry)
+void feed_open(struct subscription *subscription, const char *retry_topic)
 {
     const struct subscription_context *context = subscription->context;
-    *feed = (struct feed){.subscription = subscription, .is_retry = is_retry};
-    feed->search_count = is_retry ? 1 : subscription->spec.topic_count;
+    struct feed *feed = memory_zeroed(1, sizeof *feed);
+    feed->subscription = subscription;
+    feed->retry_topic = retry_topic ? memory_strdup(retry_topic) : NULL;
+    list_append(&subscription->feeds, &feed->link);
+    feed->search_count = retry_topic ? 1 : subscription->spec.topic_count;
     feed->searches = memory_zeroed(feed->search_count, sizeof *feed->searches);
     for (size_t i = 0; i < feed->search_count; i++) {
         struct topic_search *search = &feed->searches[i];
         struct topic_spec spec =
-            topic_spec_for(context->settings, is_retry ? TOPIC_FOR_FAILURES : TOPIC_FOR_EVENTS,
+            topic_spec_for(context->settings, retry_topic ? TOPIC_FOR_FAILURES : TOPIC_FOR_EVENTS,
                            feed_topics(feed)[i]);
         search->feed = feed;
         search->lookup =
@@ -164,7 +166,7 @@ void feed_open(struct feed *feed, struct subscription *subscription, bool is_ret
 bool feed_is_ready(const struct feed *feed)
 {
     return feed->state == FEED_JOINED ||
-           (feed->is_retry && feed->state == FEED_FINDING_TOPICS && feed_is_answered(feed));
+           (feed->retry_topic && feed->state == FEED_FINDING_TOPICS && feed_is_answered(feed));
 }
 
 void feed_release_if_drained(struct feed *feed)
@@ -215,4 +217,12 @@ void feed_close(struct feed *feed)
     } else {
         feed_on_closed(feed);
     }
+}
+
+void feed_free(struct feed *feed)
+{
+    CHECK(feed->state == FEED_CLOSED);
+    list_remove(&feed->link);
+    free(feed->retry_topic);
+    free(feed);
 }

@@ -16,7 +16,8 @@ enum { WRITE_BYTES_MAX = 64 * 1024 * 1024 };
  * whatever their topics, so in one group a new member could be given only the idle retry topic. */
 struct feed {
     struct subscription *subscription;
-    bool is_retry;
+    struct list link;
+    char *retry_topic; /* NULL in the feed of the subscription's own topics. */
     struct topic_search *searches;
     size_t search_count;
     bool has_topic; /* At least one of them exists. */
@@ -47,8 +48,7 @@ struct subscription {
     bool must_stop;
     struct timer review;
 
-    struct feed feeds[2]; /* Of its topics, then of any retry topic. */
-    size_t feed_count;
+    struct list feeds; /* Of its topics, then of each retry topic that it has had. */
     struct list claims;
     size_t claim_count;
 
@@ -88,6 +88,11 @@ struct claim {
     struct list receipts; /* Of settled jobs, for their `committed` notices. */
     size_t receipt_count;
 };
+
+static inline struct feed *feed_of(const struct list *link)
+{
+    return CONTAINER_OF(link, struct feed, link);
+}
 
 static inline struct claim *claim_of(const struct list *link)
 {
@@ -131,8 +136,11 @@ void subscription_pump(void *data);
 
 /* ---- feed.c ---- */
 
-/* Finds or creates the topics, then joins the group. */
-void feed_open(struct feed *feed, struct subscription *subscription, bool is_retry);
+/* Adds a feed to the subscription, which finds or creates the topics and then joins the group. */
+void feed_open(struct subscription *subscription, const char *retry_topic);
+
+/* It must have closed. */
+void feed_free(struct feed *feed);
 
 /* It has joined its group, or is a retry feed that must do without its topic for now. */
 bool feed_is_ready(const struct feed *feed);
@@ -157,6 +165,10 @@ void claim_on_record(struct claim *claim, const struct record *record);
 void claim_on_end(struct claim *claim, int64_t end_offset);
 void claim_on_reset(struct claim *claim, int64_t lost_offset, int64_t offset);
 void claim_on_committed(struct claim *claim);
+
+/* Sorts its jobs into lanes again, after the subscription's ordering has changed. Handlers that are
+ * running go on. */
+void claim_reorder(struct claim *claim);
 
 /* Pauses the partition if its window is full, and resumes it once there is room again. */
 void claim_check_pressure(struct claim *claim);

@@ -28,8 +28,8 @@ void subscription_pump(void *data)
 static void subscription_drain(struct subscription *subscription)
 {
     subscription->state = SUBSCRIPTION_DRAINING;
-    for (size_t i = 0; i < subscription->feed_count; i++) {
-        feed_stop_searching(&subscription->feeds[i]);
+    LIST_EACH (link, &subscription->feeds) {
+        feed_stop_searching(feed_of(link));
     }
     LIST_EACH (link, &subscription->claims) {
         claim_drain(claim_of(link), DURATION_MS_MAX);
@@ -44,16 +44,16 @@ static void subscription_close(struct subscription *subscription)
         claim_free(claim_of(link));
     }
     timer_stop(&subscription->pump);
-    for (size_t i = 0; i < subscription->feed_count; i++) {
-        feed_close(&subscription->feeds[i]);
+    LIST_EACH (link, &subscription->feeds) {
+        feed_close(feed_of(link));
     }
 }
 
 static bool subscription_all_feeds(const struct subscription *subscription,
                                    bool (*test)(const struct feed *feed))
 {
-    for (size_t i = 0; i < subscription->feed_count; i++) {
-        if (!test(&subscription->feeds[i])) {
+    LIST_EACH (link, &subscription->feeds) {
+        if (!test(feed_of(link))) {
             return false;
         }
     }
@@ -81,8 +81,8 @@ static void subscription_on_review(void *data)
     if (subscription->state == SUBSCRIPTION_DRAINING && all_drained) {
         subscription_close(subscription);
     }
-    for (size_t i = 0; i < subscription->feed_count; i++) {
-        feed_release_if_drained(&subscription->feeds[i]);
+    LIST_EACH (link, &subscription->feeds) {
+        feed_release_if_drained(feed_of(link));
     }
 
     if (subscription->state == SUBSCRIPTION_STARTING && all_anchored &&
@@ -97,6 +97,26 @@ static void subscription_on_review(void *data)
     }
 }
 
+/* A former retry topic keeps its feed, for the retries that are still on their way to it. */
+static void subscription_prepare_for_failures(struct subscription *subscription)
+{
+    const struct subscription_spec *spec = &subscription->spec;
+    bool needs_feed = spec->retry_topic != NULL;
+    LIST_EACH (link, &subscription->feeds) {
+        const char *topic = feed_of(link)->retry_topic;
+        needs_feed = needs_feed && !(topic && strcmp(topic, spec->retry_topic) == 0);
+    }
+    if (needs_feed) {
+        feed_open(subscription, spec->retry_topic);
+    }
+    if (spec->dead_letter_topic) {
+        struct topic_spec topic = topic_spec_for(subscription->context->settings,
+                                                 TOPIC_FOR_FAILURES, spec->dead_letter_topic);
+        publisher_declare(subscription->context->publisher, &topic);
+        properties_free(&topic.config);
+    }
+}
+
 struct subscription *subscription_open(const struct subscription_context *context,
                                        struct subscription_spec *spec, struct handler *handler)
 {
@@ -105,23 +125,64 @@ struct subscription *subscription_open(const struct subscription_context *contex
     subscription->spec = *spec;
     subscription->handler = handler;
     *spec = (struct subscription_spec){0};
-    spec = &subscription->spec;
+    list_init(&subscription->feeds);
     list_init(&subscription->claims);
     list_init(&subscription->runnable);
     timer_init(&subscription->review, context->loop, subscription_on_review, subscription);
     timer_init(&subscription->pump, context->loop, subscription_pump, subscription);
 
-    feed_open(&subscription->feeds[subscription->feed_count++], subscription, false);
-    if (spec->retry_topic) {
-        feed_open(&subscription->feeds[subscription->feed_count++], subscription, true);
-    }
-    if (spec->dead_letter_topic) {
-        struct topic_spec topic =
-            topic_spec_for(context->settings, TOPIC_FOR_FAILURES, spec->dead_letter_topic);
-        publisher_declare(context->publisher, &topic);
-        properties_free(&topic.config);
-    }
+    feed_open(subscription, NULL);
+    subscription_prepare_for_failures(subscription);
     return subscription;
+}
+
+static bool spec_has_topic(const struct subscription_spec *spec, const char *topic)
+{
+    for (size_t i = 0; i < spec->topic_count; i++) {
+        if (strcmp(spec->topics[i], topic) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool spec_reads_the_same(const struct subscription_spec *a,
+                                const struct subscription_spec *b)
+{
+    bool is_same = a->topic_count == b->topic_count && a->properties.count == b->properties.count;
+    for (size_t i = 0; is_same && i < a->topic_count; i++) {
+        is_same = spec_has_topic(b, a->topics[i]);
+    }
+    for (size_t i = 0; is_same && i < a->properties.count; i++) {
+        const char *value = properties_get(&b->properties, a->properties.items[i].name);
+        is_same = value && strcmp(value, a->properties.items[i].value) == 0;
+    }
+    return is_same;
+}
+
+bool subscription_update(struct subscription *subscription, struct subscription_spec *spec,
+                         struct handler *handler)
+{
+    if (subscription->must_stop || !spec_reads_the_same(&subscription->spec, spec)) {
+        return false;
+    }
+    /* Receipts point to the group's name, so that string stays. */
+    struct subscription_spec old = subscription->spec;
+    subscription->spec = *spec;
+    subscription->spec.group = old.group;
+    old.group = spec->group;
+    *spec = (struct subscription_spec){0};
+
+    subscription->handler = handler;
+    subscription_prepare_for_failures(subscription);
+    if (old.ordering != subscription->spec.ordering) {
+        LIST_EACH (link, &subscription->claims) {
+            claim_reorder(claim_of(link));
+        }
+    }
+    subscription_spec_free(&old);
+    timer_soon(&subscription->pump);
+    return true;
 }
 
 void subscription_stop(struct subscription *subscription)
@@ -163,6 +224,9 @@ void subscription_spec_free(struct subscription_spec *spec)
 void subscription_free(struct subscription *subscription)
 {
     CHECK(subscription_is_stopped(subscription));
+    LIST_EACH (link, &subscription->feeds) {
+        feed_free(feed_of(link));
+    }
     subscription_spec_free(&subscription->spec);
     buffer_free(&subscription->event_scratch);
     free(subscription);

@@ -48,6 +48,12 @@ struct subscription;
 struct subscription *subscription_open(const struct subscription_context *context,
                                        struct subscription_spec *spec, struct handler *handler);
 
+/* Takes `spec`, of the same group, and `handler` for each attempt from now on, with no rebalance.
+ * Returns false and takes nothing if that cannot be done: it is stopping, or the topics or the
+ * consumer's properties differ. */
+bool subscription_update(struct subscription *subscription, struct subscription_spec *spec,
+                         struct handler *handler);
+
 /* Drains and leaves the group, beginning after this call. Harmless when repeated. */
 void subscription_stop(struct subscription *subscription);
 

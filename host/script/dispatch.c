@@ -65,6 +65,11 @@ static void dispatch_cancel(struct attempt *attempt)
 
 const struct handler dispatch_handler = {.start = dispatch_start, .cancel = dispatch_cancel};
 
+bool dispatch_is_attempt(const struct task *task)
+{
+    return task->ended == dispatch_on_handled;
+}
+
 struct attempt *dispatch_attempt(lua_State *L)
 {
     struct task *task = task_current(L);

@@ -126,7 +126,7 @@ void generation_free(struct generation *generation)
     CHECK(generation->current == NULL && generation->reader == NULL);
     generation_pause(generation);
     task_free_all(generation);
-    timer_stop(&generation->all_ended);
+    timer_stop(&generation->stop.step);
     recycler_free(generation->recycler, generation->L);
     lua_close(generation->L); /* Finalizers may still use what is freed below. */
     for (size_t i = 0; i < generation->declaration_count; i++) {

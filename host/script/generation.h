@@ -54,8 +54,9 @@ void generation_start(struct generation *generation);
 /* Starts no more periodic hooks. */
 void generation_pause(struct generation *generation);
 
-/* If the generation was started, runs the on_stop hooks, for at most `timeout_ms`. Other hooks and
- * interceptors get a moment to finish. Then `stopped` is called, never inside this call. */
+/* Waits for its handlers to finish. Then, if the generation was started, runs the on_stop hooks,
+ * for at most `timeout_ms`. Other hooks and interceptors get a moment to finish. Then `stopped` is
+ * called, never inside this call. */
 void generation_stop(struct generation *generation, int64_t timeout_ms, void (*stopped)(void *data),
                      void *data);
 

@@ -66,19 +66,42 @@ void generation_pause(struct generation *generation)
     }
 }
 
+static bool hooks_await_handlers(const struct generation *generation)
+{
+    LIST_EACH (link, &generation->tasks) {
+        if (dispatch_is_attempt(CONTAINER_OF(link, struct task, link))) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Runs after each task that ends, once the generation is stopping. */
+static void hooks_continue_stopping(void *data)
+{
+    struct generation *generation = data;
+    if (!generation->stop.has_run_hooks && !hooks_await_handlers(generation)) {
+        generation->stop.has_run_hooks = true;
+        LIST_EACH (link, &generation->tasks) {
+            task_hurry(CONTAINER_OF(link, struct task, link), HOOK_GRACE_MS);
+        }
+        if (generation->has_started) {
+            hooks_run(generation, generation->stop_ref, generation->stop.timeout_ms, NULL);
+        }
+    }
+    if (generation->task_count == 0) {
+        generation->stop.done(generation->stop.data);
+    }
+}
+
 void generation_stop(struct generation *generation, int64_t timeout_ms, void (*stopped)(void *data),
                      void *data)
 {
     generation_pause(generation);
-    generation->is_stopping = true;
-    timer_init(&generation->all_ended, generation->context->loop, stopped, data);
-    LIST_EACH (link, &generation->tasks) {
-        task_hurry(CONTAINER_OF(link, struct task, link), HOOK_GRACE_MS);
-    }
-    if (generation->has_started) {
-        hooks_run(generation, generation->stop_ref, timeout_ms, NULL);
-    }
-    if (generation->task_count == 0) {
-        timer_soon(&generation->all_ended);
-    }
+    generation->stop.timeout_ms = timeout_ms;
+    generation->stop.done = stopped;
+    generation->stop.data = data;
+    timer_init(&generation->stop.step, generation->context->loop, hooks_continue_stopping,
+               generation);
+    timer_soon(&generation->stop.step);
 }

@@ -34,8 +34,9 @@ static void task_retire(struct task *task, bool has_returned)
     task_stop_waiting(task, true);
     timer_stop(&task->deadline);
     list_remove(&task->link);
-    if (--generation->task_count == 0 && generation->is_stopping) {
-        timer_soon(&generation->all_ended);
+    generation->task_count--;
+    if (generation->stop.done) {
+        timer_soon(&generation->stop.step);
     }
     if (has_returned && generation->idle_count < TASK_IDLE_MAX) {
         lua_settop(task->thread, 0);

@@ -42,8 +42,14 @@ struct generation {
 
     bool has_started;
     size_t notices_running;
-    struct timer all_ended; /* Started when the last task ends, once it is stopping. */
-    bool is_stopping;
+
+    struct {
+        void (*done)(void *data); /* NULL until it is stopping. */
+        void *data;
+        int64_t timeout_ms;
+        bool has_run_hooks;
+        struct timer step;
+    } stop;
 
     void (*command_done)(void *data, int status);
     void *command_data;

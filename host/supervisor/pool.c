@@ -72,6 +72,8 @@ static void slot_on_message(void *data, enum control_type type, yyjson_val *body
         slot_set_status(slot, body);
     } else if (type == CONTROL_STOP_REQUEST) {
         pool->callbacks->on_stop_request(pool->data, yyjson_get_int(body));
+    } else if (type == CONTROL_RELOAD_REFUSAL) {
+        pool->callbacks->on_reload_refusal(pool->data, slot->index, yyjson_get_str(body));
     } else if (type == CONTROL_REFUSAL) {
         struct error err;
         error_set(&err, ERROR_INVALID, "%s", yyjson_get_str(body));
@@ -192,6 +194,44 @@ struct pool *pool_open(struct loop *loop, const struct settings *settings,
         timer_soon(&slot->spawn_timer);
     }
     return pool;
+}
+
+void pool_reload(struct pool *pool, const struct scripts *scripts)
+{
+    pool->scripts = scripts;
+    for (size_t i = 0; i < pool->count; i++) {
+        struct slot *slot = &pool->slots[i];
+        if (slot->child) {
+            control_send_reload(child_control(slot->child), scripts);
+        } else if (!pool->stopping) {
+            timer_soon(&slot->spawn_timer); /* These scripts may be the cure. */
+        }
+    }
+}
+
+static bool slot_uses_version(const struct slot *slot, const char *version)
+{
+    yyjson_mut_arr_iter versions = yyjson_mut_arr_iter_with(
+        yyjson_mut_obj_get(yyjson_mut_doc_get_root(slot->status), "versions"));
+    for (yyjson_mut_val *used; (used = yyjson_mut_arr_iter_next(&versions));) {
+        if (yyjson_mut_equals_str(used, version)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+bool pool_may_use_version(const struct pool *pool, const char *version)
+{
+    for (size_t i = 0; i < pool->count; i++) {
+        /* One that has not reached the newest scripts may yet load any that were sent to it. */
+        const struct slot *slot = &pool->slots[i];
+        if (slot->child && (slot_uses_version(slot, version) ||
+                            !slot_uses_version(slot, pool->scripts->version))) {
+            return true;
+        }
+    }
+    return strcmp(version, pool->scripts->version) == 0;
 }
 
 void pool_stop(struct pool *pool)

@@ -16,6 +16,9 @@ struct pool_callbacks {
     /* A worker that has never run rejects the settings or scripts, so replacing it cannot help. */
     void (*on_refusal)(void *data, const struct error *err);
 
+    /* Scripts that passed their trial did not load in one worker, which keeps its old ones. */
+    void (*on_reload_refusal)(void *data, int index, const char *reason);
+
     /* After pool_stop(), no worker is left. It was `clean` if each one drained and exited with 0.
      */
     void (*on_stopped)(void *data, bool clean);
@@ -25,6 +28,12 @@ struct pool_callbacks {
 struct pool *pool_open(struct loop *loop, const struct settings *settings,
                        const struct scripts *scripts, const struct pool_callbacks *callbacks,
                        void *data);
+
+/* Has each worker switch to `scripts`, which are borrowed in place of the last. */
+void pool_reload(struct pool *pool, const struct scripts *scripts);
+
+/* False once no worker can need that version's snapshot again. */
+bool pool_may_use_version(const struct pool *pool, const char *version);
 
 /* Drains the workers, and kills those that overrun the drain timeout. Call it once. */
 void pool_stop(struct pool *pool);

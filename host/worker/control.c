@@ -12,9 +12,11 @@ enum { CONTROL_CHUNK_BYTES = 16 * 1024, CONTROL_LINE_BYTES_MAX = 64 * 1024 * 102
 static const char *const type_names[] = {
     [CONTROL_START] = "start",
     [CONTROL_ASK_STATUS] = "ask_status",
+    [CONTROL_RELOAD] = "reload",
     [CONTROL_STOP] = "stop",
     [CONTROL_STATUS] = "status",
     [CONTROL_STOP_REQUEST] = "stop_request",
+    [CONTROL_RELOAD_REFUSAL] = "reload_refusal",
     [CONTROL_REPORT] = "report",
     [CONTROL_REFUSAL] = "refusal",
 };
@@ -157,19 +159,33 @@ void control_hang_up(struct control *control)
     (void)shutdown(control->fd, SHUT_RDWR);
 }
 
+static void add_scripts(yyjson_mut_doc *doc, yyjson_mut_val *body, const struct scripts *scripts)
+{
+    yyjson_mut_obj_add_str(doc, body, "version", scripts->version);
+    yyjson_mut_val *folders = yyjson_mut_obj_add_arr(doc, body, "folders");
+    for (size_t i = 0; i < scripts->folder_count; i++) {
+        yyjson_mut_val *folder = yyjson_mut_arr_add_obj(doc, folders);
+        yyjson_mut_obj_add_str(doc, folder, "path", scripts->folders[i].path);
+        yyjson_mut_obj_add_str(doc, folder, "origin", scripts->folders[i].origin);
+    }
+}
+
+void control_send_reload(struct control *control, const struct scripts *scripts)
+{
+    yyjson_mut_doc *doc = yyjson_mut_doc_new(NULL);
+    yyjson_mut_val *body = yyjson_mut_obj(doc);
+    add_scripts(doc, body, scripts);
+    control_send(control, CONTROL_RELOAD, body);
+    yyjson_mut_doc_free(doc);
+}
+
 void control_send_start(struct control *control, const struct control_start *start)
 {
     yyjson_mut_doc *doc = yyjson_mut_doc_new(NULL);
     yyjson_mut_val *body = yyjson_mut_obj(doc);
     yyjson_mut_obj_add_int(doc, body, "index", start->index);
     yyjson_mut_obj_add_val(doc, body, "settings", settings_to_json(&start->settings, doc));
-    yyjson_mut_obj_add_str(doc, body, "version", start->scripts.version);
-    yyjson_mut_val *folders = yyjson_mut_obj_add_arr(doc, body, "folders");
-    for (size_t i = 0; i < start->scripts.folder_count; i++) {
-        yyjson_mut_val *folder = yyjson_mut_arr_add_obj(doc, folders);
-        yyjson_mut_obj_add_str(doc, folder, "path", start->scripts.folders[i].path);
-        yyjson_mut_obj_add_str(doc, folder, "origin", start->scripts.folders[i].origin);
-    }
+    add_scripts(doc, body, &start->scripts);
     control_send(control, CONTROL_START, body);
     yyjson_mut_doc_free(doc);
 }
@@ -185,8 +201,12 @@ void control_start_read(struct control_start *start, yyjson_val *body)
 {
     start->index = yyjson_get_int(yyjson_obj_get(body, "index"));
     settings_from_json(&start->settings, yyjson_obj_get(body, "settings"));
+    control_scripts_read(&start->scripts, body);
+}
 
-    struct scripts *scripts = &start->scripts;
+void control_scripts_read(struct scripts *scripts, yyjson_val *body)
+{
+    *scripts = (struct scripts){0};
     yyjson_val *folders = yyjson_obj_get(body, "folders");
     scripts->version = copy_member(body, "version");
     scripts->folder_count = yyjson_arr_size(folders);

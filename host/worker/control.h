@@ -17,13 +17,15 @@ enum control_type {
     /* From the supervisor. */
     CONTROL_START,      /* A control_start. It comes first, and once. */
     CONTROL_ASK_STATUS, /* No body. */
+    CONTROL_RELOAD,     /* Scripts that have passed their trial. A status follows the switch. */
     CONTROL_STOP,       /* No body. Drain, then exit. */
 
     /* To the supervisor. */
-    CONTROL_STATUS,       /* What worker_status() gives. */
-    CONTROL_STOP_REQUEST, /* The exit status that a script asks of the host. */
-    CONTROL_REPORT,       /* What worker_check() gives. */
-    CONTROL_REFUSAL,      /* Why the settings or scripts cannot be used. An exit follows. */
+    CONTROL_STATUS,         /* What worker_status() gives. */
+    CONTROL_STOP_REQUEST,   /* The exit status that a script asks of the host. */
+    CONTROL_RELOAD_REFUSAL, /* Why those scripts did not load here. The old ones go on. */
+    CONTROL_REPORT,         /* What worker_check() gives. */
+    CONTROL_REFUSAL,        /* Why the settings or scripts cannot be used. An exit follows. */
 };
 
 struct control;
@@ -65,3 +67,10 @@ void control_send_start(struct control *control, const struct control_start *sta
 /* Copies what it reads. */
 void control_start_read(struct control_start *start, yyjson_val *body);
 void control_start_free(struct control_start *start);
+
+/* ---- CONTROL_RELOAD ---- */
+
+void control_send_reload(struct control *control, const struct scripts *scripts);
+
+/* Copies what it reads. Release it with scripts_free(). */
+void control_scripts_read(struct scripts *scripts, yyjson_val *body);

@@ -67,11 +67,17 @@ static void process_stop(struct process *process)
     }
 }
 
-static void process_refuse(struct process *process, const struct error *err)
+static void process_send_error(struct process *process, enum control_type type,
+                               const struct error *err)
 {
     yyjson_mut_val body = {0};
     yyjson_mut_set_str(&body, err->message);
-    control_send(process->control, CONTROL_REFUSAL, &body);
+    control_send(process->control, type, &body);
+}
+
+static void process_refuse(struct process *process, const struct error *err)
+{
+    process_send_error(process, CONTROL_REFUSAL, err);
     process->exit_status = EXIT_USAGE;
     process_stop(process);
 }
@@ -128,6 +134,18 @@ static void process_begin_worker(struct process *process)
     }
 }
 
+static void process_reload(struct process *process, yyjson_val *body)
+{
+    struct scripts scripts;
+    struct error err;
+    control_scripts_read(&scripts, body);
+    if (!worker_reload(process->worker, &scripts, &err)) {
+        process_send_error(process, CONTROL_RELOAD_REFUSAL, &err);
+    }
+    scripts_free(&scripts);
+    process_send_status(process);
+}
+
 /* ---- A check ---- */
 
 static void process_begin_check(struct process *process)
@@ -158,6 +176,8 @@ static void process_on_message(void *data, enum control_type type, yyjson_val *b
         process->begin(process);
     } else if (type == CONTROL_ASK_STATUS && process->worker) {
         process_send_status(process);
+    } else if (type == CONTROL_RELOAD && process->worker && !process->stopping) {
+        process_reload(process, body);
     } else if (type == CONTROL_STOP) {
         process_stop(process);
     }

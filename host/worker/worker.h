@@ -28,13 +28,17 @@ struct worker_context {
 /* Loads the scripts and starts consuming. Returns NULL if they do not load. */
 struct worker *worker_open(const struct worker_context *context, struct error *err);
 
+/* Switches to `scripts`, which are borrowed for the call, between two events. If they do not load,
+ * the old ones go on. Not once it is closing. */
+bool worker_reload(struct worker *worker, const struct scripts *scripts, struct error *err);
+
 /* Drains, which takes at most the drain timeout and about WORKER_CLOSE_SLACK_MS. The worker is
  * freed, then `closed` is called. */
 void worker_close(struct worker *worker, void (*closed)(void *data), void *data);
 
 enum { WORKER_CLOSE_SLACK_MS = 10000 };
 
-/* An object with "ready", "subscriptions", "blocked_topics" and "scheduler". */
+/* An object with "ready", "versions", "subscriptions", "blocked_topics" and "scheduler". */
 yyjson_mut_val *worker_status(const struct worker *worker, yyjson_mut_doc *doc);
 
 /* Loads the scripts with no broker, as a worker would. On success, appends one line of JSON that

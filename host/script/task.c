@@ -32,6 +32,10 @@ static void task_retire(struct task *task, bool has_returned)
 {
     struct generation *generation = task->generation;
     task_stop_waiting(task, true);
+    for (struct list *link; (link = list_shift(&task->cleanups));) {
+        struct task_cleanup *cleanup = CONTAINER_OF(link, struct task_cleanup, link);
+        cleanup->run(cleanup);
+    }
     timer_stop(&task->deadline);
     list_remove(&task->link);
     generation->task_count--;
@@ -135,6 +139,7 @@ static struct task *task_take(struct generation *generation, struct error *err)
         return NULL;
     }
     task->generation = generation;
+    list_init(&task->cleanups);
     timer_init(&task->deadline, generation->context->loop, task_on_deadline, task);
     timer_init(&task->wait_timer, generation->context->loop, task_on_wait_timer, task);
     return task;
@@ -191,6 +196,11 @@ struct task *task_current(lua_State *L)
         luaL_error(L, "this call needs a handler or a hook");
     }
     return task;
+}
+
+void task_defer(struct task *task, struct task_cleanup *cleanup)
+{
+    list_append(&task->cleanups, &cleanup->link);
 }
 
 void task_wait(struct task *task, void (*cancel)(void *data), void *data)

@@ -14,6 +14,12 @@ typedef void task_callback(struct task *task, const struct error *err);
 /* Pushes what a wait returns, and counts it. It runs inside the task, and may raise. */
 typedef int task_results(lua_State *L, void *data);
 
+/* Releases something that a binding holds for as long as a task lives. */
+struct task_cleanup {
+    struct list link;
+    void (*run)(struct task_cleanup *cleanup); /* It must not enter Lua. */
+};
+
 struct task {
     struct generation *generation;
     lua_State *thread;
@@ -23,6 +29,7 @@ struct task {
 
     /* The rest is this module's. */
     struct list link;
+    struct list cleanups;
     int thread_ref;
     int64_t timeout_ms;
     bool is_overdue;
@@ -60,6 +67,9 @@ void task_free_all(struct generation *generation);
 
 /* Raises outside a task. */
 struct task *task_current(lua_State *L);
+
+/* Runs `cleanup`, which is borrowed until then, however the task ends. Its wait is over by then. */
+void task_defer(struct task *task, struct task_cleanup *cleanup);
 
 /* Says that the task is about to wait. `cancel`, which may be NULL, runs if anything other than
  * task_wake() ends the wait. */

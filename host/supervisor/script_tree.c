@@ -5,7 +5,6 @@
 #include <errno.h>
 #include <fnmatch.h>
 #include <stdio.h>
-#include <sys/stat.h>
 
 #include <openssl/evp.h>
 
@@ -72,7 +71,8 @@ static bool walk_add_file(struct walk *walk, const char *path, const struct stat
     }
     tree->files = memory_resize(tree->files, (tree->file_count + 1) * sizeof *tree->files);
     struct script_file *file = &tree->files[tree->file_count++];
-    *file = (struct script_file){.folder = walk->folder, .path = memory_strdup(path)};
+    *file =
+        (struct script_file){.folder = walk->folder, .path = memory_strdup(path), .info = *info};
     file->name = file->path + strlen(tree->folders[walk->folder]) + 1;
     return true;
 }
@@ -186,6 +186,8 @@ bool script_tree_read(struct script_tree *tree, struct error *err)
                                                 : FAIL(err, ERROR_INVALID, "%s", err->message);
         }
         bytes_left -= file->contents.size;
+        CHECK(EVP_Digest(file->contents.data, file->contents.size, file->digest, NULL, EVP_sha256(),
+                         NULL));
     }
     return true;
 }
@@ -196,9 +198,9 @@ void script_tree_hash(const struct script_tree *tree, char version[SCRIPT_VERSIO
     CHECK(hash && EVP_DigestInit_ex(hash, EVP_sha256(), NULL));
     for (size_t i = 0; i < tree->file_count; i++) {
         const struct script_file *file = &tree->files[i];
-        char *heading = memory_printf("%zu %zu %s", file->folder, file->contents.size, file->name);
+        char *heading = memory_printf("%zu %s", file->folder, file->name);
         CHECK(EVP_DigestUpdate(hash, heading, strlen(heading) + 1));
-        CHECK(EVP_DigestUpdate(hash, file->contents.data, file->contents.size));
+        CHECK(EVP_DigestUpdate(hash, file->digest, sizeof file->digest));
         free(heading);
     }
     unsigned char digest[EVP_MAX_MD_SIZE];
@@ -207,6 +209,60 @@ void script_tree_hash(const struct script_tree *tree, char version[SCRIPT_VERSIO
     for (size_t i = 0; i < SCRIPT_VERSION_BYTES / 2; i++) {
         (void)snprintf(version + 2 * i, 3, "%02x", digest[i]);
     }
+}
+
+void script_tree_drop_contents(struct script_tree *tree)
+{
+    for (size_t i = 0; i < tree->file_count; i++) {
+        buffer_free(&tree->files[i].contents);
+    }
+}
+
+/* The order of the walk, in which "a/z" comes before "a.lua". */
+static int file_compare(const void *left, const void *right)
+{
+    const struct script_file *a = left;
+    const struct script_file *b = right;
+    if (a->folder != b->folder) {
+        return a->folder < b->folder ? -1 : 1;
+    }
+    size_t i = 0;
+    while (a->name[i] != '\0' && a->name[i] == b->name[i]) {
+        i++;
+    }
+    int rank_a = a->name[i] == '/' ? 1 : 2 * (unsigned char)a->name[i];
+    int rank_b = b->name[i] == '/' ? 1 : 2 * (unsigned char)b->name[i];
+    return rank_a - rank_b;
+}
+
+static bool time_equals(struct timespec a, struct timespec b)
+{
+    return a.tv_sec == b.tv_sec && a.tv_nsec == b.tv_nsec;
+}
+
+static bool file_looks_same(const struct script_file *a, const struct script_file *b)
+{
+    return file_compare(a, b) == 0 && a->info.st_ino == b->info.st_ino &&
+           a->info.st_size == b->info.st_size && time_equals(a->info.st_mtim, b->info.st_mtim) &&
+           time_equals(a->info.st_ctim, b->info.st_ctim);
+}
+
+bool script_tree_looks_same(const struct script_tree *a, const struct script_tree *b)
+{
+    bool same = a->file_count == b->file_count;
+    for (size_t i = 0; same && i < a->file_count; i++) {
+        same = file_looks_same(&a->files[i], &b->files[i]);
+    }
+    return same;
+}
+
+const struct script_file *script_tree_find(const struct script_tree *tree,
+                                           const struct script_file *file)
+{
+    if (tree->file_count == 0) {
+        return NULL;
+    }
+    return bsearch(file, tree->files, tree->file_count, sizeof *file, file_compare);
 }
 
 void script_tree_free(struct script_tree *tree)

@@ -2,16 +2,22 @@
  * separate step. Hidden files and editors' leftovers are skipped, and links are followed. */
 #pragma once
 
+#include <sys/stat.h>
+
+#include <openssl/sha.h>
+
 #include "base/buffer.h"
 #include "base/error.h"
 
 enum { SCRIPT_TREE_BYTES_MAX = 64 * 1024 * 1024, SCRIPT_VERSION_BYTES = 12 };
 
 struct script_file {
-    size_t folder;          /* An index into the tree's folders. */
-    char *path;             /* Where it is. */
-    const char *name;       /* The end of `path`: relative to its folder. */
-    struct buffer contents; /* Empty until the tree is read. */
+    size_t folder;                              /* An index into the tree's folders. */
+    char *path;                                 /* Where it is. */
+    const char *name;                           /* The end of `path`: relative to its folder. */
+    struct stat info;                           /* As it was when listed. */
+    struct buffer contents;                     /* Empty until the tree is read. */
+    unsigned char digest[SHA256_DIGEST_LENGTH]; /* Of the contents, once they are read. */
 };
 
 struct script_tree {
@@ -32,5 +38,15 @@ bool script_tree_read(struct script_tree *tree, struct error *err);
 
 /* A hash, in hex, of the names and contents that were read. */
 void script_tree_hash(const struct script_tree *tree, char version[SCRIPT_VERSION_BYTES + 1]);
+
+/* Frees what was read, and keeps the digests. */
+void script_tree_drop_contents(struct script_tree *tree);
+
+/* True if two listings have the same files, and `stat` shows no change in any. */
+bool script_tree_looks_same(const struct script_tree *a, const struct script_tree *b);
+
+/* The namesake of another tree's `file`, or NULL. */
+const struct script_file *script_tree_find(const struct script_tree *tree,
+                                           const struct script_file *file);
 
 void script_tree_free(struct script_tree *tree);

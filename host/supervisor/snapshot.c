@@ -3,12 +3,19 @@
 
 #include "base/file.h"
 #include "base/memory.h"
-#include "supervisor/script_tree.h"
 
-static bool snapshot_write(struct scripts *scripts, const struct script_tree *tree,
-                           const struct state_dir *dir, struct error *err)
+void snapshot_remove(struct scripts *scripts, const struct state_dir *dir)
 {
-    scripts->version = memory_alloc(SCRIPT_VERSION_BYTES + 1);
+    char *path = memory_printf("%s/%s", dir->snapshots, scripts->version);
+    folder_remove(path);
+    free(path);
+    scripts_free(scripts);
+}
+
+bool snapshot_write(struct scripts *scripts, const struct script_tree *tree,
+                    const struct state_dir *dir, struct error *err)
+{
+    *scripts = (struct scripts){.version = memory_alloc(SCRIPT_VERSION_BYTES + 1)};
     script_tree_hash(tree, scripts->version);
     scripts->folder_count = tree->folder_count;
     scripts->folders = memory_zeroed(tree->folder_count, sizeof *scripts->folders);
@@ -23,6 +30,9 @@ static bool snapshot_write(struct scripts *scripts, const struct script_tree *tr
         ok = file_write(path, buffer_slice(&file->contents), err);
         free(path);
     }
+    if (!ok) {
+        snapshot_remove(scripts, dir);
+    }
     return ok;
 }
 
@@ -34,8 +44,5 @@ bool snapshot_take(struct scripts *scripts, const char *const *folders, size_t f
     bool ok = script_tree_scan(&tree, folders, folder_count, dir->path, err) &&
               script_tree_read(&tree, err) && snapshot_write(scripts, &tree, dir, err);
     script_tree_free(&tree);
-    if (!ok) {
-        scripts_free(scripts);
-    }
     return ok;
 }

@@ -3,9 +3,18 @@
 #pragma once
 
 #include "script/scripts.h"
+#include "supervisor/script_tree.h"
 #include "supervisor/state_dir.h"
 
 /* Copies `folders` into `dir`. Release `scripts` with scripts_free(); the files go when `dir` is
  * closed. The code is ERROR_INVALID when the folders are at fault. */
 bool snapshot_take(struct scripts *scripts, const char *const *folders, size_t folder_count,
                    const struct state_dir *dir, struct error *err);
+
+/* The same for a tree that has been read, whose version must not be in `dir` already. A failure
+ * leaves nothing behind. */
+bool snapshot_write(struct scripts *scripts, const struct script_tree *tree,
+                    const struct state_dir *dir, struct error *err);
+
+/* Removes the files, and frees `scripts`. */
+void snapshot_remove(struct scripts *scripts, const struct state_dir *dir);

@@ -5,7 +5,7 @@
 #include "base/signal_watch.h"
 #include "supervisor/admin.h"
 #include "supervisor/pool.h"
-#include "supervisor/snapshot.h"
+#include "supervisor/reloader.h"
 #include "supervisor/trial.h"
 
 /* `make` and `timeout` pass on a signal that the process group has had already. A repeat this soon
@@ -16,18 +16,28 @@ struct supervisor {
     struct loop *loop;
     struct settings settings; /* A shallow copy, with the state folder filled in. */
     struct state_dir state_dir;
-    struct scripts scripts;
+    struct reloader *reloader;
     struct admin *admin;
-    struct trial *trial;
+    struct trial *trial; /* Of the first scripts. */
     struct pool *pool;
     bool was_ready;
     bool stopping;
+    bool pool_has_stopped;
     bool signalled;
     int64_t signalled_ms;
     int exit_status;
 };
 
 /* ---- Stopping ---- */
+
+static void supervisor_finish_if_idle(void *data)
+{
+    struct supervisor *supervisor = data;
+    if (supervisor->pool_has_stopped && reloader_is_idle(supervisor->reloader)) {
+        LOG(LOG_INFO, "stopped");
+        loop_stop(supervisor->loop);
+    }
+}
 
 /* The first reason to stop decides the exit status. */
 static void supervisor_stop(struct supervisor *supervisor, int exit_status)
@@ -37,6 +47,7 @@ static void supervisor_stop(struct supervisor *supervisor, int exit_status)
     }
     supervisor->stopping = true;
     supervisor->exit_status = exit_status;
+    reloader_stop(supervisor->reloader, supervisor_finish_if_idle, supervisor);
     if (supervisor->trial) {
         trial_cancel(supervisor->trial);
     } else if (supervisor->pool) {
@@ -51,7 +62,7 @@ static void supervisor_on_signal(void *data, int number)
     struct supervisor *supervisor = data;
     int64_t now_ms = loop_now_ms(supervisor->loop);
     if (number == SIGHUP) {
-        LOG(LOG_WARN, "ignoring SIGHUP; restart neap to load changed scripts");
+        reloader_force(supervisor->reloader);
     } else if (!supervisor->signalled) {
         supervisor->signalled = true;
         supervisor->signalled_ms = now_ms;
@@ -88,8 +99,7 @@ static yyjson_mut_val *supervisor_status(void *data, yyjson_mut_doc *doc)
     yyjson_mut_val *status = yyjson_mut_obj(doc);
     yyjson_mut_obj_add_str(doc, status, "version", NEAP_VERSION);
     yyjson_mut_obj_add_bool(doc, status, "ready", supervisor_is_ready(supervisor));
-    yyjson_mut_val *scripts = yyjson_mut_obj_add_obj(doc, status, "scripts");
-    yyjson_mut_obj_add_str(doc, scripts, "version", supervisor->scripts.version);
+    yyjson_mut_obj_add_val(doc, status, "scripts", reloader_status(supervisor->reloader, doc));
     yyjson_mut_obj_add_val(doc, status, "workers",
                            supervisor->pool ? pool_status(supervisor->pool, doc)
                                             : yyjson_mut_arr(doc));
@@ -114,6 +124,7 @@ static void supervisor_on_pool_change(void *data)
     if (supervisor->admin && !pool_awaits_status(supervisor->pool)) {
         admin_refreshed(supervisor->admin);
     }
+    reloader_sweep(supervisor->reloader);
 }
 
 static void supervisor_on_stop_request(void *data, int status)
@@ -133,20 +144,27 @@ static void supervisor_on_refusal(void *data, const struct error *err)
     }
 }
 
+static void supervisor_on_reload_refusal(void *data, int index, const char *reason)
+{
+    struct supervisor *supervisor = data;
+    reloader_note_refusal(supervisor->reloader, index, reason);
+}
+
 static void supervisor_on_pool_stopped(void *data, bool clean)
 {
     struct supervisor *supervisor = data;
     if (!clean && supervisor->exit_status == EXIT_SUCCESS) {
         supervisor->exit_status = EXIT_FAILURE;
     }
-    LOG(LOG_INFO, "stopped");
-    loop_stop(supervisor->loop);
+    supervisor->pool_has_stopped = true;
+    supervisor_finish_if_idle(supervisor);
 }
 
 static const struct pool_callbacks pool_callbacks = {
     .on_change = supervisor_on_pool_change,
     .on_stop_request = supervisor_on_stop_request,
     .on_refusal = supervisor_on_refusal,
+    .on_reload_refusal = supervisor_on_reload_refusal,
     .on_stopped = supervisor_on_pool_stopped,
 };
 
@@ -164,13 +182,12 @@ static void supervisor_on_trial_done(void *data, yyjson_val *report, const struc
         supervisor_stop(supervisor, exit_with_script_error(err));
         return;
     }
-    yyjson_arr_iter warnings = yyjson_arr_iter_with(yyjson_obj_get(report, "warnings"));
-    for (yyjson_val *warning; (warning = yyjson_arr_iter_next(&warnings));) {
-        LOG(LOG_WARN, yyjson_get_str(warning));
-    }
-    LOG(LOG_INFO, "scripts loaded", log_text("version", supervisor->scripts.version));
-    supervisor->pool = pool_open(supervisor->loop, &supervisor->settings, &supervisor->scripts,
-                                 &pool_callbacks, supervisor);
+    const struct scripts *scripts = reloader_scripts(supervisor->reloader);
+    trial_log_warnings(report);
+    LOG(LOG_INFO, "scripts loaded", log_text("version", scripts->version));
+    supervisor->pool =
+        pool_open(supervisor->loop, &supervisor->settings, scripts, &pool_callbacks, supervisor);
+    reloader_start(supervisor->reloader, supervisor->pool);
 }
 
 static bool supervisor_start(struct supervisor *supervisor, const struct supervisor_spec *spec,
@@ -178,11 +195,15 @@ static bool supervisor_start(struct supervisor *supervisor, const struct supervi
 {
     struct state_dir *dir = &supervisor->state_dir;
     const char *path = spec->settings->state_dir;
-    if (!(path ? state_dir_open(dir, path, err) : state_dir_open_temporary(dir, NULL, err)) ||
-        !snapshot_take(&supervisor->scripts, spec->folders, spec->folder_count, dir, err)) {
+    if (!(path ? state_dir_open(dir, path, err) : state_dir_open_temporary(dir, NULL, err))) {
         return false;
     }
     supervisor->settings.state_dir = dir->path;
+    supervisor->reloader = reloader_open(supervisor->loop, &supervisor->settings, spec->folders,
+                                         spec->folder_count, dir, err);
+    if (supervisor->reloader == NULL) {
+        return false;
+    }
     if (spec->admin) {
         supervisor->admin =
             admin_open(supervisor->loop, spec->admin, &admin_source, supervisor, err);
@@ -193,7 +214,7 @@ static bool supervisor_start(struct supervisor *supervisor, const struct supervi
     }
     /* Each worker will run the top level again, and print whatever it prints. */
     supervisor->trial =
-        trial_start(supervisor->loop, &supervisor->settings, &supervisor->scripts,
+        trial_start(supervisor->loop, &supervisor->settings, reloader_scripts(supervisor->reloader),
                     CHILD_OUTPUT_DISCARDED, supervisor_on_trial_done, supervisor, err);
     return supervisor->trial != NULL;
 }
@@ -224,7 +245,9 @@ int supervisor_run(struct loop *loop, const struct supervisor_spec *spec)
     if (supervisor.pool) {
         pool_free(supervisor.pool);
     }
-    scripts_free(&supervisor.scripts);
+    if (supervisor.reloader) {
+        reloader_free(supervisor.reloader);
+    }
     state_dir_close(&supervisor.state_dir);
     return supervisor.exit_status;
 }

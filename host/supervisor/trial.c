@@ -101,3 +101,11 @@ void trial_cancel(struct trial *trial)
     trial_fail(trial, &err);
     child_kill(trial->child);
 }
+
+void trial_log_warnings(yyjson_val *report)
+{
+    yyjson_arr_iter warnings = yyjson_arr_iter_with(yyjson_obj_get(report, "warnings"));
+    for (yyjson_val *warning; (warning = yyjson_arr_iter_next(&warnings));) {
+        LOG(LOG_WARN, yyjson_get_str(warning));
+    }
+}

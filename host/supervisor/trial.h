@@ -18,3 +18,6 @@ struct trial *trial_start(struct loop *loop, const struct settings *settings,
 
 /* Makes it fail soon, with ERROR_FAILED. */
 void trial_cancel(struct trial *trial);
+
+/* Logs each warning in a report. */
+void trial_log_warnings(yyjson_val *report);

@@ -154,12 +154,12 @@ describe("signals", function()
     assert(uv.kill(pid, "sighup"))
     assert(uv.kill(pid, "sigint"))
     host:send("sighup")
-    host:wait_log("SIGHUP")
+    host:wait_report { drained = true } -- By the scripts that the reload replaced.
     assert.equal(pid, host:ready():status().workers[1].pid)
 
     host:send("sigint")
     host:wait_exit(0)
-    assert.equal(1, #host:reports { drained = true })
+    assert.equal(2, #host:reports { drained = true })
   end)
 
   it("kill at once when repeated", function()

@@ -126,6 +126,9 @@ static bool roster_subscribe(struct roster *roster)
             is_complete = false;
             continue;
         }
+        if (roster->has_been_ready) {
+            LOG(LOG_INFO, "subscription starting", log_text("group", spec->group));
+        }
         struct post *post = memory_alloc(sizeof *post);
         post->edition = roster->newest;
         post->subscription =

@@ -1,5 +1,6 @@
 /* A heap of timers over a libuv loop. One libuv timer bounds the wait in each poll, and due timers
- * fire after it, so a timer that restarts itself cannot starve I/O. */
+ * fire after it, so a timer that restarts itself cannot starve I/O. A virtual loop
+ * is the same heap with no poll. */
 #include "base/loop.h"
 
 #include <time.h>
@@ -18,6 +19,10 @@ struct loop {
     size_t count;
     size_t capacity;
     uint64_t next_order;
+
+    bool is_virtual;
+    int64_t virtual_now_ms;
+    int64_t virtual_epoch_ms; /* The wall clock when `virtual_now_ms` was 0. */
 };
 
 static int64_t clock_ns(clockid_t clock)
@@ -101,6 +106,35 @@ struct loop *loop_new(void)
     return loop;
 }
 
+struct loop *loop_new_virtual(int64_t wall_ms)
+{
+    struct loop *loop = loop_new();
+    loop->is_virtual = true;
+    loop->virtual_now_ms = 1; /* As on a real loop, 0 can stand for "never". */
+    loop->virtual_epoch_ms = wall_ms - loop->virtual_now_ms;
+    return loop;
+}
+
+bool loop_fire_next(struct loop *loop, int64_t until_ms)
+{
+    if (loop->count == 0 || loop->heap[1]->due_ms > until_ms) {
+        return false;
+    }
+    struct timer *timer = loop->heap[1];
+    loop_skip_to(loop, timer->due_ms);
+    timer_stop(timer);
+    timer->fire(timer->data);
+    return true;
+}
+
+void loop_skip_to(struct loop *loop, int64_t now_ms)
+{
+    CHECK(loop->is_virtual);
+    if (now_ms > loop->virtual_now_ms) {
+        loop->virtual_now_ms = now_ms;
+    }
+}
+
 void loop_free(struct loop *loop)
 {
     uv_close((uv_handle_t *)&loop->before_poll, NULL);
@@ -116,6 +150,7 @@ void loop_free(struct loop *loop)
 
 void loop_run(struct loop *loop)
 {
+    CHECK(!loop->is_virtual);
     uv_run(&loop->uv, UV_RUN_DEFAULT);
 }
 
@@ -131,19 +166,18 @@ uv_loop_t *loop_uv(struct loop *loop)
 
 int64_t loop_now_ms(const struct loop *loop)
 {
-    return (int64_t)uv_now(&loop->uv);
+    return loop->is_virtual ? loop->virtual_now_ms : (int64_t)uv_now(&loop->uv);
 }
 
 int64_t loop_precise_ns(const struct loop *loop)
 {
-    (void)loop;
-    return clock_ns(CLOCK_MONOTONIC);
+    return loop->is_virtual ? loop->virtual_now_ms * NS_PER_MS : clock_ns(CLOCK_MONOTONIC);
 }
 
 int64_t loop_wall_ns(const struct loop *loop)
 {
-    (void)loop;
-    return clock_ns(CLOCK_REALTIME);
+    return loop->is_virtual ? (loop->virtual_epoch_ms + loop->virtual_now_ms) * NS_PER_MS
+                            : clock_ns(CLOCK_REALTIME);
 }
 
 int64_t loop_wall_ms(const struct loop *loop)
@@ -151,9 +185,20 @@ int64_t loop_wall_ms(const struct loop *loop)
     return loop_wall_ns(loop) / NS_PER_MS;
 }
 
+int64_t loop_wall_ceil_ms(const struct loop *loop)
+{
+    return (loop_wall_ns(loop) + NS_PER_MS - 1) / NS_PER_MS;
+}
+
+bool loop_wall_can_step(const struct loop *loop)
+{
+    return !loop->is_virtual;
+}
+
 bool loop_turn_is_over(const struct loop *loop)
 {
-    return clock_ns(CLOCK_MONOTONIC_COARSE) / NS_PER_MS - loop->turn_began_ms >= LOOP_TURN_MS;
+    return !loop->is_virtual &&
+           clock_ns(CLOCK_MONOTONIC_COARSE) / NS_PER_MS - loop->turn_began_ms >= LOOP_TURN_MS;
 }
 
 void timer_init(struct timer *timer, struct loop *loop, void (*fire)(void *data), void *data)
@@ -165,7 +210,9 @@ void timer_start(struct timer *timer, int64_t delay_ms)
 {
     struct loop *loop = timer->loop;
     timer_stop(timer);
-    if (delay_ms > 0) {
+    if (delay_ms > 0 && loop->is_virtual) {
+        timer->due_ms = loop_now_ms(loop) + delay_ms;
+    } else if (delay_ms > 0) {
         /* The cached time may be stale, and is rounded down: either would fire it early. */
         uv_update_time(&loop->uv);
         timer->due_ms = loop_now_ms(loop) + delay_ms + 1;

@@ -43,9 +43,30 @@ int64_t loop_precise_ns(const struct loop *loop);
 int64_t loop_wall_ns(const struct loop *loop);
 int64_t loop_wall_ms(const struct loop *loop);
 
+/* Rounded up, for a due time that must not be early. */
+int64_t loop_wall_ceil_ms(const struct loop *loop);
+
+/* False for a virtual loop, whose two clocks move as one. */
+bool loop_wall_can_step(const struct loop *loop);
+
 /* True once this turn has run for a few milliseconds. Whoever has more to do should then start a
  * timer of 0 and return, so that sockets and other timers get their share. */
 bool loop_turn_is_over(const struct loop *loop);
+
+/* ---- Virtual time ---- */
+
+/* A loop whose clocks stand still until they are moved, and whose timers are exact. It does no I/O,
+ * and no turn of it is ever over. Drive it with the calls below, not with loop_run(). */
+struct loop *loop_new_virtual(int64_t wall_ms);
+
+/* Fires the first timer, moving the clocks on to it. Returns false and does nothing if none is due
+ * by `until_ms`, a time of loop_now_ms(). */
+bool loop_fire_next(struct loop *loop, int64_t until_ms);
+
+/* Moves the clocks on, and fires nothing. */
+void loop_skip_to(struct loop *loop, int64_t now_ms);
+
+/* ---- Timers ---- */
 
 void timer_init(struct timer *timer, struct loop *loop, void (*fire)(void *data), void *data);
 

@@ -11,6 +11,7 @@ enum command_id {
     COMMAND_CHECK = 1 << 2,
     COMMAND_PUBLISH = 1 << 3,
     COMMAND_TAIL = 1 << 4,
+    COMMAND_TEST = 1 << 5,
 };
 
 /* A command line with its variables and defaults, checked. */
@@ -35,4 +36,5 @@ struct command {
     int (*run)(struct invocation *invocation); /* Returns the exit status. */
 };
 
-extern const struct command command_run, command_dev, command_check, command_publish, command_tail;
+extern const struct command command_run, command_dev, command_check, command_test, command_publish,
+    command_tail;

@@ -108,8 +108,10 @@ const struct option options[] = {
      "For script snapshots and local stores (default: a temporary folder)", IN(settings.state_dir)},
     {"log-level", "debug|info|warn|error", ALL, OPTION_CHOICE, "The least that is logged",
      IN(settings.log_level), "info"},
-    {"log-format", "text|json", ALL, OPTION_CHOICE, "How (default: text on a terminal, else json)",
-     IN(settings.log_format)},
+    {"log-level", "debug|info|warn|error", COMMAND_TEST, OPTION_CHOICE, "The least that is logged",
+     IN(settings.log_level), "warn"},
+    {"log-format", "text|json", ALL | COMMAND_TEST, OPTION_CHOICE,
+     "How (default: text on a terminal, else json)", IN(settings.log_format)},
     {0},
 };
 /* clang-format on */

@@ -96,7 +96,7 @@ static void settle_schedule_retry(struct job *job, struct retry_action action)
     struct schedule schedule = {
         .id = slice_of(id),
         .kind = SCHEDULE_RETRY,
-        .due_ms = loop_wall_ms(context->loop) + 1 + action.delay_ms, /* Rounded up. */
+        .due_ms = loop_wall_ceil_ms(context->loop) + action.delay_ms,
         .attempt = action.attempt,
         .record = {.topic = spec->retry_topic,
                    .partition = PARTITION_ANY,
@@ -153,6 +153,11 @@ static void settle_ack(struct job *job)
 
 void settle_begin(struct job *job, const struct outcome *outcome)
 {
+    const struct outcome_observer *observer = settle_context(job)->observer;
+    if (observer) {
+        observer->on_outcome(observer->data, job->claim->subscription->spec.group, &job->attempt,
+                             outcome);
+    }
     job->claim->subscription->dispositions[outcome->disposition]++;
     if (outcome->disposition == DISPOSITION_ACK) {
         claim_leave_lane(job->claim, job);

@@ -26,6 +26,13 @@ struct subscription_spec {
 
 void subscription_spec_free(struct subscription_spec *spec);
 
+/* Sees how each attempt ends, before that is acted on. It must call nothing back. */
+struct outcome_observer {
+    void (*on_outcome)(void *data, const char *group, const struct attempt *attempt,
+                       const struct outcome *outcome);
+    void *data;
+};
+
 /* Borrowed, with all it points to, until the subscription is freed. */
 struct subscription_context {
     struct loop *loop;
@@ -33,6 +40,7 @@ struct subscription_context {
     struct transport *transport;
     struct publisher *publisher;
     struct notifier *notifier;
+    const struct outcome_observer *observer; /* May be NULL. */
 
     /* A subscription has become ready, or has stopped. It may be freed in the second case. */
     void (*on_change)(void *data);

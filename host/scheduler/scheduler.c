@@ -343,6 +343,7 @@ static int64_t scheduler_ask(struct scheduler *scheduler, int64_t wall_ms)
 {
     int64_t now_ms = loop_now_ms(scheduler->context.loop);
     int64_t wait_ms = NEVER;
+    int64_t sleep_max_ms = loop_wall_can_step(scheduler->context.loop) ? CLOCK_CHECK_MS : NEVER;
     struct question *shared = NULL;
     struct buffer partitions = {0};
     LIST_EACH (link, &scheduler->shards) {
@@ -353,7 +354,7 @@ static int64_t scheduler_ask(struct scheduler *scheduler, int64_t wall_ms)
         }
         if (!barrier_should_ask(&shard->barrier, due_ms, wall_ms)) {
             if (due_ms > wall_ms && due_ms != DUE_NEVER) {
-                wait_ms = lesser(wait_ms, lesser(due_ms - wall_ms, CLOCK_CHECK_MS));
+                wait_ms = lesser(wait_ms, lesser(due_ms - wall_ms, sleep_max_ms));
             }
             continue;
         }

@@ -32,6 +32,11 @@ void lua_event_push_attribute(lua_State *L, const struct attribute *attribute);
 /* Pushes a table of the last value under each name, with JSON's null for a null one. */
 void lua_event_push_headers(lua_State *L, struct slice headers);
 
+/* ---- lua_publish.c ---- */
+
+/* Encodes the draft at index 1. May raise, though not once it has made the write. */
+struct write *draft_write_new(lua_State *L, struct error *err);
+
 /* ---- lua_reader.c ---- */
 
 /* Closes the generation's reader, if it has one. `closed` may be called inside this call. */

@@ -99,7 +99,7 @@ static bool draft_read_attributes(lua_State *L, const struct lua_event *base, st
 /* A draft with a schedule id has either `delay_ms` or `not_before`. */
 static bool draft_read_due(lua_State *L, struct message *message, struct error *err)
 {
-    int64_t now_ms = loop_wall_ms(vm_generation(L)->context->loop) + 1; /* Rounded up. */
+    int64_t now_ms = loop_wall_ceil_ms(vm_generation(L)->context->loop);
     struct timestamp due =
         timestamp_from_ms(now_ms + (int64_t)vm_field_number(L, DRAFT, "delay_ms", 0));
     vm_push_field(L, DRAFT, "not_before");
@@ -179,8 +179,7 @@ static void draft_read_data(lua_State *L, const struct lua_event *base, struct c
     }
 }
 
-/* May raise, though not once it has made the write. */
-static struct write *draft_write_new(lua_State *L, struct error *err)
+struct write *draft_write_new(lua_State *L, struct error *err)
 {
     struct generation *generation = vm_generation(L);
     const struct settings *settings = generation->context->settings;

@@ -284,6 +284,7 @@ struct roster *roster_new(const struct roster_context *context)
         .transport = context->transport,
         .publisher = context->publisher,
         .notifier = &roster->notifier,
+        .observer = context->observer,
         .on_change = roster_on_change,
         .on_failure = roster_on_failure,
         .data = roster,

@@ -13,6 +13,7 @@ struct roster_context {
     const struct settings *settings;
     struct transport *transport;
     struct publisher *publisher;
+    const struct outcome_observer *observer; /* May be NULL. */
 
     void (*on_stop_request)(void *data, int status);
     void (*on_failure)(void *data, const struct error *err);

@@ -68,6 +68,7 @@ struct worker *worker_open(const struct worker_context *context, struct error *e
         .settings = context->settings,
         .transport = context->transport,
         .publisher = worker->publisher,
+        .observer = context->observer,
         .on_stop_request = worker_on_stop_request,
         .on_failure = worker_on_failure,
         .data = worker,

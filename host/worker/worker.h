@@ -5,6 +5,7 @@
 
 #include "base/loop.h"
 #include "base/settings.h"
+#include "consume/subscription.h"
 #include "script/scripts.h"
 #include "transport/transport.h"
 
@@ -16,6 +17,7 @@ struct worker_context {
     const struct settings *settings;
     struct transport *transport;
     const struct scripts *scripts;
+    const struct outcome_observer *observer; /* May be NULL. */
 
     /* A script has called neap.stop(): the whole host should drain, and exit with `status`. */
     void (*on_stop_request)(void *data, int status);

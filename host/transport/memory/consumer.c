@@ -1,0 +1,226 @@
+/* Consumers of the in-memory transport. Nothing is ever revoked, and no record is ever lost. */
+#include "base/memory.h"
+#include "transport/memory/internal.h"
+
+/* A partition that a member holds. */
+struct cursor {
+    struct partition partition;
+    int64_t next;
+    int64_t told_end;
+    int64_t stored;
+    bool is_paused;
+};
+
+/* One of a member's topics. */
+struct interest {
+    struct memory_topic *topic;
+    struct bookmark *bookmark;
+    struct cursor *cursors; /* By partition. NULL while another member has the topic. */
+};
+
+struct member {
+    struct consumer consumer;
+    struct list link;
+    struct broker *broker;
+    struct consumer_spec spec; /* Without its strings and properties. */
+    struct timer step;
+    bool has_joined;
+    void (*closed)(void *data);
+    void *closed_data;
+    struct interest interests[];
+};
+
+static struct member *member_of(struct consumer *consumer)
+{
+    return CONTAINER_OF(consumer, struct member, consumer);
+}
+
+static struct cursor *cursor_of(struct partition *partition)
+{
+    return CONTAINER_OF(partition, struct cursor, partition);
+}
+
+static struct bookmark *topic_bookmark(struct memory_topic *topic, const char *group)
+{
+    LIST_EACH (link, &topic->bookmarks) {
+        struct bookmark *bookmark = CONTAINER_OF(link, struct bookmark, link);
+        if (group && bookmark->group && strcmp(bookmark->group, group) == 0) {
+            return bookmark;
+        }
+    }
+    struct bookmark *bookmark =
+        memory_zeroed(1, sizeof *bookmark + (size_t)topic->partition_count * sizeof(int64_t));
+    bookmark->group = group ? memory_strdup(group) : NULL;
+    for (int32_t i = 0; i < topic->partition_count; i++) {
+        bookmark->committed[i] = OFFSET_NONE;
+    }
+    list_append(&topic->bookmarks, &bookmark->link);
+    return bookmark;
+}
+
+static struct cursor cursor_at_start(const struct consumer_spec *spec,
+                                     const struct interest *interest, int32_t index)
+{
+    bool commits = spec->start == START_COMMITTED;
+    int64_t committed = commits ? interest->bookmark->committed[index] : OFFSET_NONE;
+    int64_t start = committed;
+    if (spec->start == START_END ||
+        (commits && committed == OFFSET_NONE && spec->is_new_from_end)) {
+        start = (int64_t)interest->topic->partitions[index].count;
+    }
+    return (struct cursor){
+        .partition = {.topic = interest->topic->name,
+                      .index = index,
+                      .start = start,
+                      .committed = committed},
+        .next = start == OFFSET_NONE ? 0 : start,
+        .told_end = OFFSET_NONE,
+        .stored = committed,
+    };
+}
+
+/* Takes the topics that no other member of the group has. */
+static void member_take_topics(struct member *member)
+{
+    struct partition **taken = NULL;
+    size_t count = 0;
+    for (size_t i = 0; i < member->spec.topic_count; i++) {
+        struct interest *interest = &member->interests[i];
+        if (interest->bookmark->is_taken) {
+            continue;
+        }
+        size_t more = (size_t)interest->topic->partition_count;
+        interest->bookmark->is_taken = true;
+        interest->cursors = memory_zeroed(more, sizeof *interest->cursors);
+        taken = memory_resize((void *)taken, (count + more) * sizeof(struct partition *));
+        for (int32_t index = 0; index < interest->topic->partition_count; index++) {
+            interest->cursors[index] = cursor_at_start(&member->spec, interest, index);
+            taken[count++] = &interest->cursors[index].partition;
+        }
+    }
+    if (count > 0 || !member->has_joined) {
+        member->has_joined = true;
+        member->spec.callbacks->on_assign(member->spec.data, taken, count);
+    }
+    free((void *)taken);
+}
+
+/* Any callback may close the member, or pause the partition. */
+static void member_serve(struct member *member, struct interest *interest, int32_t index)
+{
+    const struct consumer_callbacks *callbacks = member->spec.callbacks;
+    const struct shelf *shelf = &interest->topic->partitions[index];
+    struct cursor *cursor = &interest->cursors[index];
+    int64_t end = (int64_t)shelf->count; /* What the callbacks write waits for the next turn. */
+    while (!member->closed && !cursor->is_paused && cursor->next < end) {
+        callbacks->on_record(member->spec.data, &cursor->partition, shelf->records[cursor->next++]);
+    }
+    if (!member->closed && cursor->next == end && cursor->told_end != end) {
+        cursor->told_end = end;
+        callbacks->on_end(member->spec.data, &cursor->partition, end);
+    }
+    if (!member->closed && cursor->stored != cursor->partition.committed) {
+        cursor->partition.committed = cursor->stored;
+        callbacks->on_committed(member->spec.data, &cursor->partition);
+    }
+}
+
+/* The group's position matters to nobody else until the member leaves, so it is saved only here. */
+static void member_finish(struct member *member)
+{
+    for (size_t i = 0; i < member->spec.topic_count; i++) {
+        struct interest *interest = &member->interests[i];
+        for (int32_t index = 0; interest->cursors && index < interest->topic->partition_count;
+             index++) {
+            if (interest->cursors[index].stored != OFFSET_NONE) {
+                interest->bookmark->committed[index] = interest->cursors[index].stored;
+            }
+            interest->bookmark->is_taken = false;
+        }
+        free(interest->cursors);
+    }
+    list_remove(&member->link);
+    broker_wake_members(member->broker);
+    void (*closed)(void *data) = member->closed;
+    void *closed_data = member->closed_data;
+    free(member);
+    closed(closed_data);
+}
+
+static void member_on_step(void *data)
+{
+    struct member *member = data;
+    if (member->closed) {
+        member_finish(member);
+        return;
+    }
+    member_take_topics(member);
+    for (size_t i = 0; i < member->spec.topic_count; i++) {
+        struct interest *interest = &member->interests[i];
+        for (int32_t index = 0; interest->cursors && index < interest->topic->partition_count;
+             index++) {
+            member_serve(member, interest, index);
+        }
+    }
+}
+
+static void member_pause(struct consumer *consumer, struct partition *partition, bool paused)
+{
+    cursor_of(partition)->is_paused = paused;
+    timer_soon(&member_of(consumer)->step);
+}
+
+static void member_store(struct consumer *consumer, struct partition *partition, int64_t offset)
+{
+    struct member *member = member_of(consumer);
+    CHECK(member->spec.start == START_COMMITTED);
+    cursor_of(partition)->stored = offset;
+    timer_soon(&member->step);
+}
+
+static void member_close(struct consumer *consumer, void (*closed)(void *data), void *data)
+{
+    struct member *member = member_of(consumer);
+    member->closed = closed;
+    member->closed_data = data;
+    timer_soon(&member->step);
+}
+
+struct consumer *broker_consume(struct transport *transport, const struct consumer_spec *spec,
+                                struct error *err)
+{
+    (void)err; /* No property means anything here, so none is bad. */
+    static const struct consumer_ops ops = {
+        .pause = member_pause,
+        .store = member_store,
+        .close = member_close,
+    };
+    struct broker *broker = broker_of(transport);
+    struct member *member =
+        memory_zeroed(1, sizeof *member + spec->topic_count * sizeof(struct interest));
+    member->consumer.ops = &ops;
+    member->broker = broker;
+    member->spec = (struct consumer_spec){
+        .topic_count = spec->topic_count,
+        .start = spec->start,
+        .is_new_from_end = spec->is_new_from_end,
+        .callbacks = spec->callbacks,
+        .data = spec->data,
+    };
+    for (size_t i = 0; i < spec->topic_count; i++) {
+        struct interest *interest = &member->interests[i];
+        interest->topic = broker_topic(broker, spec->topics[i]);
+        interest->bookmark = topic_bookmark(interest->topic, spec->group);
+    }
+    list_append(&broker->members, &member->link);
+    timer_init(&member->step, broker->loop, member_on_step, member);
+    timer_soon(&member->step);
+    return &member->consumer;
+}
+
+void broker_wake_members(struct broker *broker)
+{
+    LIST_EACH (link, &broker->members) {
+        timer_soon(&CONTAINER_OF(link, struct member, link)->step);
+    }
+}

@@ -1,0 +1,58 @@
+/* What the files of the in-memory transport share. */
+#pragma once
+
+#include "base/list.h"
+#include "transport/memory/memory.h"
+
+struct shelf {
+    struct record **records;
+    size_t count;
+    size_t capacity;
+};
+
+struct memory_topic {
+    struct list link;
+    char *name;
+    int32_t partition_count;
+    struct shelf *partitions; /* A record's offset is its index. */
+    int32_t next_unkeyed;
+    struct list bookmarks;
+};
+
+/* A group's place in one topic. */
+struct bookmark {
+    struct list link;
+    char *group;         /* NULL for a consumer that reads alone. */
+    bool is_taken;       /* A consumer holds the topic's partitions. */
+    int64_t committed[]; /* By partition. */
+};
+
+struct broker {
+    struct transport transport;
+    struct loop *loop;
+    int32_t default_partitions;
+    struct list topics;
+    struct shelf landed; /* Owns the records. */
+    struct list requests;
+    struct list members;
+    struct timer step;
+    void (*closed)(void *data);
+    void *closed_data;
+};
+
+static inline struct broker *broker_of(const struct transport *transport)
+{
+    return CONTAINER_OF(transport, struct broker, transport);
+}
+
+/* ---- memory.c ---- */
+
+struct memory_topic *broker_topic(struct broker *broker, const char *name);
+
+/* ---- consumer.c ---- */
+
+struct consumer *broker_consume(struct transport *transport, const struct consumer_spec *spec,
+                                struct error *err);
+
+/* Has each consumer look for records and for partitions to take. */
+void broker_wake_members(struct broker *broker);

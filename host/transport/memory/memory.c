@@ -1,0 +1,316 @@
+/* Topics, writes and questions. Each takes effect inside its call, and is answered by a timer. */
+#include "base/memory.h"
+#include "transport/memory/internal.h"
+
+/* A write or a question, and its answer. One of the three callbacks is set. */
+struct request {
+    struct list link;
+    struct transport_write *write;
+    topic_callback *on_topic;
+    end_offsets_callback *on_ends;
+    void *data;
+
+    struct error *failure; /* NULL for success. */
+    struct topic_info info;
+    size_t end_count;
+    struct end_offset ends[];
+};
+
+/* ---- Topics ---- */
+
+static void shelf_add(struct shelf *shelf, struct record *record)
+{
+    if (shelf->count == shelf->capacity) {
+        shelf->capacity = shelf->capacity * 2 + 8;
+        shelf->records =
+            memory_resize((void *)shelf->records, shelf->capacity * sizeof(struct record *));
+    }
+    shelf->records[shelf->count++] = record;
+}
+
+static struct memory_topic *broker_find(const struct broker *broker, const char *name)
+{
+    LIST_EACH (link, &broker->topics) {
+        struct memory_topic *topic = CONTAINER_OF(link, struct memory_topic, link);
+        if (strcmp(topic->name, name) == 0) {
+            return topic;
+        }
+    }
+    return NULL;
+}
+
+static struct memory_topic *broker_find_or_create(struct broker *broker, const char *name,
+                                                  int32_t partitions)
+{
+    struct memory_topic *topic = broker_find(broker, name);
+    if (topic == NULL) {
+        topic = memory_zeroed(1, sizeof *topic);
+        topic->name = memory_strdup(name);
+        topic->partition_count = partitions > 0 ? partitions : broker->default_partitions;
+        topic->partitions = memory_zeroed((size_t)topic->partition_count, sizeof(struct shelf));
+        list_init(&topic->bookmarks);
+        list_append(&broker->topics, &topic->link);
+    }
+    return topic;
+}
+
+struct memory_topic *broker_topic(struct broker *broker, const char *name)
+{
+    return broker_find_or_create(broker, name, 0);
+}
+
+static void topic_free(struct memory_topic *topic)
+{
+    for (struct list *link; (link = list_shift(&topic->bookmarks));) {
+        struct bookmark *bookmark = CONTAINER_OF(link, struct bookmark, link);
+        free(bookmark->group);
+        free(bookmark);
+    }
+    for (int32_t i = 0; i < topic->partition_count; i++) {
+        free((void *)topic->partitions[i].records);
+    }
+    free(topic->partitions);
+    free(topic->name);
+    free(topic);
+}
+
+static bool topic_check_partition(const struct memory_topic *topic, int32_t partition,
+                                  struct error *err)
+{
+    return (partition >= 0 && partition < topic->partition_count) ||
+           FAIL(err, ERROR_MISSING, "%s has no partition %d; it has 0 to %d", topic->name,
+                partition, topic->partition_count - 1);
+}
+
+/* MurmurHash2 with the Java client's seed, so that keys share a partition as they do in Kafka. */
+static uint32_t key_hash(struct slice key)
+{
+    const uint32_t mix = 0x5bd1e995;
+    uint32_t hash = 0x9747b28c ^ (uint32_t)key.size;
+    for (size_t at = 0; at < key.size; at += 4) {
+        size_t left = key.size - at;
+        uint32_t word = 0;
+        for (size_t i = 0; i < 4 && i < left; i++) {
+            word |= (uint32_t)(unsigned char)key.data[at + i] << (8 * i);
+        }
+        if (left < 4) {
+            hash = (hash ^ word) * mix;
+        } else {
+            word *= mix;
+            hash = (hash * mix) ^ ((word ^ (word >> 24)) * mix);
+        }
+    }
+    hash = (hash ^ (hash >> 13)) * mix;
+    return hash ^ (hash >> 15);
+}
+
+static int32_t topic_place(struct memory_topic *topic, const struct record *record)
+{
+    if (record->partition != PARTITION_ANY) {
+        return record->partition;
+    }
+    if (record->key.data) {
+        return (int32_t)(key_hash(record->key) & INT32_MAX) % topic->partition_count;
+    }
+    topic->next_unkeyed = (topic->next_unkeyed + 1) % topic->partition_count;
+    return topic->next_unkeyed;
+}
+
+const struct record *memory_transport_append(struct transport *transport,
+                                             const struct record *record, struct error *err)
+{
+    struct broker *broker = broker_of(transport);
+    struct memory_topic *topic = broker_topic(broker, record->topic);
+    int32_t partition = topic_place(topic, record);
+    if (!topic_check_partition(topic, partition, err)) {
+        return NULL;
+    }
+    struct record *copy = memory_alloc(sizeof *copy + record_size(record));
+    record_copy(copy, record, (char *)(copy + 1));
+    copy->topic = topic->name;
+    copy->partition = partition;
+    copy->offset = (int64_t)topic->partitions[partition].count;
+    copy->timestamp_ms = record->timestamp_ms ? record->timestamp_ms : loop_wall_ms(broker->loop);
+    shelf_add(&topic->partitions[partition], copy);
+    shelf_add(&broker->landed, copy);
+    broker_wake_members(broker);
+    return copy;
+}
+
+size_t memory_transport_count(const struct transport *transport)
+{
+    return broker_of(transport)->landed.count;
+}
+
+const struct record *memory_transport_at(const struct transport *transport, size_t index)
+{
+    CHECK(index < memory_transport_count(transport));
+    return broker_of(transport)->landed.records[index];
+}
+
+size_t memory_transport_readers(const struct transport *transport, const char *topic)
+{
+    const struct memory_topic *found = broker_find(broker_of(transport), topic);
+    size_t count = 0;
+    if (found) {
+        LIST_EACH (link, &found->bookmarks) {
+            count += CONTAINER_OF(link, struct bookmark, link)->is_taken;
+        }
+    }
+    return count;
+}
+
+/* ---- Requests ---- */
+
+static struct request *request_new(struct broker *broker, size_t end_count)
+{
+    struct request *request =
+        memory_zeroed(1, sizeof *request + end_count * sizeof(struct end_offset));
+    request->end_count = end_count;
+    list_append(&broker->requests, &request->link);
+    timer_soon(&broker->step);
+    return request;
+}
+
+static void request_fail(struct request *request, const struct error *err)
+{
+    request->failure = memory_alloc(sizeof *err);
+    *request->failure = *err;
+}
+
+static void request_free(struct request *request)
+{
+    list_remove(&request->link);
+    free(request->failure);
+    free(request);
+}
+
+static void request_answer(const struct request *request)
+{
+    if (request->write) {
+        request->write->done(request->write, request->failure);
+    } else if (request->on_topic) {
+        request->on_topic(request->data, &request->info, NULL);
+    } else {
+        request->on_ends(request->data, request->failure ? NULL : request->ends, request->end_count,
+                         request->failure);
+    }
+}
+
+static bool broker_write(struct transport *transport, struct transport_write *write,
+                         struct error *err)
+{
+    struct request *request = request_new(broker_of(transport), 0);
+    request->write = write;
+    const struct record *landed = memory_transport_append(transport, &write->record, err);
+    if (landed) {
+        write->record.partition = landed->partition;
+        write->record.offset = landed->offset;
+    } else {
+        request_fail(request, err);
+    }
+    return true;
+}
+
+static struct request *broker_find_topic(struct transport *transport, const struct topic_spec *spec,
+                                         topic_callback *done, void *data)
+{
+    struct broker *broker = broker_of(transport);
+    int32_t partitions = spec->mode == TOPIC_CREATE ? spec->partitions : 0;
+    struct request *request = request_new(broker, 0);
+    request->on_topic = done;
+    request->data = data;
+    request->info.partitions =
+        broker_find_or_create(broker, spec->name, partitions)->partition_count;
+    return request;
+}
+
+static struct request *broker_end_offsets(struct transport *transport, const char *topic,
+                                          const int32_t *partitions, size_t count,
+                                          end_offsets_callback *done, void *data)
+{
+    const struct memory_topic *found = broker_topic(broker_of(transport), topic);
+    struct request *request = request_new(broker_of(transport), count);
+    request->on_ends = done;
+    request->data = data;
+    for (size_t i = 0; i < count; i++) {
+        struct error err;
+        if (!topic_check_partition(found, partitions[i], &err)) {
+            request_fail(request, &err);
+            break;
+        }
+        request->ends[i] =
+            (struct end_offset){partitions[i], (int64_t)found->partitions[partitions[i]].count};
+    }
+    return request;
+}
+
+/* ---- The transport ---- */
+
+static void broker_finish(struct broker *broker)
+{
+    CHECK(list_is_empty(&broker->members));
+    for (struct list *link; (link = list_shift(&broker->topics));) {
+        topic_free(CONTAINER_OF(link, struct memory_topic, link));
+    }
+    for (size_t i = 0; i < broker->landed.count; i++) {
+        free(broker->landed.records[i]);
+    }
+    free((void *)broker->landed.records);
+    void (*closed)(void *data) = broker->closed;
+    void *closed_data = broker->closed_data;
+    free(broker);
+    closed(closed_data);
+}
+
+/* One answer a turn, so that a callback which asks again cannot keep the loop to itself. */
+static void broker_on_step(void *data)
+{
+    struct broker *broker = data;
+    struct list *link = list_shift(&broker->requests);
+    if (link) {
+        struct request *request = CONTAINER_OF(link, struct request, link);
+        timer_soon(&broker->step);
+        request_answer(request);
+        request_free(request);
+    } else if (broker->closed) {
+        broker_finish(broker);
+    }
+}
+
+static const char *broker_outage(const struct transport *transport)
+{
+    (void)transport;
+    return NULL;
+}
+
+static void broker_close(struct transport *transport, void (*closed)(void *data), void *data)
+{
+    struct broker *broker = broker_of(transport);
+    broker->closed = closed;
+    broker->closed_data = data;
+    timer_soon(&broker->step);
+}
+
+struct transport *memory_transport_open(struct loop *loop, int32_t partitions)
+{
+    static const struct transport_ops ops = {
+        .write = broker_write,
+        .find_topic = broker_find_topic,
+        .end_offsets = broker_end_offsets,
+        .abandon = request_free,
+        .consume = broker_consume,
+        .outage = broker_outage,
+        .close = broker_close,
+    };
+    CHECK(partitions > 0);
+    struct broker *broker = memory_zeroed(1, sizeof *broker);
+    broker->transport.ops = &ops;
+    broker->loop = loop;
+    broker->default_partitions = partitions;
+    list_init(&broker->topics);
+    list_init(&broker->requests);
+    list_init(&broker->members);
+    timer_init(&broker->step, loop, broker_on_step, broker);
+    return &broker->transport;
+}

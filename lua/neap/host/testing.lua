@@ -1,0 +1,34 @@
+---@meta neap.host.testing
+---Workers on a virtual clock, from host/worker/specs.c. Only the VM of `neap test` has it.
+
+---@class neap.Testbed
+
+---@class neap.StoredRecord
+---@field topic string
+---@field partition integer?
+---@field offset integer?
+---@field key string?
+---@field headers table<string, string|lightuserdata>
+---@field event neap.Event?
+---@field version integer? In the schedules topic: the version that it is about.
+---@field schedule neap.StoredSchedule? There too, unless it is a tombstone.
+
+---@class neap.StoredSchedule: neap.StoredRecord
+---@field kind "schedule"|"retry"
+---@field due_ms integer
+---@field attempt integer
+
+---@class neap.host.testing
+---@field new fun(): neap.Testbed
+---@field free fun(testbed: neap.Testbed)
+---@field start fun(testbed: neap.Testbed): true?, string?
+---@field stop fun(testbed: neap.Testbed)
+---@field advance fun(testbed: neap.Testbed, ms: integer): true?, string?
+---@field now_ms fun(testbed: neap.Testbed): integer
+---@field deliver fun(draft: neap.Draft, testbed: neap.Testbed): table[]?, string?
+---@field count fun(testbed: neap.Testbed): integer
+---@field record fun(testbed: neap.Testbed, index: integer, topic?: string): neap.StoredRecord?
+---@field setenv fun(name: string, value: string?): true?, string?
+local testing = {}
+
+return testing

@@ -1,0 +1,213 @@
+---Apps for specs: the folder's scripts on the real engine and scheduler, with topics in memory and
+---a virtual clock. docs/testing.md is the manual.
+
+local check = require "neap.check"
+local errors = require "neap.errors"
+local message = require "neap.message"
+
+if not package.preload["neap.host.testing"] then
+  errors.raise("neap.testing is for specs; name the file *_spec.lua, and run it with neap test")
+end
+
+local native = require "neap.host.testing"
+local records = require "neap.testing.records"
+
+local M = {}
+
+---@alias neap.testing.Env table<string, string|false>
+
+---@class neap.testing.App
+---@field package _testbed neap.Testbed
+---@field package _env neap.testing.Env
+---@field package _delivered table<integer, true> The positions of the spec's own records.
+---@field package _is_closed boolean?
+local App = {}
+App.__index = App
+
+---The testbeds that have not been freed, oldest first.
+---@type { testbed: neap.Testbed, env: neap.testing.Env }[]
+local loaded = {}
+
+---@type table<neap.Testbed, neap.testing.App>
+local reachable = setmetatable({}, { __mode = "v" })
+
+---Calls into a testbed. Nothing of an app runs otherwise, so this is when it needs its variables.
+---@param env neap.testing.Env
+---@param fn function
+---@param ... any
+---@return any result
+---@return string? err
+local function within(env, fn, ...)
+  local saved = {}
+  for name, text in pairs(env) do
+    saved[name] = os.getenv(name) or false
+    native.setenv(name, text or nil)
+  end
+  local ok, result, err = pcall(fn, ...)
+  for name, text in pairs(saved) do
+    native.setenv(name, text or nil)
+  end
+  if not ok then
+    error(result, 0)
+  end
+  return result, err
+end
+
+---@param is_done fun(testbed: neap.Testbed): boolean
+local function free_if(is_done)
+  local kept = {}
+  for _, entry in ipairs(loaded) do
+    if is_done(entry.testbed) then
+      within(entry.env, native.free, entry.testbed)
+    else
+      kept[#kept + 1] = entry
+    end
+  end
+  loaded = kept
+end
+
+---@param env any
+---@return neap.testing.Env
+local function check_env(env)
+  local checked = {}
+  for name, text in pairs(check.type("env", env, "table")) do
+    if type(name) ~= "string" or not name:find("^[^=%z]+$") then
+      errors.raise("env: %s cannot be the name of a variable", errors.show(name))
+    elseif text ~= false and (type(text) ~= "string" or text:find("%z")) then
+      errors.raise("env.%s must be text, or false to unset it, got %s", name, errors.show(text))
+    end
+    checked[name] = text
+  end
+  return checked
+end
+
+---Loads the folder's scripts afresh, and starts them. An error in a script raises here.
+---@param options? { env: neap.testing.Env? } `env` is laid over the process's variables.
+---@return neap.testing.App
+function M.load(options)
+  options = options == nil and {} or options --[[@as table]]
+  check.options("testing.load", options, { env = true })
+  local env = check_env(options.env == nil and {} or options.env)
+
+  collectgarbage()
+  free_if(function(testbed)
+    return reachable[testbed] == nil
+  end)
+  local testbed = native.new()
+  loaded[#loaded + 1] = { testbed = testbed, env = env }
+  local ok, err = within(env, native.start, testbed)
+  if not ok then
+    error(err, 0)
+  end
+  local app = setmetatable({ _testbed = testbed, _env = env, _delivered = {} }, App)
+  reachable[testbed] = app
+  return app
+end
+
+---Frees every app. `neap test` calls it after the last spec.
+function M.close_all()
+  free_if(function()
+    return true
+  end)
+end
+
+---@param app any
+---@param method string
+---@return neap.Testbed
+local function testbed_of(app, method)
+  if getmetatable(app) ~= App then
+    errors.raise("call it with a colon, as app:%s(...)", method)
+  end
+  return app._testbed
+end
+
+---@param app any
+---@param method string
+---@return neap.Testbed
+local function running_testbed_of(app, method)
+  local testbed = testbed_of(app, method)
+  if app._is_closed then
+    errors.raise("app:%s needs a running app, and this one is closed; load another", method)
+  end
+  return testbed
+end
+
+---@class neap.testing.Disposition
+---@field kind "ack"|"retry"|"reject"|"dead_letter"
+---@field reason string?
+---@field delay number? In seconds, if a retry named one.
+---@field count false? For a retry that spends no attempt.
+
+---Publishes as another service would, and runs the app until it is idle. The clock moves only for
+---as long as the event's handlers wait.
+---@param topic string
+---@param event neap.Message
+---@param options? neap.Message Over those of `event`.
+---@return neap.testing.Disposition ... Of each group's first attempt. None for a delayed event.
+function App:deliver(topic, event, options)
+  local testbed = running_testbed_of(self, "deliver")
+  local draft = message.draft(message.request(topic, event, options))
+  local now_ms = native.now_ms(testbed) -- Left alone, a draft would get the real time.
+  draft.time = draft.time or now_ms / 1000
+  draft.not_before = draft.not_before or draft.delay_ms and (now_ms + draft.delay_ms) / 1000
+
+  local position = native.count(testbed) + 1
+  local verdicts, err = within(self._env, native.deliver, draft, testbed)
+  self._delivered[position] = native.count(testbed) >= position or nil
+  if not verdicts then
+    errors.raise("%s", err)
+  end
+  table.sort(verdicts, function(a, b)
+    return a.group < b.group
+  end)
+  for _, verdict in ipairs(verdicts) do
+    verdict.group = nil
+  end
+  return verdicts[1], unpack(verdicts, 2)
+end
+
+---Moves the clock on. Whatever falls due on the way happens at its own time.
+---@param duration neap.Duration
+function App:advance(duration)
+  local testbed = running_testbed_of(self, "advance")
+  local duration_ms = check.duration("app:advance: the duration", duration)
+  local ok, err = within(self._env, native.advance, testbed, duration_ms)
+  if not ok then
+    errors.raise("%s", err)
+  end
+end
+
+---What `neap.now()` is in the app.
+---@return number
+function App:now()
+  return native.now_ms(testbed_of(self, "now")) / 1000
+end
+
+---What the app has written to a topic, oldest first. Delayed events appear once they are due.
+---@param topic string
+---@return neap.testing.Event[]
+function App:published(topic)
+  local testbed = testbed_of(self, "published")
+  return records.published(testbed, check.topic("the topic", topic), self._delivered)
+end
+
+---The delayed events and durable retries that are pending, soonest first.
+---@return neap.testing.Schedule[]
+function App:scheduled()
+  return records.scheduled(testbed_of(self, "scheduled"))
+end
+
+---The dead letters of all groups, oldest first.
+---@return neap.testing.DeadLetter[]
+function App:dead_letters()
+  return records.dead_letters(testbed_of(self, "dead_letters"))
+end
+
+---Drains the app and runs its on_stop hooks now. What it has written can still be read.
+function App:close()
+  local testbed = testbed_of(self, "close")
+  self._is_closed = true
+  within(self._env, native.stop, testbed)
+end
+
+return M

@@ -1,0 +1,149 @@
+---Reads a testbed's records as the plain tables that specs compare.
+
+local host = require "neap.host"
+local native = require "neap.host.testing"
+
+local M = {}
+
+local SHARED = "protoutil-pubsub-"
+
+local FIELDS = {
+  "id",
+  "source",
+  "type",
+  "specversion",
+  "subject",
+  "time",
+  "datacontenttype",
+  "dataschema",
+  "extensions",
+  "raw",
+}
+
+---@class neap.testing.Event: neap.Event
+---@field key string?
+---@field headers table<string, string|lightuserdata>
+---@field partition integer? Not known yet for a pending event.
+---@field offset integer?
+---@field error string? Why `data` could not be decoded.
+
+---@class neap.testing.Schedule
+---@field schedule_id string
+---@field topic string Where it will go.
+---@field due number Unix seconds.
+---@field kind "schedule"|"retry"
+---@field attempt integer The one that its delivery begins.
+---@field event neap.testing.Event
+
+---@class neap.testing.DeadLetter
+---@field event neap.testing.Event
+---@field reason string
+---@field disposition "reject"|"dead_letter"
+---@field attempt integer
+---@field group string
+---@field topic string Where the event was first read.
+
+---@param record neap.StoredRecord
+---@return neap.testing.Event
+local function event_of(record)
+  local event = {
+    key = record.key,
+    headers = record.headers,
+    partition = record.partition,
+    offset = record.offset,
+  }
+  local received = record.event
+  if received then
+    for _, name in ipairs(FIELDS) do
+      event[name] = received[name]
+    end
+    local ok, rejection = pcall(function()
+      event.data = received.data
+    end)
+    event.error = not ok and (rejection --[[@as table]]).reason or nil
+  end
+  return event
+end
+
+---@param testbed neap.Testbed
+---@param topic string
+---@param skipped table<integer, true>
+---@return neap.testing.Event[]
+function M.published(testbed, topic, skipped)
+  local events = {}
+  for position = 1, native.count(testbed) do
+    local record = not skipped[position] and native.record(testbed, position, topic)
+    if record then
+      events[#events + 1] = event_of(record)
+    end
+  end
+  return events
+end
+
+---The record that stands for each schedule id, and its position. The scheduler's tombstone for one
+---version leaves a newer one standing.
+---@param testbed neap.Testbed
+---@return table<string, neap.StoredRecord>, table<neap.StoredRecord, integer>
+local function standing_records(testbed)
+  local standing, positions = {}, {}
+  for position = 1, native.count(testbed) do
+    local record = native.record(testbed, position, host.schedules_topic)
+    if record then
+      local held = standing[record.key]
+      local is_newer = not held or record.version > held.version
+      if is_newer or (record.version == held.version and not record.schedule) then
+        standing[record.key], positions[record] = record, position
+      end
+    end
+  end
+  return standing, positions
+end
+
+---@param testbed neap.Testbed
+---@return neap.testing.Schedule[]
+function M.scheduled(testbed)
+  local standing, positions = standing_records(testbed)
+  local pending, order = {}, {}
+  for id, record in pairs(standing) do
+    local schedule = record.schedule
+    if schedule then
+      order[id] = positions[record]
+      pending[#pending + 1] = {
+        schedule_id = id,
+        topic = schedule.topic,
+        due = schedule.due_ms / 1000,
+        kind = schedule.kind,
+        attempt = schedule.attempt,
+        event = event_of(schedule),
+      }
+    end
+  end
+  table.sort(pending, function(a, b)
+    return a.due < b.due or (a.due == b.due and order[a.schedule_id] < order[b.schedule_id])
+  end)
+  return pending
+end
+
+---@param testbed neap.Testbed
+---@return neap.testing.DeadLetter[]
+function M.dead_letters(testbed)
+  local letters = {}
+  for position = 1, native.count(testbed) do
+    local record = assert(native.record(testbed, position))
+    local headers = record.headers
+    -- When a group that reads dead letters retries one, the copies have an origin as well.
+    if headers[SHARED .. "disposition"] and not headers["neap-origin-topic"] then
+      letters[#letters + 1] = {
+        event = event_of(record),
+        reason = headers["neap-error"],
+        disposition = headers[SHARED .. "disposition"],
+        attempt = tonumber(headers[SHARED .. "attempt"]),
+        group = headers["neap-group"],
+        topic = headers[SHARED .. "original-topic"],
+      }
+    end
+  end
+  return letters
+end
+
+return M

@@ -14,6 +14,8 @@
 
 static const luaL_Reg native_modules[] = {
     {"neap.host", lua_host_open},
+    {"neap.host.bus", lua_bus_open},
+    {"neap.host.cache", lua_cache_open},
     {"neap.host.event", lua_event_open},
     {"neap.host.json", lua_json_open},
     {"neap.host.proto", lua_proto_open},
@@ -94,7 +96,8 @@ static int generation_load(lua_State *L)
         vm_set_slice(L, "origin", slice_of(loading->scripts->folders[i].origin));
         lua_rawseti(L, -2, (int)i + 1);
     }
-    lua_call(L, 1, 1);
+    lua_pushboolean(L, loading->generation->context->is_check);
+    lua_call(L, 2, 1);
     manifest_read(loading->generation, L);
     return 0;
 }

@@ -2,18 +2,21 @@
 #pragma once
 
 #include "consume/subscription.h"
+#include "script/commons.h"
 #include "script/scripts.h"
 
 struct generation;
 
 /* Borrowed, with all it points to, until the generation is freed. To load scripts and no more, the
- * loop and the settings are enough. */
+ * loop, the settings and the commons are enough. */
 struct generation_context {
     struct loop *loop;
     const struct settings *settings;
+    struct commons *commons;
     struct transport *transport;
     struct publisher *publisher;
     struct notifier *notifier;
+    bool is_check; /* Takes the time to look for likely mistakes, for the report. */
 
     /* Scripts ask for these. They are called from inside Lua, and must not act at once. */
     void (*on_stop_request)(void *data, int status);

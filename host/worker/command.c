@@ -32,6 +32,7 @@ static void command_on_ended(void *data)
     if (command->generation) {
         generation_free(command->generation);
     }
+    commons_free(command->context.commons);
     publisher_free(command->context.publisher);
     transport_close(command->context.transport, command_on_transport_closed, command);
 }
@@ -86,6 +87,7 @@ int worker_run_command(const struct settings *settings, const char *module,
     struct command command = {.context = {
                                   .loop = loop,
                                   .settings = settings,
+                                  .commons = commons_new(),
                                   .transport = transport,
                                   .publisher = publisher_new(loop, transport, settings),
                                   .notifier = &command.notifier,

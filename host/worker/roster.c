@@ -271,6 +271,7 @@ struct roster *roster_new(const struct roster_context *context)
     roster->generation_context = (struct generation_context){
         .loop = context->loop,
         .settings = context->settings,
+        .commons = commons_new(),
         .transport = context->transport,
         .publisher = context->publisher,
         .notifier = &roster->notifier,
@@ -299,6 +300,7 @@ void roster_free(struct roster *roster)
 {
     CHECK(list_is_empty(&roster->editions) && list_is_empty(&roster->posts));
     timer_stop(&roster->review);
+    commons_free(roster->generation_context.commons);
     free(roster);
 }
 

@@ -138,12 +138,14 @@ yyjson_mut_val *worker_status(const struct worker *worker, yyjson_mut_doc *doc)
 bool worker_check(const struct settings *settings, const struct scripts *scripts,
                   struct buffer *report, struct error *err)
 {
-    struct generation_context context = {.loop = loop_new(), .settings = settings};
+    struct generation_context context = {
+        .loop = loop_new(), .settings = settings, .commons = commons_new(), .is_check = true};
     struct generation *generation = generation_new(&context, scripts, err);
     if (generation) {
         buffer_append(report, slice_of(generation_report(generation)));
         generation_free(generation);
     }
+    commons_free(context.commons);
     loop_free(context.loop);
     return generation != NULL;
 }

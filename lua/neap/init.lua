@@ -1,10 +1,13 @@
 ---neap's script API. docs/scripting.md is its manual.
 
+local bus = require "neap.bus"
+local cache = require "neap.cache"
 local check = require "neap.check"
 local disposition = require "neap.disposition"
 local hooks = require "neap.hooks"
 local host = require "neap.host"
 local intercept = require "neap.intercept"
+local modules = require "neap.modules"
 local proto = require "neap.proto"
 local publish = require "neap.publish"
 local service = require "neap.service"
@@ -29,6 +32,10 @@ local neap = {
   on_start = hooks.on_start,
   every = hooks.every,
   on_stop = hooks.on_stop,
+
+  cache = cache.cache,
+  bus = bus,
+  path = modules.path,
 
   log = require "neap.log",
   json = value.json,

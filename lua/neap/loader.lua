@@ -37,8 +37,13 @@ local function json_texts(texts)
   return list
 end
 
+---@param is_check boolean
 ---@return string
-local function report()
+local function report(is_check)
+  local warnings = json_texts(subscriptions.warnings)
+  for _, warning in ipairs(is_check and require("neap.globals").warnings(_G) or {}) do
+    warnings[#warnings + 1] = host.clean_text(warning)
+  end
   local described = json.array()
   for i, subscription in ipairs(subscriptions.all) do
     local spec = subscription.spec
@@ -56,13 +61,14 @@ local function report()
   return assert(json.encode {
     subscriptions = described,
     interceptors = intercept.count(),
-    warnings = json_texts(subscriptions.warnings),
+    warnings = warnings,
   })
 end
 
 ---@param folders neap.Folder[]
+---@param is_check boolean
 ---@return table
-local function load_all(folders)
+local function load_all(folders, is_check)
   for _, folder in ipairs(folders) do
     run_folder(folder)
   end
@@ -87,16 +93,17 @@ local function load_all(folders)
     stop = hooks.stop,
     notify = notify,
     notices_wanted = notices_wanted,
-    report = report(),
+    report = report(is_check),
   }
 end
 
 ---@param folders neap.Folder[]
+---@param is_check boolean Whether to look for likely mistakes too.
 ---@return table manifest For host/script/manifest.c.
-function M.load(folders)
+function M.load(folders, is_check)
   task.install(_G)
-  modules.install(folders, _G)
-  local ok, result = task.protect(load_all, folders)
+  modules.install(folders, _G, is_check)
+  local ok, result = task.protect(load_all, folders, is_check)
   if not ok then
     error(result.message, 0)
   end

@@ -1,6 +1,7 @@
 ---`require` for script folders. Files are named in errors as their authors know them, not by their
 ---place in a snapshot, and each runs once however it is reached.
 
+local check = require "neap.check"
 local errors = require "neap.errors"
 local task = require "neap.task"
 
@@ -26,6 +27,16 @@ local resolved = { [false] = {} }
 
 local LOADING = {}
 
+---The files that have been compiled, in order. Only a check keeps them.
+---@type { chunk: function, label: string, folder: neap.Folder }[]
+M.compiled = {}
+
+local keeps_compiled = false
+
+---The paths that `precompile` has dealt with.
+---@type table<string, true>
+local precompiled = {}
+
 ---@param path string
 ---@return string?
 local function read_file(path)
@@ -49,6 +60,9 @@ local function compile(folder, file, source)
   end
   folder_of_chunk["@" .. label] = folder
   local chunk, err = load(source, "@" .. label, "t")
+  if chunk and keeps_compiled then
+    M.compiled[#M.compiled + 1] = { chunk = chunk, label = label, folder = folder }
+  end
   return chunk or error(err, 0)
 end
 
@@ -100,6 +114,65 @@ function M.calling_folder()
   end
 end
 
+---@param own neap.Folder|false?
+---@return neap.Folder[]
+local function search_order(own)
+  return own and { own, unpack(folders) } or folders
+end
+
+---@param name string A module's.
+---@return string[]
+local function files_for(name)
+  local stem = name:gsub("%.", "/")
+  return { stem .. ".lua", stem .. "/init.lua" }
+end
+
+---Compiles, without running it, the file that `require(name)` would load from a script in `own`.
+---@param own neap.Folder
+---@param name string
+---@return string? err Why it does not compile.
+function M.precompile(own, name)
+  for _, folder in ipairs(search_order(own)) do
+    for _, file in ipairs(files_for(name)) do
+      local path = folder.path .. "/" .. file
+      if results[path] ~= nil or precompiled[path] then
+        return nil
+      end
+      local source = read_file(path)
+      if source then
+        precompiled[path] = true
+        local ok, err = pcall(compile, folder, file, source)
+        return not ok and tostring(err) or nil
+      end
+    end
+  end
+end
+
+---Where to open a data file of the calling script's folder, or else of another. It is the copy that
+---belongs to this version of the scripts: read it, and do not write to it.
+---@param name string Such as "data/rates.json".
+---@return string
+function M.path(name)
+  check.text("neap.path: the name", name)
+  local shown = errors.show(name)
+  if name:find("^/") or ("/" .. name .. "/"):find("/../", 1, true) then
+    local remedy = "move it there, or open it by its full path without neap.path"
+    errors.raise("neap.path: %s is outside the script folder; %s", shown, remedy)
+  end
+  for _, folder in ipairs(search_order(M.calling_folder())) do
+    local path = folder.path .. "/" .. name
+    local file = not name:find("%z") and io.open(path, "rb")
+    if file then
+      file:close()
+      return path
+    end
+  end
+  local remedy = ("/" .. name):find("/%.[^/]") and "hidden files are left out, so rename it"
+    or "put it there, and name it from the top of the folder"
+  local problem = "neap.path: %s is not in the script folder; %s"
+  return errors.raise(problem, shown, remedy) --[[@as string]]
+end
+
 ---Looks in the caller's folder, then in the others, then among the system's libraries.
 ---@param name string
 ---@return any
@@ -112,9 +185,9 @@ local function require_module(name)
   if known then
     return results[known]
   end
-  local stem = name:gsub("%.", "/")
-  for _, folder in ipairs(own and { own, unpack(folders) } or folders) do
-    for _, file in ipairs { stem .. ".lua", stem .. "/init.lua" } do
+  local files = files_for(name)
+  for _, folder in ipairs(search_order(own)) do
+    for _, file in ipairs(files) do
       local result = M.run(folder, file, name)
       if result ~= nil then
         resolved[own][name] = folder.path .. "/" .. file
@@ -124,15 +197,16 @@ local function require_module(name)
   end
   local ok, result = pcall(require, name)
   if not ok and tostring(result):find("module '" .. name .. "' not found", 1, true) then
-    errors.raise('module "%s" not found; put %s.lua in the script folder', name, stem)
+    errors.raise('module "%s" not found; put %s in the script folder', name, files[1])
   end
   return ok and result or error(result, 0)
 end
 
 ---@param list neap.Folder[]
 ---@param globals table
-function M.install(list, globals)
-  folders = list
+---@param is_check boolean
+function M.install(list, globals, is_check)
+  folders, keeps_compiled = list, is_check
   for _, folder in ipairs(folders) do
     resolved[folder] = {}
   end

@@ -55,6 +55,7 @@ describe("neap check", function()
   it("accepts the billing example", function()
     local result = neap.command({ "check", "scripts/billing" })
     assert.equal(0, result.code, result.errors)
+    assert.not_matches("warning", result.output)
   end)
 
   for _, case in ipairs({
@@ -89,6 +90,15 @@ describe("neap check", function()
       'did you mean "deadLettered"',
     },
     { "sleeping at load", "neap.sleep(1)", "handler" },
+    { "subscribing to the bus at load", 'neap.bus.subscribe("k")', "handler" },
+    {
+      "a missing data file",
+      'neap.path("rates.json")',
+      '"rates.json" is not in the script folder',
+    },
+    { "a hidden data file", 'neap.path(".env")', "hidden files are left out" },
+    { "a data file above the folder", 'neap.path("../0/orders.lua")', "outside the script folder" },
+    { "a data file by its full path", 'neap.path("/srv/rates.json")', "without neap.path" },
     { "publishing at load", 'neap.publish("t", { type = "t" })', "handler" },
   }) do
     it("refuses " .. case[1], function()
@@ -109,7 +119,91 @@ describe("neap check", function()
   end)
 end)
 
+describe("neap.path", function()
+  it("finds the snapshot's copy in the caller's folder, then in the others", function()
+    local read = HEAD .. "for _, name in ipairs { %s } do print(io.lines(neap.path(name))()) end\n"
+    local first = scratch.folder { ["a.lua"] = read:format('"own"'), own = "first", ["x/y"] = "y" }
+    local second = scratch.folder {
+      ["b.lua"] = read:format('"own", "x/y"') .. 'print(neap.path("own"))',
+      own = "second",
+    }
+    local result = neap.command({ "check", first, second })
+    assert.equal(0, result.code, result.errors)
+    assert.same({ "first", "second", "y" }, { unpack(result.stdout, 1, 3) })
+    assert.matches("^/.*/own$", result.stdout[4])
+    assert.not_matches(second, result.stdout[4], 1, true)
+  end)
+end)
+
+describe("neap check warns", function()
+  local function warnings(files)
+    local result = check(files)
+    assert.equal(0, result.code, result.errors)
+    return tablex.filter(result.stdout, string.find, "^warning: ")
+  end
+
+  local function assert_warnings(beginnings, files)
+    local lines = warnings(files)
+    for i, beginning in ipairs(beginnings) do
+      lines[i] = lines[i] and lines[i]:sub(#"warning: " + 1, #"warning: " + #beginning)
+    end
+    assert.same(beginnings, lines)
+  end
+
+  it("of two routes for one type", function()
+    assert_warnings({ 'a.lua:4: this route for "paid" replaces an earlier one' }, {
+      ["a.lua"] = HEAD
+        .. "local sub = "
+        .. SUBSCRIBE:format("")
+        .. ('\nsub:on("paid", print)'):rep(2),
+    })
+  end)
+
+  it("once of each accidental global, in handlers that have not run too", function()
+    assert_warnings({
+      'a.lua:2: assignment to the global "helper"',
+      'a.lua:4: assignment to the global "total"',
+      'a.lua:5: "evnet" is not defined; check its spelling',
+      'a.lua:6: "tostrng" is not defined (did you mean "tostring"?)',
+      'b.lua:1: "neap" is not defined; add local neap = require "neap"',
+    }, {
+      ["a.lua"] = HEAD .. [[
+        function helper() end
+        neap.subscribe { group = "g", topics = { "t" } }:on("*", function(event)
+          total = helper()
+          total = total + evnet.data
+          return function() return tostrng(evnet) end
+        end)
+      ]],
+      ["b.lua"] = "return function() neap.ack() end",
+    })
+  end)
+
+  it("of mistakes in modules that only a handler requires", function()
+    assert_warnings({ "lib/broken.lua:1: ", 'lib/late.lua:2: assignment to the global "rate"' }, {
+      ["a.lua"] = 'return function() require "lib.late"; require "lib.broken" end',
+      ["lib/late.lua"] = 'require "lib.late"\nrate = error("it was run")',
+      ["lib/broken.lua"] = "local = 1",
+    })
+  end)
+
+  it("of nothing in deliberate globals, the standard library, specs or unused files", function()
+    assert_warnings({}, {
+      ["a.lua"] = 'require "lib.old"; return function() return shared, bit, jit, string end',
+      ["b.lua"] = "_G.shared = false",
+      ["a_spec.lua"] = "describe()",
+      ["lib/old.lua"] = "module(...); function exported() end",
+      ["lib/unused.lua"] = "unused = 1",
+    })
+  end)
+end)
+
 describe("neap run", function()
+  it("logs the check's warnings once, however many workers it has", function()
+    local host = App.new():run("total = 0", { flags = { workers = 2 } })
+    assert.equal(1, #host:logs('main.lua:1: assignment to the global "total"', "warn"))
+  end)
+
   it("exits with 2 on a bad script, before it consumes or creates anything", function()
     local app = App.new()
     app:send { { id = "untouched" } }

@@ -1,0 +1,56 @@
+/* Owns a worker's bus, and its caches by name. */
+#include "script/commons.h"
+
+#include "base/memory.h"
+#include "base/table.h"
+
+struct commons {
+    struct bus *bus;
+    struct table caches;
+};
+
+struct named_cache {
+    struct table_node node;
+    struct cache *cache;
+    char name[];
+};
+
+struct commons *commons_new(void)
+{
+    struct commons *commons = memory_zeroed(1, sizeof *commons);
+    commons->bus = bus_new();
+    return commons;
+}
+
+void commons_free(struct commons *commons)
+{
+    for (struct table_node *node = table_next(&commons->caches, NULL); node;) {
+        struct named_cache *named = CONTAINER_OF(node, struct named_cache, node);
+        node = table_next(&commons->caches, node);
+        cache_free(named->cache);
+        free(named);
+    }
+    table_free(&commons->caches);
+    bus_free(commons->bus);
+    free(commons);
+}
+
+struct bus *commons_bus(const struct commons *commons)
+{
+    return commons->bus;
+}
+
+struct cache *commons_cache(struct commons *commons, struct slice name)
+{
+    struct table_node *node = table_find(&commons->caches, name);
+    if (node) {
+        return CONTAINER_OF(node, struct named_cache, node)->cache;
+    }
+    if (commons->caches.count == COMMONS_CACHES_MAX) {
+        return NULL;
+    }
+    struct named_cache *named = memory_alloc(sizeof *named + name.size);
+    named->cache = cache_new();
+    table_insert(&commons->caches, &named->node, slice_copy(name, &(char *){named->name}));
+    return named->cache;
+}

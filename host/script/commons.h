@@ -1,0 +1,19 @@
+/* What the generations of one worker share, and so what scripts keep across a reload. */
+#pragma once
+
+#include "script/bus.h"
+#include "script/cache.h"
+
+enum { COMMONS_CACHES_MAX = 1000 };
+
+struct commons;
+
+struct commons *commons_new(void);
+
+/* Only after every generation that uses it. */
+void commons_free(struct commons *commons);
+
+struct bus *commons_bus(const struct commons *commons);
+
+/* Makes the cache if it is the first of that name. Returns NULL beyond COMMONS_CACHES_MAX. */
+struct cache *commons_cache(struct commons *commons, struct slice name);

@@ -1,0 +1,12 @@
+---@meta neap.host.cache
+---Caches of bytes, from host/script/lua_cache.c. A `ttl_ms` of 0 is none.
+
+---@class neap.host.cache
+---@field limit fun(name: string, entries: integer, bytes: integer, ttl_ms: integer)
+---@field get fun(name: string, key: string): string?
+---@field set fun(name: string, key: string, value: string, ttl_ms: integer): true?, string?
+---@field delete fun(name: string, key: string)
+---@field parse_size fun(text: string): integer?, string?
+local cache = {}
+
+return cache

@@ -23,8 +23,10 @@ struct outcome {
 struct attempt {
     struct record record; /* As it was read, which on a retry is from the retry topic. */
     struct origin origin;
+    const char *group;
     int32_t number;
-    void *task; /* The handler's. */
+    bool is_alone; /* No other attempt in this process overlaps it. */
+    void *task;    /* The handler's. */
 };
 
 /* Runs attempts. */

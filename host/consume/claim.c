@@ -1,6 +1,7 @@
 /* One partition while we own it: its lanes, its commit window, and how it is drained. */
 #include "base/memory.h"
 #include "consume/internal.h"
+#include "consume/quarantine.h"
 
 enum {
     CLAIM_OPEN_COUNT_MAX = 10000,
@@ -285,6 +286,7 @@ void claim_settle(struct claim *claim, struct job *job)
 
 void claim_on_committed(struct claim *claim)
 {
+    quarantine_on_committed(claim);
     receipts_confirm(claim, claim->partition->committed);
     claim_check_pressure(claim);
     if (claim->state == CLAIM_CONFIRMING && claim_is_confirmed(claim)) {
@@ -328,6 +330,7 @@ void claim_free(struct claim *claim)
 {
     claim_retract_from(claim, 0);
     receipts_drop_from(claim, 0);
+    vitals_forget_names();
     lanes_free(&claim->lanes);
     timer_stop(&claim->deadline);
     list_remove(&claim->link);

@@ -3,6 +3,7 @@
 
 #include "base/memory.h"
 #include "consume/internal.h"
+#include "consume/quarantine.h"
 
 static struct job *job_of(struct attempt *attempt)
 {
@@ -17,6 +18,7 @@ struct job *job_new(struct claim *claim, const struct record *record)
     record_copy(&attempt->record, record, (char *)(job + 1));
     attempt->origin = failure_read_origin(&attempt->record, is_retry);
     attempt->number = failure_read_attempt(&attempt->record, is_retry);
+    attempt->group = claim->subscription->spec.group;
     attempt->task = NULL;
 
     /* Field by field, because clearing the whole struct shows in a profile. */
@@ -72,6 +74,7 @@ static void job_stop_running(struct job *job)
     CHECK(job->state == JOB_RUNNING);
     job->state = JOB_WAITING;
     subscription->running_count--;
+    quarantine_on_stop();
     job_wake_pump(subscription);
 }
 
@@ -106,6 +109,9 @@ void job_start(struct job *job)
 {
     struct subscription *subscription = job->claim->subscription;
     CHECK(job->state == JOB_WAITING);
+    if (!quarantine_admit(job)) {
+        return;
+    }
     struct cloudevent event;
     struct error err;
     if (!cloudevent_read(&event, &job->attempt.record, &subscription->event_scratch, &err)) {
@@ -114,6 +120,7 @@ void job_start(struct job *job)
     }
     job->state = JOB_RUNNING;
     subscription->running_count++;
+    quarantine_on_start(job);
     subscription->handler->start(subscription->handler, &job->attempt, &event);
 }
 

@@ -54,6 +54,7 @@ static void dispatch_start(struct handler *handler, struct attempt *attempt,
         return;
     }
     attempt->task = task;
+    task->attempt = attempt;
     task->input = event;
     task_run(task);
 }

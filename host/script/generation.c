@@ -6,6 +6,7 @@
 #include "base/memory.h"
 #include "script/bindings.h"
 #include "script/embedded.h"
+#include "script/limits.h"
 #include "script/lua_int64.h"
 #include "script/lua_json.h"
 #include "script/recycler.h"
@@ -116,8 +117,13 @@ struct generation *generation_new(const struct generation_context *context,
     list_init(&generation->idle_tasks);
     generation->L = luaL_newstate();
     CHECK(generation->L != NULL);
+    generation->limits = limits_new(generation->L, context->settings);
     generation->recycler = recycler_new(generation->L);
-    if (!vm_call(generation, generation_load, &(struct loading){generation, scripts}, err)) {
+    struct limits *outer = limits_enter(generation->limits, RUN_LOAD);
+    bool is_loaded =
+        vm_call(generation, generation_load, &(struct loading){generation, scripts}, err);
+    limits_leave(generation->limits, outer);
+    if (!is_loaded) {
         generation_free(generation);
         return NULL;
     }
@@ -131,7 +137,7 @@ void generation_free(struct generation *generation)
     task_free_all(generation);
     timer_stop(&generation->stop.step);
     recycler_free(generation->recycler, generation->L);
-    lua_close(generation->L); /* Finalizers may still use what is freed below. */
+    limits_close_vm(generation->limits); /* Finalizers may still use what is freed below. */
     for (size_t i = 0; i < generation->declaration_count; i++) {
         subscription_spec_free(&generation->declarations[i].spec);
     }

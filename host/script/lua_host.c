@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "script/bindings.h"
+#include "script/limits.h"
 #include "script/task.h"
 #include "transport/kafka/property.h"
 
@@ -192,6 +193,7 @@ int lua_host_open(lua_State *L)
         {"list_folder", host_list_folder},
         {"stop", host_stop},
         {"unsubscribe", host_unsubscribe},
+        {"take_breach", limits_take_breach},
         {"take_event", dispatch_take_event},
         {"take_notice", dispatch_take_notice},
         {"take_results", task_take_results},

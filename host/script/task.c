@@ -2,6 +2,7 @@
 #include "script/task.h"
 
 #include "base/memory.h"
+#include "script/limits.h"
 
 enum { TASK_IDLE_MAX = 256 };
 
@@ -58,12 +59,25 @@ static void task_fail(struct task *task, const struct error *err)
     task_retire(task, false);
 }
 
+static struct limits *task_enter_limits(const struct task *task)
+{
+    const struct attempt *attempt = task->attempt;
+    if (attempt == NULL) {
+        return limits_enter(task->generation->limits, RUN_HOOK);
+    }
+    vitals_set_place(attempt->group, &attempt->record);
+    return limits_enter(task->generation->limits,
+                        attempt->is_alone ? RUN_LONE_ATTEMPT : RUN_ATTEMPT);
+}
+
 static void task_resume(struct task *task, int argument_count)
 {
     struct generation *generation = task->generation;
     struct task *outer = generation->current;
     generation->current = task;
+    struct limits *outer_limits = task_enter_limits(task);
     int status = lua_resume(task->thread, argument_count);
+    limits_leave(generation->limits, outer_limits);
     generation->current = outer;
     task->input = NULL;
     task->results = NULL;
@@ -154,6 +168,7 @@ struct task *task_new(struct generation *generation, int function_ref, int64_t t
     }
     task->ended = ended;
     task->data = data;
+    task->attempt = NULL;
     task->timeout_ms = timeout_ms;
     task->is_overdue = false;
     list_append(&generation->tasks, &task->link);

@@ -24,8 +24,9 @@ struct task {
     struct generation *generation;
     lua_State *thread;
     task_callback *ended;
-    void *data;        /* The starter's. */
-    const void *input; /* The starter's, until the task first waits. */
+    void *data;                    /* The starter's. */
+    const void *input;             /* The starter's, until the task first waits. */
+    const struct attempt *attempt; /* The starter sets it if a record is to blame for the task. */
 
     /* The rest is this module's. */
     struct list link;

@@ -20,6 +20,7 @@ struct generation {
     const struct generation_context *context;
     struct schema_pool *schemas;
     lua_State *L;
+    struct limits *limits;
     struct recycler *recycler;
     int event_metatable_ref;
 

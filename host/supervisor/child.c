@@ -71,6 +71,8 @@ static int child_exec(struct child *child, struct loop *loop, int control_fd)
                            {.fd = output == CHILD_OUTPUT_SHARED ? STDOUT_FILENO : STDERR_FILENO}},
         [STDERR_FILENO] = {output_flags, {.fd = STDERR_FILENO}},
         [CONTROL_FD] = {UV_INHERIT_FD, {.fd = control_fd}},
+        [CONTROL_VITALS_FD] = {child->spec.vitals_fd ? UV_INHERIT_FD : UV_IGNORE,
+                               {.fd = child->spec.vitals_fd}},
     };
     char *arguments[] = {"neap", (char *)child->spec.command, NULL};
     const uv_process_options_t options = {
@@ -117,6 +119,13 @@ int child_pid(const struct child *child)
 struct control *child_control(const struct child *child)
 {
     return child->control;
+}
+
+void child_signal(struct child *child, int number)
+{
+    if (!child->exited) {
+        (void)tgkill(child->process.pid, child->process.pid, number);
+    }
 }
 
 void child_kill(struct child *child)

@@ -19,6 +19,7 @@ struct child_spec {
     const char *command;
     const struct control_start *start;
     enum child_output output;
+    int vitals_fd; /* Borrowed for the call, and given to it as CONTROL_VITALS_FD. 0 for none. */
     void (*on_message)(void *data, enum control_type type, yyjson_val *body);
 
     /* Follows the last message. The child is freed with it. */
@@ -31,6 +32,9 @@ struct child *child_spawn(struct loop *loop, const struct child_spec *spec, stru
 
 int child_pid(const struct child *child);
 struct control *child_control(const struct child *child);
+
+/* Sends the signal to the thread that runs its loop. */
+void child_signal(struct child *child, int number);
 
 /* With SIGKILL. `on_exit` follows. */
 void child_kill(struct child *child);

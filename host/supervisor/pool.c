@@ -1,9 +1,11 @@
 /* Each worker has a slot, which outlasts its processes. */
 #include "supervisor/pool.h"
 
+#include <unistd.h>
+
 #include "base/file.h"
 #include "base/memory.h"
-#include "supervisor/child.h"
+#include "supervisor/watchdog.h"
 #include "worker/worker.h"
 
 enum {
@@ -15,11 +17,12 @@ enum {
 struct slot {
     struct pool *pool;
     int index;
-    struct child *child;    /* NULL between processes. */
-    yyjson_mut_doc *status; /* NULL until this process has sent one. */
-    bool asked;             /* For status, with no answer yet. */
-    bool has_run;           /* Some process in this slot got as far as sending status. */
-    bool refused;           /* This process has said why it is about to exit. */
+    struct child *child;       /* NULL between processes. */
+    struct watchdog *watchdog; /* The child's. */
+    yyjson_mut_doc *status;    /* NULL until this process has sent one. */
+    bool asked;                /* For status, with no answer yet. */
+    bool has_run;              /* Some process in this slot got as far as sending status. */
+    bool refused;              /* This process has said why it is about to exit. */
     int64_t spawns;
     int64_t spawned_ms;
     int64_t restart_delay_ms;
@@ -34,6 +37,7 @@ struct pool {
     void *data;
     bool stopping;
     bool clean;
+    struct suspects suspects;
     struct timer drain_deadline;
     struct timer stopped_timer;
     size_t count;
@@ -49,6 +53,15 @@ static void pool_finish_if_empty(struct pool *pool)
     }
     timer_stop(&pool->drain_deadline);
     timer_soon(&pool->stopped_timer);
+}
+
+static void pool_share_suspects(struct pool *pool)
+{
+    for (size_t i = 0; i < pool->count; i++) {
+        if (pool->slots[i].child) {
+            control_send_suspects(child_control(pool->slots[i].child), &pool->suspects);
+        }
+    }
 }
 
 static void slot_set_status(struct slot *slot, yyjson_val *status)
@@ -74,6 +87,11 @@ static void slot_on_message(void *data, enum control_type type, yyjson_val *body
         pool->callbacks->on_stop_request(pool->data, yyjson_get_int(body));
     } else if (type == CONTROL_RELOAD_REFUSAL) {
         pool->callbacks->on_reload_refusal(pool->data, slot->index, yyjson_get_str(body));
+    } else if (type == CONTROL_PASSED) {
+        struct place committed = place_from_json(body);
+        if (suspects_forget_before(&pool->suspects, &committed)) {
+            pool_share_suspects(pool);
+        }
     } else if (type == CONTROL_REFUSAL) {
         struct error err;
         error_set(&err, ERROR_INVALID, "%s", yyjson_get_str(body));
@@ -109,22 +127,68 @@ static bool exit_is_clean(const struct child_exit *outcome)
                                 : outcome->signal == SIGINT || outcome->signal == SIGTERM;
 }
 
+static void slot_blame(struct slot *slot, const struct child_exit *outcome)
+{
+    const struct suspect *suspect = watchdog_blame(slot->watchdog, outcome, &slot->pool->suspects);
+    if (suspect == NULL) {
+        return;
+    }
+    const struct place *place = &suspect->place;
+    LOG(LOG_WARN,
+        suspect->verdict ? "an event ended a worker alone, and will be dead-lettered"
+                         : "a worker ended during an event, which will be run alone",
+        log_text("group", place->group), log_text("topic", place->topic),
+        log_integer("partition", place->partition), log_integer("offset", place->offset));
+    if (suspect->verdict) {
+        slot->restart_delay_ms = RESTART_DELAY_MIN_MS; /* The cause has been dealt with. */
+    }
+    pool_share_suspects(slot->pool);
+}
+
 static void slot_on_exit(void *data, const struct child_exit *outcome)
 {
     struct slot *slot = data;
     struct pool *pool = slot->pool;
     slot->child = NULL;
     slot_set_status(slot, NULL);
+    const char *cause = watchdog_cause(slot->watchdog, outcome);
     if (!pool->stopping) {
-        slot_replace_later(slot, outcome->text);
-        return;
-    }
-    if (!exit_is_clean(outcome)) {
+        slot_blame(slot, outcome);
+        slot_replace_later(slot, cause);
+    } else if (!exit_is_clean(outcome)) {
         pool->clean = false;
         LOG(slot->refused ? LOG_DEBUG : LOG_ERROR, "worker did not stop cleanly",
-            log_integer("index", slot->index), log_text("cause", outcome->text));
+            log_integer("index", slot->index), log_text("cause", cause));
     }
-    pool_finish_if_empty(pool);
+    watchdog_free(slot->watchdog);
+    if (pool->stopping) {
+        pool_finish_if_empty(pool);
+    }
+}
+
+static void slot_spawn(struct slot *slot, const struct control_start *start, struct error *err)
+{
+    struct pool *pool = slot->pool;
+    struct child_spec spec = {
+        .command = CONTROL_WORKER_COMMAND,
+        .start = start,
+        .output = CHILD_OUTPUT_SHARED,
+        .on_message = slot_on_message,
+        .on_exit = slot_on_exit,
+        .data = slot,
+    };
+    slot->watchdog = watchdog_new(pool->loop, pool->settings, &spec.vitals_fd, err);
+    if (slot->watchdog == NULL) {
+        return;
+    }
+    slot->child = child_spawn(pool->loop, &spec, err);
+    close(spec.vitals_fd);
+    if (slot->child == NULL) {
+        watchdog_free(slot->watchdog);
+        return;
+    }
+    watchdog_start(slot->watchdog, slot->child);
+    control_send_suspects(child_control(slot->child), &pool->suspects);
 }
 
 static void slot_on_spawn_timer(void *data)
@@ -134,17 +198,9 @@ static void slot_on_spawn_timer(void *data)
     struct control_start start = {slot->index, *pool->settings, *pool->scripts};
     start.settings.state_dir =
         memory_printf("%s/worker-%d", pool->settings->state_dir, slot->index);
-    const struct child_spec spec = {
-        .command = CONTROL_WORKER_COMMAND,
-        .start = &start,
-        .output = CHILD_OUTPUT_SHARED,
-        .on_message = slot_on_message,
-        .on_exit = slot_on_exit,
-        .data = slot,
-    };
     struct error err;
     if (folder_make(start.settings.state_dir, &err)) {
-        slot->child = child_spawn(pool->loop, &spec, &err);
+        slot_spawn(slot, &start, &err);
     }
     free(start.settings.state_dir);
 
@@ -207,6 +263,8 @@ void pool_reload(struct pool *pool, const struct scripts *scripts)
             timer_soon(&slot->spawn_timer); /* These scripts may be the cure. */
         }
     }
+    suspects_clear(&pool->suspects); /* They have done nothing to these scripts. */
+    pool_share_suspects(pool);
 }
 
 static bool slot_uses_version(const struct slot *slot, const char *version)
@@ -263,6 +321,7 @@ void pool_free(struct pool *pool)
     for (size_t i = 0; i < pool->count; i++) {
         CHECK(pool->slots[i].child == NULL && pool->slots[i].status == NULL);
     }
+    suspects_clear(&pool->suspects);
     free(pool);
 }
 

@@ -13,10 +13,12 @@ static const char *const type_names[] = {
     [CONTROL_START] = "start",
     [CONTROL_ASK_STATUS] = "ask_status",
     [CONTROL_RELOAD] = "reload",
+    [CONTROL_SUSPECTS] = "suspects",
     [CONTROL_STOP] = "stop",
     [CONTROL_STATUS] = "status",
     [CONTROL_STOP_REQUEST] = "stop_request",
     [CONTROL_RELOAD_REFUSAL] = "reload_refusal",
+    [CONTROL_PASSED] = "passed",
     [CONTROL_REPORT] = "report",
     [CONTROL_REFUSAL] = "refusal",
 };
@@ -157,6 +159,13 @@ bool control_is_congested(const struct control *control)
 void control_hang_up(struct control *control)
 {
     (void)shutdown(control->fd, SHUT_RDWR);
+}
+
+void control_send_suspects(struct control *control, const struct suspects *suspects)
+{
+    yyjson_mut_doc *doc = yyjson_mut_doc_new(NULL);
+    control_send(control, CONTROL_SUSPECTS, suspects_to_json(suspects, doc));
+    yyjson_mut_doc_free(doc);
 }
 
 static void add_scripts(yyjson_mut_doc *doc, yyjson_mut_val *body, const struct scripts *scripts)

@@ -6,24 +6,28 @@
 
 #include "base/loop.h"
 #include "base/settings.h"
+#include "base/suspects.h"
 #include "script/scripts.h"
 
-/* The hidden commands that the supervisor runs, and where they find the socket. */
+/* The hidden commands that the supervisor runs, and where they find the socket. A worker also
+ * gets the page for its vitals. */
 #define CONTROL_WORKER_COMMAND "__worker"
 #define CONTROL_CHECK_COMMAND "__check"
-enum { CONTROL_FD = 3 };
+enum { CONTROL_FD = 3, CONTROL_VITALS_FD = 4 };
 
 enum control_type {
     /* From the supervisor. */
     CONTROL_START,      /* A control_start. It comes first, and once. */
     CONTROL_ASK_STATUS, /* No body. */
     CONTROL_RELOAD,     /* Scripts that have passed their trial. A status follows the switch. */
+    CONTROL_SUSPECTS,   /* All of them, in place of the last list. */
     CONTROL_STOP,       /* No body. Drain, then exit. */
 
     /* To the supervisor. */
     CONTROL_STATUS,         /* What worker_status() gives. */
     CONTROL_STOP_REQUEST,   /* The exit status that a script asks of the host. */
     CONTROL_RELOAD_REFUSAL, /* Why those scripts did not load here. The old ones go on. */
+    CONTROL_PASSED,         /* The place of a commit that has left suspects behind. */
     CONTROL_REPORT,         /* What worker_check() gives. */
     CONTROL_REFUSAL,        /* Why the settings or scripts cannot be used. An exit follows. */
 };
@@ -67,6 +71,10 @@ void control_send_start(struct control *control, const struct control_start *sta
 /* Copies what it reads. */
 void control_start_read(struct control_start *start, yyjson_val *body);
 void control_start_free(struct control_start *start);
+
+/* ---- CONTROL_SUSPECTS ---- */
+
+void control_send_suspects(struct control *control, const struct suspects *suspects);
 
 /* ---- CONTROL_RELOAD ---- */
 

@@ -10,6 +10,8 @@
 #include "base/buffer.h"
 #include "base/exit_status.h"
 #include "base/signal_watch.h"
+#include "consume/quarantine.h"
+#include "script/limits.h"
 #include "transport/kafka/kafka.h"
 #include "worker/control.h"
 #include "worker/worker.h"
@@ -20,11 +22,12 @@ struct process {
     void (*begin)(struct process *process); /* Runs once `start` has arrived. */
     struct loop *loop;
     struct control *control;
-    struct control_start start;
+    struct control_start start; /* Its scripts are the last that loaded. */
     struct worker_context context;
     struct worker *worker;
     struct timer status_timer;
     struct timer stop_timer; /* The worker may ask to stop from deep inside its own calls. */
+    struct timer renew_timer;
     bool stopping;
     int exit_status;
 };
@@ -42,6 +45,7 @@ static void process_on_worker_closed(void *data)
     struct process *process = data;
     process->worker = NULL;
     timer_stop(&process->status_timer);
+    timer_stop(&process->renew_timer);
     if (process->context.transport) {
         transport_close(process->context.transport, process_on_transport_closed, process);
     } else {
@@ -114,8 +118,37 @@ static void process_on_failure(void *data)
     process_stop(process);
 }
 
+static void process_on_suspects_passed(void *data, const struct place *committed)
+{
+    struct process *process = data;
+    yyjson_mut_doc *doc = yyjson_mut_doc_new(NULL);
+    control_send(process->control, CONTROL_PASSED, place_to_json(committed, doc));
+    yyjson_mut_doc_free(doc);
+}
+
+static void process_on_vm_full(void *data)
+{
+    struct process *process = data;
+    timer_soon(&process->renew_timer);
+}
+
+static void process_on_renew_timer(void *data)
+{
+    struct process *process = data;
+    if (process->stopping) {
+        return;
+    }
+    LOG(LOG_WARN, "what the scripts keep has filled --script-memory; loading them afresh");
+    struct error err;
+    if (!worker_reload(process->worker, &process->start.scripts, &err)) {
+        LOG(LOG_ERROR, "the scripts did not load again", log_text("error", err.message));
+        process_on_failure(process);
+    }
+}
+
 static void process_begin_worker(struct process *process)
 {
+    limits_supervise(process_on_vm_full, process);
     struct error err;
     process->context = (struct worker_context){
         .loop = process->loop,
@@ -139,10 +172,13 @@ static void process_reload(struct process *process, yyjson_val *body)
     struct scripts scripts;
     struct error err;
     control_scripts_read(&scripts, body);
-    if (!worker_reload(process->worker, &scripts, &err)) {
+    if (worker_reload(process->worker, &scripts, &err)) {
+        scripts_free(&process->start.scripts);
+        process->start.scripts = scripts;
+    } else {
         process_send_error(process, CONTROL_RELOAD_REFUSAL, &err);
+        scripts_free(&scripts);
     }
-    scripts_free(&scripts);
     process_send_status(process);
 }
 
@@ -178,6 +214,8 @@ static void process_on_message(void *data, enum control_type type, yyjson_val *b
         process_send_status(process);
     } else if (type == CONTROL_RELOAD && process->worker && !process->stopping) {
         process_reload(process, body);
+    } else if (type == CONTROL_SUSPECTS) {
+        quarantine_set_suspects(body);
     } else if (type == CONTROL_STOP) {
         process_stop(process);
     }
@@ -213,7 +251,8 @@ static int process_run(const char *name, void (*begin)(struct process *process))
     /* A terminal signals the whole process group. What follows is the supervisor's decision. */
     (void)signal(SIGINT, SIG_IGN);
     (void)signal(SIGHUP, SIG_IGN);
-    if (!process_tie_to_supervisor()) {
+    if (!process_tie_to_supervisor() ||
+        (begin == process_begin_worker && !vitals_attach(CONTROL_VITALS_FD))) {
         (void)fputs("neap: this command is only for neap's own use; see neap --help\n", stderr);
         return EXIT_USAGE;
     }
@@ -225,6 +264,8 @@ static int process_run(const char *name, void (*begin)(struct process *process))
     struct process process = {.begin = begin, .loop = loop_new()};
     timer_init(&process.status_timer, process.loop, process_send_status, &process);
     timer_init(&process.stop_timer, process.loop, process_on_stop_timer, &process);
+    timer_init(&process.renew_timer, process.loop, process_on_renew_timer, &process);
+    quarantine_open(process.loop, process_on_suspects_passed, &process);
     process.control = control_open(process.loop, CONTROL_FD, &callbacks, &process);
     struct signal_watch *terminate =
         signal_watch_open(process.loop, SIGTERM, process_on_terminate, &process);
@@ -232,6 +273,7 @@ static int process_run(const char *name, void (*begin)(struct process *process))
     loop_run(process.loop);
 
     signal_watch_close(terminate);
+    quarantine_close();
     control_close(process.control);
     loop_free(process.loop);
     control_start_free(&process.start);

@@ -21,6 +21,7 @@
 ---@field list_folder fun(path: string): string[]?, string?
 ---@field stop fun(status: integer)
 ---@field unsubscribe fun(group: string)
+---@field take_breach fun(): string? Which limit stopped the scripts. They may then run again.
 ---@field take_event fun(): neap.Event, string
 ---@field take_notice fun(): integer, neap.Notice
 ---@field take_results fun(): ...

@@ -154,12 +154,17 @@ function coroutines.wrap(fn)
   end
 end
 
----Puts the versions that know of waits in place of the standard ones.
+local function refuse_exit()
+  errors.raise("os.exit would end the worker in the middle of its events; call neap.stop(status)")
+end
+
+---Puts the versions that know of the host in place of the standard ones.
 ---@param globals table
 function M.install(globals)
   for name, fn in pairs(coroutines) do
     globals.coroutine[name] = fn
   end
+  globals.os.exit = refuse_exit
   function globals.pcall(...)
     return pass_timeout(raw_pcall(...))
   end
@@ -188,8 +193,8 @@ local function describe(err)
   return setmetatable(failure, Failure)
 end
 
----Calls a script's function, catching timeouts too. Returns true and two results, or false and the
----failure.
+---Calls a script's function, catching timeouts and breaches of the limits too. Returns true and
+---two results, or false and the failure.
 ---@param fn function
 ---@param a? any
 ---@param b? any
@@ -199,10 +204,11 @@ end
 function M.protect(fn, a, b)
   local ok, result, second = raw_xpcall(fn, describe, a, b)
   if not ok then
+    local breach = host.take_breach()
     if getmetatable(result) ~= Failure then -- There was no memory or stack left to describe it.
       result = describe(result)
     end
-    result.message = errors.blame(result.message, fn)
+    result.message = errors.blame(breach or result.message, fn)
   end
   return ok, result, second
 end

@@ -26,8 +26,9 @@ local function start(script, options)
   return neap.dev(app:folder(script), options), app
 end
 
-local function start_stuck(options)
-  local host, app = start(STICKS, options)
+local function start_stuck(drain_timeout)
+  local flags = { ["script-stall"] = "1h", ["drain-timeout"] = drain_timeout }
+  local host, app = start(STICKS, { flags = flags })
   local pid = host:ready():status().workers[1].pid
   app:open("stick")
   host:wait_report { stuck = true }
@@ -163,7 +164,7 @@ describe("signals", function()
   end)
 
   it("kill at once when repeated", function()
-    local host, pid = start_stuck { flags = { ["drain-timeout"] = "1h" } }
+    local host, pid = start_stuck("1h")
     host:send("sigterm")
     host:wait_log("draining")
     assert.equal(503, host:get("/readyz"))
@@ -175,7 +176,7 @@ describe("signals", function()
   end)
 
   it("kill a worker that overruns the drain timeout", function()
-    local host = start_stuck { flags = { ["drain-timeout"] = "0" } }
+    local host = start_stuck("0")
     host:send("sigterm")
     host:wait_exit(1)
     assert.equal(1, #host:logs("overran the drain timeout", "error"))

@@ -1,0 +1,144 @@
+/* Measures a run by counting the ticks at which it is seen, never by a clock. However long the host
+ * is frozen, that is one tick. */
+#include "supervisor/watchdog.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "base/memory.h"
+
+enum {
+    WATCHDOG_TICK_MS = 50,
+    WATCHDOG_GRACE_MS = 1000, /* From the interrupt to the kill. */
+    WATCHDOG_LOAD_MS = 10000, /* A top level may take as long as its trial allowed it. */
+};
+
+struct watchdog {
+    const struct settings *settings;
+    struct vitals *vitals;
+    struct child *child;
+    struct timer tick;
+    uint64_t run; /* As last seen. */
+    int64_t run_ms;
+    bool has_killed;
+};
+
+/* By a signal, or by a debugger. */
+static bool process_is_stopped(int pid)
+{
+    char text[128];
+    (void)snprintf(text, sizeof text, "/proc/%d/stat", pid);
+    int fd = open(text, O_RDONLY | O_CLOEXEC);
+    if (fd < 0) {
+        return false;
+    }
+    ssize_t size = read(fd, text, sizeof text - 1);
+    close(fd);
+    text[size > 0 ? size : 0] = '\0';
+    const char *name_end = strrchr(text, ')'); /* "pid (name) state ..." */
+    return name_end && name_end[1] == ' ' && (name_end[2] == 'T' || name_end[2] == 't');
+}
+
+static int64_t watchdog_limit_ms(const struct watchdog *watchdog)
+{
+    int64_t stall_ms = watchdog->settings->script_stall_ms;
+    enum run_kind kind = watchdog->vitals->kind;
+    bool may_be_slow = kind == RUN_LOAD || kind == RUN_UPKEEP;
+    return may_be_slow && stall_ms < WATCHDOG_LOAD_MS ? WATCHDOG_LOAD_MS : stall_ms;
+}
+
+static void watchdog_on_tick(void *data)
+{
+    struct watchdog *watchdog = data;
+    timer_start(&watchdog->tick, WATCHDOG_TICK_MS);
+    uint64_t run = watchdog->vitals->run;
+    if (run != watchdog->run || !run_is_under_way(run)) {
+        watchdog->run = run;
+        watchdog->run_ms = 0;
+        return;
+    }
+    if (process_is_stopped(child_pid(watchdog->child))) {
+        return;
+    }
+    watchdog->run_ms += WATCHDOG_TICK_MS;
+    int64_t over_ms = watchdog->run_ms - watchdog_limit_ms(watchdog);
+    if (over_ms >= WATCHDOG_GRACE_MS) {
+        watchdog->has_killed = true;
+        timer_stop(&watchdog->tick);
+        child_kill(watchdog->child);
+    } else if (over_ms >= 0) {
+        watchdog->vitals->overrun = run;
+        child_signal(watchdog->child, VITALS_INTERRUPT_SIGNAL);
+    }
+}
+
+struct watchdog *watchdog_new(struct loop *loop, const struct settings *settings, int *vitals_fd,
+                              struct error *err)
+{
+    struct vitals *vitals = vitals_new(vitals_fd, err);
+    if (vitals == NULL) {
+        return NULL;
+    }
+    struct watchdog *watchdog = memory_alloc(sizeof *watchdog);
+    *watchdog = (struct watchdog){.settings = settings, .vitals = vitals};
+    timer_init(&watchdog->tick, loop, watchdog_on_tick, watchdog);
+    return watchdog;
+}
+
+void watchdog_start(struct watchdog *watchdog, struct child *child)
+{
+    watchdog->child = child;
+    if (watchdog->settings->script_stall_ms > 0) {
+        timer_start(&watchdog->tick, WATCHDOG_TICK_MS);
+    }
+}
+
+void watchdog_free(struct watchdog *watchdog)
+{
+    timer_stop(&watchdog->tick);
+    vitals_free(watchdog->vitals);
+    free(watchdog);
+}
+
+const char *watchdog_cause(const struct watchdog *watchdog, const struct child_exit *outcome)
+{
+    return watchdog->has_killed
+               ? "was killed, as its Lua ran past --script-stall and could not be interrupted"
+               : outcome->text;
+}
+
+/* A stray write through ffi may have reached the page, so its strings need not end. */
+static char *watchdog_verdict(const struct watchdog *watchdog, const struct child_exit *outcome)
+{
+    const char *line = watchdog->vitals->line;
+    return memory_printf(
+        "%.*s%sthis event ended a worker, then another that ran nothing else, which %s; look for "
+        "%s",
+        VITALS_NAME_BYTES, line, line[0] ? ": " : "", watchdog_cause(watchdog, outcome),
+        watchdog->has_killed ? "an endless loop, a slow pattern or a call that blocks"
+                             : "a faulty ffi call");
+}
+
+const struct suspect *watchdog_blame(const struct watchdog *watchdog,
+                                     const struct child_exit *outcome, struct suspects *suspects)
+{
+    const struct vitals *vitals = watchdog->vitals;
+    bool is_alone = vitals->kind == RUN_LONE_ATTEMPT;
+    bool is_attempt = run_is_under_way(vitals->run) && (is_alone || vitals->kind == RUN_ATTEMPT);
+    bool ended_in_time = watchdog->has_killed && vitals->run != watchdog->run;
+    if (!is_attempt || ended_in_time) {
+        return NULL;
+    }
+    const struct place *noted = &vitals->place;
+    struct place place = place_make(noted->group, noted->topic, noted->partition, noted->offset);
+    struct suspect *suspect = suspects_find(suspects, &place);
+    if (suspect == NULL) {
+        return suspects_add(suspects, &place);
+    }
+    bool was_killed_by_another = outcome->signal == SIGKILL && !watchdog->has_killed;
+    if (is_alone && !was_killed_by_another && suspect->verdict == NULL) {
+        suspect->verdict = watchdog_verdict(watchdog, outcome);
+    }
+    return suspect;
+}

@@ -12,6 +12,7 @@ enum command_id {
     COMMAND_PUBLISH = 1 << 3,
     COMMAND_TAIL = 1 << 4,
     COMMAND_TEST = 1 << 5,
+    COMMAND_INIT = 1 << 6,
 };
 
 /* A command line with its variables and defaults, checked. */
@@ -36,5 +37,5 @@ struct command {
     int (*run)(struct invocation *invocation); /* Returns the exit status. */
 };
 
-extern const struct command command_run, command_dev, command_check, command_test, command_publish,
-    command_tail;
+extern const struct command command_run, command_dev, command_check, command_init, command_test,
+    command_publish, command_tail;

@@ -12,7 +12,8 @@
 #include "worker/process.h"
 
 static const struct command *const commands[] = {
-    &command_run, &command_dev, &command_check, &command_test, &command_publish, &command_tail,
+    &command_run,  &command_dev,     &command_check, &command_init,
+    &command_test, &command_publish, &command_tail,
 };
 
 static const struct command *command_find(const char *name, struct error *err)

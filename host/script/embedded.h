@@ -11,3 +11,13 @@ struct embedded_module {
 
 /* Ends with a NULL name. */
 extern const struct embedded_module embedded_modules[];
+
+struct embedded_file {
+    const char *path;
+    const char *contents;
+    size_t size;
+};
+
+/* For `neap init`: all of lua/, with its type stubs, and scripts/starter. A NULL path ends each. */
+extern const struct embedded_file embedded_sources[];
+extern const struct embedded_file embedded_starter[];

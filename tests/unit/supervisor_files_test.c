@@ -121,11 +121,11 @@ static void test_links_are_followed_but_not_in_circles(void **state)
 {
     (void)state;
     put("app/..2026/main.lua", "");
-    put("shared/tax.lua", "");
+    put("common/tax.lua", "");
     assert_int_equal(symlink("..2026", "app/..data"), 0);
     assert_int_equal(symlink("..data/main.lua", "app/main.lua"), 0);
-    assert_int_equal(symlink("../shared", "app/lib"), 0);
-    assert_int_equal(symlink("../app", "shared/back"), 0);
+    assert_int_equal(symlink("../common", "app/lib"), 0);
+    assert_int_equal(symlink("../app", "common/back"), 0);
     assert_int_equal(symlink("self", "app/self"), 0);
     assert_listing("app", NULL, "lib/tax.lua main.lua");
 

@@ -50,7 +50,7 @@ end
 
 local function start_host(command, dir, defaults, options)
   options = options or {}
-  local args = { command, dir }
+  local args = { command, unpack(type(dir) == "table" and dir or { dir }) }
   local flags = tablex.union(defaults, options.flags or {})
   flags = tablex.union({ admin = "127.0.0.1:0", ["log-format"] = "json" }, flags)
   for name, value in tablex.sort(flags) do
@@ -74,7 +74,7 @@ local function start_host(command, dir, defaults, options)
   return host
 end
 
--- `neap run` on the test broker, with schedules and history topics of its own.
+-- `neap run` on the test broker, with schedules and history topics of its own. `dir` may be a list.
 function M.run(dir, options)
   return start_host("run", dir, {
     brokers = kafka.BROKERS,

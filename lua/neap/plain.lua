@@ -5,6 +5,9 @@ local errors = require "neap.errors"
 local json = require "neap.host.json"
 local value = require "neap.value"
 
+-- Debian 12's LuaJIT can corrupt the stack when it compiles this file and `encode` then raises.
+jit.off(true, true)
+
 local pcall = pcall
 
 local M = {}
@@ -68,9 +71,6 @@ function M.pack(name, data)
   end
   return bytes
 end
-
--- On Debian 12's LuaJIT, an error that `encode` raises in compiled code leaves the stack corrupt.
-jit.off(M.pack)
 
 ---@param bytes string
 ---@return any

@@ -111,6 +111,19 @@ describe("in one worker", function()
       assert.same({ "nil", "nil", 1 }, results)
     end)
 
+    it("goes on refusing bad values once the calls are hot enough to compile", function()
+      local results = evaluate [[
+        local cache, refused = neap.cache("hot"), 0
+        for i = 1, 10000 do cache:set(i, i) end
+        for _ = 1, 300 do
+          cache:set("k", { 1 })
+          refused = refused + (pcall(cache.set, cache, "k", { a = { 1, print } }) and 0 or 1)
+        end
+        return refused
+      ]]
+      assert.same({ 300 }, results)
+    end)
+
     it("forgets an entry after the cache's ttl, or after its own", function()
       local results = evaluate [[
         local brief, lasting = neap.cache("brief", { ttl = "50ms" }), neap.cache("lasting")

@@ -6,10 +6,14 @@
 /* The on_stop hooks have what is left of the drain timeout, and at least this. */
 enum { ROSTER_ON_STOP_MIN_MS = 2000 };
 
+/* After a reload, the hooks wait no longer than this for subscriptions that are not ready. */
+enum { ROSTER_PATIENCE_MS = 5000 };
+
 /* One loading of the scripts. */
 struct edition {
     struct list link;
     struct roster *roster;
+    struct generation_context context;
     struct generation *generation;
     char *version;
     enum { EDITION_STARTING, EDITION_STARTED, EDITION_STOPPING } state;
@@ -24,7 +28,7 @@ struct post {
 
 struct roster {
     struct roster_context context;
-    struct generation_context generation_context;
+    struct commons *commons;
     struct subscription_context subscription_context;
     struct notifier notifier;
 
@@ -32,6 +36,7 @@ struct roster {
     struct edition *newest; /* NULL before the first load, and once it has stopped. */
     struct list posts;      /* At most one for each group. */
     struct timer review;
+    struct timer patience; /* Runs while a reloaded edition has not started. */
 
     bool has_been_ready;
     bool is_draining;
@@ -60,6 +65,20 @@ static struct post *roster_find(const struct roster *roster, const char *group)
     return NULL;
 }
 
+/* NULL also once a subscription has taken it. */
+static struct declaration *edition_find_declaration(const struct edition *edition,
+                                                    const char *group)
+{
+    size_t count = 0;
+    struct declaration *declarations = generation_declarations(edition->generation, &count);
+    for (size_t i = 0; i < count; i++) {
+        if (declarations[i].spec.group && strcmp(declarations[i].spec.group, group) == 0) {
+            return &declarations[i];
+        }
+    }
+    return NULL;
+}
+
 static void post_free(struct post *post)
 {
     subscription_free(post->subscription);
@@ -76,18 +95,23 @@ static void roster_stop_subscriptions(struct roster *roster)
     }
 }
 
-static void roster_on_stop_request(void *data, int status)
+static void edition_on_stop_request(void *data, int status)
 {
-    struct roster *roster = data;
+    struct roster *roster = ((struct edition *)data)->roster;
     roster_stop_subscriptions(roster); /* No later event should start meanwhile. */
     roster->context.on_stop_request(roster->context.data, status);
 }
 
-static void roster_on_unsubscribe(void *data, const char *group)
+/* Scripts that have been replaced have no say over a subscription that their successors run. */
+static void edition_on_unsubscribe(void *data, const char *group)
 {
-    struct post *post = roster_find(data, group);
-    if (post) {
+    struct edition *edition = data;
+    struct post *post = roster_find(edition->roster, group);
+    struct declaration *unopened = edition_find_declaration(edition, group);
+    if (post && post->edition == edition) {
         subscription_stop(post->subscription);
+    } else if (unopened) {
+        subscription_spec_free(&unopened->spec);
     }
 }
 
@@ -138,6 +162,28 @@ static bool roster_subscribe(struct roster *roster)
     return is_complete;
 }
 
+static void roster_start_hooks(struct roster *roster)
+{
+    timer_stop(&roster->patience);
+    roster->newest->state = EDITION_STARTED;
+    roster->has_been_ready = true;
+    generation_start(roster->newest->generation);
+}
+
+/* The other subscriptions are running the new handlers, and the old periodic hooks have stopped. */
+static void roster_on_patience_over(void *data)
+{
+    struct roster *roster = data;
+    LIST_EACH (link, &roster->posts) {
+        const struct post *post = post_of(link);
+        if (post->edition != roster->newest || !subscription_is_ready(post->subscription)) {
+            LOG(LOG_WARN, "a subscription is not ready; the reloaded hooks start without it",
+                log_text("group", subscription_group(post->subscription)));
+        }
+    }
+    roster_start_hooks(roster);
+}
+
 static void roster_start_newest(struct roster *roster)
 {
     bool is_ready = roster_subscribe(roster);
@@ -145,9 +191,7 @@ static void roster_start_newest(struct roster *roster)
         is_ready = is_ready && subscription_is_ready(post_of(link)->subscription);
     }
     if (is_ready && roster->newest->state == EDITION_STARTING) {
-        roster->newest->state = EDITION_STARTED;
-        roster->has_been_ready = true;
-        generation_start(roster->newest->generation);
+        roster_start_hooks(roster);
     }
 }
 
@@ -219,44 +263,64 @@ static void roster_on_review(void *data)
 static void roster_hand_over(struct roster *roster, struct post *post)
 {
     const char *group = subscription_group(post->subscription);
-    size_t count = 0;
-    struct declaration *declaration = generation_declarations(roster->newest->generation, &count);
-    for (; count > 0; count--, declaration++) {
-        if (declaration->spec.group && strcmp(declaration->spec.group, group) == 0) {
-            break;
-        }
-    }
-    if (count > 0 &&
+    struct declaration *declaration = edition_find_declaration(roster->newest, group);
+    if (declaration &&
         subscription_update(post->subscription, &declaration->spec, &declaration->handler)) {
         post->edition = roster->newest;
         return;
     }
-    LOG(LOG_INFO, count > 0 ? "subscription restarting" : "subscription removed",
+    LOG(LOG_INFO, declaration ? "subscription restarting" : "subscription removed",
         log_text("group", group));
     subscription_stop(post->subscription);
+}
+
+static struct edition *edition_new(struct roster *roster, const struct scripts *scripts,
+                                   struct error *err)
+{
+    struct edition *edition = memory_zeroed(1, sizeof *edition);
+    edition->roster = roster;
+    edition->context = (struct generation_context){
+        .loop = roster->context.loop,
+        .settings = roster->context.settings,
+        .commons = roster->commons,
+        .transport = roster->context.transport,
+        .publisher = roster->context.publisher,
+        .notifier = &roster->notifier,
+        .on_stop_request = edition_on_stop_request,
+        .on_unsubscribe = edition_on_unsubscribe,
+        .data = edition,
+    };
+    edition->generation = generation_new(&edition->context, scripts, err);
+    if (edition->generation == NULL) {
+        free(edition);
+        return NULL;
+    }
+    edition->version = memory_strdup(scripts->version ? scripts->version : "");
+    return edition;
 }
 
 bool roster_load(struct roster *roster, const struct scripts *scripts, struct error *err)
 {
     CHECK(!roster->is_draining);
-    struct generation *generation = generation_new(&roster->generation_context, scripts, err);
-    if (generation == NULL) {
+    struct edition *edition = edition_new(roster, scripts, err);
+    if (edition == NULL) {
         return false;
     }
     if (roster->newest) {
         generation_pause(roster->newest->generation);
     }
-    struct edition *edition = memory_alloc(sizeof *edition);
-    *edition = (struct edition){.roster = roster,
-                                .generation = generation,
-                                .version = memory_strdup(scripts->version ? scripts->version : "")};
     list_append(roster->editions.next, &edition->link);
     roster->newest = edition;
-    roster->notifier.wanted = generation_notices_wanted(generation);
+    roster->notifier.wanted = generation_notices_wanted(edition->generation);
     LIST_EACH (link, &roster->posts) {
         roster_hand_over(roster, post_of(link));
     }
-    roster_subscribe(roster);
+    if (roster->has_been_ready) {
+        timer_start(&roster->patience, ROSTER_PATIENCE_MS);
+        roster_start_newest(roster); /* Now, so that on_start comes before the next event. */
+    } else {
+        roster_subscribe(roster);
+    }
     timer_soon(&roster->review);
     return true;
 }
@@ -268,17 +332,7 @@ struct roster *roster_new(const struct roster_context *context)
     struct roster *roster = memory_zeroed(1, sizeof *roster);
     roster->context = *context;
     roster->notifier.notify = roster_on_notice;
-    roster->generation_context = (struct generation_context){
-        .loop = context->loop,
-        .settings = context->settings,
-        .commons = commons_new(),
-        .transport = context->transport,
-        .publisher = context->publisher,
-        .notifier = &roster->notifier,
-        .on_stop_request = roster_on_stop_request,
-        .on_unsubscribe = roster_on_unsubscribe,
-        .data = roster,
-    };
+    roster->commons = commons_new();
     roster->subscription_context = (struct subscription_context){
         .loop = context->loop,
         .settings = context->settings,
@@ -293,6 +347,7 @@ struct roster *roster_new(const struct roster_context *context)
     list_init(&roster->editions);
     list_init(&roster->posts);
     timer_init(&roster->review, context->loop, roster_on_review, roster);
+    timer_init(&roster->patience, context->loop, roster_on_patience_over, roster);
     return roster;
 }
 
@@ -300,7 +355,7 @@ void roster_free(struct roster *roster)
 {
     CHECK(list_is_empty(&roster->editions) && list_is_empty(&roster->posts));
     timer_stop(&roster->review);
-    commons_free(roster->generation_context.commons);
+    commons_free(roster->commons);
     free(roster);
 }
 
@@ -314,6 +369,7 @@ void roster_drain(struct roster *roster)
     roster->is_draining = true;
     roster->drain_by_ms =
         loop_now_ms(roster->context.loop) + roster->context.settings->drain_timeout_ms;
+    timer_stop(&roster->patience);
     generation_pause(roster->newest->generation);
     roster_stop_subscriptions(roster);
 }

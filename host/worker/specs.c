@@ -5,6 +5,7 @@
 #include "base/exit_status.h"
 #include "codec/schedule.h"
 #include "script/bindings.h"
+#include "script/commons.h"
 #include "script/task.h"
 #include "transport/memory/memory.h"
 #include "worker/testbed.h"
@@ -248,7 +249,10 @@ int specs_run(const struct settings *settings, const struct scripts *scripts)
     schemas.only_schemas = true;
 
     struct specs specs = {
-        .context = {.loop = loop_new(), .settings = &unlimited, .data = &specs},
+        .context = {.loop = loop_new(),
+                    .settings = &unlimited,
+                    .commons = commons_new(),
+                    .data = &specs},
         .app_settings = settings,
         .scripts = scripts,
     };
@@ -264,6 +268,7 @@ int specs_run(const struct settings *settings, const struct scripts *scripts)
     }
     buffer_free(&specs.schedule_scratch);
     buffer_free(&specs.event_scratch);
+    commons_free(specs.context.commons);
     loop_free(specs.context.loop);
     return specs.status;
 }

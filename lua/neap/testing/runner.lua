@@ -40,6 +40,20 @@ local function find_specs(lfs, folder, seen, specs)
   return specs
 end
 
+---busted passes a run without tests, and its runner shows nobody the core that could count them.
+---@param on_test function
+local function watch_tests(on_test)
+  local new_core = require "busted.core"
+  package.loaded["busted.core"] = function()
+    local core = new_core()
+    core.subscribe({ "test", "end" }, function()
+      on_test()
+      return nil, true -- Other subscribers hear of it too.
+    end)
+    return core
+  end
+end
+
 ---busted reports a failure by exiting, which here must only unwind to us.
 ---@param runner function
 ---@param specs string[]
@@ -88,8 +102,15 @@ function M.run(folder)
     return refuse("%s has no specs; add a file whose name ends in _spec.lua", folder)
   end
   package.path = "./?.lua;./?/init.lua;" .. package.path
+  local has_tests = false
+  watch_tests(function()
+    has_tests = true
+  end)
   local status = run_busted(runner, specs)
   testing.close_all()
+  if status == PASSED and not has_tests then
+    return refuse("no test ran in %s; add an it(...) to a spec, or widen .busted's filter", folder)
+  end
   return status
 end
 

@@ -49,17 +49,23 @@ static void help_append_option(struct buffer *text, const struct option *option)
 void help_print_command(FILE *out, const struct command *command)
 {
     struct buffer text = {0};
-    buffer_printf(&text, "%s.\n\nUsage: neap %s %s%s [OPTION...]\n       %s\n\nOptions:\n",
-                  command->summary, command->name, command->operand,
-                  command->many_operands ? "..." : "", command->example);
+    buffer_printf(&text, "%s.\n\nUsage: neap %s %s%s [OPTION...]\n       %s\n", command->summary,
+                  command->name, command->operand, command->many_operands ? "..." : "",
+                  command->example);
+    bool has_options = false;
     for (const struct option *option = options; option->name; option++) {
         if (option->commands & command->id) {
+            buffer_append(&text, has_options ? SLICE("") : SLICE("\nOptions:\n"));
+            has_options = true;
             help_append_option(&text, option);
         }
     }
-    buffer_printf(&text,
-                  "\nEach option has a variable, such as NEAP_LOG_LEVEL for --log-level; the flag "
-                  "wins.\nNEAP_KAFKA_SASL_PASSWORD sets the property sasl.password, and so on; add "
-                  "_FILE to read it from a file.\n");
+    if (has_options) {
+        buffer_printf(
+            &text,
+            "\nEach option has a variable, such as NEAP_LOG_LEVEL for --log-level; the flag "
+            "wins.\nNEAP_KAFKA_SASL_PASSWORD sets the property sasl.password, and so on; add "
+            "_FILE to read it from a file.\n");
+    }
     help_flush(out, &text);
 }

@@ -28,7 +28,7 @@ end
 local function script_frames(count_max)
   local frames = {}
   for level = 2, math.huge do
-    local frame = getinfo(level, "Slnf")
+    local frame = getinfo(level, "Slf")
     if not frame or M.boundaries[frame.func] or #frames == count_max then
       break
     end

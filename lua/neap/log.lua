@@ -6,6 +6,7 @@ local json = require "neap.host.json"
 local task = require "neap.task"
 local value = require "neap.value"
 
+---@class neap.log
 local M = {}
 
 ---@param list (string|boolean)[]

@@ -11,6 +11,7 @@ local null = native.null
 ---JSON's null. It is truthy: see `neap.coalesce`.
 M.null = null
 
+---@class neap.json
 M.json = { null = null }
 
 ---Raises for what JSON cannot hold, naming its path.

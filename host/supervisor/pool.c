@@ -23,6 +23,7 @@ struct slot {
     bool asked;                /* For status, with no answer yet. */
     bool has_run;              /* Some process in this slot got as far as sending status. */
     bool refused;              /* This process has said why it is about to exit. */
+    int reloads_pending;       /* Sent to this process, and not yet answered. */
     int64_t spawns;
     int64_t spawned_ms;
     int64_t restart_delay_ms;
@@ -85,13 +86,12 @@ static void slot_on_message(void *data, enum control_type type, yyjson_val *body
         slot_set_status(slot, body);
     } else if (type == CONTROL_STOP_REQUEST) {
         pool->callbacks->on_stop_request(pool->data, yyjson_get_int(body));
-    } else if (type == CONTROL_RELOAD_REFUSAL) {
-        pool->callbacks->on_reload_refusal(pool->data, slot->index, yyjson_get_str(body));
-    } else if (type == CONTROL_PASSED) {
-        struct place committed = place_from_json(body);
-        if (suspects_forget_before(&pool->suspects, &committed)) {
-            pool_share_suspects(pool);
+    } else if (type == CONTROL_RELOADED) {
+        slot->reloads_pending--;
+        if (yyjson_is_str(body)) {
+            pool->callbacks->on_reload_refusal(pool->data, slot->index, yyjson_get_str(body));
         }
+        pool->callbacks->on_change(pool->data);
     } else if (type == CONTROL_REFUSAL) {
         struct error err;
         error_set(&err, ERROR_INVALID, "%s", yyjson_get_str(body));
@@ -208,6 +208,7 @@ static void slot_on_spawn_timer(void *data)
     if (slot->child) {
         slot->spawns++;
         slot->refused = false;
+        slot->reloads_pending = 0;
         LOG(LOG_DEBUG, "worker started", log_integer("index", slot->index),
             log_integer("pid", child_pid(slot->child)));
     } else {
@@ -258,6 +259,7 @@ void pool_reload(struct pool *pool, const struct scripts *scripts)
     for (size_t i = 0; i < pool->count; i++) {
         struct slot *slot = &pool->slots[i];
         if (slot->child) {
+            slot->reloads_pending++;
             control_send_reload(child_control(slot->child), scripts);
         } else if (!pool->stopping) {
             timer_soon(&slot->spawn_timer); /* These scripts may be the cure. */
@@ -282,10 +284,10 @@ static bool slot_uses_version(const struct slot *slot, const char *version)
 bool pool_may_use_version(const struct pool *pool, const char *version)
 {
     for (size_t i = 0; i < pool->count; i++) {
-        /* One that has not reached the newest scripts may yet load any that were sent to it. */
+        /* One that has not caught up may yet load any that were sent to it. */
         const struct slot *slot = &pool->slots[i];
-        if (slot->child && (slot_uses_version(slot, version) ||
-                            !slot_uses_version(slot, pool->scripts->version))) {
+        bool is_behind = slot->status == NULL || slot->reloads_pending > 0;
+        if (slot->child && (is_behind || slot_uses_version(slot, version))) {
             return true;
         }
     }

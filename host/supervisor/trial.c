@@ -56,8 +56,8 @@ static void trial_on_exit(void *data, const struct child_exit *outcome)
     if (trial->report == NULL || outcome->status != 0 || outcome->signal != 0) {
         struct error err;
         error_set(&err, ERROR_INVALID,
-                  "the process that was loading the scripts %s; look for os.exit or a faulty ffi "
-                  "call at the top level",
+                  "the process that was loading the scripts %s; look for a faulty ffi call at the "
+                  "top level",
                   outcome->text);
         trial_fail(trial, &err);
     }

@@ -19,17 +19,17 @@ enum control_type {
     /* From the supervisor. */
     CONTROL_START,      /* A control_start. It comes first, and once. */
     CONTROL_ASK_STATUS, /* No body. */
-    CONTROL_RELOAD,     /* Scripts that have passed their trial. A status follows the switch. */
+    CONTROL_RELOAD,     /* Scripts that have passed their trial. */
     CONTROL_SUSPECTS,   /* All of them, in place of the last list. */
     CONTROL_STOP,       /* No body. Drain, then exit. */
 
     /* To the supervisor. */
-    CONTROL_STATUS,         /* What worker_status() gives. */
-    CONTROL_STOP_REQUEST,   /* The exit status that a script asks of the host. */
-    CONTROL_RELOAD_REFUSAL, /* Why those scripts did not load here. The old ones go on. */
-    CONTROL_PASSED,         /* The place of a commit that has left suspects behind. */
-    CONTROL_REPORT,         /* What worker_check() gives. */
-    CONTROL_REFUSAL,        /* Why the settings or scripts cannot be used. An exit follows. */
+    CONTROL_STATUS,       /* What worker_status() gives. */
+    CONTROL_STOP_REQUEST, /* The exit status that a script asks of the host. */
+    CONTROL_RELOADED,     /* Answers each reload: null, or why the old scripts go on here. */
+    CONTROL_PASSED,       /* The place of a commit that has left suspects behind. */
+    CONTROL_REPORT,       /* What worker_check() gives. */
+    CONTROL_REFUSAL,      /* Why the settings or scripts cannot be used. An exit follows. */
 };
 
 struct control;

@@ -175,11 +175,12 @@ static void process_reload(struct process *process, yyjson_val *body)
     if (worker_reload(process->worker, &scripts, &err)) {
         scripts_free(&process->start.scripts);
         process->start.scripts = scripts;
+        process_send_status(process); /* First, so that the new version is never unaccounted for. */
+        control_send(process->control, CONTROL_RELOADED, NULL);
     } else {
-        process_send_error(process, CONTROL_RELOAD_REFUSAL, &err);
+        process_send_error(process, CONTROL_RELOADED, &err);
         scripts_free(&scripts);
     }
-    process_send_status(process);
 }
 
 /* ---- A check ---- */

@@ -6,6 +6,7 @@ local kafka = require("support.kafka")
 local neap = require("support.neap")
 local scratch = require("support.scratch")
 local utils = require("pl.utils")
+local uv = require("luv")
 
 -- Returns a host, and a function that gives it another script and waits for the switch.
 local function start(app, script, flags)
@@ -42,6 +43,28 @@ end
 local HANDLER = [[ sub:on("*", function(event) report { id = event.id, by = VERSION } end) ]]
 
 describe("a reload", function()
+  it("keeps a snapshot for a stalled worker, though the scripts have gone back", function()
+    local app = App.new()
+    local dir = app:folder(script("first", HANDLER))
+    local host = neap.run(dir, { flags = { ["no-watch"] = true, role = "handlers" } }):ready()
+    local pid = host:status().workers[1].pid
+    assert(uv.kill(pid, "sigstop"))
+    for count, version in ipairs { "second", "first" } do
+      local source = assert(utils.readfile(app:folder(script(version, HANDLER)) .. "/main.lua"))
+      scratch.write(dir .. "/main.lua", source)
+      host:send("sighup")
+      host:wait_status("the trial has passed", function(status)
+        return status.scripts.reloads == count
+      end)
+    end
+    assert(uv.kill(pid, "sigcont"))
+    host:wait_for("the worker is back at the first version", function()
+      return #host:reports { started = "first" } == 2
+    end)
+    assert.is_nil(host:status().scripts.error)
+    assert.same({}, host:logs("reload refused"))
+  end)
+
   it("keeps the old version's on_stop from unsubscribing the new version", function()
     local app = App.new()
     local tidy = HANDLER

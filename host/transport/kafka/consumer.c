@@ -116,6 +116,21 @@ static void member_on_message(struct member *member, const rd_kafka_message_t *m
     callbacks->on_record(member->spec.data, &holding->partition, &record);
 }
 
+/* In a backlog, records wait long enough to leave the cache. The next ones follow this one in the
+ * fetch buffer, and their messages mostly follow its message in the heap. A wrong guess is
+ * harmless, for a prefetch cannot fault. Unless this is inlined, GCC drops it as having no effect.
+ */
+static inline __attribute__((always_inline)) void member_prefetch(const rd_kafka_message_t *message)
+{
+    enum { LINE_BYTES = 64, AHEAD_BYTES = 512, SPAN_BYTES = 640 };
+    for (uintptr_t at = AHEAD_BYTES; at < AHEAD_BYTES + SPAN_BYTES; at += LINE_BYTES) {
+        /* NOLINTBEGIN(performance-no-int-to-ptr): the addresses may be outside either object. */
+        __builtin_prefetch((const void *)((uintptr_t)message->payload + message->len + at));
+        __builtin_prefetch((const void *)((uintptr_t)message + at), 1);
+        /* NOLINTEND(performance-no-int-to-ptr) */
+    }
+}
+
 /* One message at a time: the library's batch call has lost offsets in several versions. */
 static void member_serve(void *data)
 {
@@ -125,6 +140,7 @@ static void member_serve(void *data)
         if (message == NULL) {
             break;
         }
+        member_prefetch(message);
         member_on_message(member, message);
         rd_kafka_message_destroy(message);
         if (loop_turn_is_over(member->kafka->loop)) {

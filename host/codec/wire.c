@@ -1,8 +1,7 @@
 /* Writes protobuf fields. */
 #include "codec/wire.h"
 
-/* Returns the bytes written. */
-static size_t wire_put_varint(char *at, uint64_t value)
+size_t wire_put_varint(char *at, uint64_t value)
 {
     size_t size = 0;
     for (; value >= 0x80; value >>= 7) {

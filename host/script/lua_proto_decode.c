@@ -210,10 +210,8 @@ static void layout_push(struct decoder *decoder, const struct schema_message *me
 
 static void add_varint(luaL_Buffer *bytes, uint64_t value)
 {
-    for (; value >= 0x80; value >>= 7) {
-        luaL_addchar(bytes, (char)(value | 0x80));
-    }
-    luaL_addchar(bytes, (char)value);
+    char varint[WIRE_VARINT_BYTES_MAX];
+    luaL_addlstring(bytes, varint, wire_put_varint(varint, value));
 }
 
 /* Notes the unknown fields of the message on top of the stack, for the encoder. */

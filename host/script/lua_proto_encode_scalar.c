@@ -219,10 +219,8 @@ static bool read_bits(struct proto_encoder *encoder, const struct schema_field *
 
 static void append_varint(struct buffer *out, uint64_t value)
 {
-    for (; value >= 0x80; value >>= 7) {
-        buffer_append_byte(out, (char)(value | 0x80));
-    }
-    buffer_append_byte(out, (char)value);
+    char varint[WIRE_VARINT_BYTES_MAX];
+    buffer_append(out, (struct slice){varint, wire_put_varint(varint, value)});
 }
 
 void proto_encode_tag(struct buffer *out, uint32_t number, enum wire_type type)

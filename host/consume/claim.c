@@ -209,7 +209,7 @@ static void claim_await_commit(struct claim *claim)
 
 /* Gives back the jobs above the highest that has been started. Those below it must run, or the
  * commit could not pass them, and what is above them would be repeated. */
-static void claim_continue_drain(struct claim *claim)
+void claim_continue_drain(struct claim *claim)
 {
     if (claim->state != CLAIM_DRAINING) {
         return;
@@ -262,11 +262,6 @@ void claim_drain(struct claim *claim, int64_t patience_ms)
     /* Part of the time is kept for the commit. */
     int64_t due_ms = claim->deadline.due_ms - now_ms;
     claim_set_deadline(claim, due_ms < patience_ms * 7 / 8 ? due_ms : patience_ms * 7 / 8);
-    claim_continue_drain(claim);
-}
-
-void claim_on_backoff(struct claim *claim)
-{
     claim_continue_drain(claim);
 }
 

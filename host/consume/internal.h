@@ -177,10 +177,12 @@ void claim_check_pressure(struct claim *claim);
  * that forward. */
 void claim_drain(struct claim *claim, int64_t patience_ms);
 
+/* Call it when a job has begun to wait again. It does nothing unless the claim is draining. */
+void claim_continue_drain(struct claim *claim);
+
 /* These are a job's steps. Settling frees it. */
 void claim_make_runnable(struct claim *claim, struct job *job);
 void claim_leave_lane(struct claim *claim, struct job *job);
-void claim_on_backoff(struct claim *claim);
 void claim_settle(struct claim *claim, struct job *job);
 
 /* ---- job.c ---- */

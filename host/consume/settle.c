@@ -134,7 +134,7 @@ static void settle_retry(struct job *job, struct retry_request request)
         settle_notify(job, NOTICE_RETRIED);
         job->attempt.number = action.attempt;
         timer_start(&job->timer, action.delay_ms);
-        claim_on_backoff(job->claim);
+        claim_continue_drain(job->claim);
     }
 }
 

@@ -20,7 +20,7 @@ say = printf '  %-6s %s\n' $(1) $@; mkdir -p $(@D)
 # ---- Flags ---------------------------------------------------------------------------------------
 
 LIBRARIES := 'rdkafka >= 2.8' libuv luajit yyjson libprotobuf-c lmdb libmicrohttpd libcrypto libxxhash \
-	'libcurl >= 7.87' hiredis libpcre2-8
+	'libcurl >= 7.87' hiredis libpcre2-8 zlib libzstd libbrotlidec
 
 # pkg-config is asked on first use, because the libraries may be installed during this run.
 # Their headers count as system headers, so that their warnings are not ours.

@@ -35,6 +35,7 @@ struct declaration {
     /* The rest is the generation's. */
     struct generation *generation;
     int dispatch_ref;
+    int tombstone_ref; /* Only if `spec.handles_tombstones`. */
     int64_t timeout_ms;
 };
 

@@ -4,9 +4,12 @@ ARG BASE=debian:13-slim
 
 FROM ${BASE} AS build
 WORKDIR /src
-# The toolchain has a layer of its own, which an edit to the sources does not rebuild.
-COPY .ci/deps .ci/
+# The toolchain and the pinned libraries have layers that an edit to the sources does not rebuild.
+COPY .ci/deps .ci/debian-source .ci/
 RUN .ci/deps build deb
+COPY .ci/pinned .ci/
+COPY host/patches host/patches
+RUN .ci/pinned
 COPY . .
 RUN make deb
 

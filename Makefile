@@ -19,21 +19,27 @@ say = printf '  %-6s %s\n' $(1) $@; mkdir -p $(@D)
 
 # ---- Flags ---------------------------------------------------------------------------------------
 
-LIBRARIES := 'rdkafka >= 2.8' libuv luajit yyjson libprotobuf-c lmdb libmicrohttpd libcrypto libxxhash \
-	'libcurl >= 7.87' hiredis libpcre2-8 zlib libzstd libbrotlidec
+# .ci/pinned builds librdkafka and LuaJIT, and links to them from here.
+PINNED := build/pinned
+PINNED_CFLAGS := -isystem $(PINNED)/librdkafka/include -isystem $(PINNED)/luajit/include
+# The C modules that scripts load look for Lua's API in the program.
+PINNED_LIBS := $(PINNED)/librdkafka/lib/librdkafka.a $(PINNED)/luajit/lib/libluajit.a \
+	'-Wl,--export-dynamic-symbol=lua*'
+
+LIBRARIES := libuv yyjson libprotobuf-c lmdb libmicrohttpd libssl libcrypto libxxhash \
+	'libcurl >= 7.87' hiredis libpcre2-8 libsasl2 zlib libzstd liblz4 libbrotlidec
 
 # pkg-config is asked on first use, because the libraries may be installed during this run.
 # Their headers count as system headers, so that their warnings are not ours.
-pkg_config = $(shell PKG_CONFIG_PATH=$(RDKAFKA:%=%/lib/pkgconfig:).deps/lib/pkgconfig:$(PKG_CONFIG_PATH) pkg-config $(1))
+pkg_config = $(shell PKG_CONFIG_PATH=.deps/lib/pkgconfig:$(PKG_CONFIG_PATH) pkg-config $(1))
 once = $(eval $(1) := $(2))$($(1))
 LIB_CFLAGS = $(call once,LIB_CFLAGS,$(patsubst -I%,-isystem %,$(filter-out -I/usr/include,\
 	$(call pkg_config,--cflags $(LIBRARIES)))))
-LIBS = $(call once,LIBS,$$(call pkg_config,--libs $(LIBRARIES)) $$(RDKAFKA_FLAGS) -lm -pthread)
-RDKAFKA_FLAGS = $(if $(RDKAFKA),-Xlinker -rpath=$(RDKAFKA)/lib)
+LIBS = $(call once,LIBS,$$(call pkg_config,--libs $(LIBRARIES)) -lm -ldl -pthread)
 
 WARNINGS := -Wall -Wextra $(if $(filter true,$(CI))$(filter 1,$(WERROR)),-Werror)
 COMPILE_FLAGS = -std=c11 -D_GNU_SOURCE -DNEAP_VERSION='"$(VERSION)"' -Ihost -isystem build/gen \
-	$(LIB_CFLAGS) $(WARNINGS) $(CPPFLAGS)
+	$(PINNED_CFLAGS) $(LIB_CFLAGS) $(WARNINGS) $(CPPFLAGS)
 
 RELEASE_FLAGS := -O2 -g -flto=auto -fno-plt
 ASAN_FLAGS := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
@@ -71,7 +77,7 @@ LONG_SPECS := $(call selected,tests/long/*_spec.lua)
 # ---- Commands ------------------------------------------------------------------------------------
 
 .PHONY: install deb image test-image
-.PHONY: all run test test-long test-newer chaos fuzz load-test lint format bench bench-peers kafka kafka-stop deps clean help FORCE
+.PHONY: all run test test-long chaos fuzz load-test lint format bench bench-peers kafka kafka-stop deps clean help FORCE
 
 all: build/neap ## Build build/neap
 
@@ -83,9 +89,6 @@ test: deps-test $(UNIT_TESTS) $(if $(SPECS),build/asan/neap kafka) ## Run the te
 
 test-long: deps-test deps-long build/neap kafka ## Run the long tests on the optimised build
 	NEAP_BIN='$(CURDIR)/build/neap' tests/run --jobs 1 --timeout 1800 $(LONG_SPECS)
-
-test-newer: deps-test deps-newer kafka ## Run the tests on conda-forge's librdkafka, in both group protocols
-	+.ci/newer
 
 chaos: deps-test build/asan/neap ## Check the guarantees under faults, on three hosts and three brokers
 	NEAP_BIN='$(CURDIR)/build/asan/neap' busted --output TAP --verbose tests/chaos
@@ -109,6 +112,8 @@ test-image: deps-test image kafka ## Build the image, and test it against Apache
 install: build/neap ## Install neap and its manual under PREFIX, in DESTDIR if given
 	install -D -m 755 -t '$(DESTDIR)$(PREFIX)/bin' build/neap
 	install -D -m 644 -t '$(DESTDIR)$(PREFIX)/share/doc/neap' README.md
+	for name in librdkafka luajit; do install -D -m 644 $(PINNED)/$$name/LICENSE \
+		'$(DESTDIR)$(PREFIX)/share/doc/neap/licenses/'$$name.txt || exit; done
 	find docs -type f -exec install -D -m 644 {} '$(DESTDIR)$(PREFIX)/share/doc/neap/{}' ';'
 
 deb: build/neap deps-deb ## Build a package for this Debian release, in build/
@@ -137,7 +142,7 @@ kafka: deps-kafka ## Start Apache Kafka on 127.0.0.1:19092
 kafka-stop: ## Stop it
 	tests/support/kafka.sh stop
 
-deps: deps-build deps-test ## Install what building and testing need
+deps: $(PINNED)/stamp deps-test ## Install what building and testing need
 
 clean: ## Remove build/
 	rm -rf build
@@ -145,9 +150,16 @@ clean: ## Remove build/
 help: ## Show this list
 	sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 13
 
-.PHONY: deps-build deps-kafka deps-test deps-long deps-lint deps-fuzz deps-newer deps-bench deps-deb
-deps-build deps-kafka deps-test deps-long deps-lint deps-fuzz deps-newer deps-bench deps-deb: deps-%:
+.PHONY: deps-build deps-kafka deps-test deps-long deps-lint deps-fuzz deps-bench deps-deb
+deps-build deps-kafka deps-test deps-long deps-lint deps-fuzz deps-bench deps-deb: deps-%:
 	$(if $(NO_DEPS),:,.ci/deps $*)
+
+# The stamp changes with the libraries' versions and patches, and every object depends on it.
+$(PINNED)/stamp: FORCE | deps-build
+	.ci/pinned $(PINNED)
+
+# The specs run on the pinned LuaJIT.
+deps-test: $(PINNED)/stamp
 
 # ---- Generated code ------------------------------------------------------------------------------
 
@@ -169,9 +181,9 @@ build/gen/%.pb-c.c build/gen/%.pb-c.h: bench/scripts/%.proto | deps-build
 	$(PROTOC) -Ibench/scripts $*.proto
 
 # Generated on every run, so that a removed module is noticed, but replaced only when it differs.
-build/gen/embedded_modules.c: FORCE
+build/gen/embedded_modules.c: FORCE | $(PINNED)/stamp
 	mkdir -p $(@D)
-	.ci/embed >$@.new
+	.ci/embed $(PINNED)/luajit/share >$@.new
 	if cmp -s $@.new $@; then rm $@.new; else mv $@.new $@; fi
 
 # ---- Objects and programs ------------------------------------------------------------------------
@@ -183,20 +195,20 @@ endef
 
 define link
 $(call say,LINK)
-$(CC) $(1) $(CFLAGS) $(LDFLAGS) $^ $(2) -Wl,--as-needed $(LIBS) -o $@
+$(CC) $(1) $(CFLAGS) $(LDFLAGS) $^ $(2) $(PINNED_LIBS) -Wl,--as-needed $(LIBS) -o $@
 endef
 
-build/obj/%.o: %.c Makefile | generated
+build/obj/%.o: %.c Makefile $(PINNED)/stamp | generated
 	$(call compile,$(RELEASE_FLAGS))
 
-build/asan/obj/%.o: %.c Makefile | generated
+build/asan/obj/%.o: %.c Makefile $(PINNED)/stamp | generated
 	$(call compile,$(ASAN_FLAGS))
 
 build/fuzz/%: override CC := clang
-build/fuzz/obj/%.o: %.c Makefile | generated deps-fuzz
+build/fuzz/obj/%.o: %.c Makefile $(PINNED)/stamp | generated deps-fuzz
 	$(call compile,$(FUZZ_FLAGS))
 
-build/lint/%.o: %.c Makefile | generated deps-lint
+build/lint/%.o: %.c Makefile $(PINNED)/stamp | generated deps-lint
 	$(call compile,$(LINT_FLAGS))
 
 build/neap: $(NEAP_SOURCES:%.c=build/obj/%.o)

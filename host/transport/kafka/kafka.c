@@ -6,10 +6,6 @@
 #include "transport/kafka/diagnosis.h"
 #include "transport/kafka/route.h"
 
-/* Earlier versions rewind a partition when it is resumed, and have faults in rebalancing. */
-#define KAFKA_LIBRARY_MIN 0x02080000
-_Static_assert(RD_KAFKA_VERSION >= KAFKA_LIBRARY_MIN, "neap needs librdkafka 2.8: run `make deps`");
-
 enum {
     PROBE_TIMEOUT_MS = 1500,
     PROBE_INTERVAL_MS = 500,
@@ -255,11 +251,6 @@ static const struct transport_ops kafka_ops = {
 
 struct transport *kafka_open(struct loop *loop, const struct settings *settings, struct error *err)
 {
-    if (rd_kafka_version() < KAFKA_LIBRARY_MIN) {
-        error_set(err, ERROR_INVALID, "librdkafka %s is too old; install 2.8 or later",
-                  rd_kafka_version_str());
-        return NULL;
-    }
     rd_kafka_conf_t *conf =
         client_conf_new(RD_KAFKA_PRODUCER, settings->brokers, &settings->kafka, NULL, err);
     if (conf == NULL) {

@@ -5,8 +5,7 @@
 #include "base/settings.h"
 #include "transport/transport.h"
 
-/* Borrows `settings`. Connects in the background. Returns NULL for bad properties, or when the
- * library is too old. */
+/* Borrows `settings`. Connects in the background. Returns NULL for bad properties. */
 struct transport *kafka_open(struct loop *loop, const struct settings *settings, struct error *err);
 
 /* Whether the library would make a producer, or else a consumer, of `own` laid over `host`, which
@@ -14,5 +13,5 @@ struct transport *kafka_open(struct loop *loop, const struct settings *settings,
 bool kafka_try_properties(bool is_producer, const struct properties *host,
                           const struct properties *own, struct error *err);
 
-/* Of the librdkafka that is loaded, such as "2.8.0". */
+/* Of the librdkafka that is linked, such as "2.14.2". */
 const char *kafka_library_version(void);

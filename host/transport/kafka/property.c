@@ -13,8 +13,6 @@
 #include "base/text.h"
 #include "transport/kafka/jaas.h"
 
-enum { CONSUMER_PROTOCOL_LIBRARY_MIN = 0x020c0000 }; /* Before that it is a preview. */
-
 /* Each property is stored under one name, so that the last setting wins however it is spelt. */
 static const struct {
     const char *from;
@@ -374,13 +372,6 @@ static bool property_add(struct properties *properties, const char *name, const 
             return FAIL(err, ERROR_INVALID, "%s cannot be %" PRId64 ": %s", name, number,
                         limits[i].remedy);
         }
-    }
-    if (strcmp(own_name, "group.protocol") == 0 && strcasecmp(value, "classic") != 0 &&
-        rd_kafka_version() < CONSUMER_PROTOCOL_LIBRARY_MIN) {
-        return FAIL(
-            err, ERROR_INVALID,
-            "group.protocol=%s needs librdkafka 2.12, and this is %s; remove it, or upgrade", value,
-            rd_kafka_version_str());
     }
     if (strcmp(own_name, "group.instance.id") == 0 && strlen(value) > KAFKA_INSTANCE_ID_BYTES_MAX) {
         return FAIL(err, ERROR_INVALID, "%s has over %d characters; shorten it", name,

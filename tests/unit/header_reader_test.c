@@ -73,26 +73,19 @@ static void read_back(const char *compression)
     rd_kafka_t *consumer = client_new(RD_KAFKA_CONSUMER, "bootstrap.servers", brokers);
     rd_kafka_topic_t *topic = rd_kafka_topic_new(consumer, "t", NULL);
     assert_int_equal(rd_kafka_consume_start(topic, 0, RD_KAFKA_OFFSET_BEGINNING), 0);
-    struct header_reader reader = {0};
+    struct buffer packed = {0};
     struct buffer expected = {0};
     for (size_t n = 0; n < RECORDS; n++) {
         rd_kafka_message_t *message = rd_kafka_consume(topic, 0, TIMEOUT_MS);
         assert_non_null(message);
         assert_int_equal(message->offset, n);
         headers_for(n, &expected);
-        assert_true(slice_equal(header_reader_read(&reader, message), buffer_slice(&expected)));
-
-        /* A place that has come to hold something else is not believed. */
-        struct header_reader misled = {.has_searched = true, .shortcut = sizeof *message};
-        assert_true(slice_equal(header_reader_read(&misled, message), buffer_slice(&expected)));
-        header_reader_free(&misled);
+        assert_true(slice_equal(header_reader_read(&packed, message), buffer_slice(&expected)));
         rd_kafka_message_destroy(message);
     }
-    /* Were this to fail with a new librdkafka, neap would be correct but slower. */
-    assert_int_not_equal(reader.shortcut, 0);
 
     buffer_free(&expected);
-    header_reader_free(&reader);
+    buffer_free(&packed);
     rd_kafka_consume_stop(topic, 0);
     rd_kafka_topic_destroy(topic);
     rd_kafka_destroy(consumer);

@@ -1,5 +1,6 @@
 /* Opens and closes librdkafka's consumer, and reads records from it. */
 #include "base/memory.h"
+#include "transport/kafka/header_reader.h"
 #include "transport/kafka/member.h"
 #include "transport/kafka/property.h"
 
@@ -202,7 +203,7 @@ static void member_free(void *data)
     free((void *)member->spec.topics);
     free((void *)member->spec.group);
     free(member->identities);
-    header_reader_free(&member->headers);
+    buffer_free(&member->headers);
     free(member);
 }
 

@@ -5,14 +5,6 @@
 
 #include "base/record.h"
 
-/* A zeroed struct is ready for use. */
-struct header_reader {
-    struct buffer packed;
-    bool has_searched;
-    size_t shortcut; /* Where a message tells of its unparsed headers, or 0: see the source. */
-};
-
-void header_reader_free(struct header_reader *reader);
-
-/* The result is valid until the next call. */
-struct slice header_reader_read(struct header_reader *reader, const rd_kafka_message_t *message);
+/* Replaces the contents of `packed`, and returns them. Malformed headers read as none, as they do
+ * in librdkafka. */
+struct slice header_reader_read(struct buffer *packed, const rd_kafka_message_t *message);

@@ -3,7 +3,6 @@
 
 #include <pthread.h>
 
-#include "transport/kafka/header_reader.h"
 #include "transport/kafka/internal.h"
 
 enum { MEMBER_CLOSE_PATIENCE_MS = 3000 };
@@ -48,7 +47,7 @@ struct member {
     struct holding *recent; /* Records come in runs from one partition. May be NULL. */
     struct list unflushed;
     struct timer flush;
-    struct header_reader headers;
+    struct buffer headers; /* Those of the record that is being given. */
     rd_kafka_resp_err_t last_complaint;
 
     /* A rebalance that librdkafka is waiting on. At most one of the lists is set. */

@@ -6,8 +6,11 @@
 
 #include "base/list.h"
 #include "base/memory.h"
+#include "io/http_decoder.h"
 
 enum { HTTP_CA_CACHE_SECONDS = 300 };
+
+enum { HTTP_OK = 200, HTTP_NO_CONTENT = 204, HTTP_NOT_MODIFIED = 304 };
 
 struct http_pool {
     struct loop *loop;
@@ -34,11 +37,13 @@ struct http_call {
     struct timer timer; /* The deadline, until the outcome brings it forward. */
     int64_t timeout_ms;
     size_t body_bytes_max;
+    bool is_head;
 
     long status;
     struct buffer headers;
     size_t headers_bytes; /* With those of interim responses, and trailers. */
     bool is_past_headers;
+    struct http_decoder *decoder; /* NULL until the body begins. */
     struct buffer body;
     bool has_failed;
     struct error err;
@@ -63,6 +68,7 @@ void http_call_cancel(struct http_call *call)
     call->pool->call_count--;
     curl_slist_free_all(call->request_headers);
     buffer_free(&call->headers);
+    http_decoder_free(call->decoder);
     buffer_free(&call->body);
     free(call);
 }
@@ -103,13 +109,55 @@ static void call_explain(const struct http_call *call, CURLcode code, struct err
     }
 }
 
+/* One of the final response's headers with that name, or NULL. */
+static const char *call_header(const struct http_call *call, const char *name, size_t index)
+{
+    struct curl_header *header = NULL;
+    CURLHcode code = curl_easy_header(call->easy, name, index, CURLH_HEADER, -1, &header);
+    return code == CURLHE_OK ? header->value : NULL;
+}
+
+static bool call_begin_body(struct http_call *call)
+{
+    static const char *const names[] = {"content-encoding", "transfer-encoding"};
+    call->decoder = http_decoder_new(&call->body, call->body_bytes_max);
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        const char *codings = NULL;
+        for (size_t index = 0; (codings = call_header(call, names[i], index)); index++) {
+            if (!http_decoder_add(call->decoder, codings, &call->err)) {
+                return false;
+            }
+        }
+    }
+    return true;
+}
+
+/* libcurl checks a stated length, and chunks. Otherwise it takes a hang-up for the end. */
+static bool call_check_whole(struct http_call *call)
+{
+    if (!call->is_past_headers || call->status < HTTP_OK) {
+        return FAIL(&call->err, ERROR_UNAVAILABLE, "the response was cut off inside its headers");
+    }
+    if (call->decoder) {
+        return http_decoder_finish(call->decoder, &call->err);
+    }
+    bool is_meant_empty = call->is_head || call->status == HTTP_NO_CONTENT ||
+                          call->status == HTTP_NOT_MODIFIED ||
+                          call_header(call, "content-length", 0) ||
+                          call_header(call, "transfer-encoding", 0);
+    return is_meant_empty ||
+           (call_begin_body(call) && http_decoder_finish(call->decoder, &call->err));
+}
+
 static void call_finish(struct http_call *call, CURLcode code)
 {
-    if (code != CURLE_OK && !call->has_failed) {
+    (void)curl_easy_getinfo(call->easy, CURLINFO_RESPONSE_CODE, &call->status);
+    if (code == CURLE_OK) {
+        call->has_failed = call->has_failed || !call_check_whole(call);
+    } else if (!call->has_failed) {
         call->has_failed = true;
         call_explain(call, code, &call->err);
     }
-    (void)curl_easy_getinfo(call->easy, CURLINFO_RESPONSE_CODE, &call->status);
     call_detach(call);
     timer_start(&call->timer, 0);
 }
@@ -157,19 +205,15 @@ static size_t call_on_header(const char *bytes, size_t size, size_t count, void 
     return line.size;
 }
 
-/* The bytes come decompressed, a little at a time. */
 static size_t call_on_body(const char *bytes, size_t size, size_t count, void *data)
 {
     struct http_call *call = data;
     struct slice part = {bytes, size * count};
-    if (part.size > call->body_bytes_max - call->body.size) {
+    if ((call->decoder == NULL && !call_begin_body(call)) ||
+        !http_decoder_write(call->decoder, part, &call->err)) {
         call->has_failed = true;
-        error_set(&call->err, ERROR_TOO_LARGE,
-                  "the response is over %zu bytes; ask for less, or raise max_response_bytes",
-                  call->body_bytes_max);
         return CURL_WRITEFUNC_ERROR;
     }
-    buffer_append(&call->body, part);
     return part.size;
 }
 
@@ -183,7 +227,8 @@ static void call_set_policy(struct http_call *call)
     SET(call, CURLOPT_PROTOCOLS_STR, "http,https");
     SET(call, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
     SET(call, CURLOPT_USERAGENT, "neap/" NEAP_VERSION);
-    SET(call, CURLOPT_ACCEPT_ENCODING, "");
+    SET(call, CURLOPT_ACCEPT_ENCODING, HTTP_DECODER_CODINGS);
+    SET(call, CURLOPT_HTTP_CONTENT_DECODING, 0L);
     SET(call, CURLOPT_TCP_KEEPALIVE, 1L);
     SET(call, CURLOPT_NOSIGNAL, 1L);
     SET(call, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
@@ -212,7 +257,8 @@ static void call_set_request(struct http_call *call, const struct http_request *
     if (request->ca_file) {
         SET(call, CURLOPT_CAINFO, request->ca_file);
     }
-    if (strcmp(request->method, "HEAD") == 0) {
+    call->is_head = strcmp(request->method, "HEAD") == 0;
+    if (call->is_head) {
         SET(call, CURLOPT_NOBODY, 1L);
     } else if (request->body.data) {
         SET(call, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)request->body.size);

@@ -13,6 +13,7 @@ enum {
     SILENCE_MS_MIN = 2000,
     BACKOFF_MS_MIN = 50,
     BACKOFF_MS_MAX = 2000,
+    FAILOVER_LOG_MS = 60000,
 };
 
 struct redis_pool {
@@ -30,6 +31,8 @@ struct client {
 
     struct redis_link *link; /* NULL between connections. */
     bool is_ready;
+    bool is_retiring; /* The link takes no more commands, and closes after its last reply. */
+    int64_t quiet_until_ms; /* No failover is logged before this. */
     int64_t backoff_ms; /* 0 unless there has been a failure since the last reply. */
     struct timer backoff;
     struct timer silence; /* Runs while a reply is owed. */
@@ -134,15 +137,63 @@ static void client_on_ready(void *data)
     }
 }
 
+static void client_hang_up(struct client *client)
+{
+    redis_link_close(client->link);
+    client->link = NULL;
+    client->is_ready = false;
+    client->is_retiring = false;
+    timer_stop(&client->silence);
+}
+
+/* What a server says once it is no longer the primary, or is a primary that has been cut off. A
+ * failover leaves its connections open, so only a new one can reach its successor. */
+static const char *reply_failover_code(const redisReply *reply)
+{
+    static const char *const codes[] = {"READONLY ", "MASTERDOWN ", "LOADING ", "NOREPLICAS "};
+    if (reply->type != REDIS_REPLY_ERROR) {
+        return NULL;
+    }
+    struct slice text = {reply->str, reply->len};
+    /* Before Redis 7, what a script met is quoted inside an error of its own. */
+    bool is_wrapped = slice_starts_with(text, SLICE("ERR Error running script"));
+    for (size_t i = 0; i < COUNT_OF(codes); i++) {
+        if (is_wrapped ? strstr(reply->str, codes[i]) != NULL
+                       : slice_starts_with(text, slice_of(codes[i]))) {
+            return codes[i];
+        }
+    }
+    return NULL;
+}
+
+static void client_retire_link(struct client *client, const char *code)
+{
+    int64_t now_ms = loop_now_ms(client->pool->loop);
+    client->is_retiring = true;
+    if (now_ms >= client->quiet_until_ms) {
+        client->quiet_until_ms = now_ms + FAILOVER_LOG_MS;
+        LOG(LOG_WARN, "Redis may have failed over; connecting again",
+            log_text("host", client->server.host), log_integer("port", client->server.port),
+            log_slice("reply", (struct slice){code, strlen(code) - 1}));
+    }
+}
+
 static void client_on_reply(void *data, const redisReply *reply)
 {
     struct client *client = data;
     struct list *link = list_shift(&client->sent);
     CHECK(link != NULL);
-    if (list_is_empty(&client->sent)) {
-        timer_stop(&client->silence);
-    } else {
+    const char *failover = reply_failover_code(reply);
+    if (failover) {
+        client_retire_link(client, failover);
+    }
+    if (!list_is_empty(&client->sent)) {
         timer_start(&client->silence, client_silence_ms(client));
+    } else if (client->is_retiring) {
+        client_hang_up(client);
+        timer_start(&client->backoff, BACKOFF_MS_MIN);
+    } else {
+        timer_stop(&client->silence);
     }
     if (client->backoff_ms > 0) {
         client->backoff_ms = 0;
@@ -162,10 +213,7 @@ static void client_on_lost(void *data, const struct error *cause)
     for (struct list *link; (link = list_shift(queue));) {
         list_append(&failed, link);
     }
-    redis_link_close(client->link);
-    client->link = NULL;
-    client->is_ready = false;
-    timer_stop(&client->silence);
+    client_hang_up(client);
     if (list_is_empty(&failed)) {
         return; /* Servers close idle connections. */
     }
@@ -309,7 +357,7 @@ struct redis_call *redis_call_start(struct redis_pool *pool, const struct redis_
     client->call_bytes += bytes;
     timer_init(&call->deadline, pool->loop, call_on_deadline, call);
     timer_start(&call->deadline, client->timeout_ms);
-    if (client->is_ready) {
+    if (client->is_ready && !client->is_retiring) {
         client_send(client, call);
     } else {
         list_append(&client->unsent, &call->link);

@@ -3,6 +3,7 @@
 local check = require "neap.check"
 local errors = require "neap.errors"
 local native = require "neap.host.branches"
+local results = require "neap.results"
 local task = require "neap.task"
 
 local M = {}
@@ -30,7 +31,7 @@ function M.all(...)
     check.type("neap.all: argument " .. i, functions[i], "function")
   end
 
-  local context, started, results = task.context, 0, {}
+  local context, started, values = task.context, 0, {}
   local errs ---@type table?
   local failure ---@type neap.Failure?
   native.run(count, function()
@@ -46,7 +47,7 @@ function M.all(...)
       errs = errs or {}
       errs[position] = err
     end
-    results[position] = result
+    values[position] = result
     return true
   end)
 
@@ -56,8 +57,9 @@ function M.all(...)
   elseif not ok then
     errors.raise("neap.all: %s", err)
   end
-  results[count + 1] = errs
-  return unpack(results, 1, errs and count + 1 or count)
+  values[count + 1] = errs
+  results.all { count = count, values = values, errs = errs }
+  return unpack(values, 1, errs and count + 1 or count)
 end
 
 return M

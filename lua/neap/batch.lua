@@ -10,6 +10,7 @@ local intercept = require "neap.intercept"
 local log = require "neap.log"
 local native = require "neap.host.event"
 local publish = require "neap.publish"
+local results = require "neap.results"
 local task = require "neap.task"
 
 local protect, raw_pcall = task.protect, pcall
@@ -143,6 +144,12 @@ local function interpret_each(ctx, fn, returned, events, given)
   return setmetatable(each, Each)
 end
 
+---@param result any
+---@return boolean
+local function is_by_index(result)
+  return type(result) == "table" and getmetatable(result) == nil and not results.judge(result)
+end
+
 ---Calls the handler or an interceptor, and returns what it decided. It never raises.
 ---@param ctx any
 ---@param fn function
@@ -153,20 +160,23 @@ local function run(ctx, fn, a, b)
   local state, events = ctx[1], (b or a).events
   state.outcome, ctx.records = nil, nil
   local ok, given = protect(originals, state, events)
-  local result, err = given, nil
+  local result, err, has_more = given, nil, false
   if ok then
-    ok, result, err = protect(fn, a, b)
+    ok, result, err, has_more = protect(fn, a, b)
   end
-  if ok and result == nil and err == nil then
-    result = state.outcome -- An interceptor that says nothing keeps what `next` decided.
-  end
+  local all = ok and results.returned_all(result, err, has_more)
+  local failed_branch = all and dispatch.interpret_all(ctx, fn, all)
   local outcome
-  if ok and subjects[result] then
+  if failed_branch then
+    outcome = failed_branch
+  elseif ok and subjects[result] then
     outcome = interpret_each(ctx, fn, result, subjects[result], subjects[result])
-  elseif ok and type(result) == "table" and getmetatable(result) == nil then
+  elseif ok and is_by_index(result) then
     outcome = interpret_each(ctx, fn, result, events, given)
   else
-    outcome = dispatch.interpret(ctx, fn, ok, result, err) or disposition.ack()
+    outcome = dispatch.interpret(ctx, fn, ok, result, err, has_more)
+      or state.outcome -- An interceptor that decides nothing keeps what `next` decided.
+      or disposition.ack()
     state.breach = not ok and result.is_breach and outcome or state.breach
   end
   state.outcome, ctx.events, ctx.records = outcome, events, nil

@@ -4,6 +4,7 @@ local check = require "neap.check"
 local errors = require "neap.errors"
 local native = require "neap.host.bus"
 local plain = require "neap.plain"
+local results = require "neap.results"
 local task = require "neap.task"
 
 ---@class neap.Bus
@@ -67,7 +68,7 @@ function M.publish(key, value)
   if rawequal(value, nil) then
     errors.raise("neap.bus.publish: the value is nil; to signal with no data, publish true")
   end
-  return native.publish(text, plain.pack("neap.bus.publish", value))
+  return results.success(native.publish(text, plain.pack("neap.bus.publish", value)))
 end
 
 return M

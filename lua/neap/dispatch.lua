@@ -8,6 +8,7 @@ local host = require "neap.host"
 local intercept = require "neap.intercept"
 local log = require "neap.log"
 local publish = require "neap.publish"
+local results = require "neap.results"
 local task = require "neap.task"
 local value = require "neap.value"
 
@@ -36,30 +37,73 @@ local function failure(ctx, message, traceback)
   return disposition.failure(message)
 end
 
----What the ending of a handler or an interceptor means. Nil is an ack.
+---The retry that follows `return false` or `return nil, err`.
+---@param ctx neap.Context
+---@param fn function
+---@param err any
+---@return neap.Disposition
+local function refusal(ctx, fn, err)
+  local message = err == nil and "the handler returned false"
+    or errors.message_of(err)
+    or value.str(err)
+  return failure(ctx, errors.blame(message, fn))
+end
+
+---What `return neap.all(...)` means: an ack only if every branch succeeded. A retry goes before a
+---rejection, so that the branches which can still succeed do.
+---@param ctx neap.Context
+---@param fn function
+---@param all neap.AllResults
+---@return neap.Disposition?
+local function interpret_all(ctx, fn, all)
+  local worst
+  for position = 1, all.count do
+    local result, err = all.values[position], all.errs and all.errs[position]
+    if result == false or err ~= nil then
+      return refusal(ctx, fn, err)
+    end
+    local outcome = disposition.is(result) and result or results.judge(result)
+    if outcome and outcome.kind == "retry" then
+      return outcome
+    end
+    worst = worst or outcome and outcome.kind ~= "ack" and outcome or nil
+  end
+  return worst
+end
+
+---What the ending of a handler or an interceptor means. Nil says only that nothing went wrong: a
+---handler acks, and an interceptor keeps what `next` decided.
 ---@param ctx neap.Context
 ---@param fn function
 ---@param ok boolean
 ---@param result any
 ---@param err any
+---@param has_more boolean? It returned more than those two.
 ---@return neap.Disposition?
-local function interpret(ctx, fn, ok, result, err)
+local function interpret(ctx, fn, ok, result, err, has_more)
   if not ok then
     if disposition.is(result.value) then
       return result.value
     end
     return failure(ctx, result.message, result.traceback)
-  elseif result == true or (rawequal(result, nil) and rawequal(err, nil)) then
+  end
+  local all = results.returned_all(result, err, has_more)
+  if all then
+    return interpret_all(ctx, fn, all)
+  elseif result == true then
+    return ack()
+  elseif rawequal(result, nil) and rawequal(err, nil) then
     return nil
   elseif disposition.is(result) then
     return result
   elseif result == false or rawequal(result, nil) then
-    local message = err == nil and "the handler returned false"
-      or errors.message_of(err)
-      or value.str(err)
-    return failure(ctx, errors.blame(message, fn))
+    return refusal(ctx, fn, err)
   elseif publish.is_receipt(result) then
     return nil
+  end
+  local outcome = results.judge(result)
+  if outcome then
+    return outcome.kind ~= "ack" and outcome or nil
   end
   local message = "the handler returned %s; return nothing, or a disposition such as neap.ack()"
   return disposition.dead_letter(errors.blame(message:format(errors.show(result)), fn))
@@ -71,7 +115,7 @@ local function no_route(event_type)
   return disposition.dead_letter("no route for the type " .. errors.show(event_type))
 end
 
----Makes an interceptor's function one that never raises. One that calls `next` and returns nothing
+---Makes an interceptor's function one that never raises. One that calls `next` and decides nothing
 ---keeps what `next` decided: an ack in its place would lose the event.
 ---@param step neap.Step
 ---@return neap.Step
@@ -79,12 +123,12 @@ local function guard(step)
   return function(ctx)
     local handling = task.context --[[@as neap.Context]]
     handling[2] = false
-    local ok, result, err = protect(step, ctx or handling)
+    local ok, result, err, has_more = protect(step, ctx or handling)
     local inner = handling[2]
-    if ok and inner and (rawequal(result, inner) or result == nil and err == nil) then
+    if ok and inner and rawequal(result, inner) and err == nil and not has_more then
       return inner
     end
-    local outcome = interpret(handling, step, ok, result, err) or ack()
+    local outcome = interpret(handling, step, ok, result, err, has_more) or inner or ack()
     handling[2] = outcome
     return outcome
   end
@@ -165,10 +209,10 @@ local function direct(router, metatable)
     if not handler then
       return conclude(ctx, no_route(event_type))
     end
-    local ok, result, err = protect(handler, event, ctx)
+    local ok, result, err, has_more = protect(handler, event, ctx)
     -- A failure is in `result` too. A null cdata equals nil, but is true.
-    if result or err or result ~= nil or err ~= nil then
-      return conclude(ctx, interpret(ctx, handler, ok, result, err))
+    if result or err or result ~= nil or err ~= nil or has_more then
+      return conclude(ctx, interpret(ctx, handler, ok, result, err, has_more))
     end
     if is_private then
       spare = ctx
@@ -196,6 +240,6 @@ function M.new(group, router)
 end
 
 -- For neap.batch.
-M.interpret, M.encode = interpret, encode
+M.interpret, M.interpret_all, M.encode = interpret, interpret_all, encode
 
 return M

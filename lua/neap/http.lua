@@ -4,6 +4,7 @@ local errors = require "neap.errors"
 local host = require "neap.host"
 local native = require "neap.host.http"
 local request = require "neap.http.request"
+local results = require "neap.results"
 local stub = require "neap.stub"
 local task = require "neap.task"
 
@@ -84,12 +85,14 @@ local function call(name, method, url, options)
   request.complete(name, checked)
 
   local status, lines, body = ask(checked)
+  local label = checked.method .. " " .. checked.origin
   if not status then
-    return nil, ("%s %s: %s"):format(checked.method, checked.origin, lines)
+    return nil, label .. ": " .. lines
   end
   local headers = parse_headers(lines)
   local retry_after = parse_retry_after(headers["retry-after"])
-  return { status = status, headers = headers, body = body, retry_after = retry_after }
+  local response = { status = status, headers = headers, body = body, retry_after = retry_after }
+  return results.response(response, label)
 end
 
 ---Returns the response, whatever its status, or nil and why there is none.

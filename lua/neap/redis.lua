@@ -5,6 +5,7 @@ local command = require "neap.redis.command"
 local errors = require "neap.errors"
 local host = require "neap.host"
 local native = require "neap.host.redis"
+local results = require "neap.results"
 local stub = require "neap.stub"
 local task = require "neap.task"
 local url = require "neap.redis.url"
@@ -58,7 +59,7 @@ function Client:call(name, ...)
   elseif type(reply) == "table" and reply.err then
     return nil, reply.err
   end
-  return reply
+  return results.success(reply)
 end
 
 ---Makes a client. It connects at its first call, so this may run while the script loads.

@@ -208,16 +208,13 @@ local function describe(err)
   return setmetatable(failure, Failure)
 end
 
----Calls a script's function, catching timeouts and breaches of the limits too. Returns true and
----two results, or false and the failure.
 ---@param fn function
----@param a? any
----@param b? any
----@return boolean ok
----@return any result
----@return any second
-function M.protect(fn, a, b)
-  local ok, result, second = raw_xpcall(fn, describe, a, b)
+---@param ok boolean
+---@param result any
+---@param second any
+---@param ... any
+---@return boolean, any, any, boolean
+local function conclude(fn, ok, result, second, ...)
   if not ok then
     local breach = host.take_breach()
     if getmetatable(result) ~= Failure then -- There was no memory or stack left to describe it.
@@ -226,7 +223,20 @@ function M.protect(fn, a, b)
     result.message = errors.blame(breach or result.message, fn)
     result.is_breach = breach ~= nil or is_timeout(result.value) and result.value.is_breach
   end
-  return ok, result, second
+  return ok, result, second, select("#", ...) > 0
+end
+
+---Calls a script's function, catching timeouts and breaches of the limits too. Returns true, two
+---results and whether there were more, or false and the failure.
+---@param fn function
+---@param a? any
+---@param b? any
+---@return boolean ok
+---@return any result
+---@return any second
+---@return boolean has_more
+function M.protect(fn, a, b)
+  return conclude(fn, raw_xpcall(fn, describe, a, b))
 end
 
 ---Raises what another task failed with. A breach unwinds as a timeout does, past scripts' `pcall`.
@@ -238,6 +248,6 @@ function M.pass_on(failure)
   error(type(failure.value) == "table" and failure.value or failure.message, 0)
 end
 
-errors.boundaries[M.protect] = true
+errors.boundaries[M.protect], errors.boundaries[conclude] = true, true
 
 return M

@@ -47,7 +47,7 @@ struct handler {
 };
 
 /* Takes `write`, which is sent if the attempt ends in an ack. Fails, freeing it, when the attempt
- * has emitted more than can be held. */
+ * has emitted more than can be held. A batch has batch_emit() instead. */
 bool attempt_emit(struct attempt *attempt, struct write *write, struct error *err);
 
 /* May send notices, and starts no other attempt. `attempt` is not valid afterwards. */

@@ -1,5 +1,6 @@
 /* A batch from its start until its emits are acknowledged. Its jobs keep their places in their
- * lanes meanwhile, and each is settled as it would be alone, except that the emits are shared. */
+ * lanes meanwhile, and each is settled as it would be alone. An emit belongs to one job, or is
+ * shared by all that ack. */
 #include "consume/batch.h"
 
 #include "base/memory.h"
@@ -27,6 +28,8 @@ struct batch {
     double chance;           /* One jitter for all, so that they come back together. */
     struct timer exclusions; /* Rejections send notices, and so cannot be made from inside Lua. */
 
+    /* While it runs, every emit in order, with its member or NULL as `data`. Afterwards the jobs
+     * have their own, and these are the shared ones. */
     struct list writes;
     size_t write_bytes;
 
@@ -55,13 +58,13 @@ static void batch_drop_writes(struct batch *batch)
     }
 }
 
-bool batch_emit(struct batch *batch, struct write *write, struct error *err)
+bool batch_emit(struct batch *batch, size_t index, struct write *write, struct error *err)
 {
-    CHECK(batch->is_running);
+    CHECK(batch->is_running && (index < batch->size || index == BATCH_WHOLE));
     if (!emit_fits(write, batch->write_bytes, err)) {
         return false;
     }
-    write->data = batch;
+    write->data = index == BATCH_WHOLE ? NULL : &batch->members[index];
     list_append(&batch->writes, &write->link);
     batch->write_bytes += write_footprint(write);
     batch->subscription->write_bytes += write_footprint(write);
@@ -70,7 +73,7 @@ bool batch_emit(struct batch *batch, struct write *write, struct error *err)
 
 const struct list *batch_writes(const struct member *member)
 {
-    return &member->batch->writes;
+    return list_is_empty(&member->job->writes) ? &member->batch->writes : &member->job->writes;
 }
 
 /* ---- Membership ---- */
@@ -295,19 +298,23 @@ struct retry_action batch_decide_retry(struct member *member, struct retry_reque
     return action;
 }
 
-/* Settles the jobs that acked, now that the emits have been written or one has been refused. */
+/* Settles a job that acked, once all that it waits for is written or a part has been refused. */
+static void member_settle_acked(struct member *member, const struct error *refusal)
+{
+    if (refusal) {
+        settle_on_refused(member_leave(member), refusal);
+    } else if (list_is_empty(batch_writes(member))) {
+        struct job *job = member_leave(member);
+        claim_settle(job->claim, job);
+    }
+}
+
 static void batch_settle_acked(struct batch *batch, const struct error *refusal)
 {
     batch_drop_writes(batch);
     for (size_t i = 0; i < batch->size; i++) {
-        if (batch->members[i].job == NULL) {
-            continue;
-        }
-        struct job *job = member_leave(&batch->members[i]);
-        if (refusal) {
-            settle_on_refused(job, refusal);
-        } else {
-            claim_settle(job->claim, job);
+        if (batch->members[i].job) {
+            member_settle_acked(&batch->members[i], refusal);
         }
     }
 }
@@ -325,6 +332,42 @@ static void batch_on_written(struct write *write, const struct error *err)
         batch_settle_acked(batch, err);
     }
     batch_release(batch);
+}
+
+static void member_on_written(struct write *write, const struct error *err)
+{
+    struct job *job = write->data;
+    struct batch *batch = job->member->batch;
+    const struct subscription_context *context = batch->subscription->context;
+    batch->references++;
+    job_remove_write(job, write);
+    if (err == NULL) {
+        message_on_written(write, context->settings, context->notifier);
+    }
+    member_settle_acked(job->member, err);
+    batch_release(batch);
+}
+
+/* Only the jobs that acked are still members. */
+static void batch_send_writes(struct batch *batch)
+{
+    struct publisher *publisher = batch->subscription->context->home.publisher;
+    LIST_EACH (link, &batch->writes) {
+        struct write *write = CONTAINER_OF(link, struct write, link);
+        const struct member *owner = write->data;
+        if (owner == NULL) {
+            write->data = batch;
+            publisher_send(publisher, write, batch_on_written);
+            continue;
+        }
+        batch_remove_write(batch, write);
+        if (owner->job) {
+            job_add_write(owner->job, write);
+            publisher_send(publisher, write, member_on_written);
+        } else {
+            write_abandon(write);
+        }
+    }
 }
 
 static void member_conclude(struct member *member, const struct outcome *outcome)
@@ -374,12 +417,10 @@ void batch_finish(struct batch *batch, const struct outcome *outcomes)
             member_leave(&batch->members[i]);
         }
     }
-    if (any_acked && !list_is_empty(&batch->writes)) {
-        LIST_EACH (link, &batch->writes) {
-            publisher_send(batch->subscription->context->home.publisher,
-                           CONTAINER_OF(link, struct write, link), batch_on_written);
-        }
-    } else {
+    if (any_acked) {
+        batch_send_writes(batch);
+    }
+    if (list_is_empty(&batch->writes)) {
         batch_settle_acked(batch, NULL);
     }
     batch_release(batch);

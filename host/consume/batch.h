@@ -14,6 +14,12 @@ const struct attempt *batch_read(struct batch *batch, size_t index, struct cloud
 /* Rejects an event that the script will not see, whatever becomes of the others. */
 void batch_exclude(struct batch *batch, size_t index, struct slice reason);
 
+#define BATCH_WHOLE SIZE_MAX
+
+/* As attempt_emit(). The write is sent if the event at `index` acks, or with BATCH_WHOLE, if any
+ * does. */
+bool batch_emit(struct batch *batch, size_t index, struct write *write, struct error *err);
+
 /* The records to suspect if the worker dies in this batch. None for a batch of one, which is
  * blamed as any attempt is. */
 const struct stretch *batch_stretches(const struct batch *batch, size_t *count);

@@ -363,7 +363,7 @@ bool gather_is_crowded(const struct subscription *subscription);
 /* The jobs must be waiting, in the order they arrived. The array is borrowed for the call. */
 void batch_start(struct subscription *subscription, struct job *const *jobs, size_t count);
 
-bool batch_emit(struct batch *batch, struct write *write, struct error *err);
+/* What its job waits for: its own emits, and then those that the batch shares. */
 const struct list *batch_writes(const struct member *member);
 struct retry_action batch_decide_retry(struct member *member, struct retry_request request);
 void batch_on_job_freed(struct member *member);

@@ -157,9 +157,7 @@ bool emit_fits(struct write *write, size_t emitted_bytes, struct error *err)
 
 bool attempt_emit(struct attempt *attempt, struct write *write, struct error *err)
 {
-    if (attempt->batch) {
-        return batch_emit(attempt->batch, write, err);
-    }
+    CHECK(attempt->batch == NULL);
     struct job *job = job_of(attempt);
     CHECK(job->state == JOB_RUNNING);
     if (!emit_fits(write, job->write_bytes, err)) {

@@ -1,15 +1,36 @@
 /* The module `neap.host.publish`: emits, publishes and cancels. */
+#include "consume/batch.h"
 #include "publish/topics.h"
 #include "script/bindings.h"
 #include "script/draft.h"
 #include "script/task.h"
 
+/* Reads which event of a batch an emit belongs to: its slot, from 1, or nil for all of them. */
+static size_t publish_check_owner(lua_State *L, const struct attempt *attempt, int argument)
+{
+    if (lua_isnoneornil(L, argument)) {
+        return BATCH_WHOLE;
+    }
+    size_t index = (size_t)luaL_checkinteger(L, argument) - 1;
+    luaL_argcheck(L, attempt->batch && index < batch_size(attempt->batch), argument,
+                  "no such event");
+    return index;
+}
+
+static bool publish_queue(struct attempt *attempt, size_t owner, struct write *write,
+                          struct error *err)
+{
+    return attempt->batch ? batch_emit(attempt->batch, owner, write, err)
+                          : attempt_emit(attempt, write, err);
+}
+
 static int publish_emit(lua_State *L)
 {
     struct attempt *attempt = dispatch_attempt(L);
+    size_t owner = publish_check_owner(L, attempt, 2);
     struct error err;
     struct write *write = draft_write_new(L, &err);
-    if (write == NULL || !attempt_emit(attempt, write, &err)) {
+    if (write == NULL || !publish_queue(attempt, owner, write, &err)) {
         return vm_fail(L, &err);
     }
     lua_pushboolean(L, true);
@@ -20,9 +41,10 @@ static int publish_emit(lua_State *L)
 static int publish_emit_shortcut(lua_State *L)
 {
     struct attempt *attempt = dispatch_attempt(L);
+    size_t owner = publish_check_owner(L, attempt, 4);
     struct write *write = draft_shortcut(L, NULL);
     struct error ignored;
-    return write && attempt_emit(attempt, write, &ignored) ? task_push_true(L, NULL) : 0;
+    return write && publish_queue(attempt, owner, write, &ignored) ? task_push_true(L, NULL) : 0;
 }
 
 /* Encodes a draft only to learn whether that can be done. */

@@ -30,6 +30,14 @@ local M = {}
 ---@field attempt integer From 1.
 ---@field key string?
 ---@field headers table<string, string|lightuserdata> The last value under each name.
+local Record = {}
+Record.__index = Record
+
+---Queues an event, which is sent only if this record's event acks.
+Record.emit = publish.record_emit
+
+---Queues the cancelling of a delayed event, likewise.
+Record.cancel = publish.record_cancel
 
 ---@class neap.BatchContext
 ---@field operation "handle"
@@ -47,6 +55,7 @@ local M = {}
 ---@field batch_size integer
 ---@field received neap.Event[] Those that could be decoded. No script sees this list.
 ---@field slots table<neap.Event, integer> The host's number for each.
+---@field described table<neap.BatchRecord, neap.Event> What each of `ctx.records` is about.
 ---@field outcome table? What `next` last returned.
 ---@field breach neap.Disposition? The failure, if one of the limits stopped a script.
 
@@ -112,7 +121,7 @@ local function fetch_records(ctx, name)
     for _, field in ipairs(RECORD_FIELDS) do
       record[field] = native.record_field(event, field)
     end
-    records[i] = record
+    records[i], ctx[1].described[record] = setmetatable(record, Record), event
   end
   ctx.records = records
   return records
@@ -263,14 +272,14 @@ function M.new(group, handler)
   end) or innermost
 
   return function()
-    local state = { batch_size = host.batch_size(), received = {}, slots = {} }
+    local state = { batch_size = host.batch_size(), received = {}, slots = {}, described = {} }
     ---@type any
     local ctx = setmetatable({
       state,
       operation = "handle",
       group = group,
       values = {},
-      emit = publish.emit,
+      emit = publish.batch_emit,
       cancel = publish.emit_cancel,
     }, Context)
     task.context = ctx

@@ -34,9 +34,10 @@ local function accepted(ok, err)
 end
 
 ---@param request neap.Request
+---@param slot integer? Of the event in a batch that it belongs to.
 ---@return true
-local function emit_request(request)
-  return accepted(native.emit(message.draft(request, task.context.group)))
+local function emit_request(request, slot)
+  return accepted(native.emit(message.draft(request, task.context.group), slot))
 end
 
 ---Waits for the write that has just been sent.
@@ -72,6 +73,7 @@ end
 ---@field operation "publish"
 ---@field request neap.Request
 ---@field values table The calling handler's.
+---@field _slot integer? Private: of the event in a batch that an emit belongs to.
 ---@field _result any Private, with `_err`: what `next` last returned.
 ---@field _err any
 
@@ -90,11 +92,11 @@ local function recorded(step)
   end
 end
 
----@param write fun(request: neap.Request): any, any
+---@param write fun(request: neap.Request, slot: integer?): any, any
 ---@return neap.Step?
 local function compose(write)
   local innermost = recorded(function(ctx)
-    return write(ctx.request)
+    return write(ctx.request, ctx._slot)
   end)
   return intercept.compose("publish", innermost, recorded)
 end
@@ -110,10 +112,11 @@ end
 
 ---@param chain neap.Step
 ---@param request neap.Request
+---@param slot integer?
 ---@return any, any
-local function run_chain(chain, request)
+local function run_chain(chain, request, slot)
   local values = task.context and task.context.values or {}
-  return chain { operation = "publish", request = request, values = values }
+  return chain { operation = "publish", request = request, values = values, _slot = slot }
 end
 
 ---@param name string
@@ -126,6 +129,27 @@ local function check_handling(name, context)
   end
 end
 
+---@param context table Its first item is the event whose trace goes on.
+---@param slot integer?
+---@param target any
+---@param event any
+---@param options any
+---@return true
+local function emit(context, slot, target, event, options)
+  if
+    not emit_chain
+    and options == nil
+    and native.emit_shortcut(target, event, context[1], slot)
+  then
+    return true
+  end
+  local request = message.request(target, event, options, context)
+  if emit_chain then
+    return run_chain(emit_chain, request, slot)
+  end
+  return emit_request(request, slot)
+end
+
 ---@param context neap.Context
 ---@param target string|neap.Sink
 ---@param event neap.Message|neap.Event
@@ -133,14 +157,7 @@ end
 ---@return true
 function M.emit(context, target, event, options)
   check_handling("emit", context)
-  if not emit_chain and options == nil and native.emit_shortcut(target, event, context[1]) then
-    return true
-  end
-  local request = message.request(target, event, options, context)
-  if emit_chain then
-    return run_chain(emit_chain, request)
-  end
-  return emit_request(request)
+  return emit(context, nil, target, event, options)
 end
 
 ---@param context neap.Context
@@ -149,6 +166,50 @@ end
 function M.emit_cancel(context, schedule_id)
   check_handling("cancel", context)
   return accepted(native.emit(message.cancel(schedule_id)))
+end
+
+---A batch's `ctx:emit`. A forward of one of its events belongs to that event.
+---@param context neap.BatchContext
+---@param target string|neap.Sink
+---@param event neap.Message|neap.Event
+---@param options? neap.Message
+---@return true
+function M.batch_emit(context, target, event, options)
+  check_handling("emit", context)
+  return emit(context, context[1].slots[event], target, event, options)
+end
+
+---@param name string
+---@param record any
+---@return neap.Event event That the record describes.
+---@return integer slot
+local function check_record(name, record)
+  local state = task.context and task.context[1] --[[@as any]]
+  local event = type(state) == "table" and state.described[record]
+  if type(record) ~= "table" then
+    errors.raise("call it with a colon, as ctx.records[i]:%s(...)", name)
+  elseif not event then
+    errors.raise("a record's %s works only while its batch runs; use neap.publish here", name)
+  end
+  return event, state.slots[event]
+end
+
+---@param record neap.BatchRecord
+---@param target string|neap.Sink
+---@param event neap.Message|neap.Event
+---@param options? neap.Message
+---@return true
+function M.record_emit(record, target, event, options)
+  local owner, slot = check_record("emit", record)
+  return emit({ owner }, slot, target, event, options)
+end
+
+---@param record neap.BatchRecord
+---@param schedule_id string|number
+---@return true
+function M.record_cancel(record, schedule_id)
+  local _, slot = check_record("cancel", record)
+  return accepted(native.emit(message.cancel(schedule_id), slot))
 end
 
 ---Writes an event and waits for the broker. After a timeout it may still be written.

@@ -29,6 +29,7 @@ struct attempt {
     const char *group;
     int32_t number;
     bool is_alone;       /* No attempt in this process overlaps it, but a broadcast's. */
+    bool is_tombstone;   /* It is for the tombstone handler, which takes one record at a time. */
     void *task;          /* The handler's. */
     struct batch *batch; /* That it stands for, or NULL. */
 };

@@ -15,6 +15,7 @@ struct member {
     struct job *job; /* NULL once it has left. */
     char *exclusion; /* Why the script does not see it. */
     bool is_unreadable;
+    bool is_tombstone;
     int64_t hold_ms; /* How long its lane is held, up to and with it, by retries in place. */
 };
 
@@ -154,8 +155,8 @@ static void batch_settle_excluded(void *data)
         member->exclusion = NULL;
         struct job *job = member_leave(member);
         job->state = JOB_WAITING;
-        if (job_is_tombstone(job)) {
-            settle_begin(job, &(struct outcome){.disposition = DISPOSITION_ACK});
+        if (member->is_tombstone) {
+            job_pass_tombstone(job);
         } else if (member->is_unreadable) {
             job_refuse_unreadable(job, reason);
         } else {
@@ -254,6 +255,7 @@ const struct attempt *batch_read(struct batch *batch, size_t index, struct cloud
     struct job *job = batch->members[index].job;
     struct error err;
     if (job_is_tombstone(job)) {
+        job->member->is_tombstone = true;
         batch_exclude(batch, index, SLICE("a tombstone"));
         return NULL;
     }

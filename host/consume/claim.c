@@ -301,6 +301,10 @@ void claim_settle(struct claim *claim, struct job *job)
         !claim->subscription->spec.is_broadcast) {
         receipts_add(claim, job);
     }
+    if (job_is_tombstone(job) && job->state != JOB_RETRYING) {
+        claim->subscription->tombstones++;
+        series_add(claim->subscription->tally.tombstones, 1);
+    }
     window_settle(&claim->window, &job->entry);
     job_free(job);
     claim_store(claim);

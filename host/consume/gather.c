@@ -2,7 +2,9 @@
  *
  * Until then they are ordinary waiting jobs, so a drain or a reload has nothing to undo. A batch
  * takes runnable jobs, each with those behind it in its lane. The front of a lane is therefore in
- * any batch that has part of it, which keeps two batches from sharing one. */
+ * any batch that has part of it, which keeps two batches from sharing one.
+ *
+ * A tombstone that has a handler joins no batch. It runs alone, at the front of its lane. */
 #include "base/memory.h"
 #include "consume/internal.h"
 #include "consume/quarantine.h"
@@ -50,21 +52,46 @@ static void gather_take(struct subscription *subscription, struct selection *sel
     }
 }
 
+static bool gather_runs_apart(const struct job *job)
+{
+    return job->claim->subscription->spec.handles_tombstones && job_is_tombstone(job);
+}
+
+static void gather_take_lane(struct subscription *subscription, struct selection *selection,
+                             struct job *job)
+{
+    for (; job && job->state == JOB_WAITING && !timer_is_running(&job->timer) && !selection->is_full;
+         job = job_behind(job)) {
+        if (quarantine_concerns(job)) {
+            selection->due_ms = 0; /* Out of its way. */
+            return;
+        }
+        if (gather_runs_apart(job)) {
+            /* The partition can add no more. One key must not hurry all the others, though. */
+            if (subscription->spec.ordering == ORDERING_PARTITION) {
+                selection->due_ms = 0;
+            }
+            return;
+        }
+        gather_take(subscription, selection, job);
+    }
+}
+
+/* Also moves the tombstones that it passes to the front of the queue, as they wait for nothing. */
 static struct selection gather_select(struct subscription *subscription)
 {
     struct selection selection = {.count_max = subscription->spec.batch.size, .due_ms = INT64_MAX};
+    struct list *first = subscription->runnable.next;
     LIST_EACH (link, &subscription->runnable) {
         struct job *job = CONTAINER_OF(link, struct job, link);
-        for (; job && job->state == JOB_WAITING && !timer_is_running(&job->timer);
-             job = job_behind(job)) {
-            if (quarantine_concerns(job)) {
-                selection.due_ms = 0; /* Out of its way. */
-                break;
-            }
-            gather_take(subscription, &selection, job);
-            if (selection.is_full) {
-                return selection;
-            }
+        if (gather_runs_apart(job)) {
+            list_remove(link);
+            list_append(first, link);
+            continue;
+        }
+        gather_take_lane(subscription, &selection, job);
+        if (selection.is_full) {
+            break;
         }
     }
     return selection;
@@ -77,11 +104,16 @@ static int gather_compare(const void *left, const void *right)
     return (a->arrival > b->arrival) - (a->arrival < b->arrival);
 }
 
-/* False if the next batch is not yet due. */
+/* False if nothing is due yet. */
 static bool gather_start_next(struct subscription *subscription)
 {
     struct gather *gather = &subscription->gather;
     struct job *first = CONTAINER_OF(subscription->runnable.next, struct job, link);
+    if (gather_runs_apart(first)) {
+        list_remove(&first->link);
+        job_start(first);
+        return true;
+    }
     if (quarantine_concerns(first)) {
         list_remove(&first->link);
         if (quarantine_admit(first)) {
@@ -95,7 +127,7 @@ static bool gather_start_next(struct subscription *subscription)
         gather->count = selection.count;
         gather->bytes = selection.bytes;
         timer_start(&gather->wait, selection.due_ms - now_ms);
-        return false;
+        return subscription->runnable.next != &first->link;
     }
     qsort((void *)gather->jobs, selection.count, sizeof(struct job *), gather_compare);
     first->attempt.is_alone = false;
@@ -137,7 +169,8 @@ void gather_on_record(struct claim *claim, const struct record *record)
     gather->count++;
     gather->bytes += record_size(record);
     if (!timer_is_running(&gather->wait) || gather->count >= spec->size ||
-        gather->bytes >= spec->max_bytes || claim->is_paused) {
+        gather->bytes >= spec->max_bytes || claim->is_paused ||
+        (subscription->spec.handles_tombstones && record->value.data == NULL)) {
         timer_soon(&subscription->pump);
     }
 }

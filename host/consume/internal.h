@@ -2,6 +2,7 @@
  * each, and a claim holds a job for each record that is not yet settled. */
 #pragma once
 
+#include "codec/tombstone.h"
 #include "consume/subscription.h"
 #include "consume/tally.h"
 #include "engine/lanes.h"
@@ -97,6 +98,7 @@ struct subscription {
 
     struct buffer event_scratch;
     uint64_t dispositions[DISPOSITION_COUNT];
+    uint64_t tombstones;
     uint64_t resets;
     struct tally tally;
 };
@@ -177,11 +179,13 @@ struct job {
     size_t batch_size_max; /* 0 until a batch of its has been split. */
 };
 
-/* A null value in a plain format, which is acked unseen. */
+/* Its record has a null value, and is no event. A CloudEvent in binary mode may have one too. */
 static inline bool job_is_tombstone(const struct job *job)
 {
-    return job->attempt.record.value.data == NULL &&
-           job->claim->subscription->spec.plain.format != PLAIN_NONE;
+    const struct record *record = &job->attempt.record;
+    return record->value.data == NULL &&
+           (job->claim->subscription->spec.plain.format != PLAIN_NONE ||
+            !tombstone_is_event(record));
 }
 
 /* Its neighbours in its lane, or NULL. */
@@ -321,6 +325,9 @@ void job_start(struct job *job);
 /* `event` is valid until the subscription next reads one. */
 bool job_read(const struct job *job, struct cloudevent *event, struct error *err);
 void job_refuse_unreadable(struct job *job, const char *cause);
+
+/* Settles a tombstone that the scripts have no handler for. */
+void job_pass_tombstone(struct job *job);
 
 /* Whether a handler that has emitted `emitted_bytes` may add `write`. If not, it is freed. */
 bool emit_fits(struct write *write, size_t emitted_bytes, struct error *err);

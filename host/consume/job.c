@@ -19,6 +19,7 @@ struct job *job_new(struct claim *claim, const struct record *record)
     attempt->origin = failure_read_origin(&attempt->record, is_retry);
     attempt->number = failure_read_attempt(&attempt->record, is_retry);
     attempt->group = claim->subscription->spec.group;
+    attempt->is_tombstone = false;
     attempt->task = NULL;
     attempt->batch = NULL;
 
@@ -98,6 +99,10 @@ bool job_read(const struct job *job, struct cloudevent *event, struct error *err
 {
     struct subscription *subscription = job->claim->subscription;
     const struct attempt *attempt = &job->attempt;
+    if (job_is_tombstone(job)) {
+        tombstone_describe(event, &attempt->origin, &subscription->event_scratch);
+        return true;
+    }
     if (subscription->spec.plain.format == PLAIN_NONE) {
         return cloudevent_read(event, &attempt->record, &subscription->event_scratch, err);
     }
@@ -119,6 +124,17 @@ void job_refuse_unreadable(struct job *job, const char *cause)
     settle_begin(job, &outcome);
 }
 
+void job_pass_tombstone(struct job *job)
+{
+    const struct outcome_observer *observer = job->claim->subscription->context->observer;
+    if (observer) {
+        observer->on_outcome(observer->data, job->attempt.group, &job->attempt,
+                             &(struct outcome){.disposition = DISPOSITION_ACK});
+    }
+    claim_leave_lane(job->claim, job);
+    claim_settle(job->claim, job);
+}
+
 void job_start(struct job *job)
 {
     struct subscription *subscription = job->claim->subscription;
@@ -128,8 +144,9 @@ void job_start(struct job *job)
     }
     struct cloudevent event;
     struct error err;
-    if (job_is_tombstone(job)) {
-        settle_begin(job, &(struct outcome){.disposition = DISPOSITION_ACK});
+    job->attempt.is_tombstone = job_is_tombstone(job);
+    if (job->attempt.is_tombstone && !subscription->spec.handles_tombstones) {
+        job_pass_tombstone(job);
         return;
     }
     if (!job_read(job, &event, &err)) {

@@ -35,6 +35,7 @@ struct subscription_spec {
     struct source source;
 
     struct plain_reading plain;
+    bool handles_tombstones; /* Otherwise they are committed unseen. */
     enum ordering ordering;
     size_t concurrency;
     struct retry_policy retry;

@@ -43,6 +43,12 @@ static const struct metric_spec dead_letters = {
     .labels = "group",
 };
 
+static const struct metric_spec tombstones = {
+    .name = "neap_tombstones_total",
+    .help = "Records with a null value that the group is done with, with or without a handler.",
+    .labels = "group",
+};
+
 static const struct metric_spec resets = {
     .name = "neap_offset_resets_total",
     .help = "Times that the group's position was no longer in the log.",
@@ -63,6 +69,7 @@ void tally_init(struct tally *tally, struct metrics *metrics, const char *group)
         .group = group,
         .handler_seconds = metrics_series(metrics, &handler_seconds, &label),
         .dead_letters = metrics_series(metrics, &dead_letters, &label),
+        .tombstones = metrics_series(metrics, &tombstones, &label),
         .resets = metrics_series(metrics, &resets, &label),
         .replacements = metrics_series(metrics, &replacements, &label),
     };

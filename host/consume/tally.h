@@ -20,6 +20,7 @@ struct tally {
     const char *group;
     struct series *handler_seconds;
     struct series *dead_letters;
+    struct series *tombstones;
     struct series *resets;
     struct series *replacements;
     struct series *batch_size; /* NULL until the first batch. */

@@ -154,6 +154,9 @@ static void manifest_read_declaration(lua_State *L, struct declaration *declarat
     declaration->handler = dispatch_handler;
     declaration->timeout_ms = (int64_t)vm_field_number(L, -1, "timeout_ms", 0);
     declaration->dispatch_ref = manifest_function(L, "dispatch");
+    vm_push_field(L, -1, "dispatch_tombstone");
+    spec->handles_tombstones = !lua_isnil(L, -1);
+    declaration->tombstone_ref = luaL_ref(L, LUA_REGISTRYINDEX);
 }
 
 static void manifest_read_catalog(struct generation *generation, lua_State *L)

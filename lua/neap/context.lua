@@ -16,6 +16,7 @@ local M = {}
 ---@field timestamp number Unix seconds.
 ---@field key string?
 ---@field headers table<string, string|lightuserdata> The last value under each name.
+---@field tombstone true? The record has a null value. `event` then only describes it.
 ---@field values table Shared with interceptors, for this attempt.
 ---@field [1] neap.Event Private: the event as it came, whatever `event` is set to.
 ---@field [2] neap.Disposition|false Private, under interceptors: what `next` last returned.

@@ -239,6 +239,25 @@ function M.new(group, router)
   return direct(router, metatable)
 end
 
+---The function that the host calls for each attempt at a tombstone.
+---@param group string
+---@param handler neap.TombstoneHandler
+---@return function
+function M.for_tombstones(group, handler)
+  local function innermost(ctx)
+    local handling = task.context --[[@as neap.Context]]
+    handling[2] = interpret(handling, handler, protect(handler, ctx or handling)) or ack()
+    return handling[2]
+  end
+  local metatable = context.metatable(group)
+  local chain = intercept.compose("handle", innermost, guard) or innermost
+  return function()
+    local ctx = setmetatable({ take_event(), false, tombstone = true }, metatable)
+    task.context = ctx
+    return conclude(ctx, (chain(ctx)))
+  end
+end
+
 -- For neap.batch.
 M.interpret, M.interpret_all, M.encode = interpret, interpret_all, encode
 

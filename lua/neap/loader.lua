@@ -69,6 +69,7 @@ local function report(is_check)
         wait_ms = spec.batch_wait_ms,
         max_bytes = spec.batch_max_bytes,
       },
+      tombstones = subscription.tombstone_handler and true,
       ordering = spec.ordering,
       concurrency = spec.concurrency,
       retry = spec.retry,
@@ -105,6 +106,8 @@ local function load_all(folders, is_check)
     specs[i].dispatch = subscription.batch_handler
         and batch.new(subscription.spec.group, subscription.batch_handler)
       or dispatch.new(subscription.spec.group, subscription.router)
+    specs[i].dispatch_tombstone = subscription.tombstone_handler
+      and dispatch.for_tombstones(subscription.spec.group, subscription.tombstone_handler)
   end
   topics.prepare(specs, subscriptions.warnings)
   sinks.prepare(specs, subscriptions.warnings)

@@ -69,10 +69,13 @@ local RETRIES = { durable = "durable", in_place = "in_place" }
 
 local GROUP_BYTES_MAX = 255
 
+---@alias neap.TombstoneHandler fun(ctx: neap.Context): any, any
+
 ---@class neap.Subscription
 ---@field spec table Complete, for the host. See host/script/manifest.c.
 ---@field router neap.Router
 ---@field batch_handler neap.BatchHandler? In place of routes.
+---@field tombstone_handler neap.TombstoneHandler?
 ---@field has_chosen_retry boolean
 ---@field where string
 local Subscription = {}
@@ -327,6 +330,20 @@ function Subscription:batch(options, handler)
   if not self.has_chosen_retry then
     self.spec.retry, self.spec.retry_topic = "in_place", nil
   end
+  return self
+end
+
+---Hands each record with a null value to `handler`, one at a time and in its lane's order, beside
+---routes or a batch handler. Without this, such records are committed and counted.
+---@param handler neap.TombstoneHandler
+---@return neap.Subscription self
+function Subscription:on_tombstone(handler)
+  check_self("on_tombstone", self)
+  task.check_loading("sub:on_tombstone")
+  if self.tombstone_handler then
+    raise("this subscription has a tombstone handler already; remove one")
+  end
+  self.tombstone_handler = check.type("sub:on_tombstone: the handler", handler, "function")
   return self
 end
 

@@ -349,6 +349,9 @@ struct claim *claim_new(struct feed *feed, struct partition *partition)
     list_init(&claim->receipts);
     window_init(&claim->window);
     window_skip_to(&claim->window, partition->start);
+    if (feed->is_for_retries) {
+        window_skip_to(&claim->window, 0); /* The commit is how later options find this topic. */
+    }
     claim_store(claim);
 
     partition->data = claim;

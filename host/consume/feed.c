@@ -4,14 +4,19 @@
 #include "consume/internal.h"
 #include "publish/topics.h"
 
-#define RETRY_GROUP_SUFFIX ".__retry"
-
 enum { FEED_WATCH_MS = 2000, FEED_LOCK_AGAIN_MS = 50 };
 
 /* With no group to do so, it chooses its partitions and watches for new ones. */
 static bool feed_has_share(const struct feed *feed)
 {
-    return feed->subscription->spec.is_broadcast || feed->subscription->spec.partition_count > 0;
+    const struct subscription_spec *spec = &feed->subscription->spec;
+    return !feed->is_for_retries && (spec->is_broadcast || spec->partition_count > 0);
+}
+
+static char *const *feed_topics(const struct feed *feed)
+{
+    const struct subscription *subscription = feed->subscription;
+    return feed->is_for_retries ? subscription->retry_topics.names : subscription->spec.topics;
 }
 
 static void feed_log(const struct feed *feed, enum log_level level, const char *message,
@@ -19,7 +24,8 @@ static void feed_log(const struct feed *feed, enum log_level level, const char *
 {
     const struct subscription_spec *spec = &feed->subscription->spec;
     LOG(level, message, log_text("group", spec->group), log_integer("count", (int64_t)count),
-        log_text("retry_topic", feed->retry_topic), log_text("brokers", spec->source.spec.brokers));
+        log_text("retry_topic", feed->is_for_retries ? feed_topics(feed)[0] : NULL),
+        log_text("brokers", spec->source.spec.brokers));
 }
 
 static void feed_on_assign(void *data, struct partition **partitions, size_t count)
@@ -33,7 +39,7 @@ static void feed_on_assign(void *data, struct partition **partitions, size_t cou
         }
     }
     if (count > 0) {
-        feed_log(feed, feed->retry_topic ? LOG_DEBUG : LOG_INFO, "partitions assigned", count);
+        feed_log(feed, feed->is_for_retries ? LOG_DEBUG : LOG_INFO, "partitions assigned", count);
     }
     feed->state = feed->is_spoiled ? FEED_JOINING : FEED_JOINED;
     subscription_review_soon(feed->subscription);
@@ -44,7 +50,7 @@ static void feed_on_revoke(void *data, struct partition **partitions, size_t cou
 {
     struct feed *feed = data;
     if (patience_ms > 0) {
-        feed_log(feed, feed->retry_topic ? LOG_DEBUG : LOG_INFO, "partitions revoked", count);
+        feed_log(feed, feed->is_for_retries ? LOG_DEBUG : LOG_INFO, "partitions revoked", count);
     } else {
         feed_log(feed, LOG_WARN, "partitions lost; the group moved on without this worker", count);
     }
@@ -123,11 +129,6 @@ static void feed_on_spoiled(void *data, int64_t patience_ms)
     subscription_review_soon(feed->subscription);
 }
 
-static char *const *feed_topics(const struct feed *feed)
-{
-    return feed->retry_topic ? &feed->retry_topic : feed->subscription->spec.topics;
-}
-
 static void feed_consume(struct feed *feed, const struct position *positions, size_t count)
 {
     static const struct consumer_callbacks callbacks = {
@@ -142,27 +143,34 @@ static void feed_consume(struct feed *feed, const struct position *positions, si
     };
     const struct subscription_context *context = feed->subscription->context;
     const struct subscription_spec *spec = &feed->subscription->spec;
-    char *group = memory_printf("%s%s", spec->group, feed->retry_topic ? RETRY_GROUP_SUFFIX : "");
+    char *group = memory_printf("%s%s", spec->group, feed->is_for_retries ? RETRY_SUFFIX : "");
+    struct properties properties = {0};
+    properties_set_all(&properties, &spec->properties);
+    if (feed->is_for_retries) {
+        retry_topics_configure(&feed->subscription->retry_topics, &properties);
+    }
     struct consumer_spec consumer_spec = {
         .group = spec->is_broadcast ? NULL : group,
         .topics = (const char *const *)feed_topics(feed),
         .topic_count = feed->search_count,
         .start = START_COMMITTED,
-        .is_new_from_end = spec->start_at_end && !feed->retry_topic,
+        .is_new_from_end = spec->start_at_end && !feed->is_for_retries,
         .replaced = &feed->replaced,
         .positions = positions,
         .position_count = count,
-        .properties = &spec->properties,
+        .properties = &properties,
         .callbacks = &callbacks,
         .data = feed,
     };
     struct error err;
+    feed->consumed_count = feed->search_count;
     feed->consumer =
         transport_consume(feed->subscription->connection->transport, &consumer_spec, &err);
     if (feed->consumer == NULL) {
         error_wrap(&err, "group %s", group);
         context->on_failure(context->data, &err);
     }
+    properties_free(&properties);
     free(group);
 }
 
@@ -219,7 +227,18 @@ static bool feed_is_answered(const struct feed *feed)
             return false;
         }
     }
-    return true;
+    return !feed->is_for_retries || feed->subscription->retry_topics.are_searched;
+}
+
+void feed_review_topics(struct feed *feed)
+{
+    if (feed->state == FEED_FINDING_TOPICS && feed->has_topic && feed_is_answered(feed)) {
+        feed_join(feed);
+    } else if (feed->consumer && feed->state != FEED_CLOSING &&
+               feed->consumed_count < feed->search_count && feed_is_answered(feed)) {
+        feed_on_spoiled(feed, DURATION_MS_MAX);
+    }
+    subscription_review_soon(feed->subscription);
 }
 
 /* A topic that is missing does not keep the others waiting. The consumer notices when it comes. */
@@ -233,28 +252,26 @@ static void feed_on_topic(void *data, const struct topic_info *info, const struc
     if (info && feed_has_share(feed)) {
         feed_watch_topic(search, info);
     }
-    if (feed->state == FEED_FINDING_TOPICS && feed->has_topic && feed_is_answered(feed)) {
-        feed_join(feed);
-    }
-    subscription_review_soon(feed->subscription);
+    feed_review_topics(feed);
 }
 
-void feed_open(struct subscription *subscription, const char *retry_topic)
+void feed_search(struct feed *feed)
 {
+    struct subscription *subscription = feed->subscription;
     const struct subscription_context *context = subscription->context;
-    struct feed *feed = memory_zeroed(1, sizeof *feed);
-    feed->subscription = subscription;
-    feed->retry_topic = retry_topic ? memory_strdup(retry_topic) : NULL;
-    feed->lock_fd = -1;
-    timer_init(&feed->lock_again, context->loop, feed_take_share, feed);
-    list_append(&subscription->feeds, &feed->link);
-    feed->search_count = retry_topic ? 1 : subscription->spec.topic_count;
+    feed_stop_searching(feed);
+    feed->search_count =
+        feed->is_for_retries ? subscription->retry_topics.count : subscription->spec.topic_count;
     feed->searches = memory_zeroed(feed->search_count, sizeof *feed->searches);
     for (size_t i = 0; i < feed->search_count; i++) {
         struct topic_search *search = &feed->searches[i];
         struct topic_spec spec = subscription_topic_spec(
-            subscription, retry_topic ? TOPIC_FOR_FAILURES : TOPIC_FOR_EVENTS,
+            subscription, feed->is_for_retries ? TOPIC_FOR_FAILURES : TOPIC_FOR_EVENTS,
             feed_topics(feed)[i]);
+        if (feed->is_for_retries &&
+            !slice_equal(slice_of(spec.name), slice_of(subscription->spec.retry_topic))) {
+            spec.mode = TOPIC_FIND; /* A former one is never made again. */
+        }
         search->feed = feed;
         search->topic = memory_strdup(spec.name);
         search->meter = progress_meter_new(feed, spec.name);
@@ -264,6 +281,18 @@ void feed_open(struct subscription *subscription, const char *retry_topic)
     }
 }
 
+struct feed *feed_open(struct subscription *subscription, bool is_for_retries)
+{
+    struct feed *feed = memory_zeroed(1, sizeof *feed);
+    feed->subscription = subscription;
+    feed->is_for_retries = is_for_retries;
+    feed->lock_fd = -1;
+    timer_init(&feed->lock_again, subscription->context->loop, feed_take_share, feed);
+    list_append(&subscription->feeds, &feed->link);
+    feed_search(feed);
+    return feed;
+}
+
 bool feed_has_nothing(const struct feed *feed)
 {
     return feed->state == FEED_FINDING_TOPICS && feed_is_answered(feed);
@@ -271,7 +300,8 @@ bool feed_has_nothing(const struct feed *feed)
 
 bool feed_is_ready(const struct feed *feed)
 {
-    return feed->state == FEED_JOINED || (feed->retry_topic && feed_has_nothing(feed));
+    bool is_optional = feed->subscription->spec.retry_topic == NULL || feed_has_nothing(feed);
+    return feed->state == FEED_JOINED || (feed->is_for_retries && is_optional);
 }
 
 void feed_release_if_drained(struct feed *feed)
@@ -346,6 +376,5 @@ void feed_free(struct feed *feed)
     CHECK(feed->state == FEED_CLOSED);
     list_remove(&feed->link);
     properties_free(&feed->replaced);
-    free(feed->retry_topic);
     free(feed);
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "codec/tombstone.h"
+#include "consume/retry_topics.h"
 #include "consume/subscription.h"
 #include "consume/tally.h"
 #include "engine/lanes.h"
@@ -33,7 +34,7 @@ struct topic_search {
 struct feed {
     struct subscription *subscription;
     struct list link;
-    char *retry_topic; /* NULL in the feed of the subscription's own topics. */
+    bool is_for_retries;
     struct topic_search *searches;
     size_t search_count;
     bool has_topic; /* At least one of them exists. */
@@ -46,6 +47,7 @@ struct feed {
         FEED_CLOSED,
     } state;
     struct consumer *consumer;
+    size_t consumed_count;      /* Of the topics that there were when the consumer was opened. */
     bool is_revoking;           /* The consumer is waiting for consumer_release(). */
     bool is_spoiled;            /* Its claims are draining, and then a new consumer takes over. */
     struct properties replaced; /* Topics that were replaced under it, each with its old id. */
@@ -83,7 +85,8 @@ struct subscription {
     int64_t stop_patience_ms;
     struct timer review;
 
-    struct list feeds; /* Of its topics, then of each retry topic that it has had. */
+    struct list feeds; /* Of its topics, then of its retry topics, if it has any. */
+    struct retry_topics retry_topics;
     struct list claims;
     size_t claim_count;
     struct bookmark *bookmarks; /* Of a broadcast. */
@@ -240,12 +243,18 @@ void subscription_pump(void *data);
 /* ---- feed.c ---- */
 
 /* Adds a feed to the subscription, which finds or creates the topics and then joins the group. */
-void feed_open(struct subscription *subscription, const char *retry_topic);
+struct feed *feed_open(struct subscription *subscription, bool is_for_retries);
+
+/* Looks for its topics afresh. If there are more of them now, a new consumer then takes over. */
+void feed_search(struct feed *feed);
+
+/* Begins to read, if all that it was waiting to know about its topics is known. */
+void feed_review_topics(struct feed *feed);
 
 /* It must have closed. */
 void feed_free(struct feed *feed);
 
-/* It has joined its group, or is a retry feed that must do without its topic for now. */
+/* It has joined its group, or is a retry feed that has no topic yet, or only former ones. */
 bool feed_is_ready(const struct feed *feed);
 
 /* Each of its topics has been looked for, and none is there. */

@@ -14,7 +14,7 @@ struct job *job_new(struct claim *claim, const struct record *record)
 {
     struct job *job = memory_alloc(sizeof *job + record_size(record));
     struct attempt *attempt = &job->attempt;
-    bool is_retry = claim->feed->retry_topic != NULL;
+    bool is_retry = claim->feed->is_for_retries;
     record_copy(&attempt->record, record, (char *)(job + 1));
     attempt->origin = failure_read_origin(&attempt->record, is_retry);
     attempt->number = failure_read_attempt(&attempt->record, is_retry);

@@ -71,6 +71,7 @@ yyjson_mut_val *subscription_status(const struct subscription *subscription, yyj
         yyjson_mut_obj_add_strcpy(doc, status, "error", fault.message);
     }
     yyjson_mut_obj_add_uint(doc, status, "in_flight", subscription->running_count);
+    yyjson_mut_obj_add_uint(doc, status, "tombstones", subscription->tombstones);
     yyjson_mut_obj_add_uint(doc, status, "resets", subscription->resets);
 
     yyjson_mut_val *handled = yyjson_mut_obj_add_obj(doc, status, "handled");

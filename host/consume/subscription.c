@@ -27,6 +27,7 @@ void subscription_pump(void *data)
 static void subscription_drain(struct subscription *subscription)
 {
     subscription->state = SUBSCRIPTION_DRAINING;
+    retry_topics_stop_searching(&subscription->retry_topics);
     LIST_EACH (link, &subscription->feeds) {
         feed_stop_searching(feed_of(link));
     }
@@ -126,17 +127,11 @@ struct topic_spec subscription_topic_spec(const struct subscription *subscriptio
     return publisher_topic_spec(connection->publisher, purpose, name);
 }
 
-/* A former retry topic keeps its feed, for the retries that are still on their way to it. */
 static void subscription_prepare_for_failures(struct subscription *subscription)
 {
     const struct subscription_spec *spec = &subscription->spec;
-    bool needs_feed = spec->retry_topic != NULL;
-    LIST_EACH (link, &subscription->feeds) {
-        const char *topic = feed_of(link)->retry_topic;
-        needs_feed = needs_feed && !(topic && strcmp(topic, spec->retry_topic) == 0);
-    }
-    if (needs_feed) {
-        feed_open(subscription, spec->retry_topic);
+    if (spec->retry_topic) {
+        retry_topics_add(&subscription->retry_topics, spec->retry_topic);
     }
     if (spec->dead_letter_topic) {
         struct topic_spec topic =
@@ -166,7 +161,8 @@ struct subscription *subscription_open(const struct subscription_context *contex
     timer_init(&subscription->pump, context->loop, subscription_pump, subscription);
     timer_init(&subscription->gather.wait, context->loop, subscription_pump, subscription);
 
-    feed_open(subscription, NULL);
+    feed_open(subscription, false);
+    retry_topics_init(&subscription->retry_topics, subscription);
     subscription_prepare_for_failures(subscription);
     subscription_review_soon(subscription);
     return subscription;
@@ -310,6 +306,7 @@ void subscription_free(struct subscription *subscription)
     LIST_EACH (link, &subscription->feeds) {
         feed_free(feed_of(link));
     }
+    retry_topics_free(&subscription->retry_topics);
     subscription_spec_free(&subscription->spec);
     free((void *)subscription->gather.jobs);
     bookmarks_free(&subscription->bookmarks);

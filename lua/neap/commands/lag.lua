@@ -6,6 +6,8 @@ local commands = require "neap.commands"
 local history = require "neap.commands.dlq.history"
 local host = require "neap.host"
 local output = require "neap.commands.output"
+local survey = require "neap.host.survey"
+local task = require "neap.task"
 
 local RETRY_SUFFIX = ".__retry"
 
@@ -80,6 +82,17 @@ local function lags_in(extent, committed)
   return lags
 end
 
+---Whether a topic is there, for a user who may not be allowed to know.
+---@param topic string
+---@return boolean
+local function is_visible(topic)
+  if not host.check_topic(topic) then
+    return false
+  end
+  survey.partition_count(topic)
+  return task.wait() ~= nil
+end
+
 ---Lists a group and then its retry group. Returns their lag together, or nil if neither is known.
 ---@param listing neap.Listing
 ---@param group string
@@ -88,6 +101,10 @@ local function list_group(listing, group)
   local total
   for _, reader in ipairs { group, group .. RETRY_SUFFIX } do
     local topics, is_known = topics_of(reader)
+    -- Hosts read the default retry topic whatever their options, and whether or not it has commits.
+    if reader ~= group and not topics[reader] and is_visible(reader) then
+      topics[reader], is_known = {}, true
+    end
     total = total or is_known and 0 or nil
     for _, topic in ipairs(check.sorted_keys(topics)) do
       local extent = cluster.extent(topic) -- A deleted topic has nothing left to read.

@@ -1,0 +1,121 @@
+-- A group's retries are read whatever its options have become.
+
+local App = require("support.app")
+local json = require("dkjson")
+local kafka = require("support.kafka")
+local list = require("support.list")
+local neap = require("support.neap")
+local scratch = require("support.scratch")
+local utils = require("pl.utils")
+
+local SINGLE = [[:on("*", function(event, ctx)
+  report { group = ctx.group, id = event.id, attempt = ctx.attempt, topic = ctx.topic }
+  if ctx.attempt < 3 then return neap.retry { delay = 0 } end
+end)]]
+
+local BATCH = [[:batch({ wait = 0 }, function(events, ctx)
+  local record = ctx.records[1]
+  report { group = ctx.group, id = events[1].id, attempt = record.attempt, topic = record.topic }
+  if record.attempt < 3 then return neap.retry { delay = 0 } end
+end)]]
+
+local function subscription(name, options, handler)
+  local template = "neap.subscribe { group = $group .. %q, topics = { $topic }, %s }%s\n"
+  return template:format(name, options or "", handler or SINGLE)
+end
+
+local function lag_rows(group)
+  local result = neap.command { "lag", group, "--json", "--brokers", kafka.BROKERS }
+  assert.equal(0, result.code, result.errors)
+  local rows = {}
+  for i, line in ipairs(result.stdout) do
+    rows[i] = json.decode(line)
+  end
+  return rows
+end
+
+local function retry_lag(group)
+  local lag = 0
+  for _, row in ipairs(list.where(lag_rows(group), "retry", true)) do
+    lag = lag + row.lag
+  end
+  return lag
+end
+
+local ONLY_HANDLERS = { flags = { role = "handlers" } }
+
+describe("a retry that is still in the scheduler", function()
+  local NAMED = 'retry_topic = $group .. "-%s-old"'
+  local CHANGES = {
+    batch = { handler = BATCH },
+    in_place = { after = 'retry = "in_place"' },
+    listed = { after = "partitions = { 0 }" },
+    named = { after = 'retry_topic = $group .. "-new"' },
+    unnamed = { before = NAMED:format("unnamed") },
+    named_to_batch = { before = NAMED:format("named_to_batch"), handler = BATCH },
+  }
+
+  it("arrives after a restart with any other options", function()
+    local app = App.new()
+    local before, after = "", ""
+    for name, change in pairs(CHANGES) do
+      before = before .. subscription(name, change.before)
+      after = after .. subscription(name, change.after, change.handler)
+    end
+    local first = app:run(before, ONLY_HANDLERS)
+    app:send { { id = "a" } }
+    first:wait_reports(6)
+    first:stop()
+
+    local second = app:run(after)
+    second:wait_reports(6, { attempt = 3 })
+    second:stop()
+    for name in pairs(CHANGES) do
+      local reports = second:reports { group = app.group .. name, id = "a", topic = app.topic }
+      assert.same({ 2, 3 }, list.pluck(reports, "attempt"), name)
+    end
+    assert.equal(0, retry_lag(app.group .. "named_to_batch"))
+    assert.same({}, second:logs(nil, "error"))
+  end)
+
+  it("arrives after a reload to another retry topic, for a static member too", function()
+    local app = App.new()
+    local properties = { ["group.instance.id"] = "only", ["session.timeout.ms"] = 3000 }
+    local host =
+      app:run(subscription(""), { flags = { role = "handlers" }, properties = properties })
+    app:send { { id = "a" } }
+    host:wait_report { attempt = 1 }
+    local changed = app:folder(subscription("", 'retry_topic = $group .. "-new"'))
+    scratch.write(host.argv[3] .. "/main.lua", assert(utils.readfile(changed .. "/main.lua")))
+    kafka.wait_records(app.group .. "-new", 0)
+
+    app:start(subscription(""), { flags = { role = "scheduler" } })
+    host:wait_report { attempt = 3 }
+    assert.same({ 1, 2, 3 }, list.pluck(host:reports(), "attempt"))
+    assert.equal(1, #kafka.read(app.group .. "-new"))
+    assert.same({}, host:logs(nil, "error"))
+  end)
+end)
+
+describe("a group that retries in place", function()
+  it("reads a retry topic in which it has no commits, and neap lag shows it", function()
+    local app = App.new()
+    kafka.commit(app.group, app.topic, 0, "")
+    kafka.create_topic(app.retry_topic)
+    app:send({ { id = "waiting" } }, app.retry_topic)
+    assert.equal(1, retry_lag(app.group))
+
+    app:run(subscription("", 'retry = "in_place"'), ONLY_HANDLERS):wait_report { id = "waiting" }
+    kafka.wait_caught_up(app.retry_group, app.retry_topic)
+  end)
+
+  it("creates no retry topic and joins no retry group", function()
+    local app = App.new()
+    local host = app:run(subscription("", nil, BATCH), ONLY_HANDLERS)
+    app:send { { id = "a" } }
+    host:wait_report { attempt = 3 }
+    app:wait_caught_up()
+    assert.is_false(kafka.exists(app.retry_topic))
+    assert.same({ false }, list.pluck(lag_rows(app.group), "retry"))
+  end)
+end)

@@ -60,7 +60,8 @@ static bool gather_runs_apart(const struct job *job)
 static void gather_take_lane(struct subscription *subscription, struct selection *selection,
                              struct job *job)
 {
-    for (; job && job->state == JOB_WAITING && !timer_is_running(&job->timer) && !selection->is_full;
+    for (;
+         job && job->state == JOB_WAITING && !timer_is_running(&job->timer) && !selection->is_full;
          job = job_behind(job)) {
         if (quarantine_concerns(job)) {
             selection->due_ms = 0; /* Out of its way. */

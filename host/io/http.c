@@ -141,10 +141,9 @@ static bool call_check_whole(struct http_call *call)
     if (call->decoder) {
         return http_decoder_finish(call->decoder, &call->err);
     }
-    bool is_meant_empty = call->is_head || call->status == HTTP_NO_CONTENT ||
-                          call->status == HTTP_NOT_MODIFIED ||
-                          call_header(call, "content-length", 0) ||
-                          call_header(call, "transfer-encoding", 0);
+    bool is_meant_empty =
+        call->is_head || call->status == HTTP_NO_CONTENT || call->status == HTTP_NOT_MODIFIED ||
+        call_header(call, "content-length", 0) || call_header(call, "transfer-encoding", 0);
     return is_meant_empty ||
            (call_begin_body(call) && http_decoder_finish(call->decoder, &call->err));
 }

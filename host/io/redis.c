@@ -31,9 +31,9 @@ struct client {
 
     struct redis_link *link; /* NULL between connections. */
     bool is_ready;
-    bool is_retiring; /* The link takes no more commands, and closes after its last reply. */
+    bool is_retiring;       /* The link takes no more commands, and closes after its last reply. */
     int64_t quiet_until_ms; /* No failover is logged before this. */
-    int64_t backoff_ms; /* 0 unless there has been a failure since the last reply. */
+    int64_t backoff_ms;     /* 0 unless there has been a failure since the last reply. */
     struct timer backoff;
     struct timer silence; /* Runs while a reply is owed. */
     struct timer idle;

@@ -52,9 +52,10 @@ static void dispatch_start(struct handler *handler, struct attempt *attempt,
 {
     struct declaration *declaration = CONTAINER_OF(handler, struct declaration, handler);
     struct error err;
-    int function_ref = attempt->is_tombstone ? declaration->tombstone_ref : declaration->dispatch_ref;
-    struct task *task = task_new(declaration->generation, function_ref,
-                                 declaration->timeout_ms, dispatch_on_handled, attempt, &err);
+    int function_ref =
+        attempt->is_tombstone ? declaration->tombstone_ref : declaration->dispatch_ref;
+    struct task *task = task_new(declaration->generation, function_ref, declaration->timeout_ms,
+                                 dispatch_on_handled, attempt, &err);
     if (task == NULL) {
         dispatch_fail(attempt, &err);
         return;

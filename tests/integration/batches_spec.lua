@@ -103,6 +103,33 @@ describe("batches", function()
     assert.equal(1, #kafka.read(app.out))
   end)
 
+  it("send an event's own emits only if it acks, and hold only its commit for them", function()
+    local app = App.new { partitions = 2 }
+    app:add_topic("out")
+    app.missing = scratch.name("missing")
+    app:send(events.numbered(4, in_two))
+    local host = app:run [[
+      neap.subscribe { group = $group, topics = { $topic } }:batch({ size = 4, wait = "1h" },
+        function(events, ctx)
+          local verdicts = {}
+          for i, event in ipairs(events) do
+            ctx:emit(event.id == "3" and $missing or $out, event)
+            verdicts[i] = event.id == "2" and neap.reject() or nil
+          end
+          return verdicts
+        end)
+    ]]
+    host:wait_partition(app.topic, 0, "is committed", function(partition)
+      return partition.committed == 2
+    end)
+    host:wait_partition(app.topic, 1, "is held by the emit", function(partition)
+      return partition.committed == 1 and partition.held_by
+    end)
+    assert.same({ "1", "4" }, list.sorted(events.ids(kafka.read(app.out))))
+    app:add_topic("missing")
+    app:wait_caught_up()
+  end)
+
   it("are cancelled when a rebalance takes one of their partitions, and lose nothing", function()
     local app = App.new { partitions = 2 }
     app:send(events.numbered(20, in_two))

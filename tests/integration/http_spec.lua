@@ -182,6 +182,87 @@ describe("neap.http", function()
     assert.matches("the response has .* headers", failure(server.url .. "/many"))
   end)
 
+  describe("reads a compressed body", function()
+    local TEXT = ("0123456789"):rep(5000)
+    local bodies
+
+    local function gzip(bytes)
+      local file = scratch.folder { body = bytes } .. "/body"
+      process.output { "gzip", "--no-name", file }
+      return assert(require("pl.utils").readfile(file .. ".gz", true))
+    end
+
+    -- With no length, so that only the compression can tell where the body ends.
+    local function until_closed(headers, body, status)
+      return answering(("HTTP/1.1 %d OK\r\n%s\r\n\r\n"):format(status or 200, headers) .. body)
+    end
+
+    lazy_setup(function()
+      local gzipped = gzip(TEXT)
+      local deflated = gzipped:sub(11, -9)
+      local brotli = "\x1b\x4f\xc3\xf8\xc5\x0d\xc6\xe6\x25\x8d\x38\x30\x14\x00\x60\x17\x00\x94"
+        .. "\xd3\xd9\x7b"
+      local zstd = "\x28\xb5\x2f\xfd\x00\x68\x95\x00\x00\x50\x30\x31\x32\x33\x34\x35\x36\x37"
+        .. "\x38\x39\x01\x00\x43\xc3\xea\x05\x09"
+      bodies = {
+        { "gzip", gzipped },
+        { "X-GZIP", gzip(TEXT:sub(1, 16384)) .. gzip(TEXT:sub(16385)) },
+        { "deflate", "\x78\x9c" .. deflated .. "\xc6\xbf\x10\x41" },
+        { "deflate", deflated },
+        { "br", brotli },
+        { "zstd", zstd },
+        { "zstd, identity\r\nContent-Encoding: gzip", gzip(zstd) },
+      }
+    end)
+
+    it("whole, in every coding", function()
+      for _, case in ipairs(bodies) do
+        local response, err = call(until_closed("Content-Encoding: " .. case[1], case[2]))
+        assert(response and response.body == TEXT, case[1] .. ": " .. tostring(err))
+      end
+      assert.is_true(TEXT == call(until_closed("Content-Encoding: gzip", gzip(TEXT) .. "\0")).body)
+    end)
+
+    it("or not at all, wherever it is cut off", function()
+      for _, case in ipairs(bodies) do
+        for _, size in ipairs { 0, math.floor(#case[2] / 4), #case[2] - 1 } do
+          local url = until_closed("Content-Encoding: " .. case[1], case[2]:sub(1, size))
+          assert.matches("cut off inside its %S+ body", failure(url))
+        end
+      end
+      local half = gzip(TEXT):sub(1, 60)
+      local headers = "Content-Encoding: gzip\r\n"
+      assert.matches("cut off", failure(until_closed(headers .. "Content-Length: 60", half)))
+      local chunks = "3c\r\n" .. half .. "\r\n0\r\n\r\n"
+      assert.matches(
+        "cut off",
+        failure(until_closed(headers .. "Transfer-Encoding: chunked", chunks))
+      )
+    end)
+
+    it("but refuses one that is corrupt", function()
+      for _, coding in ipairs { "gzip", "br", "zstd" } do
+        local url = until_closed("Content-Encoding: " .. coding, ("\255"):rep(20))
+        assert.matches("is not the " .. coding, failure(url))
+      end
+    end)
+
+    it("and leaves alone a body that is empty, or whose coding is no compression", function()
+      for _, coding in ipairs { "UTF-8", "none", "identity, binary", "" } do
+        assert.equal("done", call(until_closed("Content-Encoding: " .. coding, "done")).body)
+      end
+      assert.equal("", call(until_closed("Content-Encoding: gzip\r\nContent-Length: 0", "")).body)
+      assert.equal("", call(until_closed("Content-Encoding: gzip", "", 204)).body)
+      assert.equal("", call(until_closed("Content-Encoding: gzip", ""), { method = "HEAD" }).body)
+    end)
+  end)
+
+  it("returns no response that ends inside its headers", function()
+    for _, start in ipairs { "200 OK\r\nContent-Le", "200 OK\r\nA: b\r\n", "100 Continue\r\n\r\n" } do
+      assert.is_string(failure(answering("HTTP/1.1 " .. start)))
+    end
+  end)
+
   it("names the origin and the cause of a failure, and no secret", function()
     local address = "127.0.0.1:" .. scratch.port()
     local url = "http://secret:secret@" .. address .. "/secret?secret"

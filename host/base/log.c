@@ -2,12 +2,12 @@
  * event's content can neither forge a line nor steer a terminal. */
 #include "base/log.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <time.h>
 #include <unistd.h>
 
+#include "base/output.h"
 #include "base/recent_errors.h"
 #include "base/text.h"
 #include "base/timestamp.h"
@@ -145,13 +145,6 @@ void log_write(enum log_level level, struct slice message, const struct log_fiel
         buffer_printf(&line, json ? ",\"worker\":%d" : " worker=%d", config.worker);
     }
     buffer_append(&line, json ? SLICE("}\n") : SLICE("\n"));
-
-    for (size_t sent = 0; sent < line.size;) {
-        ssize_t count = write(STDERR_FILENO, line.data + sent, line.size - sent);
-        if (count < 0 && errno != EINTR) {
-            break; /* There is nowhere left to report it. */
-        }
-        sent += count > 0 ? (size_t)count : 0;
-    }
+    output_write(STDERR_FILENO, buffer_slice(&line));
     buffer_free(&line);
 }

@@ -1,4 +1,4 @@
-/* Structured logs on standard error, one write a line. Any thread may log.
+/* Structured logs on standard error, by way of output.h. Any thread may log.
  *
  *     LOG(LOG_WARN, "write failed", log_text("topic", topic), log_integer("writes", count));
  */

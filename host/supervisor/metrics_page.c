@@ -17,6 +17,7 @@ GAUGE(ready, "", "1 when /readyz succeeds.");
 GAUGE(scripts_info, "version", "Always 1, with the version of the scripts that serve.");
 GAUGE(scripts_error, "", "1 while the scripts on disk are refused, and older ones serve.");
 COUNTER(reloads, "result", "Reloads of the scripts.");
+COUNTER(dropped_lines, "stream", "Lines of output that were dropped, as nobody was reading them.");
 COUNTER(worker_restarts, "worker", "Times that the worker's process was replaced.");
 GAUGE(lua_memory_bytes, "worker", "What the worker's Lua VMs hold, garbage included.");
 GAUGE(broker_reachable, "worker", "0 while the worker can reach no broker.");
@@ -149,6 +150,9 @@ void metrics_page_write(struct buffer *page, yyjson_mut_val *status, const struc
     add(levels, &scripts_error, SLICE_NULL, text(scripts, "error").data != NULL);
     add(levels, &reloads, SLICE("ok"), number(scripts, "reloads"));
     add(levels, &reloads, SLICE("failed"), number(scripts, "refusals"));
+    yyjson_mut_val *dropped = member(status, "dropped_lines");
+    add(levels, &dropped_lines, SLICE("stdout"), number(dropped, "stdout"));
+    add(levels, &dropped_lines, SLICE("stderr"), number(dropped, "stderr"));
     yyjson_mut_val *worker = NULL;
     EACH_IN (worker, status, "workers") {
         read_worker(levels, worker);

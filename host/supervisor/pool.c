@@ -3,6 +3,7 @@
 
 #include "base/file.h"
 #include "base/memory.h"
+#include "base/output.h"
 #include "supervisor/pool_internal.h"
 #include "worker/worker.h"
 
@@ -200,7 +201,7 @@ static void slot_on_spawn_timer(void *data)
     struct pool *pool = slot->pool;
     slot->is_replacement = slot->has_run;
     struct control_start start = {slot->index, *pool->settings, *pool->scripts,
-                                  slot->is_replacement};
+                                  slot->is_replacement, output_id()};
     start.settings.state_dir =
         memory_printf("%s/worker-%d", pool->settings->state_dir, slot->index);
     struct error err;

@@ -1,10 +1,14 @@
 /* A host's life: a trial of the scripts, then a pool of workers, then a drain. */
 #include "supervisor/supervisor.h"
 
+#include <unistd.h>
+
 #include "base/exit_status.h"
+#include "base/output.h"
 #include "base/random.h"
 #include "base/signal_watch.h"
 #include "supervisor/admin.h"
+#include "supervisor/dropped_lines.h"
 #include "supervisor/metrics_page.h"
 #include "supervisor/pool.h"
 #include "supervisor/reloader.h"
@@ -24,6 +28,7 @@ struct supervisor {
     struct trial_observer observer;
     struct trial *trial; /* Of the first scripts. */
     struct pool *pool;
+    struct dropped_lines dropped_lines;
     bool was_ready;
     bool stopping;
     bool pool_has_stopped;
@@ -111,6 +116,7 @@ static yyjson_mut_val *supervisor_status(void *data, yyjson_mut_doc *doc)
     yyjson_mut_obj_add_bool(doc, status, "ready", supervisor_is_ready(supervisor));
     yyjson_mut_obj_add_bool(doc, status, "healthy", supervisor_find_wedged(supervisor) < 0);
     yyjson_mut_obj_add_val(doc, status, "scripts", reloader_status(supervisor->reloader, doc));
+    yyjson_mut_obj_add_val(doc, status, "dropped_lines", dropped_lines_status(doc));
     yyjson_mut_val *workers =
         supervisor->pool ? pool_status(supervisor->pool, doc) : yyjson_mut_arr(doc);
     yyjson_mut_obj_add_val(doc, status, "stalled", summary_stalled(workers, doc));
@@ -150,6 +156,7 @@ static void supervisor_on_pool_change(void *data)
         admin_refreshed(supervisor->admin);
     }
     reloader_sweep(supervisor->reloader);
+    dropped_lines_review(&supervisor->dropped_lines, loop_now_ms(supervisor->loop));
 }
 
 static void supervisor_on_stop_request(void *data, int status)
@@ -271,13 +278,16 @@ int supervisor_run(struct loop *loop, const struct supervisor_spec *spec)
 {
     static const int signals[] = {SIGTERM, SIGINT, SIGHUP};
 
+    struct error err;
+    if (!output_open(&err)) {
+        return exit_with_error(&err);
+    }
     struct supervisor supervisor = {.loop = loop, .settings = *spec->settings};
     struct signal_watch *watches[COUNT_OF(signals)];
     for (size_t i = 0; i < COUNT_OF(signals); i++) {
         watches[i] = signal_watch_open(loop, signals[i], supervisor_on_signal, &supervisor);
     }
 
-    struct error err;
     if (supervisor_start(&supervisor, spec, &err)) {
         loop_run(loop);
     } else {
@@ -297,5 +307,8 @@ int supervisor_run(struct loop *loop, const struct supervisor_spec *spec)
         reloader_free(supervisor.reloader);
     }
     state_dir_close(&supervisor.state_dir);
+    output_flush(STDOUT_FILENO);
+    dropped_lines_log(&supervisor.dropped_lines);
+    output_flush(STDERR_FILENO);
     return supervisor.exit_status;
 }

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/memory.h"
+#include "base/output.h"
 
 enum {
     WATCHDOG_TICK_MS = 50,
@@ -25,8 +26,9 @@ struct watchdog {
     bool has_killed;
 };
 
-/* By a signal, or by a debugger. */
-static bool process_is_stopped(int pid)
+/* True if a signal or a debugger has stopped it, or if it may be waiting for the reader of the
+ * host's output. Its own lines never wait, but those of a program that a script runs do. */
+static bool process_is_held_up(int pid)
 {
     char text[128];
     (void)snprintf(text, sizeof text, "/proc/%d/stat", pid);
@@ -38,7 +40,8 @@ static bool process_is_stopped(int pid)
     close(fd);
     text[size > 0 ? size : 0] = '\0';
     const char *name_end = strrchr(text, ')'); /* "pid (name) state ..." */
-    return name_end && name_end[1] == ' ' && (name_end[2] == 'T' || name_end[2] == 't');
+    int state = name_end && name_end[1] == ' ' ? name_end[2] : '?';
+    return state == 'T' || state == 't' || (state == 'S' && output_would_block());
 }
 
 int64_t watchdog_limit_ms(const struct watchdog *watchdog)
@@ -61,7 +64,7 @@ static void watchdog_on_tick(void *data)
         watchdog->run_ms = 0;
         return;
     }
-    if (process_is_stopped(child_pid(watchdog->child))) {
+    if (process_is_held_up(child_pid(watchdog->child))) {
         return;
     }
     watchdog->run_ms += WATCHDOG_TICK_MS;

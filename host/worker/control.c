@@ -190,6 +190,7 @@ void control_send_start(struct control *control, const struct control_start *sta
     yyjson_mut_val *body = yyjson_mut_obj(doc);
     yyjson_mut_obj_add_int(doc, body, "index", start->index);
     yyjson_mut_obj_add_bool(doc, body, "is_replacement", start->is_replacement);
+    yyjson_mut_obj_add_int(doc, body, "output_id", start->output_id);
     yyjson_mut_obj_add_val(doc, body, "settings", settings_to_json(&start->settings, doc));
     add_scripts(doc, body, &start->scripts);
     control_send(control, CONTROL_START, body);
@@ -207,6 +208,7 @@ void control_start_read(struct control_start *start, yyjson_val *body)
 {
     start->index = yyjson_get_int(yyjson_obj_get(body, "index"));
     start->is_replacement = yyjson_get_bool(yyjson_obj_get(body, "is_replacement"));
+    start->output_id = yyjson_get_int(yyjson_obj_get(body, "output_id"));
     settings_from_json(&start->settings, yyjson_obj_get(body, "settings"));
     control_scripts_read(&start->scripts, body);
 }

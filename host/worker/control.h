@@ -67,6 +67,7 @@ struct control_start {
     struct settings settings;
     struct scripts scripts;
     bool is_replacement; /* For a worker that had run. */
+    int output_id;       /* For a worker: see output_join(). */
 };
 
 void control_send_start(struct control *control, const struct control_start *start);

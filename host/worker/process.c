@@ -9,6 +9,7 @@
 
 #include "base/buffer.h"
 #include "base/exit_status.h"
+#include "base/output.h"
 #include "base/signal_watch.h"
 #include "consume/quarantine.h"
 #include "script/limits.h"
@@ -198,6 +199,10 @@ static void process_begin_worker(struct process *process)
 {
     limits_supervise(process_on_vm_full, process);
     struct error err;
+    if (!output_join(process->start.output_id, &err)) {
+        process_refuse(process, &err);
+        return;
+    }
     process->context = (struct worker_context){
         .loop = process->loop,
         .settings = &process->start.settings,

@@ -1,7 +1,11 @@
-/* Carries settings from one process to another. A new field needs only a row in `fields`. */
+/* Names an application's topics, and carries settings from one process to another. A new field
+ * needs only a row in `fields`. */
 #include "base/settings.h"
 
 #include "base/memory.h"
+#include "base/record.h"
+
+enum { APP_NAME_BYTES_MAX = 100 };
 
 enum field_kind { FIELD_TEXT, FIELD_INTEGER, FIELD_ENUM, FIELD_BOOLEAN, FIELD_PROPERTIES };
 
@@ -30,9 +34,14 @@ static const struct field {
     FIELD(source, FIELD_TEXT),
     FIELD(publish_timeout_ms, FIELD_INTEGER),
     FIELD(drain_timeout_ms, FIELD_INTEGER),
+    FIELD(app, FIELD_TEXT),
     FIELD(schedules_topic, FIELD_TEXT),
     FIELD(history_topic, FIELD_TEXT),
     FIELD(scheduler_group, FIELD_TEXT),
+    FIELD(control_topic, FIELD_TEXT),
+    FIELD(has_chosen_schedules_topic, FIELD_BOOLEAN),
+    FIELD(has_chosen_history_topic, FIELD_BOOLEAN),
+    FIELD(has_chosen_scheduler_group, FIELD_BOOLEAN),
     FIELD(history_retention_ms, FIELD_INTEGER),
     FIELD(delivery_concurrency, FIELD_INTEGER),
     FIELD(delivery_retry_delay_ms, FIELD_INTEGER),
@@ -55,6 +64,54 @@ void settings_free(struct settings *settings)
         }
     }
     *settings = (struct settings){0};
+}
+
+bool app_name_check(struct slice name, struct error *err)
+{
+    return (name.size <= APP_NAME_BYTES_MAX && topic_name_check(name, err)) ||
+           FAIL(err, ERROR_INVALID,
+                "an application's name must be 1 to %d letters, digits, dots, underscores or "
+                "hyphens, since its topics are named after it",
+                APP_NAME_BYTES_MAX);
+}
+
+/* Takes `name`. */
+static void name_unless_chosen(char **field, bool is_chosen, char *name)
+{
+    free(is_chosen ? name : *field);
+    *field = is_chosen ? *field : name;
+}
+
+void settings_name_topics(struct settings *settings)
+{
+    char *prefix = settings->app ? memory_printf("neap.%s", settings->app) : memory_strdup("neap");
+    name_unless_chosen(&settings->schedules_topic, settings->has_chosen_schedules_topic,
+                       memory_printf("%s.schedules", prefix));
+    name_unless_chosen(&settings->history_topic, settings->has_chosen_history_topic,
+                       memory_printf("%s.schedule_history", prefix));
+    name_unless_chosen(&settings->scheduler_group, settings->has_chosen_scheduler_group,
+                       memory_printf("neap.scheduler.%s", settings->schedules_topic));
+    name_unless_chosen(&settings->control_topic, false,
+                       memory_printf("%s.__control", settings->schedules_topic));
+    free(prefix);
+}
+
+void settings_without_app(struct settings *copy, const struct settings *settings)
+{
+    *copy = *settings;
+    copy->app = copy->control_topic = NULL;
+    copy->schedules_topic = memory_strdup(settings->schedules_topic);
+    copy->history_topic = memory_strdup(settings->history_topic);
+    copy->scheduler_group = memory_strdup(settings->scheduler_group);
+    settings_name_topics(copy);
+}
+
+void settings_free_topics(struct settings *settings)
+{
+    free(settings->schedules_topic);
+    free(settings->history_topic);
+    free(settings->scheduler_group);
+    free(settings->control_topic);
 }
 
 static yyjson_mut_val *properties_to_json(const struct properties *properties, yyjson_mut_doc *doc)

@@ -6,8 +6,10 @@
 
 #include <yyjson.h>
 
+#include "base/error.h"
 #include "base/log.h"
 #include "base/properties.h"
+#include "base/slice.h"
 
 enum role { ROLE_ALL, ROLE_HANDLERS, ROLE_SCHEDULER };
 
@@ -36,9 +38,14 @@ struct settings {
     int64_t publish_timeout_ms;
     int64_t drain_timeout_ms;
 
+    char *app; /* The application's name, or NULL. */
     char *schedules_topic;
     char *history_topic;
     char *scheduler_group;
+    char *control_topic;
+    bool has_chosen_schedules_topic; /* Those that were not chosen follow from the name. */
+    bool has_chosen_history_topic;
+    bool has_chosen_scheduler_group;
     int64_t history_retention_ms;
     int64_t delivery_concurrency;
     int64_t delivery_retry_delay_ms;
@@ -50,6 +57,17 @@ struct settings {
 };
 
 void settings_free(struct settings *settings);
+
+/* Fails with ERROR_INVALID, giving the rule, unless the name can be part of a topic's. */
+bool app_name_check(struct slice name, struct error *err);
+
+/* Fills in the topics and the scheduler group that were not chosen. Call it when `app` changes. */
+void settings_name_topics(struct settings *settings);
+
+/* Makes a copy for the same host without its application's name. It borrows all but those names,
+ * which settings_free_topics() frees. */
+void settings_without_app(struct settings *copy, const struct settings *settings);
+void settings_free_topics(struct settings *settings);
 
 /* The object borrows the settings' strings, secrets included. */
 yyjson_mut_val *settings_to_json(const struct settings *settings, yyjson_mut_doc *doc);

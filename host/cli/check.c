@@ -137,6 +137,10 @@ static void report_append_text(struct buffer *out, yyjson_val *report, const cha
         table_append(out, subscriptions);
         buffer_append_byte(out, '\n');
     }
+    const char *app = yyjson_get_str(yyjson_obj_get(report, "app"));
+    if (app) {
+        buffer_printf(out, "app: %s\n", app);
+    }
     yyjson_arr_iter each = yyjson_arr_iter_with(subscriptions);
     for (yyjson_val *subscription; (subscription = yyjson_arr_iter_next(&each));) {
         source_append(out, subscription);

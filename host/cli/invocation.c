@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/memory.h"
+#include "base/record.h"
 #include "base/spelling.h"
 #include "cli/kafka_properties.h"
 #include "cli/metric_labels.h"
@@ -309,8 +310,13 @@ static bool invocation_complete(struct invocation *invocation, struct error *err
     if (!properties_get(&invocation->given, "log-format")) {
         settings->log_format = isatty(STDERR_FILENO) ? LOG_TEXT : LOG_JSON;
     }
-    if (settings->scheduler_group == NULL) {
-        settings->scheduler_group = memory_printf("neap.scheduler.%s", settings->schedules_topic);
+    settings->has_chosen_schedules_topic = settings->schedules_topic != NULL;
+    settings->has_chosen_history_topic = settings->history_topic != NULL;
+    settings->has_chosen_scheduler_group = settings->scheduler_group != NULL;
+    settings_name_topics(settings);
+    if (!topic_name_check(slice_of(settings->control_topic), err)) {
+        return FAIL(err, ERROR_INVALID,
+                    "--schedules-topic is too long to name the topics that go with it; shorten it");
     }
     if (strcmp(settings->schedules_topic, settings->history_topic) == 0) {
         return FAIL(err, ERROR_INVALID,

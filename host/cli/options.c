@@ -123,12 +123,13 @@ const struct option options[] = {
     {"drain-timeout", "DURATION", HOSTS, OPTION_DURATION,
      "How long running handlers get at a stop or rebalance", IN(settings.drain_timeout_ms), "25s"},
 
-    {"schedules-topic", "TOPIC", WRITERS | COMMAND_LAG | SCHEDULES, OPTION_TOPIC,
-     "Where delayed events and retries wait",
-     IN(settings.schedules_topic), "neap.schedules"},
-    {"history-topic", "TOPIC", HOSTS | SCHEDULES, OPTION_TOPIC,
-     "Where the outcomes of schedules are recorded",
-     IN(settings.history_topic), "neap.schedule_history"},
+    {"app", "NAME", ALL, OPTION_APP,
+     "The application, which names its topics (default: what neap.app says)", IN(settings.app)},
+    {"schedules-topic", "TOPIC", ALL, OPTION_TOPIC,
+     "Where delayed events and retries wait (default: neap[.<app>].schedules)",
+     IN(settings.schedules_topic)},
+    {"history-topic", "TOPIC", ALL, OPTION_TOPIC,
+     "Where their outcomes go (default: neap[.<app>].schedule_history)", IN(settings.history_topic)},
     {"scheduler-group", "GROUP", HOSTS, OPTION_TEXT,
      "The schedulers' group (default: neap.scheduler.<schedules topic>)",
      IN(settings.scheduler_group)},
@@ -146,7 +147,7 @@ const struct option options[] = {
     {"replication-factor", "N", WRITERS, OPTION_INTEGER,
      "For topics that neap creates (default: the broker's)",
      IN(settings.replication_factor), .min = 1, .max = INT16_MAX},
-    {"no-create-topics", NULL, WRITERS, OPTION_OFF_SWITCH, "Never create a topic",
+    {"no-create-topics", NULL, WRITERS | COMMAND_DLQ_REPLAY, OPTION_OFF_SWITCH, "Never create a topic",
      IN(settings.create_topics)},
 
     {"state-dir", "DIR", HOSTS | COMMAND_CHECK, OPTION_TEXT,
@@ -264,6 +265,9 @@ bool option_store(const struct option *option, const char *text, struct invocati
     case OPTION_TOPIC:
         *(char **)field = memory_strdup(text);
         return option->kind == OPTION_TEXT || topic_name_check(slice_of(text), err);
+    case OPTION_APP:
+        *(char **)field = memory_strdup(text);
+        return app_name_check(slice_of(text), err);
     case OPTION_INTEGER:
     case OPTION_WORKERS:
         return read_integer(option, text, field, err);

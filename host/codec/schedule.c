@@ -28,6 +28,7 @@ enum field {
     FIELD_TARGET_PARTITION,
     FIELD_ATTEMPT,
     FIELD_NULL_VALUE,
+    FIELD_DEFAULT_ID,
     FIELD_VERSION,
     FIELD_DELIVERED_AT,
     FIELD_OUTCOME,
@@ -46,6 +47,7 @@ static const struct slice field_names[FIELD_NONE] = {
     [FIELD_TARGET_PARTITION] = NAME(HEADER_PREFIX_OWN "target-partition"),
     [FIELD_ATTEMPT] = NAME(HEADER_PREFIX_SHARED "attempt"),
     [FIELD_NULL_VALUE] = NAME(HEADER_PREFIX_OWN "null-value"),
+    [FIELD_DEFAULT_ID] = NAME(HEADER_PREFIX_OWN "default-id"),
     [FIELD_VERSION] = NAME(HEADER_PREFIX_OWN "version"),
     [FIELD_DELIVERED_AT] = NAME(HEADER_PREFIX_SHARED "delivered-at"),
     [FIELD_OUTCOME] = NAME(HEADER_PREFIX_OWN "outcome"),
@@ -63,6 +65,11 @@ static enum field field_named(struct slice name)
 static void field_append(struct buffer *headers, enum field field, struct slice value)
 {
     headers_append(headers, field_names[field], value);
+}
+
+static struct slice field_find(const struct record *record, enum field field)
+{
+    return headers_find(record->headers, field_names[field]);
 }
 
 static void field_append_time(struct buffer *headers, enum field field, int64_t time_ms)
@@ -142,6 +149,9 @@ void schedule_write(const struct schedule *schedule, const char *topic, struct b
     if (carried->value.data == NULL) {
         field_append(headers, FIELD_NULL_VALUE, SLICE("1"));
     }
+    if (schedule->default_id_source.data) {
+        field_append(headers, FIELD_DEFAULT_ID, schedule->default_id_source);
+    }
     headers_append_carried(headers, carried->headers);
     *out = (struct record){
         .topic = topic,
@@ -172,6 +182,23 @@ void schedule_write_cancel(struct slice id, const char *topic, struct buffer *he
     headers->size = 0;
     *out = (struct record){
         .topic = topic, .partition = PARTITION_ANY, .key = id, .headers = buffer_slice(headers)};
+}
+
+void schedule_write_superseding(const struct record *put, struct buffer *headers,
+                                struct record *out)
+{
+    schedule_write_cancel(put->key, put->topic, headers, out);
+    field_append(headers, FIELD_TARGET_TOPIC, field_find(put, FIELD_TARGET_TOPIC));
+    if (schedule_has_default_id(put)) {
+        field_append(headers, FIELD_DEFAULT_ID, field_find(put, FIELD_DEFAULT_ID));
+    }
+    out->headers = buffer_slice(headers);
+}
+
+void schedule_limit_tombstone(struct record *record, struct buffer *headers, int64_t version)
+{
+    headers_append_integer(headers, field_names[FIELD_VERSION], version);
+    record->headers = buffer_slice(headers);
 }
 
 /* ---- Reading ---- */
@@ -278,7 +305,7 @@ bool schedule_read(struct schedule *schedule, const struct record *record, struc
 
 int64_t schedule_due_ms(const struct record *record)
 {
-    struct slice text = headers_find(record->headers, field_names[FIELD_NOT_BEFORE]);
+    struct slice text = field_find(record, FIELD_NOT_BEFORE);
     struct timestamp due;
     struct error err;
     bool has_time = record->key.data && text.size > 0 && timestamp_parse(text, &due, &err);
@@ -289,9 +316,25 @@ int64_t schedule_version(const struct record *record)
 {
     /* No owner can name a version that it has not read, so anything else is a client's header. */
     int64_t version = 0;
-    bool named =
-        text_to_integer(headers_find(record->headers, field_names[FIELD_VERSION]), &version);
+    bool named = text_to_integer(field_find(record, FIELD_VERSION), &version);
     return named && version >= 0 && version < record->offset ? version : record->offset;
+}
+
+bool schedule_is_superseding(const struct record *record)
+{
+    return record->value.data == NULL && field_find(record, FIELD_TARGET_TOPIC).data != NULL;
+}
+
+bool schedule_has_default_id(const struct record *record)
+{
+    return field_find(record, FIELD_DEFAULT_ID).data != NULL;
+}
+
+bool schedules_collide(const struct record *a, const struct record *b)
+{
+    return schedule_has_default_id(a) && schedule_has_default_id(b) &&
+           !(slice_equal(field_find(a, FIELD_DEFAULT_ID), field_find(b, FIELD_DEFAULT_ID)) &&
+             slice_equal(field_find(a, FIELD_TARGET_TOPIC), field_find(b, FIELD_TARGET_TOPIC)));
 }
 
 /* ---- What the owner writes ---- */
@@ -353,6 +396,7 @@ void schedule_write_history(const struct record *put, enum schedule_outcome outc
     static const char *const outcomes[] = {
         [SCHEDULE_DELIVERED] = "delivered",
         [SCHEDULE_CANCELLED] = "cancelled",
+        [SCHEDULE_REPLACED] = "replaced",
         [SCHEDULE_PARKED] = "parked",
     };
     headers->size = 0;

@@ -3,6 +3,9 @@
 
 #include "base/record.h"
 
+/* Begins the id of each retry, which is named for the record that failed. */
+#define SCHEDULE_RETRY_ID_PREFIX "neap.retry/"
+
 enum schedule_kind { SCHEDULE_DELAYED, SCHEDULE_RETRY };
 
 /* A record to be written later. A view: it borrows all that it points to. */
@@ -14,6 +17,9 @@ struct schedule {
     struct record record;      /* With the target's topic, and its partition or PARTITION_ANY. */
     bool is_envelope;          /* Set by reading: the value is said to be a protobuf CloudEvent. */
     struct topic_id target_id; /* Set by reading, if the schedule was stamped. */
+
+    /* For writing: its event's source if nobody chose the schedule's id, and otherwise null. */
+    struct slice default_id_source;
 };
 
 /* Makes the record that a client writes to `topic` to put or replace a schedule. `out` points into
@@ -31,6 +37,13 @@ size_t schedule_write_stamp(const struct topic_id *target_id, char out[SCHEDULE_
 void schedule_write_cancel(struct slice id, const char *topic, struct buffer *headers,
                            struct record *out);
 
+/* Makes the tombstone by which `put` replaces a schedule with its id in another partition. */
+void schedule_write_superseding(const struct record *put, struct buffer *headers,
+                                struct record *out);
+
+/* Limits the tombstone in `record`, whose headers are in `headers`, to versions up to `version`. */
+void schedule_limit_tombstone(struct record *record, struct buffer *headers, int64_t version);
+
 /* ---- Reading ---- */
 
 /* Reads a record that has a value. `schedule` then points into `record` and into `scratch`, which
@@ -45,12 +58,20 @@ int64_t schedule_due_ms(const struct record *record);
  * earlier one when the partition's owner did. */
 int64_t schedule_version(const struct record *record);
 
+/* True for a tombstone that schedule_write_superseding() made. */
+bool schedule_is_superseding(const struct record *record);
+
+/* These take puts and superseding tombstones. Two with the same id collide if nobody chose that id
+ * for either, and they differ in source or target: neither was meant to replace the other. */
+bool schedule_has_default_id(const struct record *record);
+bool schedules_collide(const struct record *a, const struct record *b);
+
 /* ---- What the owner of a partition writes ----
  *
  * `put` is a record as it was read from the schedules topic, perhaps an unreadable one, with its
  * version as its offset. `out` points into the arguments, and `headers` is overwritten. */
 
-enum schedule_outcome { SCHEDULE_DELIVERED, SCHEDULE_CANCELLED, SCHEDULE_PARKED };
+enum schedule_outcome { SCHEDULE_DELIVERED, SCHEDULE_CANCELLED, SCHEDULE_REPLACED, SCHEDULE_PARKED };
 
 /* The carried record, with its attempt. A protobuf event that came with no headers of its own, as
  * @protoutil/pubsub schedules them, is given an event's. */

@@ -1,6 +1,7 @@
 /* Finds a feed's topics, joins its group, and passes what the consumer says on to the claims. */
 #include "base/memory.h"
 #include "base/units.h"
+#include "consume/first_start.h"
 #include "consume/internal.h"
 #include "publish/topics.h"
 
@@ -129,6 +130,19 @@ static void feed_on_spoiled(void *data, int64_t patience_ms)
     subscription_review_soon(feed->subscription);
 }
 
+static bool feed_find_start(void *data, const char *topic, int32_t partition, int64_t *offset)
+{
+    const struct feed *feed = data;
+    for (size_t i = 0; i < feed->search_count; i++) {
+        const struct first_start *start = feed->searches[i].first_start;
+        if (start && first_start_is_known(start) && strcmp(feed->searches[i].topic, topic) == 0) {
+            *offset = first_start_offset(start, partition);
+            return true;
+        }
+    }
+    return false;
+}
+
 static void feed_consume(struct feed *feed, const struct position *positions, size_t count)
 {
     static const struct consumer_callbacks callbacks = {
@@ -138,6 +152,7 @@ static void feed_consume(struct feed *feed, const struct position *positions, si
         .on_end = feed_on_end,
         .on_reset = feed_on_reset,
         .on_committed = feed_on_committed,
+        .find_start = feed_find_start,
         .on_replaced = feed_on_replaced,
         .on_spoiled = feed_on_spoiled,
     };
@@ -230,15 +245,54 @@ static bool feed_is_answered(const struct feed *feed)
     return !feed->is_for_retries || feed->subscription->retry_topics.are_searched;
 }
 
+/* A group that begins at the earliest record need not wait to have that noted. */
+static bool feed_knows_starts(const struct feed *feed)
+{
+    for (size_t i = 0; feed->subscription->spec.start_at_end && i < feed->search_count; i++) {
+        const struct first_start *start = feed->searches[i].first_start;
+        if (start && !first_start_is_known(start)) {
+            return false;
+        }
+    }
+    return true;
+}
+
 void feed_review_topics(struct feed *feed)
 {
-    if (feed->state == FEED_FINDING_TOPICS && feed->has_topic && feed_is_answered(feed)) {
+    if (feed->state == FEED_FINDING_TOPICS && feed->has_topic && feed_is_answered(feed) && feed_knows_starts(feed)) {
         feed_join(feed);
     } else if (feed->consumer && feed->state != FEED_CLOSING &&
                feed->consumed_count < feed->search_count && feed_is_answered(feed)) {
         feed_on_spoiled(feed, DURATION_MS_MAX);
     }
     subscription_review_soon(feed->subscription);
+}
+
+static void feed_on_start_known(void *data)
+{
+    feed_review_topics(data);
+}
+
+static void feed_look_up_start(struct topic_search *search, const struct topic_info *info)
+{
+    const struct subscription *subscription = search->feed->subscription;
+    const struct subscription_spec *spec = &subscription->spec;
+    if (search->first_start || search->feed->is_for_retries || spec->is_broadcast ||
+        subscription->context->control == NULL || (info && info->is_imitation)) {
+        return;
+    }
+    search->first_start = first_start_new(&(struct first_start_spec){
+        .loop = subscription->context->loop,
+        .control = subscription->context->control,
+        .transport = subscription->connection->transport,
+        .brokers = spec->source.spec.brokers,
+        .group = spec->group,
+        .topic = search->topic,
+        .info = info,
+        .is_latest = spec->start_at_end,
+        .on_known = feed_on_start_known,
+        .data = search->feed,
+    });
 }
 
 /* A topic that is missing does not keep the others waiting. The consumer notices when it comes. */
@@ -251,6 +305,9 @@ static void feed_on_topic(void *data, const struct topic_info *info, const struc
     search->was_missing = search->was_missing || (!info && err->code == ERROR_MISSING);
     if (info && feed_has_share(feed)) {
         feed_watch_topic(search, info);
+    }
+    if (info || search->was_missing) {
+        feed_look_up_start(search, info);
     }
     feed_review_topics(feed);
 }
@@ -295,7 +352,7 @@ struct feed *feed_open(struct subscription *subscription, bool is_for_retries)
 
 bool feed_has_nothing(const struct feed *feed)
 {
-    return feed->state == FEED_FINDING_TOPICS && feed_is_answered(feed);
+    return feed->state == FEED_FINDING_TOPICS && !feed->has_topic && feed_is_answered(feed);
 }
 
 bool feed_is_ready(const struct feed *feed)
@@ -334,6 +391,7 @@ void feed_stop_searching(struct feed *feed)
     for (size_t i = 0; i < feed->search_count; i++) {
         lookup_free(feed->searches[i].lookup);
         progress_meter_free(feed->searches[i].meter);
+        first_start_free(feed->searches[i].first_start);
         free(feed->searches[i].topic);
     }
     timer_stop(&feed->lock_again);

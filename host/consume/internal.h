@@ -19,6 +19,7 @@ struct topic_search {
     char *topic;
     struct lookup *lookup;
     struct progress_meter *meter;
+    struct first_start *first_start; /* NULL until the topic is found, or found missing. */
     bool is_answered;
 
     /* Kept only by a feed that chooses its own partitions. */

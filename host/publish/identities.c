@@ -32,6 +32,7 @@ static void inquiry_on_answer(void *data, const struct topic_info *info, const s
     inquiry->answer = (struct identity){.exists = info != NULL, .question = inquiry->question};
     if (info) {
         inquiry->answer.id = info->id;
+        inquiry->answer.partitions = info->partitions;
     }
     inquiry->answered_ms = loop_now_ms(inquiry->again.loop);
     timer_soon(inquiry->identities->wake);

@@ -19,6 +19,7 @@ struct identities {
 struct identity {
     bool exists; /* And may be seen. */
     struct topic_id id;
+    int32_t partitions;
     uint64_t question; /* The number of the one that this answers, from 1. */
 };
 

@@ -71,8 +71,13 @@ struct write *message_write_new(const struct message *message, const struct sett
             .attempt = 1,
             .record = record,
         };
+        if (message->schedule_id_origin != SCHEDULE_ID_CHOSEN) {
+            schedule.default_id_source = message->event.source;
+        }
         schedule_write(&schedule, settings->schedules_topic, &scratch->schedule_headers, &record);
-        return write_new_schedule(&record, message->topic);
+        struct write *write = write_new_schedule(&record, message->topic);
+        write->replaces_nothing = message->schedule_id_origin == SCHEDULE_ID_UNIQUE;
+        return write;
     }
     return write_new(&record);
 }

@@ -17,6 +17,11 @@ struct message {
     int32_t partition;
     struct slice headers;     /* Beyond those of the format. */
     struct slice schedule_id; /* Null to write it now. */
+    enum schedule_id_origin {
+        SCHEDULE_ID_CHOSEN,  /* The script named it. */
+        SCHEDULE_ID_DEFAULT, /* It is an event id that the script gave. */
+        SCHEDULE_ID_UNIQUE,  /* neap made it up, so no other schedule has it. */
+    } schedule_id_origin;
     int64_t due_ms;
 };
 

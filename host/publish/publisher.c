@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "codec/schedule.h"
 #include "publish/outlet.h"
+#include "publish/schedule_writer.h"
 #include "publish/topics.h"
 
 struct publisher {
@@ -13,6 +14,7 @@ struct publisher {
     const struct settings *settings;
     struct topology *topology;
     struct catalog *catalog;
+    struct schedule_writer *schedule_writer;
     struct table outlets;
 };
 
@@ -108,6 +110,8 @@ static struct outlet *publisher_outlet(struct publisher *publisher, const char *
     if (strcmp(topic, settings->schedules_topic) == 0) {
         /* Left to the broker, it would get a retention that deletes pending schedules. */
         spec = topic_spec_for(settings, TOPIC_FOR_SCHEDULES, topic);
+    } else if (slice_equal(slice_of(topic), slice_of(settings->control_topic))) {
+        spec = topic_spec_for(settings, TOPIC_FOR_CONTROL, topic);
     } else if (catalog_find(publisher->catalog, topic)) {
         spec = publisher_topic_spec(publisher, TOPIC_FOR_EVENTS, topic);
     }
@@ -125,7 +129,13 @@ struct publisher *publisher_new(struct loop *loop, struct transport *transport,
     *publisher = (struct publisher){.loop = loop, .transport = transport, .settings = settings};
     publisher->topology = topology_new(loop, transport, settings);
     publisher->catalog = catalog_new(loop, transport, settings);
+    publisher->schedule_writer = schedule_writer_new(loop, transport, settings, publisher);
     return publisher;
+}
+
+struct schedule_writer *publisher_schedule_writer(const struct publisher *publisher)
+{
+    return publisher->schedule_writer;
 }
 
 struct topology *publisher_topology(const struct publisher *publisher)
@@ -141,6 +151,7 @@ void publisher_free(struct publisher *publisher)
         outlet_free(outlet);
     }
     table_free(&publisher->outlets);
+    schedule_writer_free(publisher->schedule_writer);
     topology_free(publisher->topology);
     catalog_free(publisher->catalog);
     free(publisher);
@@ -190,12 +201,21 @@ void publisher_expect(struct publisher *publisher, const char *topic)
 
 void publisher_send(struct publisher *publisher, struct write *write, write_callback *done)
 {
-    write->done = done;
+    if (write->carrier == NULL) {
+        write->carrier = schedule_writer_carrier(publisher->schedule_writer, &write->send.record);
+    }
     if (write->carrier) {
+        write->done = done;
         write->carrier->send(write->carrier, write);
     } else {
-        outlet_push(publisher_outlet(publisher, write->send.record.topic), write);
+        publisher_send_direct(publisher, write, done);
     }
+}
+
+void publisher_send_direct(struct publisher *publisher, struct write *write, write_callback *done)
+{
+    write->done = done;
+    outlet_push(publisher_outlet(publisher, write->send.record.topic), write);
 }
 
 yyjson_mut_val *publisher_status(const struct publisher *publisher, yyjson_mut_doc *doc)

@@ -14,6 +14,7 @@
 
 struct publisher;
 struct outlet;
+struct schedule_writer;
 struct write;
 
 /* `err` is NULL once the broker has acknowledged. The write is freed on return. */
@@ -42,7 +43,8 @@ struct write {
      * also fails once the broker has said, for a second, that its topic is missing or forbidden. */
     bool impatient;
 
-    bool needs_ack; /* Even from a sink that fires and forgets. */
+    bool needs_ack;        /* Even from a sink that fires and forgets. */
+    bool replaces_nothing; /* Of a schedule whose id was made up for it. */
 
     /* Unless NULL, the write fails for good if its topic has another id. Borrowed until the write
      * is done or abandoned. */
@@ -96,6 +98,9 @@ void publisher_free(struct publisher *publisher);
 /* It judges each topic before the first write, and lasts as long as the publisher. */
 struct topology *publisher_topology(const struct publisher *publisher);
 
+/* It takes the puts and cancels that name no partition, and lasts as long as the publisher. */
+struct schedule_writer *publisher_schedule_writer(const struct publisher *publisher);
+
 /* Takes the topics that the scripts declare, in place of any earlier ones. Copies them. */
 void publisher_adopt(struct publisher *publisher, const struct declared_topic *topics,
                      size_t count);
@@ -115,6 +120,9 @@ void publisher_expect(struct publisher *publisher, const char *topic);
 
 /* Takes `write`. `done` runs once, and never inside this call. */
 void publisher_send(struct publisher *publisher, struct write *write, write_callback *done);
+
+/* Likewise, but straight to its topic: for a carrier that has done its part. */
+void publisher_send_direct(struct publisher *publisher, struct write *write, write_callback *done);
 
 /* An array of the topics that are holding writes back, with the reasons. */
 yyjson_mut_val *publisher_status(const struct publisher *publisher, yyjson_mut_doc *doc);

@@ -43,6 +43,9 @@ struct topic_spec topic_spec_for(const struct settings *settings, enum topic_pur
         config_set(config, "retention.ms", -1);
         config_set(config, "min.compaction.lag.ms", SCHEDULES_COMPACTION_LAG_MS);
         config_set(config, "delete.retention.ms", SCHEDULES_TOMBSTONE_LIFE_MS);
+    } else if (purpose == TOPIC_FOR_CONTROL) {
+        spec.partitions = 1;
+        properties_set(config, "cleanup.policy", "compact");
     } else if (purpose == TOPIC_FOR_HISTORY) {
         config_set(config, "retention.ms", settings->history_retention_ms);
         /* Each acknowledgement then tells the broker's time. */

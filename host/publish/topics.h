@@ -10,6 +10,7 @@ enum topic_purpose {
     TOPIC_FOR_FAILURES,  /* Retries, dead letters and parked schedules. */
     TOPIC_FOR_SCHEDULES, /* Compacted. */
     TOPIC_FOR_HISTORY,
+    TOPIC_FOR_CONTROL, /* Compacted, with one partition. */
 };
 
 /* How long the schedules topic keeps every record. The scheduler's rules rely on it. */

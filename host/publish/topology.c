@@ -12,18 +12,13 @@ enum {
     WATCH_DENIED_MS = 60000, /* Brokers log each denial. */
 };
 
-enum fault { FAULT_SETTINGS, FAULT_PARTITIONS, FAULT_DELETED, FAULT_REPLACED, FAULT_COUNT };
+enum fault { FAULT_SETTINGS, FAULT_DELETED, FAULT_REPLACED, FAULT_COUNT };
 
 static const char *const fault_names[FAULT_COUNT] = {
     [FAULT_SETTINGS] = "settings",
-    [FAULT_PARTITIONS] = "partitions",
     [FAULT_DELETED] = "deleted",
     [FAULT_REPLACED] = "replaced",
 };
-
-#define MISPLACED_HARM                                                                     \
-    "a cancel or replacement may miss a schedule that was written with fewer partitions, " \
-    "which then still fires"
 
 struct topology {
     struct transport *transport;
@@ -38,7 +33,7 @@ struct topology {
     struct request *request;
 
     struct topic_id id;
-    int32_t partitions;        /* 0 until the topic has been seen. */
+    bool was_seen;
     char *faults[FAULT_COUNT]; /* The reason for each, or NULL. */
     bool has_warned_of_schedules;
     bool has_warned_of_history;
@@ -104,17 +99,9 @@ static void topology_review_shape(struct topology *topology, const struct topic_
                   "went with the old topic, and must be scheduled again",
                   topology->id.text, info->id.text);
         topology_raise(topology, FAULT_REPLACED, &reason);
-        topology->partitions = 0;
-    } else if (topology->partitions > 0 && info->partitions > topology->partitions) {
-        error_set(&reason, ERROR_FAILED,
-                  "the schedules topic gained partitions, from %d to %d: " MISPLACED_HARM,
-                  topology->partitions, info->partitions);
-        topology_raise(topology, FAULT_PARTITIONS, &reason);
     }
     topology->id = info->id;
-    if (info->partitions > topology->partitions) { /* A broker that lags may tell of fewer. */
-        topology->partitions = info->partitions;
-    }
+    topology->was_seen = true;
 }
 
 static void topology_review_config(struct topology *topology, const struct properties *config)
@@ -177,25 +164,12 @@ const struct error *topology_review(struct topology *topology, const char *topic
     return NULL;
 }
 
-void topology_review_put(struct topology *topology, const struct record *put)
-{
-    if (topology->partitions > 0 && topology->faults[FAULT_PARTITIONS] == NULL && put->key.size &&
-        !transport_may_place(topology->transport, put->key, put->partition, topology->partitions)) {
-        struct error reason;
-        error_set(&reason, ERROR_FAILED,
-                  "the schedules topic seems to have gained partitions, since partition %d of %d "
-                  "holds a schedule whose id belongs in another: " MISPLACED_HARM,
-                  put->partition, topology->partitions);
-        topology_raise(topology, FAULT_PARTITIONS, &reason);
-    }
-}
-
 /* ---- Watching ---- */
 
 /* Returns how long to wait before the next look. */
 static int64_t topology_review_absence(struct topology *topology, const struct error *err)
 {
-    if (err->code == ERROR_MISSING && topology->partitions > 0) {
+    if (err->code == ERROR_MISSING && topology->was_seen) {
         struct error reason = {ERROR_MISSING,
                                "the schedules topic was deleted, with all that was pending in it"};
         topology_raise(topology, FAULT_DELETED, &reason);

@@ -31,8 +31,5 @@ bool topology_is_ready(const struct topology *topology);
 const struct error *topology_review(struct topology *topology, const char *topic,
                                     const struct topic_info *info);
 
-/* Takes in where a pending schedule lies, which may show that partitions were once added. */
-void topology_review_put(struct topology *topology, const struct record *put);
-
 /* An array of what is wrong with the schedules topic. */
 yyjson_mut_val *topology_status(const struct topology *topology, yyjson_mut_doc *doc);

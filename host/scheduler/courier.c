@@ -13,9 +13,6 @@
 
 enum { DELIVERY_BYTES_MAX = 128 * 1024 * 1024, LOGGED_ID_BYTES_MAX = 256 };
 
-/* If partitions were added, the oldest schedules are from before, and many of them show it. */
-enum { REVIEWED_PUTS_MAX = 256 };
-
 static const double lateness_buckets[] = {0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1,
                                           2.5,  5,     10,   30,  60,   300, 3600};
 
@@ -71,6 +68,7 @@ struct delivery {
     int64_t recorded_ms; /* When its history was sent. Monotonic. */
     bool is_probe;       /* The one delivery that a failing target gets. */
     bool is_abridged;    /* Its history is being written without the value. */
+    bool is_displaced;   /* It is being parked because another has replaced it by accident. */
     enum schedule_outcome outcome;
     struct record put;
 };
@@ -212,7 +210,9 @@ static void delivery_on_recorded(struct write *write, const struct error *err)
     } else {
         skew_observe(&delivery->courier->skew, &write->send, delivery->recorded_ms);
     }
-    if (delivery->outcome == SCHEDULE_CANCELLED) {
+    bool ended_by_client =
+        delivery->outcome == SCHEDULE_CANCELLED || delivery->outcome == SCHEDULE_REPLACED;
+    if (ended_by_client && !delivery->is_displaced) {
         delivery_free(delivery);
     } else {
         delivery_tombstone(delivery, delivery_on_tombstoned);
@@ -238,6 +238,8 @@ static void delivery_record(struct delivery *delivery, enum schedule_outcome out
 
 /* ---- First step: the target, or the parking topic ---- */
 
+static void delivery_do_chore(struct delivery *delivery, enum chore chore);
+
 /* Backs off the target that `write` was for, and leaves the schedule pending there. */
 static void delivery_put_off(struct delivery *delivery, const struct write *write,
                              int32_t partition, const struct error *err)
@@ -253,11 +255,12 @@ static void delivery_put_off(struct delivery *delivery, const struct write *writ
     target->retry_at_ms = loop_now_ms(context->loop) + context->settings->delivery_retry_delay_ms;
 
     struct entry *entry = ledger_find(delivery->ledger, &delivery->put);
-    if (entry == NULL && ledger_was_cancelled(delivery->ledger, &delivery->put)) {
-        delivery_record(delivery, SCHEDULE_CANCELLED);
+    if (entry == NULL) {
+        delivery_leave_target(delivery);
+        delivery_do_chore(delivery, ledger_take_missed_chore(delivery->ledger, &delivery->put));
         return;
     }
-    if (entry && courier_ledger(courier, entry->partition)) {
+    if (courier_ledger(courier, entry->partition)) {
         struct list *position = delivery->is_probe ? target->returned.next : &target->returned;
         if (error_is_permanent(err)) {
             position = &target->waiting; /* At the front, it would hold up the rest for ever. */
@@ -270,19 +273,28 @@ static void delivery_put_off(struct delivery *delivery, const struct write *writ
 static void delivery_on_parked(struct write *write, const struct error *err)
 {
     struct delivery *delivery = write->data;
+    if (err && delivery->is_displaced) {
+        delivery_log(delivery, LOG_ERROR,
+                     "cannot park a displaced schedule; mend the topic, and restart within six hours",
+                     write->send.record.topic, err);
+        delivery_free(delivery);
+        return;
+    }
     if (err) {
         delivery_put_off(delivery, write, PARTITION_ANY, err);
         return;
     }
-    delivery->target->failing = false;
+    if (delivery->target) {
+        delivery->target->failing = false;
+    }
     series_add(delivery->courier->parked, 1);
-    delivery_record(delivery, SCHEDULE_PARKED);
+    delivery_record(delivery, delivery->is_displaced ? SCHEDULE_REPLACED : SCHEDULE_PARKED);
 }
 
 static void delivery_park(struct delivery *delivery, const struct error *cause)
 {
     struct courier *courier = delivery->courier;
-    if (!delivery->is_probe) {
+    if (!delivery->is_probe || delivery->is_displaced) {
         delivery_log(delivery, LOG_ERROR, "parking a schedule", courier->parking_topic, cause);
     }
     delivery_notify(delivery, (struct notice){.kind = NOTICE_DELIVERY_FAILED,
@@ -313,6 +325,35 @@ static void delivery_on_delivered(struct write *write, const struct error *err)
         delivery_notify(delivery, (struct notice){.kind = NOTICE_DELIVERY_FAILED,
                                                   .error = slice_of(err->message)});
         delivery_put_off(delivery, write, delivery->target_partition, err);
+    }
+}
+
+static void delivery_do_chore(struct delivery *delivery, enum chore chore)
+{
+    static const struct error collision = {
+        ERROR_INVALID,
+        "displaced by an event with the same id but another source or target, and neither has a "
+        "schedule_id; give each its own, and replay this one once the other has been delivered"};
+    switch (chore) {
+    case CHORE_NONE:
+        delivery_free(delivery);
+        break;
+    case CHORE_REPAIR:
+        delivery_repair(delivery);
+        break;
+    case CHORE_TOMBSTONE:
+        delivery_tombstone(delivery, delivery_on_corrected);
+        break;
+    case CHORE_CANCELLED:
+        delivery_record(delivery, SCHEDULE_CANCELLED);
+        break;
+    case CHORE_REPLACED:
+        delivery_record(delivery, SCHEDULE_REPLACED);
+        break;
+    case CHORE_DISPLACED:
+        delivery->is_displaced = true;
+        delivery_park(delivery, &collision);
+        break;
     }
 }
 
@@ -403,19 +444,11 @@ void courier_do_chores(struct courier *courier, struct ledger *ledger)
 {
     while (!slots_are_full(&courier->slots)) {
         struct record put;
-        switch (ledger_take_chore(ledger, &put)) {
-        case CHORE_NONE:
+        enum chore chore = ledger_take_chore(ledger, &put);
+        if (chore == CHORE_NONE) {
             return;
-        case CHORE_REPAIR:
-            delivery_repair(delivery_new(courier, ledger, &put));
-            break;
-        case CHORE_TOMBSTONE:
-            delivery_tombstone(delivery_new(courier, ledger, &put), delivery_on_corrected);
-            break;
-        case CHORE_CANCELLED:
-            delivery_record(delivery_new(courier, ledger, &put), SCHEDULE_CANCELLED);
-            break;
         }
+        delivery_do_chore(delivery_new(courier, ledger, &put), chore);
     }
 }
 
@@ -438,17 +471,6 @@ void courier_attach(struct courier *courier, struct ledger *ledger, const struct
     }
     CHECK(courier->attached[partition].ledger == NULL);
     courier->attached[partition] = (struct attachment){ledger, barrier};
-}
-
-void courier_review(struct courier *courier, struct ledger *ledger)
-{
-    struct topology *topology = publisher_topology(courier->context->publisher);
-    struct record put;
-    int64_t from = 0;
-    for (int i = 0; i < REVIEWED_PUTS_MAX && ledger_next_pending(ledger, from, &put); i++) {
-        topology_review_put(topology, &put);
-        from = put.offset + 1;
-    }
 }
 
 void courier_detach(struct courier *courier, struct ledger *ledger)

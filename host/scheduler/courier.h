@@ -17,9 +17,6 @@ void courier_free(struct courier *courier);
 /* Lets the courier queue entries of `ledger`, and deliver them later if `barrier` still allows. */
 void courier_attach(struct courier *courier, struct ledger *ledger, const struct barrier *barrier);
 
-/* Looks among the schedules of a recovered ledger for any that a cancel would not reach. */
-void courier_review(struct courier *courier, struct ledger *ledger);
-
 /* Starts no more deliveries from `ledger`. Those under way go on, and are not tried again. */
 void courier_detach(struct courier *courier, struct ledger *ledger);
 

@@ -22,7 +22,6 @@ static bool shard_announce(struct scheduler *scheduler, struct shard *shard)
     }
     ledger_rest(shard->ledger);
     shard->ready = true;
-    courier_review(scheduler->courier, shard->ledger);
     LOG(LOG_DEBUG, "schedules partition recovered",
         log_integer("partition", shard->partition->index),
         log_integer("pending", (int64_t)ledger_index(shard->ledger)->count));

@@ -1,6 +1,7 @@
-/* The store has three sections, told apart by the first byte of a key:
+/* The store has four sections, told apart by the first byte of a key:
  *
- *     cancelled, version           the put, until its history is written
+ *     ended, version               the chore for a put that a client has ended, and that put
+ *     interrupted, version         the chore for one that was being delivered, should that fail
  *     finished, run, fingerprint   the highest version that finished in that run of offsets
  *     put, version                 the put
  *
@@ -22,7 +23,12 @@
 #include "publish/topics.h"
 #include "scheduler/shorthand.h"
 
-enum section { SECTION_CANCELLED = 'c', SECTION_FINISHED = 'f', SECTION_PUT = 'p' };
+enum section {
+    SECTION_ENDED = 'e',
+    SECTION_FINISHED = 'f',
+    SECTION_INTERRUPTED = 'i',
+    SECTION_PUT = 'p',
+};
 
 enum {
     RUN_OFFSETS = 16 * 1024,
@@ -69,7 +75,8 @@ struct ledger {
 
     struct table corrections;
     struct list correction_order;
-    size_t cancelled_count;
+    size_t ended_count;
+    size_t interrupted_count;
 
     int64_t last_run;
     int64_t first_run;        /* Those before it are forgotten. */
@@ -289,17 +296,54 @@ static struct slice ledger_keep(struct ledger *ledger, struct slice value)
     return buffer_slice(&ledger->scratch);
 }
 
-static void ledger_owe_history(struct ledger *ledger, int64_t version)
+static size_t *ledger_chore_count(struct ledger *ledger, enum section section)
 {
+    return section == SECTION_ENDED ? &ledger->ended_count : &ledger->interrupted_count;
+}
+
+/* A client's `record` ends the put of `entry`. History is owed only by the owner that sees that
+ * happen. Parking is owed by any owner, until a tombstone for that version says that it is done. */
+static void ledger_owe_for_ending(struct ledger *ledger, const struct entry *entry,
+                                  const struct record *record, bool live)
+{
+    bool is_cancel = record->value.data == NULL && !schedule_is_superseding(record);
+    char chore = (char)(is_cancel ? CHORE_CANCELLED : CHORE_REPLACED);
+    struct record put;
+    if (schedule_has_default_id(record) && ledger_load(ledger, entry, &put) &&
+        schedules_collide(&put, record)) {
+        chore = CHORE_DISPLACED;
+    } else if (!live) {
+        return;
+    }
+    enum section section = entry->place == ENTRY_TAKEN ? SECTION_INTERRUPTED : SECTION_ENDED;
     struct key key;
-    struct slice value = ledger_keep(ledger, ledger_get_put(ledger, version));
-    store_put(ledger->store, key_for(&key, SECTION_CANCELLED, version), &value, 1);
-    ledger->cancelled_count++;
+    struct slice parts[] = {{&chore, 1}, SLICE("")};
+    if (section == SECTION_ENDED) {
+        parts[1] = ledger_keep(ledger, ledger_get_put(ledger, entry->version));
+    }
+    store_put(ledger->store, key_for(&key, section, entry->version), parts, COUNT_OF(parts));
+    ++*ledger_chore_count(ledger, section);
+}
+
+/* Returns what was owed for that version, if anything. */
+static enum chore ledger_drop_chore(struct ledger *ledger, enum section section, int64_t version)
+{
+    size_t *count = ledger_chore_count(ledger, section);
+    struct key key;
+    struct slice value =
+        *count > 0 ? store_get(ledger->store, key_for(&key, section, version)) : SLICE_NULL;
+    if (value.data == NULL) {
+        return CHORE_NONE;
+    }
+    enum chore chore = (enum chore)value.data[0];
+    store_delete(ledger->store, key_for(&key, section, version));
+    --*count;
+    return chore;
 }
 
 bool ledger_has_chores(const struct ledger *ledger)
 {
-    return (ledger->corrections.count > 0 || ledger->cancelled_count > 0) &&
+    return (ledger->corrections.count > 0 || ledger->ended_count > 0) &&
            !ledger_failure(ledger);
 }
 
@@ -321,14 +365,18 @@ enum chore ledger_take_chore(struct ledger *ledger, struct record *put)
         return loaded ? chore : CHORE_NONE;
     }
     struct item item;
-    if (!ledger_seek(ledger, SECTION_CANCELLED, 0, &item)) {
+    if (!ledger_seek(ledger, SECTION_ENDED, 0, &item)) {
         CHECK(ledger_failure(ledger));
         return CHORE_NONE;
     }
-    *put = ledger_unpack(ledger, item.number, ledger_keep(ledger, item.value));
-    ledger_delete(ledger, &item);
-    ledger->cancelled_count--;
-    return CHORE_CANCELLED;
+    struct slice kept = ledger_keep(ledger, item.value);
+    *put = ledger_unpack(ledger, item.number, (struct slice){kept.data + 1, kept.size - 1});
+    return ledger_drop_chore(ledger, SECTION_ENDED, item.number);
+}
+
+enum chore ledger_take_missed_chore(struct ledger *ledger, const struct record *put)
+{
+    return ledger_drop_chore(ledger, SECTION_INTERRUPTED, put->offset);
 }
 
 /* ---- Reading ---- */
@@ -404,19 +452,29 @@ void ledger_read(struct ledger *ledger, const struct record *record, bool live, 
     if (outdated) {
         correction_free(ledger, CONTAINER_OF(outdated, struct correction, node));
     }
-    switch (rules_read(&held, sighting)) {
+    enum verdict verdict = rules_read(&held, sighting);
+    if (sighting_is_clients(sighting) || schedule_is_superseding(record)) {
+        if (entry && (verdict == VERDICT_PUT || verdict == VERDICT_FINISH)) {
+            ledger_owe_for_ending(ledger, entry, record, live);
+        }
+    } else if (!sighting.has_value) { /* An owner has delivered or parked that version. */
+        ledger_drop_chore(ledger, SECTION_ENDED, sighting.version);
+        ledger_drop_chore(ledger, SECTION_INTERRUPTED, sighting.version);
+    }
+    switch (verdict) {
     case VERDICT_PUT:
         ledger_put(ledger, entry ? entry : index_add(&ledger->index, fingerprint), record,
                    held.version, due_ms);
         break;
     case VERDICT_FINISH:
-        if (entry && live && sighting_is_clients(sighting) && entry->place != ENTRY_TAKEN) {
-            ledger_owe_history(ledger, entry->version);
+        /* Most of clients' tombstones find nothing, as they go to every partition. Whatever had
+         * their id was remembered when it finished, unless compaction hid that from a replay. */
+        if (entry || !live || !sighting_is_clients(sighting)) {
+            ledger_remember(ledger, fingerprint, held.version);
         }
         if (entry) {
             index_remove(&ledger->index, entry);
         }
-        ledger_remember(ledger, fingerprint, held.version);
         break;
     case VERDICT_NO_CHANGE:
         break;
@@ -443,14 +501,6 @@ struct entry *ledger_find(struct ledger *ledger, const struct record *put)
     struct entry *entry =
         index_find(&ledger->index, ledger_fingerprint(ledger, ledger_id(put, text)));
     return entry && entry->version == put->offset ? entry : NULL;
-}
-
-bool ledger_was_cancelled(struct ledger *ledger, const struct record *put)
-{
-    char text[LEDGER_ID_BYTES];
-    struct fingerprint fingerprint = ledger_fingerprint(ledger, ledger_id(put, text));
-    return index_find(&ledger->index, fingerprint) == NULL &&
-           ledger_recall(ledger, fingerprint, put->offset).version > put->offset;
 }
 
 bool ledger_next_pending(struct ledger *ledger, int64_t version, struct record *put)

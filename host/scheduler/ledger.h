@@ -37,9 +37,6 @@ bool ledger_load(struct ledger *ledger, const struct entry *entry, struct record
 /* The entry for `put`, or NULL if that version is no longer pending. */
 struct entry *ledger_find(struct ledger *ledger, const struct record *put);
 
-/* True when `put`, which was pending, has since been cancelled. */
-bool ledger_was_cancelled(struct ledger *ledger, const struct record *put);
-
 /* The pending put with the lowest version that is not below `version`. */
 bool ledger_next_pending(struct ledger *ledger, int64_t version, struct record *put);
 
@@ -49,7 +46,13 @@ enum chore {
     CHORE_REPAIR,
     CHORE_TOMBSTONE, /* Its put has only a key and a position. */
     CHORE_CANCELLED, /* The history of a cancelled schedule. */
+    CHORE_REPLACED,  /* Likewise, of a replaced one. */
+    CHORE_DISPLACED, /* To park one that was replaced by accident: see schedules_collide(). */
 };
+
+/* Call it when the delivery of `put` has failed. Returns what is owed, if a client has cancelled or
+ * replaced it since that delivery began. */
+enum chore ledger_take_missed_chore(struct ledger *ledger, const struct record *put);
 
 /* Take chores only once recovered: until then, the log may show them to be done already. */
 bool ledger_has_chores(const struct ledger *ledger);

@@ -163,6 +163,19 @@ bool scheduler_is_ready(const struct scheduler *scheduler)
     return ready;
 }
 
+bool scheduler_find_oldest(struct scheduler *scheduler, int32_t partition, int64_t *version)
+{
+    LIST_EACH (link, &scheduler->shards) {
+        struct shard *shard = shard_of(link);
+        if (shard->partition->index == partition && shard->ready) {
+            struct record put;
+            *version = ledger_next_pending(shard->ledger, 0, &put) ? put.offset : INT64_MAX;
+            return ledger_failure(shard->ledger) == NULL;
+        }
+    }
+    return false;
+}
+
 yyjson_mut_val *scheduler_status(const struct scheduler *scheduler, yyjson_mut_doc *doc)
 {
     yyjson_mut_val *status = yyjson_mut_obj(doc);

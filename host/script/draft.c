@@ -217,6 +217,8 @@ struct write *draft_write_new(lua_State *L, struct error *err)
         .key = vm_field_slice(L, DRAFT, "key"),
         .partition = (int32_t)vm_field_number(L, DRAFT, "partition", PARTITION_ANY),
         .schedule_id = schedule_id,
+        .schedule_id_origin = (enum schedule_id_origin)vm_field_number(
+            L, DRAFT, "schedule_id_origin", SCHEDULE_ID_CHOSEN),
     };
     scratch->attributes.size = 0;
     scratch->headers.size = 0;

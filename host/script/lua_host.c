@@ -110,6 +110,12 @@ static int host_check_topic(lua_State *L)
                                                         : vm_fail(L, &err);
 }
 
+static int host_check_app(lua_State *L)
+{
+    struct error err;
+    return app_name_check(vm_check_slice(L, 1), &err) ? task_push_true(L, NULL) : vm_fail(L, &err);
+}
+
 static int host_nearest_word(lua_State *L)
 {
     struct spelling spelling = {.word = vm_check_slice(L, 1)};
@@ -191,6 +197,7 @@ int lua_host_open(lua_State *L)
         {"log_is_on", host_log_is_on},
         {"parse_duration", host_parse_duration},
         {"parse_size", host_parse_size},
+        {"check_app", host_check_app},
         {"check_topic", host_check_topic},
         {"nearest_word", host_nearest_word},
         {"clean_text", host_clean_text},
@@ -211,6 +218,8 @@ int lua_host_open(lua_State *L)
     vm_push_module(L, functions);
     vm_set_slice(L, "source", slice_of(settings->source));
     vm_set_number(L, "failure_bytes_max", RECORD_WRAPPED_BYTES_MAX);
+    vm_set_slice(L, "app", slice_of(settings->app));
+    vm_set_slice(L, "control_topic", slice_of(settings->control_topic));
     vm_set_slice(L, "history_topic", slice_of(settings->history_topic));
     vm_set_slice(L, "schedules_topic", slice_of(settings->schedules_topic));
     vm_set_number(L, "publish_timeout_ms", (double)settings->publish_timeout_ms);

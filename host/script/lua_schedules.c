@@ -50,7 +50,8 @@ static int schedules_read(lua_State *L)
     lua_pushboolean(L, verdict == VERDICT_PUT || verdict == VERDICT_FINISH);
     lua_pushnumber(L, (lua_Number)schedule_version(record));
     lua_pushboolean(L, record->value.data != NULL);
-    return 3;
+    lua_pushboolean(L, schedule_is_superseding(record));
+    return 4;
 }
 
 static int schedules_end_round(lua_State *L)

@@ -1,5 +1,6 @@
 /* The module `neap.host.survey`: questions about topics and groups, for the commands. Each begins
- * a wait, which ends with the answer, or with nil, a message and whether something is missing. */
+ * a wait, which ends with the answer, or with nil, a message, and whether something is missing and
+ * whether it is forbidden. */
 #include "base/memory.h"
 #include "script/bindings.h"
 #include "script/task.h"
@@ -13,6 +14,7 @@ struct question {
 
 /* Whichever of these the question has. */
 struct answer {
+    const struct topic_info *topic;
     const char *const *names;
     const struct position *positions;
     const struct end_offset *offsets;
@@ -47,7 +49,8 @@ static int question_push_error(lua_State *L, void *data)
     const struct error *err = data;
     int count = vm_fail(L, err);
     lua_pushboolean(L, err->code == ERROR_MISSING);
-    return count + 1;
+    lua_pushboolean(L, err->code == ERROR_DENIED);
+    return count + 2;
 }
 
 static void question_end(struct question *question, task_results *push, struct answer answer,
@@ -69,10 +72,12 @@ static void question_end(struct question *question, task_results *push, struct a
 
 /* ---- Answers ---- */
 
-static int answer_push_number(lua_State *L, void *data)
+static int answer_push_topic(lua_State *L, void *data)
 {
     const struct answer *answer = data;
-    lua_pushnumber(L, (lua_Number)answer->number);
+    lua_newtable(L);
+    vm_set_number(L, "partition_count", answer->topic->partitions);
+    vm_set_slice(L, "id", slice_of(answer->topic->id.text));
     return 1;
 }
 
@@ -125,8 +130,7 @@ static int answer_push_members(lua_State *L, void *data)
 
 static void survey_on_topic(void *data, const struct topic_info *info, const struct error *err)
 {
-    struct answer answer = {.number = info ? (size_t)info->partitions : 0};
-    question_end(data, answer_push_number, answer, err);
+    question_end(data, answer_push_topic, (struct answer){.topic = info}, err);
 }
 
 static void survey_on_offsets(void *data, const struct end_offset *offsets, size_t count,
@@ -184,7 +188,7 @@ struct position *lua_survey_push_positions(lua_State *L, const char *topic, int 
     return positions;
 }
 
-static int survey_partition_count(lua_State *L)
+static int survey_topic(lua_State *L)
 {
     struct topic_spec spec = {.name = survey_check_topic(L, 1), .skips_config = true};
     struct question *question = question_new(L);
@@ -255,7 +259,7 @@ static int survey_store(lua_State *L)
 int lua_survey_open(lua_State *L)
 {
     static const luaL_Reg functions[] = {
-        {"partition_count", survey_partition_count},
+        {"topic", survey_topic},
         {"offsets", survey_offsets},
         {"groups", survey_groups},
         {"members", survey_members},

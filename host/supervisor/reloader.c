@@ -25,6 +25,7 @@ struct reloader {
     struct pool *pool;       /* NULL until it is started. */
     struct watcher *watcher; /* Likewise, and once it is stopped. */
     bool force_at_start;
+    bool has_chosen_app; /* By an option, and so whatever the scripts say. */
 
     struct list versions;
     struct version *serving;
@@ -203,6 +204,12 @@ static void reloader_switch(struct reloader *reloader, yyjson_val *report)
     pool_reload(reloader->pool, &reloader->serving->scripts);
 }
 
+static bool reloader_keeps_name(const struct reloader *reloader, yyjson_val *report)
+{
+    const char *app = yyjson_get_str(yyjson_obj_get(report, "app"));
+    return reloader->has_chosen_app || slice_equal(slice_of(app), slice_of(reloader->settings->app));
+}
+
 static trial_callback reloader_on_trial_done;
 
 /* Makes `version`, which may be NULL, the one to try. */
@@ -238,6 +245,11 @@ static void reloader_on_trial_done(void *data, yyjson_val *report, const struct 
         reloader_want(reloader, reloader->wanted);
     } else if (err) {
         reloader_refuse(reloader, err);
+    } else if (!reloader_keeps_name(reloader, report)) {
+        static const struct error renamed = {
+            ERROR_INVALID, "neap.app has changed, and the name decides the host's topics; restart "
+                           "the host to change it"};
+        reloader_refuse(reloader, &renamed);
     } else {
         reloader_switch(reloader, report);
     }
@@ -280,7 +292,8 @@ struct reloader *reloader_open(struct loop *loop, const struct settings *setting
         return NULL;
     }
     struct reloader *reloader = memory_alloc(sizeof *reloader);
-    *reloader = (struct reloader){.loop = loop, .settings = settings, .dir = dir};
+    *reloader = (struct reloader){
+        .loop = loop, .settings = settings, .dir = dir, .has_chosen_app = settings->app != NULL};
     list_init(&reloader->versions);
     reloader->serving = reloader_snapshot(reloader, &tree, err);
     if (reloader->serving == NULL) {

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/exit_status.h"
+#include "base/memory.h"
 #include "base/output.h"
 #include "base/random.h"
 #include "base/signal_watch.h"
@@ -21,7 +22,8 @@ enum { SIGNAL_ECHO_MS = 250 };
 
 struct supervisor {
     struct loop *loop;
-    struct settings settings; /* A shallow copy, with the state folder filled in. */
+    struct settings settings; /* A shallow copy, with the state folder and the name filled in. */
+    char *app;                /* The name that the first scripts gave, or NULL. */
     struct state_dir state_dir;
     struct reloader *reloader;
     struct admin *admin;
@@ -232,6 +234,10 @@ static void supervisor_on_trial_done(void *data, yyjson_val *report, const struc
         return;
     }
     const struct scripts *scripts = reloader_scripts(supervisor->reloader);
+    const char *app = yyjson_get_str(yyjson_obj_get(report, "app"));
+    if (app && supervisor->settings.app == NULL) {
+        supervisor->settings.app = supervisor->app = memory_strdup(app);
+    }
     trial_log_warnings(report);
     if (supervisor->observer.on_passed) {
         supervisor->observer.on_passed(supervisor->observer.data, report);
@@ -307,6 +313,7 @@ int supervisor_run(struct loop *loop, const struct supervisor_spec *spec)
         reloader_free(supervisor.reloader);
     }
     state_dir_close(&supervisor.state_dir);
+    free(supervisor.app);
     output_flush(STDOUT_FILENO);
     dropped_lines_log(&supervisor.dropped_lines);
     output_flush(STDERR_FILENO);

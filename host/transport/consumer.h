@@ -44,6 +44,10 @@ struct consumer_callbacks {
     /* Only with START_COMMITTED. The broker has confirmed a new `partition->committed`. */
     void (*on_committed)(void *data, struct partition *partition);
 
+    /* Only with `is_new_from_end`, and may be NULL. Returns true to have a partition in which the
+     * group has no position read from `*offset` instead, or from its start if that is OFFSET_NONE. */
+    bool (*find_start)(void *data, const char *topic, int32_t partition, int64_t *offset);
+
     /* Only with a group, and may be NULL. The topic is not the one that the group has been
      * reading under that name. on_spoiled follows at once. This must not close the consumer. */
     void (*on_replaced)(void *data, const char *topic, const struct topic_id *old_id,

@@ -4,6 +4,8 @@
 
 #include "base/error.h"
 #include "base/loop.h"
+#include "base/memory.h"
+#include "base/placement.h"
 #include "base/properties.h"
 #include "base/record.h"
 #include "base/settings.h"
@@ -109,7 +111,9 @@ struct transport_ops {
                                 struct error *err);
     const char *(*outage)(const struct transport *transport);
     void (*close)(struct transport *transport, void (*closed)(void *data), void *data);
-    bool (*may_place)(struct slice key, int32_t partition, int32_t partitions); /* May be NULL. */
+
+    /* NULL where keys are always placed as Java places them. */
+    int32_t (*place)(struct transport *transport, struct slice key, int32_t partitions);
 
     /* Opens another transport of this kind, which borrows `settings`. May be NULL. */
     struct transport *(*connect)(struct loop *loop, const struct settings *settings,
@@ -140,6 +144,21 @@ static inline struct request *transport_end_offsets(struct transport *transport,
     return transport->ops->end_offsets(transport, topic, partitions, count, done, data);
 }
 
+/* Likewise, for all of a topic's `partition_count` partitions. */
+static inline struct request *transport_all_end_offsets(struct transport *transport,
+                                                        const char *topic, int32_t partition_count,
+                                                        end_offsets_callback *done, void *data)
+{
+    int32_t *partitions = memory_zeroed((size_t)partition_count, sizeof *partitions);
+    for (int32_t i = 0; i < partition_count; i++) {
+        partitions[i] = i;
+    }
+    struct request *request =
+        transport_end_offsets(transport, topic, partitions, (size_t)partition_count, done, data);
+    free(partitions);
+    return request;
+}
+
 /* The callback will not run. `request` may be NULL. */
 static inline void transport_abandon(struct transport *transport, struct request *request)
 {
@@ -155,12 +174,12 @@ transport_consume(struct transport *transport, const struct consumer_spec *spec,
     return transport->ops->consume(transport, spec, err);
 }
 
-/* False only if no usual client would put `key` in that one of a topic's `partitions`. */
-static inline bool transport_may_place(const struct transport *transport, struct slice key,
-                                       int32_t partition, int32_t partitions)
+/* The partition that a write with this key goes to, if it names none. */
+static inline int32_t transport_place(struct transport *transport, struct slice key,
+                                      int32_t partitions)
 {
-    return transport->ops->may_place == NULL ||
-           transport->ops->may_place(key, partition, partitions);
+    return transport->ops->place ? transport->ops->place(transport, key, partitions)
+                                 : placement_of_key(key, partitions);
 }
 
 /* Why no broker can be reached, or NULL. `on_outage` has been told, or soon will be. */

@@ -274,6 +274,7 @@ static void process_on_message(void *data, enum control_type type, yyjson_val *b
         const struct settings *settings = &process->start.settings;
         control_start_read(&process->start, body);
         process->start.settings.worker_index = process->start.index;
+        settings_name_topics(&process->start.settings); /* The scripts may have given the name. */
         log_configure(settings->log_level, settings->log_format, process->start.index);
         process->begin(process);
     } else if (type == CONTROL_ASK_STATUS && process->worker) {

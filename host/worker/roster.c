@@ -58,8 +58,8 @@ static void roster_on_failure(void *data, const struct error *err)
 
 /* ---- Moving towards the newest edition ---- */
 
-/* Opens what the newest edition declares, except in a group that is still being left. Returns true
- * when nothing is left to open. */
+/* Opens what the newest edition declares, except in a group that is still being left or may not be
+ * joined yet. Returns true when nothing is left to open. */
 static bool roster_subscribe(struct roster *roster)
 {
     size_t count = 0;
@@ -70,7 +70,9 @@ static bool roster_subscribe(struct roster *roster)
         if (spec->group == NULL) {
             continue; /* A subscription has taken it. */
         }
-        if (roster_find(roster, spec->group)) {
+        bool joins_at_home = !spec->is_broadcast && !source_is_remote(&spec->source);
+        if (roster_find(roster, spec->group) ||
+            (joins_at_home && !application_is_admitted(roster->context.application))) {
             is_complete = false;
             continue;
         }
@@ -180,6 +182,23 @@ static void roster_hand_over(struct roster *roster, struct post *post)
     }
 }
 
+static void roster_declare_groups(struct roster *roster)
+{
+    size_t count = 0;
+    struct declaration *declarations = generation_declarations(roster->newest->generation, &count);
+    struct properties groups = {0};
+    for (size_t i = 0; i < count; i++) {
+        properties_set(&groups, declarations[i].spec.group, "");
+    }
+    application_declare(roster->context.application, &groups);
+    properties_free(&groups);
+}
+
+void roster_on_admitted(struct roster *roster)
+{
+    timer_soon(&roster->review);
+}
+
 bool roster_load(struct roster *roster, const struct scripts *scripts, struct error *err)
 {
     CHECK(!roster->is_draining);
@@ -196,6 +215,7 @@ bool roster_load(struct roster *roster, const struct scripts *scripts, struct er
     size_t topic_count = 0;
     const struct declared_topic *topics = generation_topics(edition->generation, &topic_count);
     publisher_adopt(roster->context.publisher, topics, topic_count);
+    roster_declare_groups(roster);
     LIST_EACH (link, &roster->posts) {
         roster_hand_over(roster, post_of(link));
     }
@@ -230,6 +250,7 @@ struct roster *roster_new(const struct roster_context *context)
         .loop = context->loop,
         .settings = context->settings,
         .home = {.transport = context->transport, .publisher = context->publisher},
+        .control = context->control,
         .notifier = &roster->notifier,
         .metrics = roster_metrics(roster),
         .observer = context->observer,

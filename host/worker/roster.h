@@ -4,6 +4,7 @@
 #pragma once
 
 #include "script/generation.h"
+#include "worker/application.h"
 
 struct roster;
 
@@ -14,6 +15,8 @@ struct roster_context {
     struct transport *transport;
     struct publisher *publisher;
     struct connections *connections;
+    struct control_topic *control;
+    struct application *application;
     const struct outcome_observer *observer; /* May be NULL. */
     const struct stubs *stubs;               /* Likewise. */
 
@@ -30,6 +33,9 @@ void roster_free(struct roster *roster);
 /* Makes `scripts` the ones that handle each event from now on. If they do not load, nothing
  * changes. Never call it from inside Lua. */
 bool roster_load(struct roster *roster, const struct scripts *scripts, struct error *err);
+
+/* Opens the subscriptions that were waiting for the application to be admitted. */
+void roster_on_admitted(struct roster *roster);
 
 /* Passes notices to the newest generation. */
 struct notifier *roster_notifier(struct roster *roster);

@@ -28,8 +28,8 @@ struct worker_context {
     /* This worker cannot go on. It has logged why, and must still be closed. */
     void (*on_failure)(void *data);
 
-    /* The schedules topic would lose data. The worker must still be closed. If this is NULL, it
-     * reports that and goes on. */
+    /* The schedules topic would lose data, or is another application's. The worker must still be
+     * closed. If this is NULL, it goes on. */
     void (*on_refusal)(void *data, const struct error *err);
     void *data;
 };
@@ -48,7 +48,7 @@ void worker_close(struct worker *worker, void (*closed)(void *data), void *data)
 enum { WORKER_CLOSE_SLACK_MS = 10000 };
 
 /* An object with "ready", "versions", "subscriptions", "blocked_topics", "topic_faults", "errors",
- * and perhaps "scheduler" and "outage". */
+ * and perhaps "scheduler", "former_schedules_topic" and "outage". */
 yyjson_mut_val *worker_status(const struct worker *worker, yyjson_mut_doc *doc);
 
 struct metrics *worker_metrics(const struct worker *worker);

@@ -4,6 +4,8 @@
 ---@class neap.host
 ---@field source string
 ---@field failure_bytes_max integer What a retry or dead-letter topic must accept.
+---@field app string? The application's name, once the host knows it.
+---@field control_topic string
 ---@field history_topic string
 ---@field schedules_topic string
 ---@field publish_timeout_ms integer
@@ -17,6 +19,7 @@
 ---@field log_is_on fun(level: integer): boolean
 ---@field parse_duration fun(text: string): integer?, string?
 ---@field parse_size fun(text: string): integer?, string?
+---@field check_app fun(name: string): true?, string?
 ---@field check_topic fun(name: string): true?, string?
 ---@field nearest_word fun(word: string, candidates: string[]): string?
 ---@field clean_text fun(bytes: string): string

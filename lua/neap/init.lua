@@ -1,5 +1,6 @@
 ---neap's script API. docs/scripting.md is its manual.
 
+local app = require "neap.app"
 local bus = require "neap.bus"
 local cache = require "neap.cache"
 local check = require "neap.check"
@@ -21,6 +22,7 @@ local value = require "neap.value"
 
 ---@class neap
 local neap = {
+  app = app.declare,
   subscribe = subscription.subscribe,
   topic = topic.declare,
   intercept = intercept.intercept,

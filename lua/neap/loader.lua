@@ -1,5 +1,6 @@
 ---Loads the script folders, and tells the host what they declare.
 
+local app = require "neap.app"
 local batch = require "neap.batch"
 local connection = require "neap.connection"
 local dispatch = require "neap.dispatch"
@@ -78,6 +79,7 @@ local function report(is_check)
     }
   end
   return assert(json.encode {
+    app = app.name,
     subscriptions = described,
     topics = topics.all,
     sinks = sinks.describe(),

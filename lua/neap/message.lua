@@ -9,6 +9,7 @@ local formats = require "neap.formats"
 local host = require "neap.host"
 local json = require "neap.host.json"
 local payload = require "neap.payload"
+local schedule_ids = require "neap.schedule_id"
 local sinks = require "neap.sink"
 local value = require "neap.value"
 
@@ -47,6 +48,7 @@ local M = {}
 ---@field topic string? Nil for a cancel.
 ---@field id string?
 ---@field schedule_id string?
+---@field schedule_id_origin integer? Nil if the script chose that id.
 ---@field [string] any
 
 local OPTIONS = {}
@@ -71,6 +73,9 @@ local BASE = {}
 
 ---The key under which it holds that event again, until its `data` is set: to nil, perhaps.
 local PAYLOAD_OF = {}
+
+---The key under which it holds the id that neap made up for it.
+local NEW_ID = {}
 
 ---A forwarded payload is decoded only if an interceptor asks for it.
 local Forward = {
@@ -170,6 +175,7 @@ function M.request(target, message, options, context)
   end
   if request.id == nil then
     request.id = host.uuid()
+    request[NEW_ID] = request.id
   end
   if request.source == nil then
     request.source = host.source
@@ -267,11 +273,13 @@ local function draft_schedule(draft, request, group)
   if request.schedule_id ~= nil then
     draft.schedule_id = text_of("schedule_id", request.schedule_id)
   elseif draft.base then
-    -- Ids are global, and other groups may be forwarding the same event.
     local target = request.sink and "sink:" .. request.sink or draft.topic
-    draft.schedule_id = ("neap.forward/%s/%s/%s"):format(group or "", target, draft.id)
+    draft.schedule_id = schedule_ids.of_forward(draft.base, draft.id, group, target)
+    draft.schedule_id_origin = schedule_ids.UNIQUE
   else
+    local is_new = draft.id == request[NEW_ID]
     draft.schedule_id = draft.id
+    draft.schedule_id_origin = is_new and schedule_ids.UNIQUE or schedule_ids.DEFAULT
   end
 end
 

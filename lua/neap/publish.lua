@@ -6,6 +6,7 @@ local host = require "neap.host"
 local intercept = require "neap.intercept"
 local message = require "neap.message"
 local native = require "neap.host.publish"
+local schedule_ids = require "neap.schedule_id"
 local task = require "neap.task"
 
 local M = {}
@@ -33,11 +34,26 @@ local function accepted(ok, err)
   return ok or errors.raise("%s", err) --[[@as true]]
 end
 
----@param request neap.Request
+---@param draft neap.Draft
 ---@param slot integer? Of the event in a batch that it belongs to.
 ---@return true
+local function emit_draft(draft, slot)
+  if not draft.schedule_id then
+    return accepted(native.emit(draft, slot))
+  end
+  local attempt = task.context[1]
+  local owner = slot or type(attempt) == "userdata" or nil
+  schedule_ids.check_emit(attempt, owner, draft)
+  accepted(native.emit(draft, slot))
+  schedule_ids.note_emit(attempt, owner, draft)
+  return true
+end
+
+---@param request neap.Request
+---@param slot integer?
+---@return true
 local function emit_request(request, slot)
-  return accepted(native.emit(message.draft(request, task.context.group), slot))
+  return emit_draft(message.draft(request, task.context.group), slot)
 end
 
 ---Waits for the write that has just been sent.
@@ -165,7 +181,7 @@ end
 ---@return true
 function M.emit_cancel(context, schedule_id)
   check_handling("cancel", context)
-  return accepted(native.emit(message.cancel(schedule_id)))
+  return emit_draft(message.cancel(schedule_id))
 end
 
 ---A batch's `ctx:emit`. A forward of one of its events belongs to that event.
@@ -209,7 +225,7 @@ end
 ---@return true
 function M.record_cancel(record, schedule_id)
   local _, slot = check_record("cancel", record)
-  return accepted(native.emit(message.cancel(schedule_id), slot))
+  return emit_draft(message.cancel(schedule_id), slot)
 end
 
 ---Writes an event and waits for the broker. After a timeout it may still be written.

@@ -71,6 +71,7 @@ public final class KafkaClient {
             case "committed" -> committed(group, topic);
             case "commit" -> commit(group, topic, request);
             case "commit_metadata" -> commitMetadata(group, topic);
+            case "delete_group" -> deleteGroup(group);
             case "members" -> members(group);
             case "delete_records" -> deleteRecords(topic, request);
             case "place" -> place(request);
@@ -100,6 +101,11 @@ public final class KafkaClient {
     private boolean addPartitions(String topic, int total) throws Exception {
         admin.createPartitions(Map.of(topic, NewPartitions.increaseTo(total))).all().get();
         awaitMetadata();
+        return true;
+    }
+
+    private boolean deleteGroup(String group) throws Exception {
+        admin.deleteConsumerGroups(List.of(group)).all().get();
         return true;
     }
 

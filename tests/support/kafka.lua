@@ -192,6 +192,11 @@ function M.commit(group, topic, offset, metadata)
   call("commit", { group = group, topic = topic, offset = offset, metadata = metadata })
 end
 
+-- Drops the offsets of a group that has no members, as their expiry does.
+function M.delete_group(group)
+  call("delete_group", { group = group })
+end
+
 -- The text that came with the group's commit in partition 0.
 function M.commit_metadata(group, topic)
   return call("commit_metadata", { group = group, topic = topic })

@@ -112,6 +112,14 @@ static bool assignment_is_in_successor(const struct member *member,
     return identity && identity->is_successor;
 }
 
+static bool assignment_find_start(const struct member *member,
+                                  const rd_kafka_topic_partition_t *partition, int64_t *offset)
+{
+    const struct consumer_spec *spec = &member->spec;
+    return spec->is_new_from_end && spec->callbacks->find_start &&
+           spec->callbacks->find_start(spec->data, partition->topic, partition->partition, offset);
+}
+
 /* `starts` has the partitions that are to be read from a given offset, such as their end. It may be
  * NULL, or `arriving` itself. */
 static void assignment_take(struct member *member, const rd_kafka_topic_partition_list_t *starts)
@@ -126,6 +134,8 @@ static void assignment_take(struct member *member, const rd_kafka_topic_partitio
         int64_t start = offset_in(starts, entry);
         if (committed == OFFSET_NONE && assignment_is_in_successor(member, entry)) {
             start = 0; /* As a number it can be committed at once, for other members to find. */
+        } else if (committed == OFFSET_NONE) {
+            assignment_find_start(member, entry, &start);
         }
         holding->partition.committed = committed;
         holding->partition.start = holding->expected = start != OFFSET_NONE ? start : committed;
@@ -177,7 +187,8 @@ static bool assignment_starts_at_end(const struct member *member,
         return spec->start == START_END;
     }
     return spec->is_new_from_end && offset_in(member->committed, partition) == OFFSET_NONE &&
-           !assignment_is_in_successor(member, partition);
+           !assignment_is_in_successor(member, partition) &&
+           !assignment_find_start(member, partition, &(int64_t){0});
 }
 
 static void assignment_find_ends(struct member *member)

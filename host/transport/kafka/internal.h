@@ -66,11 +66,11 @@ void password_apply(const struct kafka *kafka, struct client *client);
 
 /* Call it once the properties are set. */
 void partitioner_configure(rd_kafka_conf_t *conf);
+int32_t partitioner_place_key(struct transport *transport, struct slice key, int32_t partitions);
 
 /* ---- producer.c ---- */
 
 bool producer_write(struct transport *transport, struct transport_write *write, struct error *err);
-bool producer_may_place(struct slice key, int32_t partition, int32_t partitions);
 void producer_on_reports(struct kafka *kafka, rd_kafka_event_t *event);
 
 /* ---- request.c ---- */

@@ -238,7 +238,7 @@ static void kafka_close(struct transport *transport, void (*closed)(void *data),
 
 static const struct transport_ops kafka_ops = {
     .write = producer_write,
-    .may_place = producer_may_place,
+    .place = partitioner_place_key,
     .find_topic = topic_request,
     .end_offsets = offset_request_topic_ends,
     .abandon = request_abandon,

@@ -43,3 +43,17 @@ void partitioner_configure(rd_kafka_conf_t *conf)
         }
     }
 }
+
+/* The plain hashes do not read their topic argument, and place keys as their `_random` twins do. */
+int32_t partitioner_place_key(struct transport *transport, struct slice key, int32_t partitions)
+{
+    struct slice chosen =
+        slice_of(properties_get(&kafka_of(transport)->settings->kafka, "partitioner"));
+    for (size_t i = 0; i < COUNT_OF(partitioners); i++) {
+        const char *name = partitioners[i].name;
+        if (strstr(name, "random") == NULL && slice_starts_with(chosen, slice_of(name))) {
+            return partitioners[i].place(NULL, key.data, key.size, partitions, NULL, NULL);
+        }
+    }
+    return placement_of_key(key, partitions);
+}

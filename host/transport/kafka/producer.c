@@ -54,17 +54,6 @@ static int64_t producer_appended_ms(const rd_kafka_message_t *report)
     return type == RD_KAFKA_TIMESTAMP_LOG_APPEND_TIME && at_ms > MOCK_BROKER_MS ? at_ms : 0;
 }
 
-/* Java's hash, librdkafka's own and Sarama's. None of them reads its topic argument. */
-bool producer_may_place(struct slice key, int32_t partition, int32_t partitions)
-{
-    return partition ==
-               rd_kafka_msg_partitioner_murmur2(NULL, key.data, key.size, partitions, NULL, NULL) ||
-           partition == rd_kafka_msg_partitioner_consistent(NULL, key.data, key.size, partitions,
-                                                            NULL, NULL) ||
-           partition ==
-               rd_kafka_msg_partitioner_fnv1a(NULL, key.data, key.size, partitions, NULL, NULL);
-}
-
 /* When a batch fails and the next succeeds, the library takes the first for written, and reports it
  * with no offset. But a broker that knows nothing of a producer accepts any batch as its first. */
 static bool producer_is_guessing(const rd_kafka_message_t *report)

@@ -53,6 +53,7 @@ end
 ---The offsets that a topic holds now: from `firsts` up to, but not including, `ends`.
 ---@class neap.Extent
 ---@field topic string
+---@field id string Empty if the broker has no ids.
 ---@field partition_count integer
 ---@field firsts neap.Offsets
 ---@field ends neap.Offsets
@@ -62,16 +63,28 @@ end
 ---@return string? reason The topic does not exist.
 function M.extent(topic)
   local purpose = "look at " .. topic
-  local count, reason = ask(purpose, survey.partition_count, topic)
-  if not count then
+  local found, reason = ask(purpose, survey.topic, topic)
+  if not found then
     return nil, reason
   end
+  local count = found.partition_count
   return {
     topic = topic,
+    id = found.id,
     partition_count = count,
     firsts = demand(purpose, survey.offsets, topic, count, false),
     ends = demand(purpose, survey.offsets, topic, count, true),
   }
+end
+
+---For a topic that a command can do without. An outage is left for the next question to meet.
+---@param topic string
+---@return string? reason It does not exist, or may not be seen.
+---@return boolean? is_missing
+function M.absence(topic)
+  survey.topic(topic)
+  local _, reason, is_missing, is_denied = task.wait()
+  return (is_missing or is_denied) and reason or nil, is_missing
 end
 
 ---@return string[]? groups

@@ -1,13 +1,17 @@
 ---`neap publish`: writes one event, and prints the receipt.
 
 local check = require "neap.check"
+local cluster = require "neap.commands.cluster"
 local commands = require "neap.commands"
+local control = require "neap.commands.control"
 local errors = require "neap.errors"
 local formats = require "neap.formats"
+local host = require "neap.host"
 local json = require "neap.host.json"
 local message = require "neap.message"
 local native = require "neap.host.publish"
 local neap = require "neap"
+local output = require "neap.commands.output"
 
 local FILE_BYTES_MAX = 16 * 1024 * 1024
 
@@ -56,6 +60,28 @@ local function convert_to_message(event, schema)
   event.data = neap.proto.decode(schema, bytes --[[@as string]])
 end
 
+---Hosts create their schedules topic, so nothing delivers from one that is missing.
+local function check_schedules_topic()
+  local topic = host.schedules_topic
+  if select(2, cluster.absence(topic)) then
+    errors.raise(
+      "there is no schedules topic %s, so nothing would deliver this; give --app or "
+        .. "--schedules-topic as the hosts have it, or start a host first",
+      topic
+    )
+  end
+  local records = control.read(host.control_topic)
+  for key in pairs(records) do
+    if key:find("^group/") then
+      return
+    end
+  end
+  if records.moved then
+    local problem = "no application uses %s any more, so nothing would deliver this; give --app %s"
+    errors.raise(problem, topic, output.safe(tostring(records.moved.app)))
+  end
+end
+
 ---@type neap.Command
 return function(arguments)
   local topic = check.topic("the topic", arguments.topic)
@@ -80,6 +106,9 @@ return function(arguments)
   local ok, fault = native.check(message.draft(message.request(topic, event)))
   if not ok then
     errors.raise("%s", fault) -- Bad usage should create no topic.
+  end
+  if event.delay or event.not_before then
+    check_schedules_topic()
   end
   native.declare_topic(topic)
   local receipt, err = neap.publish(topic, event)

@@ -11,7 +11,7 @@
 ---@field offset integer
 
 ---@class neap.host.survey
----@field partition_count fun(topic: string)
+---@field topic fun(topic: string)
 ---@field offsets fun(topic: string, partition_count: integer, wants_ends: boolean)
 ---@field groups fun()
 ---@field members fun(group: string)

@@ -89,8 +89,8 @@ function M.published(testbed, topic, skipped, format)
   return events
 end
 
----The record that stands for each schedule id, and its position. The scheduler's tombstone for one
----version leaves a newer one standing.
+---The record that stands for each schedule id in each partition, and its position. The scheduler's
+---tombstone for one version leaves a newer one standing.
 ---@param testbed neap.Testbed
 ---@return table<string, neap.StoredRecord>, table<neap.StoredRecord, integer>
 local function standing_records(testbed)
@@ -98,10 +98,11 @@ local function standing_records(testbed)
   for position = 1, native.count(testbed) do
     local record = native.record(testbed, position, host.schedules_topic)
     if record then
-      local held = standing[record.key]
+      local place = record.partition .. "/" .. record.key
+      local held = standing[place]
       local is_newer = not held or record.version > held.version
       if is_newer or (record.version == held.version and not record.schedule) then
-        standing[record.key], positions[record] = record, position
+        standing[place], positions[record] = record, position
       end
     end
   end
@@ -113,8 +114,8 @@ end
 function M.scheduled(testbed)
   local standing, positions = standing_records(testbed)
   local pending, order = {}, {}
-  for id, record in pairs(standing) do
-    local schedule = record.schedule
+  for _, record in pairs(standing) do
+    local id, schedule = record.key, record.schedule
     if schedule then
       order[id] = positions[record]
       pending[#pending + 1] = {

@@ -1,24 +1,34 @@
 ---Remembers which dead letters have been replayed.
 ---
----Each filter that a replay has used has a *bookmark*: a consumer group with no members, whose name
----spells the filter. Every letter that matches, below that group's offsets, has been replayed. So
----a replay says nothing about the letters that it passed over, and any other can tell what it sent.
+---Each filter that a replay has used has a *bookmark*, whose name spells the filter. Every letter
+---that matches, below its offsets, has been replayed. So a replay says nothing about the letters
+---that it passed over, and any other can tell what it sent.
+---
+---A bookmark is kept twice. As a record of the control topic it never expires. As the offsets of a
+---group with no members, it is found whichever application a command names, and with no such topic.
 
 local check = require "neap.check"
 local cluster = require "neap.commands.cluster"
+local commands = require "neap.commands"
+local control = require "neap.commands.control"
+local host = require "neap.host"
 local letters = require "neap.commands.dlq.letters"
 
 local M = {}
 
 local MARK = ".__replay"
+local KEY_PREFIX = "replay/"
+local UNNAMED_CONTROL_TOPIC = "neap.schedules.__control"
 
 ---@class neap.Bookmark
 ---@field filter neap.LetterFilter
 ---@field offsets neap.Offsets
+---@field is_unsaved boolean Its group is ahead of its record.
 
 ---@class neap.History
 ---@field private extent neap.Extent
 ---@field private bookmarks table<string, neap.Bookmark> By group.
+---@field private has_no_control boolean?
 local History = {}
 History.__index = History
 
@@ -62,27 +72,77 @@ local function filter_of(topic, group)
   return group_for(topic, filter) == group and filter or nil
 end
 
+---The offsets that the control topics have for each bookmark in the topic, from partition 0.
+---@param extent neap.Extent
+---@return table<string, integer[]>
+local function read_saved(extent)
+  local saved = {}
+  -- An application that has taken a name may have replayed letters before it did.
+  for _, topic in ipairs { host.control_topic, host.app and UNNAMED_CONTROL_TOPIC } do
+    for key, record in pairs(control.read(topic)) do
+      local group = key:match("^" .. KEY_PREFIX .. "(.+)")
+      if group and record.topic_id == extent.id and type(record.offsets) == "table" then
+        saved[group] = saved[group] or record.offsets
+      end
+    end
+  end
+  return saved
+end
+
 ---@param extent neap.Extent
 ---@param own neap.LetterFilter The caller's, which is found even if groups cannot be listed.
 ---@return neap.History
 function M.read(extent, own)
-  local topic, bookmarks = extent.topic, {}
+  local topic, bookmarks, saved = extent.topic, {}, read_saved(extent)
   local groups = cluster.groups() or {}
   table.insert(groups, group_for(topic, {}))
   table.insert(groups, group_for(topic, own))
+  for group in pairs(saved) do
+    table.insert(groups, group)
+  end
   for _, group in ipairs(groups) do
     local filter = not bookmarks[group] and filter_of(topic, group)
     if filter then
-      local offsets = cluster.positions(group, extent)[topic] or {}
+      local offsets, is_unsaved = cluster.positions(group, extent)[topic] or {}, false
       for partition, last in pairs(extent.ends) do
+        -- The group is written first and by every replay, so it is the newer while it lasts.
+        local kept = tonumber(saved[group] and saved[group][partition + 1]) or 0
+        local offset = offsets[partition] or kept
         -- An offset beyond the end was in a log that has since been replaced.
-        local offset = offsets[partition] or 0
         offsets[partition] = offset <= last and offset or 0
+        is_unsaved = is_unsaved or offsets[partition] ~= kept
       end
-      bookmarks[group] = { filter = filter, offsets = offsets }
+      bookmarks[group] = { filter = filter, offsets = offsets, is_unsaved = is_unsaved }
     end
   end
   return setmetatable({ extent = extent, bookmarks = bookmarks }, History)
+end
+
+---@private
+---@param group string
+function History:save(group)
+  local bookmark, offsets = self.bookmarks[group], {}
+  for partition, offset in pairs(bookmark.offsets) do
+    offsets[partition + 1] = offset
+  end
+  bookmark.is_unsaved = false
+  local err = not self.has_no_control
+    and control.write(KEY_PREFIX .. group, { topic_id = self.extent.id, offsets = offsets })
+  if err then
+    self.has_no_control = true
+    local warning = "this replay's progress lasts only as long as Kafka keeps a group's offsets, "
+      .. "since it cannot be written to %s: %s"
+    commands.note(warning:format(host.control_topic, err))
+  end
+end
+
+---Copies to the control topic what only groups hold, before they expire.
+function History:preserve()
+  for group, bookmark in pairs(self.bookmarks) do
+    if bookmark.is_unsaved then
+      self:save(group)
+    end
+  end
 end
 
 ---@param letter neap.Letter
@@ -120,6 +180,7 @@ function History:advance(filter, offsets)
     known[partition] = math.max(known[partition], offset)
   end
   cluster.store(group, self.extent.topic, known) -- All of them, since each offset expires alone.
+  self:save(group)
 end
 
 ---Makes every letter one that is yet to replay.
@@ -129,6 +190,7 @@ function History:forget()
       bookmark.offsets[partition] = 0
     end
     cluster.store(group, self.extent.topic, bookmark.offsets)
+    self:save(group)
   end
 end
 

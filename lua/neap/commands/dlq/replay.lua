@@ -133,6 +133,9 @@ return function(arguments)
   end
 
   commands.has_side_effects = not replay.is_dry
+  if not replay.is_dry then
+    replay.history:preserve()
+  end
   native.on_interrupt("note")
   local reached = cluster.scan {
     topic = topic,

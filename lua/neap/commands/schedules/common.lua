@@ -43,7 +43,7 @@ end
 function M.extent(topic, option)
   local extent, reason = cluster.extent(topic)
   if not extent then
-    commands.fail(("%s; give %s as the hosts have it"):format(reason, option))
+    commands.fail(("%s; give --app or %s as the hosts have it"):format(reason, option))
   end
   return extent --[[@as neap.Extent]]
 end

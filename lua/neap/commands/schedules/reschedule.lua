@@ -91,7 +91,7 @@ local function move(trail, put, due_ms, wait_ms)
     return { state = "pending", schedule = moved }
   end
 
-  -- A scheduler records no replacement, so only a delivery can be proved.
+  -- Only a delivery can be proved: a replacement is recorded only if a scheduler saw it happen.
   trail:watch(wait_ms, function()
     return verdicts.fired(trail, put)
   end)

@@ -38,7 +38,7 @@ Trail.__index = Trail
 ---@private
 ---@param record neap.ReadRecord
 function Trail:take(record)
-  local is_applied, version, has_value = native.read(self.census)
+  local is_applied, version, has_value, is_superseding = native.read(self.census)
   local is_clients = version == record.offset
   local place = self.places[record.partition] or { is_pending = false, version = -1, fired = {} }
   self.places[record.partition] = place
@@ -52,7 +52,7 @@ function Trail:take(record)
     place.put.written_ms = record.timestamp_ms
   else
     place.ended_ms = place.is_pending and record.timestamp_ms or place.ended_ms
-    place.cancelled_ms = is_clients and record.timestamp_ms or nil
+    place.cancelled_ms = is_clients and not is_superseding and record.timestamp_ms or nil
   end
   place.is_pending, place.version = has_value, version
 end
@@ -111,7 +111,9 @@ function Trail:read_history()
   local extent = cluster.extent(native.history_topic)
   if extent then
     self:scan(extent.topic, self.history_reached, extent.ends, extent.firsts, function()
-      self.outcomes[#self.outcomes + 1] = native.read_history()
+      local outcome = native.read_history()
+      -- The schedule that replaced one has the last word on its id.
+      self.outcomes[#self.outcomes + 1] = outcome and outcome.outcome ~= "replaced" and outcome or nil
     end)
   end
 end

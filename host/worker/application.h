@@ -1,0 +1,43 @@
+/* An application's standing with its schedules topic.
+ *
+ * The control topic records which groups use that topic, so that an application with no name is
+ * refused where another already has the default one. Until the application is admitted, it must
+ * join no group and write no schedule. */
+#pragma once
+
+#include "scheduler/scheduler.h"
+#include "publish/control_topic.h"
+
+/* Followed by a group, or a broadcast's name. Followed by nothing, for scripts that have neither. */
+#define APPLICATION_GROUP_KEY_PREFIX "group/"
+
+struct application;
+
+/* Copied. What it points to is borrowed until the application is freed. */
+struct application_context {
+    const struct scheduler_context *host;
+    struct control_topic *control;
+
+    /* At most one of these runs, once. If on_refusal is NULL, nothing is refused. */
+    void (*on_admitted)(void *data);
+    void (*on_refusal)(void *data, const struct error *err);
+    void *data;
+};
+
+struct application *application_new(const struct application_context *context);
+
+/* Takes the groups of the newest scripts, as the names of `groups`, and copies them. The first call
+ * begins the admission. */
+void application_declare(struct application *application, const struct properties *groups);
+
+bool application_is_admitted(const struct application *application);
+
+/* Adds "former_schedules_topic" while it is still finishing what that holds. */
+void application_describe(const struct application *application, yyjson_mut_doc *doc,
+                          yyjson_mut_val *status);
+
+/* `stopped` may run inside this call. */
+void application_stop(struct application *application, void (*stopped)(void *data), void *data);
+
+/* Once it has stopped, or if nothing was declared. */
+void application_free(struct application *application);

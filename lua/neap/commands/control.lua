@@ -1,0 +1,45 @@
+---Reads and writes a control topic. host/publish/control_topic.h does the same for workers.
+
+local cluster = require "neap.commands.cluster"
+local host = require "neap.host"
+local json = require "neap.host.json"
+local publish = require "neap.publish"
+local reader = require "neap.host.reader"
+
+local M = {}
+
+local FORMAT = 1
+
+---@param topic string
+---@return table<string, table> records By key. None if the topic cannot be seen.
+function M.read(topic)
+  local records = {}
+  local extent = not cluster.absence(topic) and cluster.extent(topic)
+  if extent then
+    cluster.scan {
+      topic = topic,
+      from = { [0] = extent.firsts[0] },
+      to = extent.ends,
+      on_record = function(record)
+        local event = record.key and reader.as_plain("raw")
+        if event then
+          local value = event.raw and json.decode(event.raw)
+          records[record.key] = type(value) == "table" and value or nil
+        end
+      end,
+    }
+  end
+  return records
+end
+
+---Writes to the application's control topic, which is created if it is missing.
+---@param key string
+---@param value table
+---@return string? err
+function M.write(key, value)
+  value.format = FORMAT
+  local message = { format = "json_object", key = key, partition = 0, data = value }
+  return select(2, publish.publish(host.control_topic, message))
+end
+
+return M

@@ -33,10 +33,16 @@ int64_t claim_lag(const struct claim *claim)
     return end > position ? end - position : 0;
 }
 
+/* All that comes before a batch that cannot be read is settled. */
+static bool claim_is_at_unreadable(const struct claim *claim)
+{
+    return claim->partition->unreadable && window_first(&claim->window) == NULL;
+}
+
 bool claim_is_stalled(const struct claim *claim)
 {
-    return claim->progress.still_ms >= PROGRESS_STALL_MS &&
-           claim_position(claim) == claim->progress.position;
+    return claim_is_at_unreadable(claim) || (claim->progress.still_ms >= PROGRESS_STALL_MS &&
+           claim_position(claim) == claim->progress.position);
 }
 
 static void job_explain_stall(const struct job *job, struct buffer *reason)
@@ -72,6 +78,8 @@ void claim_explain_stall(const struct claim *claim, struct buffer *reason)
     const struct window_entry *first = window_first(&claim->window);
     if (outage) {
         buffer_printf(reason, "no broker can be reached: %s", outage);
+    } else if (claim_is_at_unreadable(claim)) {
+        buffer_printf(reason, "%s", claim->partition->unreadable);
     } else if (claim->state == CLAIM_ANCHORING || claim->stored > claim->partition->committed) {
         buffer_printf(reason,
                       "the broker has not confirmed a commit; the group may be rebalancing");

@@ -20,6 +20,7 @@ struct reader {
     struct consumer *consumer;
     struct task *waiting; /* May be NULL. */
     struct timer wake;
+    const struct partition *blocked; /* The unreadable one that fails this wait, or NULL. */
 
     void (*closed)(void *data); /* NULL unless the command is ending. */
     void *closed_data;
@@ -54,7 +55,17 @@ static void reader_wake(struct reader *reader, task_results *results, void *data
 
 static void reader_on_wake(void *data)
 {
-    reader_wake(data, task_push_true, NULL);
+    struct reader *reader = data;
+    const struct partition *blocked = reader->blocked;
+    reader->blocked = NULL;
+    if (blocked && blocked->unreadable) {
+        struct error err;
+        error_set(&err, ERROR_FAILED, "partition %d of %s: %s", blocked->index, blocked->topic,
+                  blocked->unreadable);
+        reader_wake(reader, task_push_error, &err);
+    } else {
+        reader_wake(reader, task_push_true, NULL);
+    }
 }
 
 static void reader_on_assign(void *data, struct partition **partitions, size_t count)
@@ -96,12 +107,20 @@ static void reader_on_end(void *data, struct partition *partition, int64_t end_o
     }
 }
 
+static void reader_on_unreadable(void *data, struct partition *partition)
+{
+    (void)partition;
+    struct reader *reader = data;
+    timer_soon(&reader->wake);
+}
+
 static void reader_on_topic(void *data, const struct topic_info *info, const struct error *err)
 {
     static const struct consumer_callbacks callbacks = {
         .on_assign = reader_on_assign,
         .on_record = reader_on_record,
         .on_end = reader_on_end,
+        .on_unreadable = reader_on_unreadable,
     };
     struct reader *reader = data;
     struct transport *transport = reader->generation->context->transport;
@@ -139,6 +158,25 @@ static struct reader *reader_check(lua_State *L)
     return reader;
 }
 
+/* An unreadable partition among the keys of the table at `wanted`, or among all if that is nil. */
+static const struct partition *reader_find_unreadable(lua_State *L, const struct reader *reader,
+                                                      int wanted)
+{
+    for (size_t i = 0; i < reader->partition_count; i++) {
+        const struct partition *partition = reader->partitions[i];
+        bool is_blocked = partition->unreadable != NULL;
+        if (is_blocked && lua_istable(L, wanted)) {
+            lua_rawgeti(L, wanted, partition->index);
+            is_blocked = !lua_isnil(L, -1);
+            lua_pop(L, 1);
+        }
+        if (is_blocked) {
+            return partition;
+        }
+    }
+    return NULL;
+}
+
 static int reader_wait(lua_State *L)
 {
     struct reader *reader = reader_check(L);
@@ -149,6 +187,10 @@ static int reader_wait(lua_State *L)
         task_limit_wait(task, timeout_ms, task_push_true);
     }
     reader->waiting = task;
+    reader->blocked = list_is_empty(&reader->queue) ? reader_find_unreadable(L, reader, 2) : NULL;
+    if (reader->blocked) {
+        timer_soon(&reader->wake);
+    }
     return 0;
 }
 

@@ -20,7 +20,10 @@ struct partition {
     int64_t committed;        /* The group's position as last confirmed, or OFFSET_NONE. */
     struct topic_id topic_id; /* Known only to a consumer that has on_replaced. */
     bool is_obsolete; /* Its topic has been replaced, and nothing more is committed in it. */
-    void *data;       /* The owner's. */
+    /* The consumer's: why it cannot read past a batch, such as a corrupt one, or NULL. It keeps
+     * trying, for another replica may have the batch intact. */
+    char *unreadable;
+    void *data; /* The owner's. */
 };
 
 struct consumer_callbacks {
@@ -36,6 +39,9 @@ struct consumer_callbacks {
 
     /* The reader has caught up: every record below `end_offset` has been given. */
     void (*on_end)(void *data, struct partition *partition, int64_t end_offset);
+
+    /* `partition->unreadable` has been set. If this is NULL, the consumer logs it instead. */
+    void (*on_unreadable)(void *data, struct partition *partition);
 
     /* Only with START_COMMITTED. `lost_offset` was to be read next, but is not in the log: reading
      * goes on from `offset`, which is lower if the log has been cut back or replaced. */

@@ -47,6 +47,8 @@ static void holding_free(struct member *member, struct holding *holding)
     member->recent = NULL;
     list_remove(&holding->unflushed);
     table_remove(&member->holdings, &holding->node);
+    leader_epochs_free(&holding->epochs);
+    free(holding->partition.unreadable);
     free(holding);
 }
 
@@ -104,6 +106,17 @@ static int64_t offset_in(const rd_kafka_topic_partition_list_t *list,
     return found && found->offset >= 0 ? found->offset : OFFSET_NONE;
 }
 
+/* The leader epoch that `list` has for the offset at which the partition is to be read. */
+static int32_t epoch_in(const rd_kafka_topic_partition_list_t *list,
+                        const struct partition *partition)
+{
+    const rd_kafka_topic_partition_t *found =
+        list ? rd_kafka_topic_partition_list_find(list, partition->topic, partition->index) : NULL;
+    return found && found->offset > 0 && found->offset == partition->start
+               ? rd_kafka_topic_partition_get_leader_epoch(found)
+               : LEADER_EPOCH_NONE;
+}
+
 /* All of such a topic was written after the group began, so none of it is to be passed over. */
 static bool assignment_is_in_successor(const struct member *member,
                                        const rd_kafka_topic_partition_t *partition)
@@ -139,6 +152,10 @@ static void assignment_take(struct member *member, const rd_kafka_topic_partitio
         }
         holding->partition.committed = committed;
         holding->partition.start = holding->expected = start != OFFSET_NONE ? start : committed;
+        holding->epoch =
+            epoch_in(committed != OFFSET_NONE ? member->committed : starts, &holding->partition);
+        leader_epochs_note(&holding->epochs, 0, holding->epoch);
+        rd_kafka_topic_partition_set_leader_epoch(entry, holding->epoch);
         partitions[i] = &holding->partition;
         if (committed != OFFSET_NONE) {
             /* Given no number, the library first waits for any commit of its own. */

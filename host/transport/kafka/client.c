@@ -52,6 +52,7 @@ static const struct setting consumer_defaults[] = {
     /* The library is going to change its own default. */
     {"group.protocol", "classic"},
     {"auto.commit.interval.ms", "100"},
+    {"check.crcs", "true"},
     {"fetch.wait.max.ms", "200"},
     /* By default a full queue stalls fetching for a second. */
     {"fetch.queue.backoff.ms", "10"},
@@ -120,10 +121,6 @@ static void client_on_log(const rd_kafka_t *rk, int level, const char *facility,
     if (hang_up) {
         atomic_store(&client->hang_up, hang_up);
     }
-    if (strcmp(facility, "REQTMOUT") == 0 &&
-        strstr(text, "ConsumerGroupHeartbeatRequest in flight")) {
-        atomic_store(&client->has_lost_heartbeat, true);
-    }
     bool wanted = level <= SYSLOG_WARNING && !atomic_load(&client->hushed);
     for (size_t i = 0; i < COUNT_OF(echoes); i++) {
         wanted = wanted && strcmp(facility, echoes[i]) != 0;
@@ -168,9 +165,6 @@ rd_kafka_conf_t *client_conf_new(rd_kafka_type_t type, const char *brokers,
     if (!client_conf_apply(conf, host, skipped, err) || !client_conf_apply(conf, own, NULL, err)) {
         rd_kafka_conf_destroy(conf);
         return NULL;
-    }
-    if (type == RD_KAFKA_CONSUMER && !is_classic) {
-        client_conf_set(conf, "log_level", "6"); /* Only the log tells of a lost heartbeat. */
     }
     client_conf_set(conf, "bootstrap.servers", brokers);
     return conf;

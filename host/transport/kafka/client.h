@@ -16,7 +16,6 @@ struct client {
     atomic_bool hushed; /* The library's complaints are only an echo of a known outage. */
     atomic_int certificate_fault;   /* What OpenSSL last held against a broker's certificate. */
     _Atomic(const char *) hang_up;  /* The last from diagnose_hang_up(), until it is taken. */
-    atomic_bool has_lost_heartbeat; /* One of the consumer protocol was sent, and timed out. */
     int password_version;
     uv_async_t wake;
     uv_work_t destroy;

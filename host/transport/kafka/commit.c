@@ -1,14 +1,19 @@
 /* A member's commits: gives librdkafka what was stored, and asks what the group has. */
 #include "transport/kafka/member.h"
 
-enum { COMMIT_POLL_MS = 2 };
+enum {
+    COMMIT_POLL_MS = 2,
+    COMMIT_RENEW_MS = 10000, /* A broker's offsets.retention.minutes can be as low as 1. */
+};
 
 /* ---- Writing ---- */
 
-static void commit_add_to(rd_kafka_topic_partition_list_t *list, const struct holding *holding)
+static void commit_add_to(rd_kafka_topic_partition_list_t *list, struct holding *holding)
 {
     rd_kafka_topic_partition_t *commit = holding_add_to(list, holding);
     commit->offset = holding->stored;
+    rd_kafka_topic_partition_set_leader_epoch(
+        commit, leader_epochs_take(&holding->epochs, holding->stored));
     identity_stamp(holding->identity, commit);
 }
 
@@ -40,7 +45,7 @@ void commit_flush(struct member *member)
             continue;
         }
         commit_add_to(stored, holding);
-        /* The library's own commits wait out a rebalance, and never move an offset back. */
+        /* The library's own commits wait out a rebalance. A step back cannot wait for them either. */
         if (holding->revoked || holding->stored < holding->partition.committed) {
             commit_add_to(urgent, holding);
         }
@@ -66,6 +71,29 @@ void commit_restate(struct member *member, struct holding *holding)
         (holding->stored != holding->partition.committed || holding->partition.is_obsolete)) {
         list_append(&member->unflushed, &holding->unflushed);
         timer_soon(&member->flush);
+    }
+}
+
+/* Kafka expires an offset by its age, unless a member of the group subscribes to its topic at that
+ * moment. A subscription with listed partitions has no member, and under group.protocol=consumer
+ * a restart is absence enough for an idle partition to lose its offset. */
+void commit_renew(struct member *member)
+{
+    int64_t now_ms = loop_now_ms(member->kafka->loop);
+    if (member->spec.group == NULL || now_ms < member->renew_at_ms) {
+        return;
+    }
+    member->renew_at_ms = now_ms + COMMIT_RENEW_MS;
+    for (struct table_node *node = NULL; (node = table_next(&member->holdings, node));) {
+        struct holding *holding = CONTAINER_OF(node, struct holding, node);
+        if (holding->stored == OFFSET_NONE) {
+            holding->stored = holding->partition.committed;
+        }
+        if (holding->stored != OFFSET_NONE && !holding->revoked &&
+            list_is_empty(&holding->unflushed)) {
+            list_append(&member->unflushed, &holding->unflushed);
+            timer_soon(&member->flush);
+        }
     }
 }
 

@@ -1,4 +1,6 @@
 /* Opens and closes librdkafka's consumer, and reads records from it. */
+#include <inttypes.h>
+
 #include "base/memory.h"
 #include "transport/kafka/header_reader.h"
 #include "transport/kafka/member.h"
@@ -46,7 +48,7 @@ static void member_note_error(struct member *member, rd_kafka_resp_err_t code, c
 
 /* ---- Reading ---- */
 
-/* The library resets an offset that is out of range by itself, and says so only in its log. It
+/* The library follows a truncation, and resets an offset that is out of range, by itself. Either
  * shows as a step back, or as a step forward over the start of the log. */
 static void member_check_step(struct member *member, struct holding *holding, int64_t offset)
 {
@@ -64,27 +66,83 @@ static void member_check_step(struct member *member, struct holding *holding, in
     }
 }
 
+/* The library fetches such a batch again and again, and reports it each time. */
+static void member_on_unreadable(struct member *member, struct holding *holding,
+                                 const rd_kafka_message_t *message)
+{
+    struct partition *partition = &holding->partition;
+    if (partition->unreadable) {
+        return;
+    }
+    bool is_corrupt = message->err != RD_KAFKA_RESP_ERR__BAD_COMPRESSION;
+    partition->unreadable = memory_printf(
+        "the batch at offset %" PRId64 " %s (%s); have an intact replica lead the partition, or "
+        "give up its records by moving past it",
+        message->offset, is_corrupt ? "is corrupt" : "cannot be decompressed",
+        rd_kafka_message_errstr(message));
+    if (member->spec.callbacks->on_unreadable) {
+        member->spec.callbacks->on_unreadable(member->spec.data, partition);
+        return;
+    }
+    LOG(LOG_ERROR, "a partition is held at a batch that cannot be read",
+        log_text("group", member->spec.group), log_text("topic", partition->topic),
+        log_integer("partition", partition->index), log_integer("offset", message->offset),
+        log_text("cause", partition->unreadable));
+}
+
+/* NULL unless the message is from a partition that is being read. */
+static struct holding *member_holding_for(struct member *member, const rd_kafka_message_t *message)
+{
+    struct holding *holding =
+        message->rkt
+            ? assignment_find(member, rd_kafka_topic_name(message->rkt), message->partition)
+            : NULL;
+    return holding && !holding->revoked ? holding : NULL;
+}
+
+static void member_on_consume_error(struct member *member, const rd_kafka_message_t *message)
+{
+    struct holding *holding = member_holding_for(member, message);
+    rd_kafka_resp_err_t code = message->err;
+    if (code == RD_KAFKA_RESP_ERR__FATAL) {
+        member_note_error(member, code, "");
+    } else if (holding && (code == RD_KAFKA_RESP_ERR__BAD_MSG || /* Its checksum is wrong. */
+                           code == RD_KAFKA_RESP_ERR__NOT_IMPLEMENTED || /* Its magic byte is. */
+                           code == RD_KAFKA_RESP_ERR_INVALID_MSG || /* The broker has noticed. */
+                           code == RD_KAFKA_RESP_ERR__BAD_COMPRESSION)) {
+        member_on_unreadable(member, holding, message);
+    } else {
+        member_complain(member, code, "trouble consuming", rd_kafka_message_errstr(message));
+    }
+}
+
 static void member_on_message(struct member *member, const rd_kafka_message_t *message)
 {
     bool at_end = message->err == RD_KAFKA_RESP_ERR__PARTITION_EOF;
-    if (message->err == RD_KAFKA_RESP_ERR__FATAL) {
-        member_note_error(member, message->err, "");
-        return;
-    }
     if (message->err != RD_KAFKA_RESP_ERR_NO_ERROR && !at_end) {
-        member_complain(member, message->err, "trouble consuming",
-                        rd_kafka_message_errstr(message));
+        member_on_consume_error(member, message);
         return;
     }
-    struct holding *holding =
-        assignment_find(member, rd_kafka_topic_name(message->rkt), message->partition);
-    if (holding == NULL || holding->revoked) {
+    struct holding *holding = member_holding_for(member, message);
+    if (holding == NULL) {
         return;
     }
-    bool is_repeat = holding->may_repeat && !at_end && message->offset == holding->expected - 1;
+    int32_t epoch = at_end ? holding->epoch : rd_kafka_message_leader_epoch(message);
+    bool is_repeat = holding->may_repeat && !at_end && message->offset == holding->expected - 1 &&
+                     epoch == holding->epoch;
     holding->may_repeat = false;
     if (is_repeat) {
         return;
+    }
+    if (holding->partition.unreadable) {
+        free(holding->partition.unreadable);
+        holding->partition.unreadable = NULL;
+    }
+    bool went_back = message->offset < holding->expected;
+    if (epoch != holding->epoch || went_back) {
+        /* A hole before the record counts as the record's, since a commit may land after it. */
+        leader_epochs_note(&holding->epochs, went_back ? message->offset : holding->expected, epoch);
+        holding->epoch = epoch;
     }
     member_check_step(member, holding, message->offset);
     if (member->closed) {
@@ -276,6 +334,7 @@ static void member_on_tick(void *data)
     member_serve_side_queue(member);
     timer_soon(&member->client.serve);
     timer_start(&member->tick, MEMBER_TICK_MS);
+    commit_renew(member);
     consumer_protocol_on_tick(member);
 }
 

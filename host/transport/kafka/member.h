@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include "transport/kafka/internal.h"
+#include "transport/kafka/leader_epochs.h"
 
 enum { MEMBER_CLOSE_PATIENCE_MS = 3000 };
 
@@ -22,6 +23,8 @@ struct holding {
     struct list unflushed; /* In the member's list while `stored` is news to librdkafka. */
     int64_t expected;      /* The offset to be read next, holes aside, or OFFSET_NONE. */
     int64_t stored;
+    int32_t epoch; /* The leader epoch of the record before `expected`. */
+    struct leader_epochs epochs;
     bool paused;
     bool revoked;
     bool may_repeat; /* A rebalance can take the library back by the record that was being read. */
@@ -47,6 +50,7 @@ struct member {
     struct holding *recent; /* Records come in runs from one partition. May be NULL. */
     struct list unflushed;
     struct timer flush;
+    int64_t renew_at_ms;
     struct buffer headers; /* Those of the record that is being given. */
     rd_kafka_resp_err_t last_complaint;
 
@@ -135,6 +139,9 @@ void commit_flush(struct member *member);
 
 /* Has the next flush repeat what was stored, if the broker has not confirmed it. */
 void commit_restate(struct member *member, struct holding *holding);
+
+/* Commits again, now and then, the offsets that have not moved. Call it every tick. */
+void commit_renew(struct member *member);
 
 void commit_on_result(rd_kafka_t *rk, rd_kafka_resp_err_t code,
                       rd_kafka_topic_partition_list_t *offsets, void *opaque);

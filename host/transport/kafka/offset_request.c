@@ -28,6 +28,8 @@ static void offset_take(struct offset_request *offsets, const rd_kafka_topic_par
     if (asked) {
         asked->offset = answer->offset;
         asked->err = answer->err;
+        rd_kafka_topic_partition_set_leader_epoch(
+            asked, rd_kafka_topic_partition_get_leader_epoch(answer));
     }
 }
 

@@ -128,12 +128,13 @@ function M.store(group, topic, offsets)
 end
 
 ---@param topic string
+---@param open neap.Offsets The partitions that are still being read.
 ---@param heard_at number When the last record came.
-local function wait_for_records(topic, heard_at)
+local function wait_for_records(topic, open, heard_at)
   if host.monotonic() - heard_at > SILENCE_SECONDS_MAX then
     fail("read " .. topic, "the broker has stopped sending its records")
   end
-  reader.wait(PAUSE_MS)
+  reader.wait(PAUSE_MS, open)
   local ok, err = task.wait()
   if not ok then
     fail("read " .. topic, err)
@@ -197,7 +198,7 @@ function M.scan(scan)
     if not record then
       take_ends()
       if next(open) then
-        wait_for_records(scan.topic, heard_at)
+        wait_for_records(scan.topic, open, heard_at)
       end
     elseif open[record.partition] then
       take(record)

@@ -12,9 +12,11 @@
 ---@field event neap.Event?
 ---@field error string? Why it is no event.
 
+---A wait is for news of any kind. It fails once one of the `wanted` partitions, by default any, has
+---been read up to a batch that cannot be read.
 ---@class neap.host.reader
 ---@field open fun(topic: string, from: boolean|neap.Offsets): true?, string? True is the end.
----@field wait fun(timeout_ms?: integer) Begins a wait, for news of any kind.
+---@field wait fun(timeout_ms?: integer, wanted?: neap.Offsets) Begins a wait.
 ---@field ends fun(): neap.Offsets Of the partitions that have been read to their end.
 ---@field close fun(): true? Begins a wait, if it returns true.
 ---@field next fun(is_bare?: boolean): neap.ReadRecord?, boolean? Bare is only position and time.

@@ -1,6 +1,10 @@
 /* Reads and writes the headers of retries and dead letters. */
 #include "codec/failure.h"
 
+#include <stdio.h>
+
+#include <openssl/evp.h>
+
 #include "base/text.h"
 #include "codec/header_names.h"
 
@@ -24,6 +28,11 @@
 #define LETTER_PLAIN_ID HEADER_OWN("plain-id")
 #define LETTER_PLAIN_TYPE HEADER_OWN("plain-type")
 #define LETTER_TARGET_ID SLICE(HEADER_TARGET_ID_NAME)
+#define LETTER_OMITTED_PREFIX HEADER_OWN("omitted-")
+#define LETTER_OMITTED_BYTES HEADER_OWN("omitted-bytes")
+#define LETTER_OMITTED_DIGEST HEADER_OWN("omitted-sha256")
+
+enum { REFERENCE_TEXT_BYTES_MAX = 256, REFERENCE_REASON_BYTES_MAX = 1024 };
 
 static bool failure_read_integer(const struct record *record, struct slice name, int64_t *value)
 {
@@ -71,7 +80,8 @@ static bool is_letter_header(struct slice name)
            slice_equal(name, LETTER_DISPOSITION) || slice_equal(name, LETTER_TIMESTAMP) ||
            slice_equal(name, LETTER_RETRY_TOPIC) || slice_equal(name, LETTER_GROUP) ||
            slice_equal(name, LETTER_ERROR) || slice_equal(name, LETTER_TARGET_ID) ||
-           slice_starts_with(name, LETTER_PLAIN_PREFIX);
+           slice_starts_with(name, LETTER_PLAIN_PREFIX) ||
+           slice_starts_with(name, LETTER_OMITTED_PREFIX);
 }
 
 static bool is_failure_header(struct slice name)
@@ -127,6 +137,50 @@ void failure_write_dead_letter(struct buffer *headers, const struct record *reco
     headers_append(headers, LETTER_ERROR,
                    text_prefix(buffer_slice(&reason), FAILURE_REASON_BYTES_MAX));
     buffer_free(&reason);
+}
+
+struct slice failure_digest(const struct record *record, char out[FAILURE_DIGEST_BYTES + 1])
+{
+    char key_size[24];
+    int length = snprintf(key_size, sizeof key_size, "%zu:", record->key.size);
+    unsigned char digest[FAILURE_DIGEST_BYTES / 2];
+    EVP_MD_CTX *context = EVP_MD_CTX_new();
+    CHECK(context && EVP_DigestInit_ex(context, EVP_sha256(), NULL) &&
+          EVP_DigestUpdate(context, key_size, (size_t)length) &&
+          EVP_DigestUpdate(context, record->key.data, record->key.size) &&
+          EVP_DigestUpdate(context, record->value.data, record->value.size) &&
+          EVP_DigestFinal_ex(context, digest, NULL));
+    EVP_MD_CTX_free(context);
+    for (size_t i = 0; i < sizeof digest; i++) {
+        (void)snprintf(out + 2 * i, 3, "%02x", digest[i]);
+    }
+    return (struct slice){out, FAILURE_DIGEST_BYTES};
+}
+
+void failure_write_reference(struct buffer *headers, const struct record *record,
+                             const struct dead_letter *letter, struct record *out)
+{
+    struct dead_letter brief = *letter;
+    brief.reason = text_prefix(letter->reason, REFERENCE_REASON_BYTES_MAX);
+    brief.format = SLICE_NULL;
+    failure_write_dead_letter(headers, &(struct record){0}, &brief);
+    headers_append(headers, LETTER_PLAIN_ID, text_prefix(letter->id, REFERENCE_TEXT_BYTES_MAX));
+    headers_append(headers, LETTER_PLAIN_TYPE, text_prefix(letter->type, REFERENCE_TEXT_BYTES_MAX));
+    char digest[FAILURE_DIGEST_BYTES + 1];
+    headers_append_integer(headers, LETTER_OMITTED_BYTES,
+                           (int64_t)(record->key.size + record->value.size));
+    headers_append(headers, LETTER_OMITTED_DIGEST, failure_digest(record, digest));
+    *out = (struct record){
+        .partition = PARTITION_ANY,
+        .key = record->key.size <= REFERENCE_TEXT_BYTES_MAX ? record->key : SLICE_NULL,
+        .value = SLICE(""),
+        .headers = buffer_slice(headers),
+    };
+}
+
+bool failure_is_reference(const struct record *letter)
+{
+    return headers_find(letter->headers, LETTER_OMITTED_DIGEST).data != NULL;
 }
 
 struct slice failure_read_format(const struct record *letter)

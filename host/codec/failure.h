@@ -33,8 +33,9 @@ struct dead_letter {
     bool is_rejection;
     struct slice reason; /* Capped when it is written. */
 
-    /* A plain record does not say these itself. They are null for any other. */
-    struct slice format;
+    struct slice format; /* Null unless the record is a plain one. */
+
+    /* These are written for a plain record and in a reference, which do not say them. */
     struct slice id;
     struct slice type;
 };
@@ -42,6 +43,17 @@ struct dead_letter {
 /* Appends the headers for a dead-letter copy of `record`. */
 void failure_write_dead_letter(struct buffer *headers, const struct record *record,
                                const struct dead_letter *letter);
+
+enum { FAILURE_DIGEST_BYTES = 64 };
+
+/* Tells a record's key and value from any other's. The text is hexadecimal, in `out`. */
+struct slice failure_digest(const struct record *record, char out[FAILURE_DIGEST_BYTES + 1]);
+
+/* Makes a dead letter that is small whatever `record` is: it has the cause, the origin and the
+ * digest, with an empty value. `out` has no topic yet, and points into `record` and `headers`. */
+void failure_write_reference(struct buffer *headers, const struct record *record,
+                             const struct dead_letter *letter, struct record *out);
+bool failure_is_reference(const struct record *letter);
 
 /* The plain format in which a dead letter's group read it, or null. */
 struct slice failure_read_format(const struct record *letter);

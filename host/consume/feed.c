@@ -3,6 +3,7 @@
 #include "base/units.h"
 #include "consume/first_start.h"
 #include "consume/internal.h"
+#include "consume/retry_trimmer.h"
 #include "publish/topics.h"
 
 enum { FEED_WATCH_MS = 2000, FEED_LOCK_AGAIN_MS = 50 };
@@ -327,11 +328,14 @@ void feed_search(struct feed *feed)
             feed_topics(feed)[i]);
         if (feed->is_for_retries &&
             !slice_equal(slice_of(spec.name), slice_of(subscription->spec.retry_topic))) {
-            spec.mode = TOPIC_FIND; /* A former one is never made again. */
+            spec.mode = TOPIC_FIND;        /* A former one is never made again. */
+        } else if (feed->is_for_retries) { /* The publisher reviews its retention. */
+            publisher_declare(subscription->connection->publisher, &spec);
         }
         search->feed = feed;
         search->topic = memory_strdup(spec.name);
         search->meter = progress_meter_new(feed, spec.name);
+        search->trimmer = feed->is_for_retries ? retry_trimmer_new(feed, search->topic) : NULL;
         search->lookup = lookup_new(context->loop, subscription->connection->transport, &spec,
                                     feed_on_topic, search);
         properties_free(&spec.config);
@@ -392,6 +396,7 @@ void feed_stop_searching(struct feed *feed)
         lookup_free(feed->searches[i].lookup);
         progress_meter_free(feed->searches[i].meter);
         first_start_free(feed->searches[i].first_start);
+        retry_trimmer_free(feed->searches[i].trimmer);
         free(feed->searches[i].topic);
     }
     timer_stop(&feed->lock_again);

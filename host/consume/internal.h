@@ -20,6 +20,7 @@ struct topic_search {
     struct lookup *lookup;
     struct progress_meter *meter;
     struct first_start *first_start; /* NULL until the topic is found, or found missing. */
+    struct retry_trimmer *trimmer; /* NULL unless it is a retry topic. */
     bool is_answered;
 
     /* Kept only by a feed that chooses its own partitions. */
@@ -130,6 +131,7 @@ struct claim {
     struct lanes lanes;
     struct list anchored; /* Jobs that become runnable when anchoring ends. */
     int64_t stored;
+    int64_t trimmed;      /* In a retry topic, the records below this have been deleted. */
     struct list receipts; /* Of settled jobs, for their `committed` notices. */
     size_t receipt_count;
 

@@ -54,17 +54,11 @@ static void settle_send(struct job *job, struct publisher *publisher, const stru
     publisher_send(publisher, write, settle_on_written);
 }
 
-static void settle_dead_letter(struct job *job)
+/* A reference takes the place of a dead letter that has turned out too large for its topic. */
+static void settle_send_dead_letter(struct job *job, bool is_reference)
 {
     const struct subscription_spec *spec = &job->claim->subscription->spec;
     const struct attempt *attempt = &job->attempt;
-    job->state = JOB_DEAD_LETTERING;
-    if (spec->dead_letter_topic == NULL) {
-        settle_log(job, LOG_WARN, "event dropped, as there is no dead-letter topic", job->reason);
-        series_add(job->claim->subscription->tally.dead_letters, 1);
-        claim_settle(job->claim, job);
-        return;
-    }
     struct dead_letter letter = {
         .origin = &attempt->origin,
         .group = spec->group,
@@ -74,22 +68,37 @@ static void settle_dead_letter(struct job *job)
         .reason = slice_of(job->reason ? job->reason : "no reason was given"),
     };
     if (spec->plain.format != PLAIN_NONE) {
-        struct notice about = job_notice(job, NOTICE_DEAD_LETTERED);
         letter.format = plain_format_name(spec->plain.format);
+    }
+    if (letter.format.data || is_reference) {
+        struct notice about = job_notice(job, NOTICE_DEAD_LETTERED);
         letter.id = about.id;
         letter.type = about.type;
     }
     struct buffer headers = {0};
-    failure_write_dead_letter(&headers, &attempt->record, &letter);
-    settle_send(job, job->claim->subscription->connection->publisher,
-                &(struct record){
-                    .topic = spec->dead_letter_topic,
-                    .partition = PARTITION_ANY,
-                    .key = attempt->record.key,
-                    .value = attempt->record.value,
-                    .headers = buffer_slice(&headers),
-                });
+    struct record record = {
+        .partition = PARTITION_ANY, .key = attempt->record.key, .value = attempt->record.value};
+    if (is_reference) {
+        failure_write_reference(&headers, &attempt->record, &letter, &record);
+    } else {
+        failure_write_dead_letter(&headers, &attempt->record, &letter);
+        record.headers = buffer_slice(&headers);
+    }
+    record.topic = spec->dead_letter_topic;
+    settle_send(job, job->claim->subscription->connection->publisher, &record);
     buffer_free(&headers);
+}
+
+static void settle_dead_letter(struct job *job)
+{
+    job->state = JOB_DEAD_LETTERING;
+    if (job->claim->subscription->spec.dead_letter_topic == NULL) {
+        settle_log(job, LOG_WARN, "event dropped, as there is no dead-letter topic", job->reason);
+        series_add(job->claim->subscription->tally.dead_letters, 1);
+        claim_settle(job->claim, job);
+        return;
+    }
+    settle_send_dead_letter(job, false);
 }
 
 static void settle_schedule_retry(struct job *job, struct retry_action action)
@@ -225,7 +234,11 @@ void settle_on_refused(struct job *job, const struct error *err)
     error_wrap(&reason,
                job->state == JOB_EMITTING ? "an emit was refused" : "the retry was refused");
     job_drop_writes(job);
-    settle_set_reason(job, slice_of(reason.message));
+    bool has_own_cause = job->state == JOB_RETRYING && job->reason;
+    char *text = memory_printf("%s%s%s", reason.message, has_own_cause ? "; it was for: " : "",
+                               has_own_cause ? job->reason : "");
+    settle_set_reason(job, slice_of(text));
+    free(text);
     settle_dead_letter(job);
 }
 
@@ -233,6 +246,13 @@ static void settle_on_written(struct write *write, const struct error *err)
 {
     struct job *job = write->data;
     job_remove_write(job, write);
+    bool is_reference =
+        job->state == JOB_DEAD_LETTERING && failure_is_reference(&write->send.record);
+    if (err && err->code == ERROR_TOO_LARGE && job->state == JOB_DEAD_LETTERING && !is_reference &&
+        job->claim->subscription->spec.dead_letter_topic) {
+        settle_send_dead_letter(job, true);
+        return;
+    }
     if (err) {
         settle_on_refused(job, err);
         return;
@@ -244,7 +264,11 @@ static void settle_on_written(struct write *write, const struct error *err)
         settle_log(job, LOG_DEBUG, "retry scheduled", job->reason);
         settle_notify(job, NOTICE_RETRIED);
     } else {
-        settle_log(job, LOG_WARN, "event dead-lettered", job->reason);
+        settle_log(job, is_reference ? LOG_ERROR : LOG_WARN,
+                   is_reference ? "event dead-lettered without its payload, which is too large; "
+                                  "replay it before retention deletes the original"
+                                : "event dead-lettered",
+                   job->reason);
         series_add(job->claim->subscription->tally.dead_letters, 1);
         settle_notify(job, NOTICE_DEAD_LETTERED);
     }

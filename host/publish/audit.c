@@ -117,19 +117,14 @@ enum audit_verdict audit_schedules(const struct settings *settings, const struct
     return audit_finish(&audit, settings, "schedules", settings->schedules_topic, finding);
 }
 
-static void audit_keeps_every_record(struct audit *audit)
-{
-    if (audit_mentions(audit, "cleanup.policy", "compact")) {
-        audit_note(audit, AUDIT_WEAK, "cleanup.policy",
-                   "keeps only the last record of each schedule id", "delete");
-    }
-}
-
 enum audit_verdict audit_history(const struct settings *settings, const struct properties *config,
                                  struct error *finding)
 {
     struct audit audit = {.config = config};
-    audit_keeps_every_record(&audit);
+    if (audit_mentions(&audit, "cleanup.policy", "compact")) {
+        audit_note(&audit, AUDIT_WEAK, "cleanup.policy",
+                   "keeps only the last record of each schedule id", "delete");
+    }
     int64_t wanted_ms = settings->history_retention_ms;
     int64_t kept_ms = 0;
     if (text_to_integer(slice_of(properties_get(config, "retention.ms")), &kept_ms) &&
@@ -140,10 +135,22 @@ enum audit_verdict audit_history(const struct settings *settings, const struct p
     return audit_finish(&audit, settings, "history", settings->history_topic, finding);
 }
 
-enum audit_verdict audit_parking(const struct settings *settings, const char *topic,
-                                 const struct properties *config, struct error *finding)
+enum audit_verdict audit_failures(const struct settings *settings, const char *topic,
+                                  const struct properties *config, struct error *finding)
 {
     struct audit audit = {.config = config};
-    audit_keeps_every_record(&audit);
-    return audit_finish(&audit, settings, "parking", topic, finding);
+    if (audit_mentions(&audit, "cleanup.policy", "compact")) {
+        audit_note(&audit, AUDIT_LOSSY, "cleanup.policy", "keeps only the last failure of each key",
+                   "delete");
+    }
+    const int64_t decade_ms = INT64_C(3650) * 24 * 60 * 60 * 1000;
+    if (audit_is_below(&audit, "retention.ms", decade_ms)) {
+        audit_note(&audit, AUDIT_LOSSY, "retention.ms", "deletes failures that wait for longer",
+                   "-1");
+    }
+    if (audit_is_below(&audit, "retention.bytes", INT64_MAX)) {
+        audit_note(&audit, AUDIT_LOSSY, "retention.bytes", "deletes failures beyond that size",
+                   "-1");
+    }
+    return audit_finish(&audit, settings, "retry or dead-letter", topic, finding);
 }

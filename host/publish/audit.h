@@ -1,4 +1,4 @@
-/* Judges the settings of a topic that scheduling relies on. No I/O. */
+/* Judges the settings of a topic that scheduling or failures rely on. No I/O. */
 #pragma once
 
 #include "base/error.h"
@@ -19,5 +19,5 @@ enum audit_verdict audit_schedules(const struct settings *settings, const struct
                                    struct error *finding);
 enum audit_verdict audit_history(const struct settings *settings, const struct properties *config,
                                  struct error *finding);
-enum audit_verdict audit_parking(const struct settings *settings, const char *topic,
-                                 const struct properties *config, struct error *finding);
+enum audit_verdict audit_failures(const struct settings *settings, const char *topic,
+                                  const struct properties *config, struct error *finding);

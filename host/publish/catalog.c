@@ -102,7 +102,10 @@ static void entry_init(struct entry *entry, struct catalog *catalog,
     settings.replication_factor = wanted->replication_factor;
     settings.partitions = wanted->partitions > 0 ? wanted->partitions : settings.partitions;
     entry->spec = topic_spec_for(&settings, wanted->purpose, wanted->name);
-    properties_set_all(&entry->spec.config, &wanted->config);
+    for (size_t i = 0; i < wanted->config.count; i++) {
+        const struct property *setting = &wanted->config.items[i];
+        topic_spec_require(&entry->spec, setting->name, setting->value);
+    }
     entry->lookup =
         lookup_new(catalog->loop, catalog->transport, &entry->spec, entry_on_answer, entry);
 }

@@ -8,6 +8,7 @@
 enum {
     OUTLET_REFUSED_PAUSE_MS = 250,
     OUTLET_FULL_PAUSE_MS = 5,
+    OUTLET_WATCH_MS = 2000,
     RECORD_OVERHEAD_BYTES = 32, /* At least what framing adds to a record in a batch. */
 };
 
@@ -70,6 +71,12 @@ static void outlet_obstruct(struct outlet *outlet, const struct error *err)
 
 static void outlet_on_refused(struct outlet *outlet, struct write *write, const struct error *cause)
 {
+    if (cause->code == ERROR_TOO_LARGE && write->alone && write->done &&
+        write->send.compression != COMPRESSION_ZSTD) {
+        write->send.compression++;
+        outlet->unsent = outlet->queue.next;
+        return;
+    }
     struct error err = *cause;
     error_wrap(&err, "cannot write %zu bytes to %s", record_size(&write->send.record),
                outlet->name);
@@ -107,6 +114,7 @@ static void outlet_on_written(struct transport_write *send, const struct error *
     outlet->in_flight_count--;
     outlet->in_flight_bytes -= write_bytes(write);
     outlet->is_sending_alone = false;
+    outlet->has_heard = true;
     if (err) {
         outlet_on_refused(outlet, write, err);
     } else {
@@ -118,11 +126,17 @@ static void outlet_on_written(struct transport_write *send, const struct error *
     }
 }
 
+/* Such a write goes alone, so that none can overtake it if it must be sent again, compressed. */
+static bool outlet_is_too_small_for(const struct outlet *outlet, const struct write *write)
+{
+    return outlet->info.record_bytes_max > 0 && write_bytes(write) > outlet->info.record_bytes_max;
+}
+
 static bool outlet_has_room_for(const struct outlet *outlet, const struct write *write)
 {
     size_t bytes_max = outlet->info.in_flight_bytes_max;
     return outlet->in_flight_count == 0 ||
-           (!write->alone && !outlet->is_sending_alone &&
+           (!write->alone && !outlet->is_sending_alone && !outlet_is_too_small_for(outlet, write) &&
             (bytes_max == 0 || outlet->in_flight_bytes + write_bytes(write) <= bytes_max));
 }
 
@@ -184,6 +198,20 @@ static bool outlet_confirm_identity(struct outlet *outlet, struct write *write)
     return false;
 }
 
+static bool outlet_write(struct outlet *outlet, struct write *write, struct error *err)
+{
+    if (!write->alone && outlet_is_too_small_for(outlet, write)) {
+        write->alone = true;
+        write->send.compression =
+            outlet->info.needs_compression ? COMPRESSION_GZIP : COMPRESSION_USUAL;
+    }
+    if (!timer_is_running(&outlet->watch)) {
+        timer_start(&outlet->watch, OUTLET_WATCH_MS);
+        outlet->has_heard = false;
+    }
+    return transport_write(outlet->transport, &write->send, err);
+}
+
 static void outlet_send(struct outlet *outlet)
 {
     while (outlet->state == OUTLET_OPEN && outlet->unsent != &outlet->queue) {
@@ -198,7 +226,7 @@ static void outlet_send(struct outlet *outlet)
         if (!outlet_admits(outlet, &write->send.record, &err)) {
             /* Like any permanent failure, it counts only after a fresh look at the topic. */
             outlet_on_refused(outlet, write, &err);
-        } else if (transport_write(outlet->transport, &write->send, &err)) {
+        } else if (outlet_write(outlet, write, &err)) {
             write->in_flight = true;
             outlet->in_flight_count++;
             outlet->in_flight_bytes += write_bytes(write);
@@ -211,6 +239,29 @@ static void outlet_send(struct outlet *outlet)
             outlet_on_refused(outlet, write, &err);
         }
     }
+}
+
+static void outlet_on_watched(void *data, const struct topic_info *info, const struct error *err)
+{
+    (void)info, (void)err; /* Asking has created the topic, if it was missing. */
+    struct outlet *outlet = data;
+    outlet->watch_request = NULL;
+}
+
+static void outlet_on_watch(void *data)
+{
+    struct outlet *outlet = data;
+    if (outlet->in_flight_count == 0) {
+        return;
+    }
+    if (!outlet->has_heard && outlet->watch_request == NULL && outlet->spec.mode != TOPIC_FIND) {
+        struct topic_spec spec = outlet->spec;
+        spec.skips_config = true;
+        outlet->watch_request =
+            transport_find_topic(outlet->transport, &spec, outlet_on_watched, outlet);
+    }
+    outlet->has_heard = false;
+    timer_start(&outlet->watch, OUTLET_WATCH_MS);
 }
 
 static void outlet_stop_looking(struct outlet *outlet)
@@ -230,9 +281,13 @@ static void outlet_on_lookup(void *data, const struct topic_info *info, const st
         return;
     }
     if (info) {
+        if (outlet->spec.holds_failures && outlet->is_declared && outlet->retention == NULL) {
+            outlet->retention = retention_review_new(outlet->loop, outlet->transport,
+                                                     outlet->settings, &outlet->spec, info);
+        }
         outlet_stop_looking(outlet);
         outlet->info = *info;
-        outlet->info.config = NULL;
+        outlet->info.config = outlet->info.overrides = NULL;
         outlet->state = OUTLET_OPEN;
         outlet->unsent = outlet->queue.next;
         /* A topic that can be seen may still be one that we may not write to. */
@@ -291,7 +346,8 @@ void outlet_declare(struct outlet *outlet, const struct topic_spec *spec)
     timer_soon(&outlet->step);
 }
 
-struct outlet *outlet_new(struct loop *loop, struct transport *transport, struct topology *topology,
+struct outlet *outlet_new(struct loop *loop, struct transport *transport,
+                          const struct settings *settings, struct topology *topology,
                           const struct topic_spec *spec)
 {
     size_t name_bytes = strlen(spec->name) + 1;
@@ -299,10 +355,12 @@ struct outlet *outlet_new(struct loop *loop, struct transport *transport, struct
     topic_spec_copy(&outlet->spec, spec, memcpy(outlet->name, spec->name, name_bytes));
     outlet->loop = loop;
     outlet->transport = transport;
+    outlet->settings = settings;
     outlet->topology = topology;
     list_init(&outlet->queue);
     outlet->unsent = &outlet->queue;
     timer_init(&outlet->step, loop, outlet_on_step, outlet);
+    timer_init(&outlet->watch, loop, outlet_on_watch, outlet);
     identities_init(&outlet->identities, transport, &outlet->step);
     return outlet;
 }
@@ -315,6 +373,9 @@ void outlet_free(struct outlet *outlet)
         write->outlet = NULL;
     }
     lookup_free(outlet->lookup);
+    retention_review_free(outlet->retention);
+    transport_abandon(outlet->transport, outlet->watch_request);
+    timer_stop(&outlet->watch);
     identities_free(&outlet->identities);
     timer_stop(&outlet->step);
     properties_free(&outlet->spec.config);

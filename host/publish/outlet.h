@@ -5,11 +5,13 @@
 #include "base/table.h"
 #include "publish/identities.h"
 #include "publish/publisher.h"
+#include "publish/retention.h"
 
 struct outlet {
     struct table_node node; /* The publisher's. */
     struct loop *loop;
     struct transport *transport;
+    const struct settings *settings;
     struct topology *topology;
     struct topic_spec spec;
     bool is_declared; /* Looks for its topic even with nothing to write. */
@@ -23,6 +25,12 @@ struct outlet {
     struct topic_info info;
     struct identities identities; /* Of this topic, or of the targets of its schedules. */
     struct timer step;
+    struct retention_review *retention; /* NULL until a topic of failures has been found. */
+
+    /* The transport may keep writes for a long time when their topic has been deleted. */
+    struct timer watch;
+    struct request *watch_request;
+    bool has_heard; /* Of a write, since the watch last looked. */
 
     struct list queue;
     struct list *unsent; /* While open, the first write not in flight. May be `&queue`. */
@@ -39,7 +47,8 @@ struct outlet {
 };
 
 /* Copies `spec`. */
-struct outlet *outlet_new(struct loop *loop, struct transport *transport, struct topology *topology,
+struct outlet *outlet_new(struct loop *loop, struct transport *transport,
+                          const struct settings *settings, struct topology *topology,
                           const struct topic_spec *spec);
 
 /* Writes that are in flight must have been abandoned, and are freed when the transport is done. */

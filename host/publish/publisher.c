@@ -107,16 +107,13 @@ static struct outlet *publisher_outlet(struct publisher *publisher, const char *
         .name = topic,
         .mode = settings->create_topics ? TOPIC_ON_DEMAND : TOPIC_FIND,
     };
-    if (strcmp(topic, settings->schedules_topic) == 0) {
-        /* Left to the broker, it would get a retention that deletes pending schedules. */
-        spec = topic_spec_for(settings, TOPIC_FOR_SCHEDULES, topic);
-    } else if (slice_equal(slice_of(topic), slice_of(settings->control_topic))) {
-        spec = topic_spec_for(settings, TOPIC_FOR_CONTROL, topic);
-    } else if (catalog_find(publisher->catalog, topic)) {
+    /* Left to the broker, one of ours would get a retention that deletes what waits in it. */
+    if (topic_purpose_of(settings, topic) != TOPIC_FOR_EVENTS ||
+        catalog_find(publisher->catalog, topic)) {
         spec = publisher_topic_spec(publisher, TOPIC_FOR_EVENTS, topic);
     }
     struct outlet *outlet =
-        outlet_new(publisher->loop, publisher->transport, publisher->topology, &spec);
+        outlet_new(publisher->loop, publisher->transport, settings, publisher->topology, &spec);
     table_insert(&publisher->outlets, &outlet->node, slice_of(outlet->name));
     properties_free(&spec.config);
     return outlet;
@@ -189,6 +186,16 @@ struct topic_spec publisher_topic_spec(const struct publisher *publisher,
 void publisher_declare(struct publisher *publisher, const struct topic_spec *spec)
 {
     outlet_declare(publisher_outlet(publisher, spec->name), spec);
+}
+
+void publisher_own(struct publisher *publisher, enum topic_purpose purpose, const char *topic)
+{
+    struct outlet *outlet = publisher_outlet(publisher, topic);
+    if (outlet->spec.mode == TOPIC_ON_DEMAND) {
+        struct topic_spec spec = topic_spec_for(publisher->settings, purpose, topic);
+        outlet_declare(outlet, &spec);
+        properties_free(&spec.config);
+    }
 }
 
 void publisher_expect(struct publisher *publisher, const char *topic)

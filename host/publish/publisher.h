@@ -111,9 +111,12 @@ struct topic_spec publisher_topic_spec(const struct publisher *publisher,
                                        enum topic_purpose purpose, const char *name);
 
 /* Says that `spec->name` is one of our own topics, to be created as `spec` says, and starts on that
- * now. Copies `spec`. The schedules topic and the scripts' are known without this. Others are never
- * created. */
+ * now. Copies `spec`. The scripts' topics are known without this, and so are those with neap's own
+ * names. Others are left to a broker that makes topics on first use. */
 void publisher_declare(struct publisher *publisher, const struct topic_spec *spec);
+
+/* The same, unless it is known already how to create the topic. Cheap enough for every write. */
+void publisher_own(struct publisher *publisher, enum topic_purpose purpose, const char *topic);
 
 /* Says that another publisher creates `topic`, so this one must only wait for it. */
 void publisher_expect(struct publisher *publisher, const char *topic);

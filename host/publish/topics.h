@@ -22,9 +22,19 @@ enum { SCHEDULES_TOMBSTONE_LIFE_MS = 24 * 60 * 60 * 1000 };
 /* Where schedules are parked. Free the result. */
 char *topic_name_for_parking(const struct settings *settings);
 
-/* Borrows `name`. Free the result's `config`. */
+/* What a name says that its topic is for, whichever application it belongs to. */
+enum topic_purpose topic_purpose_of(const struct settings *settings, const char *name);
+
+/* Whether a topic of failures is neap's to alter and trim: it has one of neap's names, or the size
+ * limit that neap creates topics with. */
+bool topic_is_managed(const char *name, const struct properties *config);
+
+/* Borrows `name`. Free the result's `config`. With TOPIC_FOR_EVENTS, the name may know better. */
 struct topic_spec topic_spec_for(const struct settings *settings, enum topic_purpose purpose,
                                  const char *name);
+
+/* Adds a setting that the topic must have, in place of any that neap prefers. */
+void topic_spec_require(struct topic_spec *spec, const char *name, const char *value);
 
 /* How long a topic may be missing before that counts as a fault. */
 enum { TOPIC_GRACE_MS = 1000 };

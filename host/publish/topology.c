@@ -23,7 +23,6 @@ static const char *const fault_names[FAULT_COUNT] = {
 struct topology {
     struct transport *transport;
     const struct settings *settings;
-    char *parking_topic;
     refusal_callback *refused;
     void *data;
 
@@ -37,7 +36,6 @@ struct topology {
     char *faults[FAULT_COUNT]; /* The reason for each, or NULL. */
     bool has_warned_of_schedules;
     bool has_warned_of_history;
-    bool has_warned_of_parking;
 };
 
 /* ---- Telling ---- */
@@ -157,9 +155,6 @@ const struct error *topology_review(struct topology *topology, const char *topic
     if (strcmp(topic, settings->history_topic) == 0 &&
         audit_history(settings, info->config, &finding) != AUDIT_SOUND) {
         warn_once(&topology->has_warned_of_history, topic, finding.message);
-    } else if (strcmp(topic, topology->parking_topic) == 0 &&
-               audit_parking(settings, topic, info->config, &finding) != AUDIT_SOUND) {
-        warn_once(&topology->has_warned_of_parking, topic, finding.message);
     }
     return NULL;
 }
@@ -227,7 +222,6 @@ struct topology *topology_new(struct loop *loop, struct transport *transport,
     struct topology *topology = memory_zeroed(1, sizeof *topology);
     topology->transport = transport;
     topology->settings = settings;
-    topology->parking_topic = topic_name_for_parking(settings);
     timer_init(&topology->look, loop, topology_on_look, topology);
     return topology;
 }
@@ -239,6 +233,5 @@ void topology_free(struct topology *topology)
     for (enum fault fault = 0; fault < FAULT_COUNT; fault++) {
         free(topology->faults[fault]);
     }
-    free(topology->parking_topic);
     free(topology);
 }

@@ -396,6 +396,9 @@ static bool courier_start(struct courier *courier, struct ledger *ledger, struct
     if (readable) {
         struct record record;
         delivery->due_ms = schedule.due_ms;
+        if (slice_starts_with(schedule.id, SLICE("neap.retry/"))) {
+            publisher_own(courier->context->publisher, TOPIC_FOR_FAILURES, topic);
+        }
         schedule_write_delivery(&schedule, &courier->headers, &record);
         delivery->target_id = schedule.target_id;
         delivery_send_to(delivery, &record, &delivery->target_id, delivery_on_delivered);

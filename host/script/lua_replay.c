@@ -105,7 +105,18 @@ static int replay_send(lua_State *L)
         return luaL_error(L, "%s", err.message);
     }
     scratch->headers.size = 0;
-    failure_write_replay(&scratch->headers, letter, lua_toboolean(L, 2));
+    if (lua_toboolean(L, 3)) {
+        /* The original of a reference goes as its whole dead letter would have. */
+        struct origin origin = failure_read_origin(letter, false);
+        struct buffer headers = {0};
+        failure_write_dead_letter(&headers, letter,
+                                  &(struct dead_letter){.origin = &origin, .group = ""});
+        failure_write_replay(&scratch->headers, &(struct record){.headers = buffer_slice(&headers)},
+                             lua_toboolean(L, 2));
+        buffer_free(&headers);
+    } else {
+        failure_write_replay(&scratch->headers, letter, lua_toboolean(L, 2));
+    }
     struct write *write = write_new(&(struct record){
         .topic = topic.data,
         .partition = PARTITION_ANY,
@@ -121,6 +132,13 @@ static int replay_send(lua_State *L)
     write->impatient = true;
     publisher_send(generation->context->publisher, write, replay_on_written);
     lua_pushnumber(L, (lua_Number)replay->bytes);
+    return 1;
+}
+
+static int replay_digest(lua_State *L)
+{
+    char text[FAILURE_DIGEST_BYTES + 1];
+    vm_push_slice(L, failure_digest(lua_reader_current(L), text));
     return 1;
 }
 
@@ -144,6 +162,7 @@ int lua_replay_open(lua_State *L)
 {
     static const luaL_Reg functions[] = {
         {"send", replay_send},
+        {"digest", replay_digest},
         {"flush", replay_flush},
         {NULL, NULL},
     };

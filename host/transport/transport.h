@@ -14,6 +14,10 @@
 
 /* ---- Writing ---- */
 
+/* For a record that is too large for its topic as the producer would write it. In the order to try
+ * them: every client reads gzip, and zstd also finds what repeats far apart. */
+enum write_compression { COMPRESSION_USUAL, COMPRESSION_GZIP, COMPRESSION_ZSTD };
+
 /* Writes to one partition land in the order they were made. The transport resends by itself for as
  * long as an outage lasts, so a write fails only when the broker refuses it or the transport
  * closes. If one can no longer get through, the transport as a whole reports a failure. */
@@ -21,6 +25,9 @@ struct transport_write {
     struct record record; /* Borrowed until `done`. On success it has its partition and offset. */
     void (*done)(struct transport_write *write, const struct error *err);
     int64_t appended_ms; /* Set on success, if the topic stamps records by the broker's clock. */
+
+    /* Unless it is the usual, no other write to the topic may be in flight with this one. */
+    enum write_compression compression;
 
     /* These are the transport's own. */
     uint32_t turn; /* For spreading records that have no key. */
@@ -37,14 +44,20 @@ struct request;
 struct topic_spec {
     const char *name;
     enum {
-        TOPIC_FIND,     /* Only look. */
-        TOPIC_CREATE,   /* With the settings below. */
-        TOPIC_ON_DEMAND /* Let a broker that makes topics on first use make this one. */
+        TOPIC_FIND,      /* Only look. */
+        TOPIC_CREATE,    /* With the settings below. */
+        TOPIC_ON_DEMAND, /* Let a broker that makes topics on first use make this one. */
+        TOPIC_ALTER,     /* It exists: set `config` on it, and then look. */
     } mode;
     bool skips_config; /* Ask only for the id and the partitions, which fewer faults delay. */
     int32_t partitions;
     int32_t replication_factor; /* 0 for the broker's default. */
     struct properties config;
+    bool holds_failures; /* Which retention must not delete. */
+
+    /* Where the cluster refuses these, the topic gets the nearest that it accepts. */
+    size_t preferred_count;               /* That many at the front of `config`. */
+    int32_t preferred_replication_factor; /* Unless 0, in place of the broker's default. */
 };
 
 /* The copy borrows `name` in place of the original's. Free its `config`. */
@@ -57,17 +70,24 @@ static inline void topic_spec_copy(struct topic_spec *copy, const struct topic_s
     properties_set_all(&copy->config, &spec->config);
 }
 
+enum { TOPIC_DEFAULT_RECORD_BYTES_MAX = 1048588 }; /* Kafka's own max.message.bytes. */
+
 struct topic_info {
     struct topic_id id;
     int32_t partitions;
     int32_t replication_factor;      /* Of its first partition. 0 if that is not known. */
     const struct properties *config; /* Borrowed for the call. NULL if the broker will not say. */
+    const struct properties *overrides; /* With `config`: the part that is set on the topic. */
     bool is_imitation; /* Of a stand-in for a broker, whose topics need no checking. */
     bool needs_keys;   /* It is compacted, and refuses a record with no key. */
 
     /* When not 0, the topic's size limit is smaller than the transport's batches. With more than
      * this many bytes in flight at once, records that fit could be refused along with the rest. */
     size_t in_flight_bytes_max;
+
+    /* When not 0, a larger record may be refused. It surely is, with `needs_compression`. */
+    size_t record_bytes_max;
+    bool needs_compression;
 };
 
 /* One of `info` and `err` is NULL. The codes are MISSING, DENIED, INVALID and UNAVAILABLE. */
@@ -106,6 +126,9 @@ struct transport_ops {
     struct request *(*end_offsets)(struct transport *transport, const char *topic,
                                    const int32_t *partitions, size_t count,
                                    end_offsets_callback *done, void *data);
+    struct request *(*trim)(struct transport *transport, const struct position *positions,
+                            size_t count, int64_t before_ms, end_offsets_callback *done,
+                            void *data); /* May be NULL. */
     void (*abandon)(struct request *request);
     struct consumer *(*consume)(struct transport *transport, const struct consumer_spec *spec,
                                 struct error *err);
@@ -157,6 +180,16 @@ static inline struct request *transport_all_end_offsets(struct transport *transp
         transport_end_offsets(transport, topic, partitions, (size_t)partition_count, done, data);
     free(partitions);
     return request;
+}
+
+/* Deletes the records below `positions`, which are in one topic, but stops at the first that is no
+ * older than `before_ms`. `done` is told how far that was. */
+static inline struct request *transport_trim(struct transport *transport,
+                                             const struct position *positions, size_t count,
+                                             int64_t before_ms, end_offsets_callback *done,
+                                             void *data)
+{
+    return transport->ops->trim(transport, positions, count, before_ms, done, data);
 }
 
 /* The callback will not run. `request` may be NULL. */

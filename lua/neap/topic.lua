@@ -92,7 +92,7 @@ local function reserve_for_failures(topic, group, warnings)
   elseif (tonumber(topic.config[SIZE_LIMIT]) or math.huge) < host.failure_bytes_max then
     local warning = "%s, which need room for their diagnostics, so its %s will be %d"
     warnings[#warnings + 1] = warning:format(about, SIZE_LIMIT, host.failure_bytes_max)
-    topic.config[SIZE_LIMIT] = value.str(host.failure_bytes_max)
+    topic.config[SIZE_LIMIT] = nil -- The host asks for it, and settles for less if it must.
   end
   topic.purpose = "failures"
 end

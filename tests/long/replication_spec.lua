@@ -1,8 +1,10 @@
--- A cluster whose defaults ask for more replicas than neap is told to make.
+-- The replicas of the topics that neap creates, whatever the cluster's defaults are.
 
 local App = require("support.app")
 local Broker = require("support.broker")
 local kafka = require("support.kafka")
+local scratch = require("support.scratch")
+local tablex = require("pl.tablex")
 
 describe("--replication-factor 1", function()
   it("lowers min.insync.replicas for the topics that neap creates", function()
@@ -21,5 +23,43 @@ describe("--replication-factor 1", function()
     for _, name in ipairs { "topic", "retry_topic", "schedules", "history" } do
       assert.equal("1", minimum(app[name]), name)
     end
+  end)
+end)
+
+describe("on a cluster whose default is one replica, neap's own topics", function()
+  local function replicas(flags)
+    local app = App.new()
+    app.parking = app.schedules .. ".__deadletter"
+    local script = [[ neap.subscribe { group = $group, topics = $topic }:on("*", function() end) ]]
+    local host, found = app:run(script, { flags = flags }), {}
+    for _, name in ipairs { "retry_topic", "dead_letter_topic", "schedules", "history", "parking" } do
+      local topic = kafka.describe(app[name])
+      found[("%d, %s in sync"):format(topic.replicas, topic.config["min.insync.replicas"])] = true
+    end
+    host:stop()
+    assert.same({}, host:logs("the cluster refuses"))
+    return tablex.keys(found)
+  end
+
+  it("get one for each broker, up to three", function()
+    local controller = "127.0.0.1:" .. scratch.port()
+    local function start(id)
+      local node = Broker.new()
+      node.settings = {
+        "node.id=" .. id,
+        "process.roles=" .. (id == 1 and "broker,controller" or "broker"),
+        "controller.quorum.voters=1@" .. controller,
+        "listeners=PLAINTEXT://"
+          .. node.address
+          .. (id == 1 and ",CONTROLLER://" .. controller or ""),
+      }
+      return node:start()
+    end
+    kafka.use(start(1).address)
+    start(2)
+    assert.same({ "2, 1 in sync" }, replicas())
+    start(3)
+    assert.same({ "3, 2 in sync" }, replicas())
+    assert.same({ "1, 1 in sync" }, replicas { ["replication-factor"] = 1 })
   end)
 end)

@@ -150,7 +150,9 @@ public final class KafkaClient {
         for (var entry : admin.describeConfigs(List.of(resource)).all().get().get(resource).entries()) {
             config.put(entry.name(), entry.value());
         }
-        return Map.of("partitions", partitions, "config", config);
+        var found = admin.describeTopics(List.of(topic)).allTopicNames().get().get(topic);
+        int replicas = found.partitions().get(0).replicas().size();
+        return Map.of("partitions", partitions, "replicas", replicas, "config", config);
     }
 
     private boolean configure(String topic, JsonNode request) throws Exception {
@@ -212,22 +214,28 @@ public final class KafkaClient {
 
     // Records
 
-    private Producer<byte[], byte[]> newProducer(String transactionalId) {
+    private Producer<byte[], byte[]> newProducer(String transactionalId, String compression) {
         var settings = settings(Map.of(
                 "max.request.size", 32 << 20,
                 "buffer.memory", 64 << 20,
                 "max.in.flight.requests.per.connection", 1,
                 "max.block.ms", TIMEOUT_MS));
+        settings.put("compression.type", compression);
         settings.put("transactional.id", transactionalId);
         return new KafkaProducer<>(settings, new ByteArraySerializer(), new ByteArraySerializer());
     }
 
     private Object produce(String topic, JsonNode request) throws Exception {
+        if (request.has("compression")) {
+            try (var compressing = newProducer(null, request.get("compression").asText())) {
+                return send(compressing, topic, request.get("records"));
+            }
+        }
         if (!request.has("transaction")) {
-            producer = producer != null ? producer : newProducer(null);
+            producer = producer != null ? producer : newProducer(null, "none");
             return send(producer, topic, request.get("records"));
         }
-        try (var transactional = newProducer(topic)) {
+        try (var transactional = newProducer(topic, "none")) {
             transactional.initTransactions();
             transactional.beginTransaction();
             Object positions = send(transactional, topic, request.get("records"));

@@ -139,7 +139,7 @@ function M.exists(topic)
   return call("exists", { topic = topic })
 end
 
--- Returns { partitions = count, config = { name = value } }.
+-- Returns { partitions = count, replicas = count, config = { name = value } }.
 function M.describe(topic)
   return call("describe", { topic = topic })
 end
@@ -153,6 +153,12 @@ end
 function M.produce(topic, records, transaction)
   records = tablex.imap(convert, records, escape)
   return call("produce", { topic = topic, records = records, transaction = transaction })
+end
+
+-- The same with a codec, such as "zstd". A topic's size limit applies after compression.
+function M.produce_compressed(topic, records, codec)
+  records = tablex.imap(convert, records, escape)
+  return call("produce", { topic = topic, records = records, compression = codec })
 end
 
 -- Every committed record now in the topic, by partition and then offset.

@@ -4,7 +4,8 @@ set -euo pipefail
 
 usage() {
     cat >&2 <<USAGE
-usage: kafka.sh start [--port N] [--dir DIR] [--keep] [--listener L]... [PROPERTY=VALUE...]
+usage: kafka.sh start [--port N] [--dir DIR] [--keep] [--listener L]... [--classes DIR]
+                      [PROPERTY=VALUE...]
        kafka.sh stop  [--port N] [--dir DIR] [--kill]
 
 start returns when the broker is ready, and stop when it is gone.
@@ -15,6 +16,8 @@ start returns when the broker is ready, and stop when it is gone.
   --kill      crash the broker, instead of shutting it down
   --listener NAME:PROTOCOL:PORT
               one more listener, beside the plaintext one
+  --classes DIR
+              more Java classes for the broker, such as a policy
 USAGE
     exit 2
 }
@@ -71,7 +74,7 @@ write_properties() {
 launch() {
     [[ -d $home/lib ]] || die "Kafka is not installed; run \`make deps\`"
     ! listening "$port" || die "something else listens on 127.0.0.1:$port; stop it first"
-    local java=(java -Xmx1g -XX:+UseSerialGC -cp "$home/lib/*"
+    local java=(java -Xmx1g -XX:+UseSerialGC -cp "$home/lib/*${classes:+:$classes}"
         "-Dlog4j2.configurationFile=$config/log4j2.properties")
 
     # A test's own broker is gone before the optimising compiler could pay for itself.
@@ -133,12 +136,13 @@ command=${1:-}
 [[ $command == start || $command == stop ]] || usage
 shift
 
-port=19092 dir='' keep=false signal=TERM properties=() extra_listeners=()
+port=19092 dir='' classes='' keep=false signal=TERM properties=() extra_listeners=()
 while (($# > 0)); do
     case $1 in
     --port) port=${2:-} && shift ;;
     --dir) dir=${2:-} && shift ;;
     --listener) extra_listeners+=("${2:-}") && shift ;;
+    --classes) classes=${2:-} && shift ;;
     --keep) keep=true ;;
     --kill) signal=KILL ;;
     [a-z]*=*) properties+=("$1") ;;

@@ -5,6 +5,7 @@
 #include "base/table.h"
 #include "transport/kafka/client.h"
 #include "transport/kafka/kafka.h"
+#include "transport/kafka/side_producer.h"
 #include "transport/survey.h"
 
 /* The library wants a group's name even of a consumer that joins none. */
@@ -18,6 +19,8 @@ struct kafka {
     struct client clerk;    /* See survey.c. It has no `rk` until it is needed. */
     struct table routes;    /* By topic. */
     struct list requests;
+    struct side_producer sides[SIDE_COUNT];
+    struct properties conceded; /* The settings that a policy has refused, as far as logged. */
 
     /* The mock, which `neap dev` runs, cannot create topics on request or show their settings. */
     enum { CLUSTER_UNKNOWN, CLUSTER_REAL, CLUSTER_MOCK } cluster;
@@ -48,6 +51,10 @@ static inline struct kafka *kafka_of(const struct transport *transport)
 }
 
 /* ---- kafka.c ---- */
+
+/* As kafka_open(), with `own` over the properties in the settings. */
+struct transport *kafka_open_with(struct loop *loop, const struct settings *settings,
+                                  const struct properties *own, struct error *err);
 
 /* Takes in an error that `rk` reported about itself or a connection. */
 void kafka_note_error(struct kafka *kafka, rd_kafka_t *rk, rd_kafka_resp_err_t code,
@@ -148,6 +155,12 @@ struct request *offset_request_topic_ends(struct transport *transport, const cha
 struct request *offset_request_topic_firsts(struct transport *transport, const char *topic,
                                             const int32_t *partitions, size_t count,
                                             end_offsets_callback *done, void *data);
+
+/* ---- trim_request.c ---- */
+
+struct request *trim_request(struct transport *transport, const struct position *positions,
+                             size_t count, int64_t before_ms, end_offsets_callback *done,
+                             void *data);
 
 /* ---- survey.c ---- */
 

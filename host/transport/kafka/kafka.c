@@ -180,6 +180,7 @@ static void kafka_on_client_closed(void *data)
     void (*closed)(void *data) = kafka->closed;
     void *closed_data = kafka->closed_data;
     request_free_all(kafka);
+    properties_free(&kafka->conceded);
     free(kafka);
     closed(closed_data);
 }
@@ -194,6 +195,9 @@ static void kafka_on_clerk_closed(void *data)
 static void kafka_serve(void *data)
 {
     struct kafka *kafka = data;
+    if (kafka->closed && !side_producers_close(kafka)) {
+        return;
+    }
     if (kafka->closed && kafka->clerk.rk) {
         if (kafka->clerk.closed == NULL) {
             client_close(&kafka->clerk, kafka_on_clerk_closed);
@@ -241,6 +245,7 @@ static const struct transport_ops kafka_ops = {
     .place = partitioner_place_key,
     .find_topic = topic_request,
     .end_offsets = offset_request_topic_ends,
+    .trim = trim_request,
     .abandon = request_abandon,
     .consume = kafka_consume,
     .outage = kafka_outage,
@@ -251,14 +256,20 @@ static const struct transport_ops kafka_ops = {
 
 struct transport *kafka_open(struct loop *loop, const struct settings *settings, struct error *err)
 {
+    return kafka_open_with(loop, settings, &(struct properties){0}, err);
+}
+
+struct transport *kafka_open_with(struct loop *loop, const struct settings *settings,
+                                  const struct properties *own, struct error *err)
+{
     rd_kafka_conf_t *conf =
-        client_conf_new(RD_KAFKA_PRODUCER, settings->brokers, &settings->kafka, NULL, err);
+        client_conf_new(RD_KAFKA_PRODUCER, settings->brokers, &settings->kafka, own, err);
     if (conf == NULL) {
         return NULL;
     }
     partitioner_configure(conf);
     rd_kafka_conf_set_events(conf, RD_KAFKA_EVENT_DR | RD_KAFKA_EVENT_ERROR);
-    if (!settings->create_topics) {
+    if (properties_get(own, "allow.auto.create.topics") == NULL) { /* See SIDE_AUTO_CREATE. */
         client_conf_set(conf, "allow.auto.create.topics", "false");
     }
 

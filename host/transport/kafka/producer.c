@@ -14,6 +14,13 @@ static rd_kafka_headers_t *producer_headers_new(struct slice packed)
 bool producer_write(struct transport *transport, struct transport_write *write, struct error *err)
 {
     struct kafka *kafka = kafka_of(transport);
+    if (write->compression != COMPRESSION_USUAL && !kafka->has_doubtful_write) {
+        kafka = side_producer_get(
+            kafka, write->compression == COMPRESSION_GZIP ? SIDE_GZIP : SIDE_ZSTD, err);
+        if (kafka == NULL) {
+            return false;
+        }
+    }
     if (kafka->has_doubtful_write) {
         client_error(err, RD_KAFKA_RESP_ERR__FATAL, NULL);
         return false;
@@ -84,6 +91,10 @@ void producer_on_reports(struct kafka *kafka, rd_kafka_event_t *event)
         }
         rd_kafka_resp_err_t code =
             kafka->has_doubtful_write ? RD_KAFKA_RESP_ERR__FATAL : report->err;
+        if (code == RD_KAFKA_RESP_ERR_UNSUPPORTED_COMPRESSION_TYPE &&
+            write->compression != COMPRESSION_USUAL) {
+            code = RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE; /* Which is why it was compressed. */
+        }
         if (code == RD_KAFKA_RESP_ERR_NO_ERROR) {
             write->record.partition = report->partition;
             write->record.offset = report->offset >= 0 ? report->offset : OFFSET_NONE;

@@ -24,7 +24,7 @@ struct route {
     size_t old;    /* and before it. */
 };
 
-/* The first call for a name asks the broker about it as a producer does, which may create it. */
+/* The first call for a name asks the broker about it as a producer does. */
 struct route *route_find(struct kafka *kafka, const char *topic);
 void route_free_all(struct kafka *kafka);
 

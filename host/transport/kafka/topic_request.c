@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "transport/kafka/route.h"
+#include "transport/kafka/topic_offer.h"
 
 /* A batch's own header, and the varints of the record that ends it. */
 enum { BATCH_OVERHEAD_BYTES = 128 };
@@ -13,7 +14,10 @@ struct topic_request {
     struct topic_spec spec;
     struct topic_info info;
     struct properties config;
+    struct properties overrides;
     bool tried_to_create;
+    struct topic_offer offer;
+    struct error refusal; /* The cluster's words for the first offer that it refused. */
     topic_callback *done;
     void *data;
     char name[TOPIC_NAME_BYTES_MAX + 1];
@@ -63,6 +67,25 @@ static bool topic_config_may_come(rd_kafka_resp_err_t code)
            code == RD_KAFKA_RESP_ERR__TIMED_OUT_QUEUE;
 }
 
+static void topic_note_limits(struct topic_request *topic)
+{
+    const struct client *producer = &topic->request.kafka->producer;
+    struct topic_info *info = &topic->info;
+    const char *policy = properties_get(&topic->config, "cleanup.policy");
+    info->needs_keys = policy && strstr(policy, "compact");
+
+    int64_t limit = TOPIC_DEFAULT_RECORD_BYTES_MAX;
+    bool is_known =
+        text_to_integer(slice_of(properties_get(&topic->config, "max.message.bytes")), &limit);
+    info->record_bytes_max =
+        limit > BATCH_OVERHEAD_BYTES ? (size_t)(limit - BATCH_OVERHEAD_BYTES) : 1;
+    if (is_known && limit < client_integer_property(producer, "batch.size")) {
+        info->in_flight_bytes_max = info->record_bytes_max;
+    }
+    const char *codec = properties_get(&topic->request.kafka->settings->kafka, "compression.type");
+    info->needs_compression = is_known && (codec == NULL || strcmp(codec, "none") == 0);
+}
+
 static bool topic_on_configured(struct request *request, rd_kafka_event_t *result)
 {
     struct topic_request *topic = topic_request_of(request);
@@ -83,23 +106,21 @@ static bool topic_on_configured(struct request *request, rd_kafka_event_t *resul
                   topic->name, rd_kafka_err2str(code));
         return topic_fail(topic, &err);
     }
-    int64_t batch_bytes = client_integer_property(&request->kafka->producer, "batch.size");
     for (size_t i = 0; entries && i < count; i++) {
         const char *name = rd_kafka_ConfigEntry_name(entries[i]);
         const char *value = rd_kafka_ConfigEntry_value(entries[i]);
-        int64_t limit = 0;
-        if (value) {
-            properties_set(&topic->config, name, value);
-            topic->info.config = &topic->config;
+        if (value == NULL) {
+            continue;
         }
-        if (value && strcmp(name, "cleanup.policy") == 0) {
-            topic->info.needs_keys = strstr(value, "compact") != NULL;
-        } else if (strcmp(name, "max.message.bytes") == 0 &&
-                   text_to_integer(slice_of(value), &limit) && limit < batch_bytes) {
-            topic->info.in_flight_bytes_max =
-                limit > BATCH_OVERHEAD_BYTES ? (size_t)(limit - BATCH_OVERHEAD_BYTES) : 1;
+        properties_set(&topic->config, name, value);
+        if (rd_kafka_ConfigEntry_source(entries[i]) ==
+            RD_KAFKA_CONFIG_SOURCE_DYNAMIC_TOPIC_CONFIG) {
+            properties_set(&topic->overrides, name, value);
         }
+        topic->info.config = &topic->config;
+        topic->info.overrides = &topic->overrides;
     }
+    topic_note_limits(topic);
     return topic_succeed(topic);
 }
 
@@ -120,75 +141,199 @@ static bool topic_read_config(struct topic_request *topic)
     return true;
 }
 
-static bool topic_on_created(struct request *request, rd_kafka_event_t *result)
+/* ---- Creating ---- */
+
+/* Each setting is mentioned once, however many topics do without it. */
+static void topic_log_concession(const struct topic_request *topic, const char *name,
+                                 const char *wanted, const char *accepted)
+{
+    struct properties *conceded = &topic->request.kafka->conceded;
+    if (!slice_equal(slice_of(wanted), slice_of(accepted)) && !properties_get(conceded, name)) {
+        properties_set(conceded, name, "");
+        char *message = memory_printf("the cluster refuses topics with %s=%s, so neap creates them "
+                                      "with %s",
+                                      name, wanted, accepted ? accepted : "the broker's default");
+        LOG(LOG_WARN, message, log_text("setting", name), log_text("wanted", wanted),
+            log_text("accepted", accepted), log_text("topic", topic->name));
+        free(message);
+    }
+}
+
+static void topic_log_creation(const struct topic_request *topic)
+{
+    const struct topic_offer *offer = &topic->offer;
+    LOG(LOG_INFO, "topic created", log_text("topic", topic->name),
+        log_integer("partitions", topic->spec.partitions));
+    for (size_t i = 0; i < topic->spec.preferred_count; i++) {
+        const struct property *preferred = &topic->spec.config.items[i];
+        topic_log_concession(topic, preferred->name, topic_offer_wanted(offer, preferred),
+                             properties_get(&offer->config, preferred->name));
+    }
+    if (offer->replication_factor != offer->possible_replication_factor) {
+        char wanted[12];
+        char accepted[12];
+        (void)snprintf(wanted, sizeof wanted, "%d", offer->possible_replication_factor);
+        (void)snprintf(accepted, sizeof accepted, "%d", offer->replication_factor);
+        topic_log_concession(topic, "replication.factor", wanted,
+                             offer->replication_factor > 0 ? accepted : NULL);
+    }
+}
+
+static bool topic_fail_to_create(struct topic_request *topic, struct error *err)
+{
+    error_wrap(err, "cannot create the topic %s", topic->name);
+    return topic_fail(topic, err);
+}
+
+static bool topic_make_offer(struct topic_request *topic);
+
+static bool topic_on_offer_answered(struct request *request, rd_kafka_event_t *result)
 {
     struct topic_request *topic = topic_request_of(request);
     struct error err;
-    if (request_succeeded(result, &err)) {
-        size_t count = 0;
-        const rd_kafka_topic_result_t **topics =
-            rd_kafka_CreateTopics_result_topics(result, &count);
-        CHECK(count == 1);
-        rd_kafka_resp_err_t code = rd_kafka_topic_result_error(topics[0]);
-        if (code == RD_KAFKA_RESP_ERR_NO_ERROR) {
-            LOG(LOG_INFO, "topic created", log_text("topic", topic->name),
-                log_integer("partitions", topic->spec.partitions));
-        }
-        if (code == RD_KAFKA_RESP_ERR_NO_ERROR || code == RD_KAFKA_RESP_ERR_TOPIC_ALREADY_EXISTS) {
+    if (!request_succeeded(result, &err)) {
+        return topic_fail_to_create(topic, &err);
+    }
+    size_t count = 0;
+    const rd_kafka_topic_result_t **topics = rd_kafka_CreateTopics_result_topics(result, &count);
+    CHECK(count == 1);
+    rd_kafka_resp_err_t code = rd_kafka_topic_result_error(topics[0]);
+    client_error(&err, code, rd_kafka_topic_result_error_string(topics[0]));
+    enum offer_answer answer = OFFER_REFUSED;
+    switch (code) {
+    case RD_KAFKA_RESP_ERR_NO_ERROR:
+        if (!topic->offer.is_validation) {
+            topic_log_creation(topic);
             return topic_describe(topic);
         }
-        client_error(&err, code, rd_kafka_topic_result_error_string(topics[0]));
+        answer = OFFER_ACCEPTED;
+        break;
+    case RD_KAFKA_RESP_ERR_TOPIC_ALREADY_EXISTS:
+        return topic_describe(topic);
+    case RD_KAFKA_RESP_ERR_INVALID_REPLICATION_FACTOR:
+        answer = OFFER_TOO_FEW_BROKERS;
+        break;
+    case RD_KAFKA_RESP_ERR_POLICY_VIOLATION:
+    case RD_KAFKA_RESP_ERR_INVALID_CONFIG:
+    case RD_KAFKA_RESP_ERR_INVALID_REQUEST:
+        err.code = ERROR_INVALID;
+        /* What is held against a plain topic is what cannot be given up. */
+        if (topic->offer.is_validation && topic->refusal.message[0] == '\0') {
+            topic->refusal = err;
+        }
+        break;
+    default:
+        return topic_fail_to_create(topic, &err);
     }
-    error_wrap(&err, "cannot create the topic %s", topic->name);
-    return topic_fail(topic, &err);
+    if (topic_offer_next(&topic->offer, answer)) {
+        return topic_make_offer(topic);
+    }
+    bool has_better_cause = topic->offer.is_validation && topic->refusal.message[0] != '\0';
+    return topic_fail_to_create(topic, has_better_cause ? &topic->refusal : &err);
 }
 
-static bool topic_create(struct topic_request *topic)
+static bool topic_make_offer(struct topic_request *topic)
 {
-    struct kafka *kafka = topic->request.kafka;
-    const struct topic_spec *spec = &topic->spec;
-    topic->tried_to_create = true;
-    if (kafka->cluster == CLUSTER_MOCK) {
-        route_find(kafka, topic->name); /* It makes topics on first use, and only so. */
-        return topic_describe(topic);
-    }
+    struct client *client = &topic->request.kafka->producer;
+    const struct topic_offer *offer = &topic->offer;
     struct error err = {.code = ERROR_INVALID};
-    rd_kafka_NewTopic_t *wanted = rd_kafka_NewTopic_new(
-        topic->name, spec->partitions, spec->replication_factor > 0 ? spec->replication_factor : -1,
-        err.message, sizeof err.message);
+    rd_kafka_NewTopic_t *wanted =
+        rd_kafka_NewTopic_new(topic->name, topic->spec.partitions,
+                              offer->replication_factor > 0 ? offer->replication_factor : -1,
+                              err.message, sizeof err.message);
     if (wanted == NULL) {
-        error_wrap(&err, "cannot create the topic %s", topic->name);
-        return topic_fail(topic, &err);
+        return topic_fail_to_create(topic, &err);
     }
-    for (size_t i = 0; i < spec->config.count; i++) {
-        rd_kafka_NewTopic_set_config(wanted, spec->config.items[i].name,
-                                     spec->config.items[i].value);
+    for (size_t i = 0; i < offer->config.count; i++) {
+        rd_kafka_NewTopic_set_config(wanted, offer->config.items[i].name,
+                                     offer->config.items[i].value);
     }
     rd_kafka_AdminOptions_t *options = request_options(&topic->request, REQUEST_TIMEOUT_MS);
-    topic->request.on_result = topic_on_created;
-    rd_kafka_CreateTopics(kafka->producer.rk, &wanted, 1, options, kafka->producer.queue);
+    CHECK(rd_kafka_AdminOptions_set_validate_only(options, offer->is_validation, NULL, 0) == 0);
+    topic->request.on_result = topic_on_offer_answered;
+    rd_kafka_CreateTopics(client->rk, &wanted, 1, options, client->queue);
     rd_kafka_AdminOptions_destroy(options);
     rd_kafka_NewTopic_destroy(wanted);
     return true;
 }
 
+/* Lets the broker make the topic, if it makes them on first use. False until it has been asked. */
+static bool topic_demand(struct topic_request *topic)
+{
+    struct error ignored;
+    struct kafka *side = side_producer_get(topic->request.kafka, SIDE_AUTO_CREATE, &ignored);
+    if (side) {
+        route_find(side, topic->name);
+    }
+    return side == NULL || side->cluster != CLUSTER_UNKNOWN || side->probe == NULL;
+}
+
 static bool topic_on_missing(struct topic_request *topic)
 {
+    if (topic->spec.mode == TOPIC_CREATE && !topic->tried_to_create) {
+        topic->tried_to_create = true;
+        if (topic->request.kafka->cluster == CLUSTER_MOCK) {
+            topic_demand(topic); /* It makes topics on first use, and only so. */
+            return topic_describe(topic);
+        }
+        topic_offer_init(&topic->offer, &topic->spec);
+        return topic_make_offer(topic);
+    }
     struct error err;
-    if (topic->tried_to_create) {
-        error_set(&err, ERROR_UNAVAILABLE, "the topic %s is still being created", topic->name);
-        return topic_fail(topic, &err);
+    if (topic->tried_to_create || (topic->spec.mode == TOPIC_ON_DEMAND && !topic_demand(topic))) {
+        error_set(&err, ERROR_UNAVAILABLE, "the topic %s does not exist yet", topic->name);
+    } else {
+        error_set(&err, ERROR_MISSING,
+                  "the topic %s does not exist; create it, or correct the name", topic->name);
     }
-    if (topic->spec.mode == TOPIC_CREATE) {
-        return topic_create(topic);
-    }
-    if (topic->spec.mode == TOPIC_ON_DEMAND) {
-        route_find(topic->request.kafka, topic->name);
-    }
-    error_set(&err, ERROR_MISSING, "the topic %s does not exist; create it, or correct the name",
-              topic->name);
     return topic_fail(topic, &err);
 }
+
+/* ---- Altering ---- */
+
+static bool topic_on_altered(struct request *request, rd_kafka_event_t *result)
+{
+    struct topic_request *topic = topic_request_of(request);
+    struct error err;
+    rd_kafka_resp_err_t code = rd_kafka_event_error(result);
+    if (request_succeeded(result, &err)) {
+        size_t count = 0;
+        const rd_kafka_ConfigResource_t **resources =
+            rd_kafka_IncrementalAlterConfigs_result_resources(result, &count);
+        code =
+            count == 1 ? rd_kafka_ConfigResource_error(resources[0]) : RD_KAFKA_RESP_ERR__PARTIAL;
+        if (code == RD_KAFKA_RESP_ERR_NO_ERROR) {
+            return topic_describe(topic);
+        }
+        client_error(&err, code,
+                     count == 1 ? rd_kafka_ConfigResource_error_string(resources[0]) : NULL);
+    }
+    if (err.code == ERROR_UNAVAILABLE && !topic_config_may_come(code)) {
+        err.code = ERROR_INVALID; /* Such as a broker that has no such request. */
+    }
+    error_wrap(&err, "cannot alter the topic %s", topic->name);
+    return topic_fail(topic, &err);
+}
+
+static void topic_alter(struct topic_request *topic)
+{
+    struct client *client = &topic->request.kafka->producer;
+    rd_kafka_ConfigResource_t *resource =
+        rd_kafka_ConfigResource_new(RD_KAFKA_RESOURCE_TOPIC, topic->name);
+    for (size_t i = 0; i < topic->spec.config.count; i++) {
+        const struct property *setting = &topic->spec.config.items[i];
+        CHECK(rd_kafka_ConfigResource_add_incremental_config(resource, setting->name,
+                                                             RD_KAFKA_ALTER_CONFIG_OP_TYPE_SET,
+                                                             setting->value) == NULL);
+    }
+    rd_kafka_AdminOptions_t *options = request_options(&topic->request, REQUEST_TIMEOUT_MS);
+    topic->request.on_result = topic_on_altered;
+    rd_kafka_IncrementalAlterConfigs(client->rk, &resource, 1, options, client->queue);
+    rd_kafka_AdminOptions_destroy(options);
+    rd_kafka_ConfigResource_destroy(resource);
+}
+
+/* ---- Describing ---- */
 
 struct topic_id topic_id_of(const struct kafka *kafka,
                             const rd_kafka_TopicDescription_t *description)
@@ -239,13 +384,21 @@ static bool topic_on_described(struct request *request, rd_kafka_event_t *result
 
 static void topic_ask(struct request *request)
 {
-    topic_describe(topic_request_of(request));
+    struct topic_request *topic = topic_request_of(request);
+    if (topic->spec.mode == TOPIC_ALTER) {
+        topic_alter(topic);
+    } else {
+        topic_describe(topic);
+    }
 }
 
 static void topic_release(struct request *request)
 {
-    properties_free(&topic_request_of(request)->spec.config);
-    properties_free(&topic_request_of(request)->config);
+    struct topic_request *topic = topic_request_of(request);
+    topic_offer_free(&topic->offer);
+    properties_free(&topic->spec.config);
+    properties_free(&topic->config);
+    properties_free(&topic->overrides);
 }
 
 struct request *topic_request(struct transport *transport, const struct topic_spec *spec,

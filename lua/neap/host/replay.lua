@@ -2,12 +2,15 @@
 ---Writing dead letters out again, from host/script/lua_replay.c.
 
 ---`send` adds the record that the reader gave last to the batch, and returns the batch's bytes. A
----retry topic is told the record's origin.
+---retry topic is told the record's origin, which with `is_original` is where it was read.
+---
+---`digest` is what a reference to that record would have in `neap-omitted-sha256`.
 ---
 ---`flush` begins a wait, which returns how many of the first writes are acknowledged, and if that
 ---is not all, the cause. Only a batch that succeeded makes way for another.
 ---@class neap.host.replay
----@field send fun(topic: string, is_retry: boolean): integer
+---@field send fun(topic: string, is_retry: boolean, is_original: boolean): integer
+---@field digest fun(): string
 ---@field flush fun(timeout_ms: integer)
 local replay = {}
 

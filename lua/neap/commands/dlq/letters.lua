@@ -28,6 +28,8 @@ local FILTER_BYTES_MAX = 3000
 ---@field original_offset integer?
 ---@field retry_topic string?
 ---@field target_topic string? Of a parked schedule.
+---@field omitted_bytes integer? Of a reference: the size of the key and value that it stands for.
+---@field omitted_digest string?
 ---@field replayed boolean?
 ---@field to string? Where a replay sends it.
 
@@ -64,12 +66,15 @@ function M.read(record)
     original_partition = integer("pp-original-partition"),
     original_offset = integer("pp-original-offset"),
     retry_topic = text("neap-retry-topic"),
+    omitted_bytes = integer("neap-omitted-bytes"),
+    omitted_digest = text("neap-omitted-sha256"),
   }
   -- A parked schedule names a group only among the headers of the record that it carries.
   local is_scheduler_speaking = letter.error and (not letter.group or text("pp-kind"))
   if is_scheduler_speaking and record.topic == (letter.original_topic or "") .. ".__deadletter" then
     letter.disposition, letter.id = "parked", record.key
     letter.target_topic, letter.group, letter.retry_topic = text("pp-target-topic"), nil, nil
+    letter.omitted_bytes, letter.omitted_digest = nil, nil
   end
   return letter
 end
@@ -143,6 +148,7 @@ function M.columns(last)
     { name = "original_offset", is_json_only = true },
     { name = "retry_topic", is_json_only = true },
     { name = "target_topic", is_json_only = true },
+    { name = "omitted_bytes", is_json_only = true },
     last,
     { name = "error", width_max = 160 },
   }

@@ -9,6 +9,7 @@ local history = require "neap.commands.dlq.history"
 local host = require "neap.host"
 local letters = require "neap.commands.dlq.letters"
 local native = require "neap.host.command"
+local originals = require "neap.commands.dlq.originals"
 local output = require "neap.commands.output"
 local routes = require "neap.commands.dlq.routes"
 local task = require "neap.task"
@@ -26,6 +27,7 @@ local BATCH_LETTERS_MAX, BATCH_BYTES_MAX = 512, 8 * 1024 * 1024
 ---@field batch_max integer From 1, so that a letter that is always refused takes none with it.
 ---@field refusal string? Why a write failed.
 ---@field dead_end string? Why a letter has nowhere to go.
+---@field lost_count integer References whose originals are gone.
 local Replay = {}
 Replay.__index = Replay
 
@@ -58,7 +60,7 @@ function Replay:settle()
   end
 end
 
----@param letter neap.Letter The one that the reader gave last.
+---@param letter neap.Letter The reader gave it last, or its original if it is a reference.
 ---@param route neap.Route
 function Replay:send(letter, route)
   letter.to = route.topic
@@ -71,10 +73,22 @@ function Replay:send(letter, route)
     self.history:forget()
   end
   table.insert(self.batch, letter)
-  if
-    writer.send(route.topic, route.is_retry) >= BATCH_BYTES_MAX or #self.batch >= self.batch_max
-  then
+  local bytes = writer.send(route.topic, route.is_retry, letter.omitted_digest ~= nil)
+  if bytes >= BATCH_BYTES_MAX or #self.batch >= self.batch_max then
     self:settle()
+  end
+end
+
+---An original that is gone will not come back, so it does not hold up the letters behind it.
+---@param letter neap.Letter
+---@param route neap.Route
+function Replay:send_original(letter, route)
+  local loss = originals.read(letter, function()
+    self:send(letter, route)
+  end)
+  if loss then
+    self.lost_count = self.lost_count + 1
+    commands.note(describe_failure(letter, "it was too large to hold its record, and " .. loss))
   end
 end
 
@@ -103,6 +117,10 @@ function Replay:report(arguments, skipped)
       arguments.again and " without --again" or ""
     )
     commands.fail("interrupted" .. (can_resume and remedy or ""))
+  elseif self.lost_count > 0 then
+    commands.fail(
+      ("passed over %s whose original is gone"):format(output.count(self.lost_count, "dead letter"))
+    )
   end
 end
 
@@ -125,6 +143,7 @@ return function(arguments)
     must_forget = arguments.again ~= nil and next(filter) == nil,
     batch = {},
     batch_max = 1,
+    lost_count = 0,
   }, Replay)
   local starts = arguments.again and extent.firsts or replay.history:starts(filter)
   local route_for, skipped = routes.new(arguments.to), 0
@@ -137,33 +156,48 @@ return function(arguments)
     replay.history:preserve()
   end
   native.on_interrupt("note")
-  local reached = cluster.scan {
-    topic = topic,
-    from = starts,
-    to = extent.ends,
-    label = replay.is_dry and "read" or "replaying",
-    should_stop = function()
-      return replay:is_cut_short()
-    end,
-    on_record = function(record)
-      local letter = letters.read(record)
-      if not letters.matches(filter, letter) then
-        return
-      elseif not arguments.again and replay.history:has(letter) then
-        skipped = skipped + 1
-        return
-      end
-      local route, obstacle = route_for(letter)
-      if route then
-        replay:send(letter, route)
-      else
-        replay.dead_end = describe_failure(letter, obstacle --[[@as string]])
-      end
-    end,
-  }
+  local reference ---@type { letter: neap.Letter, route: neap.Route }?
+
+  ---@param record neap.ReadRecord
+  local function take(record)
+    local letter = letters.read(record)
+    if not letters.matches(filter, letter) then
+      return
+    elseif not arguments.again and replay.history:has(letter) then
+      skipped = skipped + 1
+      return
+    end
+    local route, obstacle = route_for(letter)
+    if not route then
+      replay.dead_end = describe_failure(letter, obstacle --[[@as string]])
+    elseif letter.omitted_digest then
+      reference = { letter = letter, route = route }
+    else
+      replay:send(letter, route)
+    end
+  end
+
+  -- There is one reader, so the scan stops at each reference while its original is read.
+  local reached = starts
+  repeat
+    reference = nil
+    reached = cluster.scan {
+      topic = topic,
+      from = reached,
+      to = extent.ends,
+      label = replay.is_dry and "read" or "replaying",
+      should_stop = function()
+        return reference ~= nil or replay:is_cut_short()
+      end,
+      on_record = take,
+    }
+    if reference then
+      replay:send_original(reference.letter, reference.route)
+    end
+  until not reference or replay:is_cut_short()
   replay:settle()
   -- A filter that found nothing is not worth a bookmark.
-  local has_news = replay.listing.count > 0 or next(filter) == nil
+  local has_news = replay.listing.count + replay.lost_count > 0 or next(filter) == nil
   if has_news and not replay.is_dry and not replay:is_cut_short() then
     replay.history:advance(filter, reached)
   end

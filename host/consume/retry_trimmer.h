@@ -1,0 +1,12 @@
+/* Deletes the retries that a group has handled. A retry topic has no retention, which could take
+ * retries that still wait, and so nothing else would keep it from growing for ever. */
+#pragma once
+
+struct feed;
+struct retry_trimmer;
+
+/* Borrows its arguments. `topic` is one of the retry topics that `feed` reads. */
+struct retry_trimmer *retry_trimmer_new(struct feed *feed, const char *topic);
+
+/* `trimmer` may be NULL. */
+void retry_trimmer_free(struct retry_trimmer *trimmer);

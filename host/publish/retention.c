@@ -1,0 +1,109 @@
+/* Alters the topic if it should, and then audits the settings that it is left with. */
+#include "publish/retention.h"
+
+#include "base/log.h"
+#include "base/memory.h"
+#include "publish/audit.h"
+#include "publish/topics.h"
+
+enum { RETENTION_AGAIN_MS = 2000 };
+
+struct retention_review {
+    struct transport *transport;
+    const struct settings *settings;
+    struct topic_spec change;
+    struct properties config; /* The topic's, less the limits that a script has asked for. */
+    struct request *request;
+    struct timer again;
+};
+
+static void review_report(const struct retention_review *review, const struct error *refusal)
+{
+    struct error finding;
+    if (audit_failures(review->settings, review->change.name, &review->config, &finding) !=
+        AUDIT_SOUND) {
+        LOG(LOG_WARN, finding.message, log_text("topic", review->change.name),
+            log_text("cause", refusal ? refusal->message : NULL));
+    }
+}
+
+static void review_on_altered(void *data, const struct topic_info *info, const struct error *err)
+{
+    struct retention_review *review = data;
+    review->request = NULL;
+    if (err && err->code == ERROR_UNAVAILABLE) {
+        timer_start(&review->again, RETENTION_AGAIN_MS);
+        return;
+    }
+    if (info) {
+        LOG(LOG_INFO, "retention lifted: the topic now keeps failures until they are removed",
+            log_text("topic", review->change.name));
+        properties_set_all(&review->config, &review->change.config);
+    }
+    review_report(review, err);
+}
+
+static void review_alter(void *data)
+{
+    struct retention_review *review = data;
+    review->request =
+        transport_find_topic(review->transport, &review->change, review_on_altered, review);
+}
+
+static void review_compare(struct retention_review *review, const struct topic_spec *spec,
+                           const struct topic_info *info)
+{
+    bool may_alter = spec->mode == TOPIC_CREATE && topic_is_managed(spec->name, info->config);
+    for (size_t i = 0; i < info->config->count; i++) {
+        const struct property *setting = &info->config->items[i];
+        bool is_limit = slice_starts_with(slice_of(setting->name), SLICE("retention.")) &&
+                        strcmp(setting->value, "-1") != 0;
+        const char *wanted = properties_get(&spec->config, setting->name);
+        if (is_limit && (wanted == NULL || strcmp(wanted, "-1") != 0)) {
+            continue;
+        }
+        properties_set(&review->config, setting->name, setting->value);
+        if (is_limit && may_alter && properties_get(info->overrides, setting->name) == NULL) {
+            properties_set(&review->change.config, setting->name, "-1");
+        }
+    }
+}
+
+struct retention_review *retention_review_new(struct loop *loop, struct transport *transport,
+                                              const struct settings *settings,
+                                              const struct topic_spec *spec,
+                                              const struct topic_info *info)
+{
+    struct retention_review *review = memory_alloc(sizeof *review);
+    *review = (struct retention_review){
+        .transport = transport,
+        .settings = settings,
+        .change = {.name = spec->name, .mode = TOPIC_ALTER, .skips_config = true},
+    };
+    timer_init(&review->again, loop, review_alter, review);
+    if (info->config) {
+        review_compare(review, spec, info);
+    } else if (!info->is_imitation) {
+        LOG(LOG_WARN,
+            "the broker will not show the topic's settings, so retention may delete the failures "
+            "in it; grant DescribeConfigs on it",
+            log_text("topic", spec->name));
+    }
+    if (review->change.config.count > 0) {
+        review_alter(review);
+    } else {
+        review_report(review, NULL);
+    }
+    return review;
+}
+
+void retention_review_free(struct retention_review *review)
+{
+    if (review) {
+        transport_abandon(review->transport, review->request);
+        timer_stop(&review->again);
+        properties_free(&review->change.config);
+        properties_free(&review->config);
+        free(review);
+    }
+}

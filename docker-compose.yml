@@ -37,6 +37,7 @@ services:
     environment:
       NEAP_BROKERS: kafka:29092
       NEAP_LOG_FORMAT: text
+      NEAP_ADMIN_TOKEN: ${NEAP_ADMIN_TOKEN:-} # Lets the dashboard show the texts of errors.
       BILLING_DEMO: 1 # Has the example publish three invoices when it loads.
     volumes:
       - ./scripts/billing:/scripts:ro
@@ -91,6 +92,7 @@ services:
       <<: *clickhouse-account
       NEAP_BROKERS: kafka:29092
       NEAP_LOG_FORMAT: text
+      NEAP_ADMIN_TOKEN: ${NEAP_ADMIN_TOKEN:-}
       NEAP_REPLICATION_FACTOR: 1 # The example asks for three brokers.
       REDIS_URL: redis://redis:6379
       CLICKHOUSE_URL: http://clickhouse:8123

@@ -108,18 +108,36 @@ static void log_format_now(char time[TIMESTAMP_TEXT_BYTES])
     (void)snprintf(time + size, TIMESTAMP_TEXT_BYTES - size, ".%03ldZ", now.tv_nsec / 1000000);
 }
 
-/* The field that says why. The others stay out of /status, as scripts may put payloads in them. */
-static struct slice log_find_cause(const struct log_field *fields, size_t field_count)
+/* The program's code and string literals lie between these, which the linker and libc define. */
+/* NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+extern const char __executable_start[], __data_start[];
+
+/* A text that was put together at run time may quote a payload. One that was compiled in cannot. */
+static bool log_is_literal(struct slice text)
 {
-    for (size_t i = 0; i < field_count; i++) {
+    uintptr_t address = (uintptr_t)text.data;
+    return address >= (uintptr_t)__executable_start && address < (uintptr_t)__data_start;
+}
+
+/* Only a few fields go to /status, as scripts may put payloads in any. */
+static void log_remember(const char *time, enum log_level level, struct slice message,
+                         const struct log_field *fields, size_t field_count)
+{
+    struct error_report report = {time, level_names[level], message,
+                                  .is_builtin = log_is_literal(message)};
+    for (size_t i = field_count; i-- > 0;) {
         struct slice name = fields[i].name;
-        if (fields[i].kind == LOG_FIELD_TEXT &&
-            (slice_equal(name, SLICE("error")) || slice_equal(name, SLICE("reason")) ||
-             slice_equal(name, SLICE("cause")))) {
-            return fields[i].text;
+        struct slice text = fields[i].kind == LOG_FIELD_TEXT ? fields[i].text : SLICE_NULL;
+        if (text.data && (slice_equal(name, SLICE("error")) || slice_equal(name, SLICE("reason")) ||
+                          slice_equal(name, SLICE("cause")))) {
+            report.detail = text;
+        } else if (report.is_builtin && slice_equal(name, SLICE("group"))) {
+            report.group = text;
+        } else if (report.is_builtin && slice_equal(name, SLICE("type"))) {
+            report.type = text;
         }
     }
-    return SLICE_NULL;
+    recent_errors_add(&report);
 }
 
 void log_write(enum log_level level, struct slice message, const struct log_field *fields,
@@ -131,7 +149,7 @@ void log_write(enum log_level level, struct slice message, const struct log_fiel
     char time[TIMESTAMP_TEXT_BYTES];
     log_format_now(time);
     if (level >= LOG_WARN) {
-        recent_errors_add(time, level_names[level], message, log_find_cause(fields, field_count));
+        log_remember(time, level, message, fields, field_count);
     }
     bool json = config.format == LOG_JSON;
     struct buffer line = {0};

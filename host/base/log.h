@@ -1,5 +1,8 @@
 /* Structured logs on standard error, by way of output.h. Any thread may log.
  *
+ * Anyone who can reach the admin server sees a warning's or an error's message if that is a string
+ * literal, along with its fields "group" and "type". All other text is shown only to the trusted.
+ *
  *     LOG(LOG_WARN, "write failed", log_text("topic", topic), log_integer("writes", count));
  */
 #pragma once

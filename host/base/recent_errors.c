@@ -11,7 +11,10 @@ struct recent_error {
     char time[TIMESTAMP_TEXT_BYTES];
     const char *level;
     char message[256];
+    bool is_builtin;
     char detail[512];
+    char group[256];
+    char type[256];
     uint64_t count;
 };
 
@@ -25,18 +28,32 @@ static void copy_text(char *to, size_t size, struct slice text)
     (void)snprintf(to, size, "%.*s", SLICE_ARGS(text));
 }
 
-void recent_errors_add(const char *time, const char *level, struct slice message,
-                       struct slice detail)
+static bool recent_error_equal(const struct recent_error *a, const struct recent_error *b)
 {
-    struct recent_error added = {.level = level, .count = 1};
-    copy_text(added.time, sizeof added.time, slice_of(time));
-    copy_text(added.message, sizeof added.message, message);
-    copy_text(added.detail, sizeof added.detail, detail);
+    return strcmp(a->message, b->message) == 0 && strcmp(a->detail, b->detail) == 0 &&
+           strcmp(a->group, b->group) == 0 && strcmp(a->type, b->type) == 0;
+}
+
+static void add_unless_empty(yyjson_mut_doc *doc, yyjson_mut_val *object, const char *name,
+                             const char *text)
+{
+    if (text[0]) {
+        yyjson_mut_obj_add_val(doc, object, name, text_to_json(doc, slice_of(text)));
+    }
+}
+
+void recent_errors_add(const struct error_report *report)
+{
+    struct recent_error added = {.level = report->level, .is_builtin = report->is_builtin, .count = 1};
+    copy_text(added.time, sizeof added.time, slice_of(report->time));
+    copy_text(added.message, sizeof added.message, report->message);
+    copy_text(added.detail, sizeof added.detail, report->detail);
+    copy_text(added.group, sizeof added.group, report->group);
+    copy_text(added.type, sizeof added.type, report->type);
 
     pthread_mutex_lock(&lock);
     size_t place = 0;
-    while (place < entry_count && (strcmp(entries[place].message, added.message) != 0 ||
-                                   strcmp(entries[place].detail, added.detail) != 0)) {
+    while (place < entry_count && !recent_error_equal(&entries[place], &added)) {
         place++;
     }
     if (place < entry_count) {
@@ -61,10 +78,10 @@ yyjson_mut_val *recent_errors_to_json(yyjson_mut_doc *doc)
         yyjson_mut_obj_add_strcpy(doc, object, "time", entry->time);
         yyjson_mut_obj_add_str(doc, object, "level", entry->level);
         yyjson_mut_obj_add_val(doc, object, "message", text_to_json(doc, slice_of(entry->message)));
-        if (entry->detail[0]) {
-            yyjson_mut_obj_add_val(doc, object, "detail",
-                                   text_to_json(doc, slice_of(entry->detail)));
-        }
+        yyjson_mut_obj_add_bool(doc, object, "builtin", entry->is_builtin);
+        add_unless_empty(doc, object, "detail", entry->detail);
+        add_unless_empty(doc, object, "group", entry->group);
+        add_unless_empty(doc, object, "type", entry->type);
         yyjson_mut_obj_add_uint(doc, object, "count", entry->count);
     }
     pthread_mutex_unlock(&lock);

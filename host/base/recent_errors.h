@@ -7,10 +7,21 @@
 
 enum { RECENT_ERRORS_MAX = 20 };
 
-/* Copies its arguments, cut short if need be. A repeat is counted, and moves to the front.
- * `level` must be a literal, and `detail` may be null. */
-void recent_errors_add(const char *time, const char *level, struct slice message,
-                       struct slice detail);
+struct error_report {
+    const char *time;
+    const char *level; /* A literal. */
+    struct slice message;
+    bool is_builtin; /* The message is a fixed text of neap's own, and so quotes nothing. */
 
-/* An array of {"time", "level", "message", "detail"?, "count"}, newest first. */
+    /* These may be null. */
+    struct slice detail;
+    struct slice group;
+    struct slice type;
+};
+
+/* Copies the report, cut short if need be. A repeat is counted, and moves to the front. */
+void recent_errors_add(const struct error_report *report);
+
+/* An array of {"time", "level", "message", "builtin", "detail"?, "group"?, "type"?, "count"},
+ * newest first. */
 yyjson_mut_val *recent_errors_to_json(yyjson_mut_doc *doc);

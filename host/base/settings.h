@@ -18,6 +18,7 @@ struct settings {
     char *brokers;
     struct properties kafka;   /* In librdkafka's spelling. May hold secrets. */
     char *kafka_password_file; /* Where sasl.password came from, or NULL. */
+    struct properties credentials; /* The NEAP_CREDENTIAL_ variables, which are erased. */
 
     int64_t host_id; /* Random, and made by the supervisor at each start. */
     int64_t workers;
@@ -26,7 +27,10 @@ struct settings {
     char *admin; /* NULL when the admin server is off. */
     struct properties metric_labels;
     char *state_dir;          /* In a worker: a folder that exists. */
-    bool has_temporary_state; /* No --state-dir was given. */
+    char *default_state_dir; /* NEAP_DEFAULT_STATE_DIR, which an image sets, or NULL. */
+    bool has_chosen_state_dir; /* --state-dir was given. */
+    char *queues_dir; /* For sinks' queues, in the host's state folder. NULL outside a host. */
+    bool needs_durable_queues; /* Only `neap run` commits records that matter. */
     enum log_level log_level;
     enum log_format log_format;
 

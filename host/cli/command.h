@@ -32,6 +32,8 @@ struct invocation {
     const char **operands;
     size_t operand_count;
     char **secrets; /* Where the words that were parsed hold one. Ends with NULL. */
+    char *admin_token; /* Not in the settings, since workers have no use for it. */
+    char *admin_token_file;
     int64_t port;
     bool json;
     bool help; /* Nothing else is filled in when this is set. */

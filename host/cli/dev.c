@@ -73,6 +73,7 @@ static int dev_serve(struct invocation *invocation, const struct listener *boots
         .folders = invocation->operands,
         .folder_count = invocation->operand_count,
         .admin = admin,
+        .admin_token = invocation->admin_token,
         .observer = {invocation->settings.create_topics ? dev_on_scripts_passed : NULL, broker},
     };
     int status = supervisor_run(loop, &spec);

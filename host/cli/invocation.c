@@ -10,6 +10,7 @@
 #include "cli/kafka_properties.h"
 #include "cli/metric_labels.h"
 #include "cli/options.h"
+#include "cli/secrets.h"
 
 struct flag {
     const struct option *option;
@@ -249,6 +250,8 @@ static void parser_find_secrets(const struct parser *parser)
         if (parser->flags[i].option->kind == OPTION_PROPERTY) {
             *secret = kafka_properties_flag_secret(parser->flags[i].value);
             secret += *secret != NULL;
+        } else if (parser->flags[i].option->kind == OPTION_SECRET) {
+            *secret++ = (char *)parser->flags[i].value;
         }
     }
 }
@@ -341,7 +344,7 @@ bool invocation_parse(struct invocation *invocation, const struct command *comma
     if (ok && !invocation->help) {
         ok = parser_store_options(&parser) && parser_store_properties(&parser) &&
              parser_store_metric_labels(&parser) && parser_check_operands(&parser) &&
-             invocation_complete(invocation, err);
+             secrets_read(invocation, err) && invocation_complete(invocation, err);
     }
     parser_find_secrets(&parser);
     free(parser.flags);
@@ -353,6 +356,8 @@ void invocation_free(struct invocation *invocation)
     settings_free(&invocation->settings);
     properties_free(&invocation->arguments);
     properties_free(&invocation->given);
+    free(invocation->admin_token);
+    free(invocation->admin_token_file);
     free((void *)invocation->operands);
     free((void *)invocation->secrets);
 }

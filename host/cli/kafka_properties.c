@@ -117,8 +117,7 @@ char *kafka_properties_flag_secret(const char *text)
     return is_secret ? equals + 1 : NULL;
 }
 
-/* Where the secret in "NAME=value" begins, or NULL. */
-static char *variable_secret(const char *entry)
+char *kafka_properties_variable_secret(const char *entry)
 {
     char *equals = strchr(entry, '=');
     if (slice_starts_with(slice_of(entry), SLICE("NEAP_PROPERTY="))) {
@@ -131,18 +130,4 @@ static char *variable_secret(const char *entry)
     bool is_secret = kafka_property_is_secret(slice_of(name));
     free(name);
     return is_secret ? equals + 1 : NULL;
-}
-
-void kafka_properties_erase_variables(char **environment)
-{
-    char **kept = environment;
-    for (char **entry = environment; *entry; entry++) {
-        char *secret = variable_secret(*entry);
-        if (secret) {
-            memset(secret, '*', strlen(secret)); /* /proc/PID/environ shows these very bytes. */
-        } else {
-            *kept++ = *entry;
-        }
-    }
-    *kept = NULL;
 }

@@ -19,5 +19,5 @@ bool kafka_properties_read_flag(struct properties *properties, const char *text,
 /* The value in "name=value" if it is a secret, or else NULL. */
 char *kafka_properties_flag_secret(const char *text);
 
-/* Overwrites and removes the variables that hold a secret, so that no child inherits one. */
-void kafka_properties_erase_variables(char **environment);
+/* Where the secret in the environment's "NAME=value" begins, or NULL if it has none. */
+char *kafka_properties_variable_secret(const char *entry);

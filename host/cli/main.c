@@ -5,11 +5,12 @@
 #include <unistd.h>
 
 #include "base/buffer.h"
+#include "base/descriptors.h"
 #include "base/exit_status.h"
 #include "base/spelling.h"
 #include "cli/help.h"
 #include "cli/invocation.h"
-#include "cli/kafka_properties.h"
+#include "cli/secrets.h"
 #include "cli/version.h"
 #include "worker/control.h"
 #include "worker/process.h"
@@ -96,15 +97,6 @@ static const struct command *command_find(const char *name, struct error *err)
     return NULL;
 }
 
-/* The settings have their own copies. These are the ones that other processes can read. */
-static void erase_secrets(const struct invocation *invocation)
-{
-    for (char **secret = invocation->secrets; *secret; secret++) {
-        memset(*secret, '*', strlen(*secret));
-    }
-    kafka_properties_erase_variables(environ);
-}
-
 static int command_start(const char *name, const char *const *words)
 {
     const struct command *family[COUNT_OF(commands)];
@@ -126,7 +118,7 @@ static int command_start(const char *name, const char *const *words)
     } else if (invocation.help) {
         help_print_command(stdout, command);
     } else {
-        erase_secrets(&invocation);
+        secrets_erase(&invocation);
         log_configure(invocation.settings.log_level, invocation.settings.log_format, -1);
         status = command->run(&invocation);
     }
@@ -147,6 +139,7 @@ static void open_standard_streams(void)
 int main(int argc, char **argv)
 {
     open_standard_streams();
+    descriptors_raise_limit();
     (void)signal(SIGPIPE, SIG_IGN);
     if (argc < 2) {
         help_print_overview(stderr, commands, COUNT_OF(commands));

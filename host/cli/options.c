@@ -105,6 +105,11 @@ const struct option options[] = {
      IN(settings.admin), "127.0.0.1:9464"},
     {"admin", "HOST:PORT", COMMAND_HEALTH, OPTION_TEXT, "The host's admin server",
      IN(settings.admin), .required = true},
+    {"admin-token", "TOKEN", HOSTS, OPTION_SECRET,
+     "Lets other machines read the texts of errors in /status", IN(admin_token),
+     .excludes = "admin-token-file"},
+    {"admin-token-file", "FILE", HOSTS, OPTION_TEXT, "Read that token from a file",
+     IN(admin_token_file), .excludes = "admin-token"},
     {"metric-label", "NAME=VALUE", HOSTS | COMMAND_CHECK, OPTION_METRIC_LABEL,
      .help = "A label for every metric; may be repeated"},
 
@@ -262,9 +267,10 @@ bool option_store(const struct option *option, const char *text, struct invocati
     void *field = (char *)invocation + option->offset;
     switch (option->kind) {
     case OPTION_TEXT:
+    case OPTION_SECRET:
     case OPTION_TOPIC:
         *(char **)field = memory_strdup(text);
-        return option->kind == OPTION_TEXT || topic_name_check(slice_of(text), err);
+        return option->kind != OPTION_TOPIC || topic_name_check(slice_of(text), err);
     case OPTION_APP:
         *(char **)field = memory_strdup(text);
         return app_name_check(slice_of(text), err);

@@ -5,7 +5,8 @@
 
 static int run_main(struct invocation *invocation)
 {
-    const struct settings *settings = &invocation->settings;
+    struct settings *settings = &invocation->settings;
+    settings->needs_durable_queues = true;
     struct error err;
     if (settings->brokers == NULL) {
         error_set(&err, ERROR_INVALID,
@@ -24,6 +25,7 @@ static int run_main(struct invocation *invocation)
         .folders = invocation->operands,
         .folder_count = invocation->operand_count,
         .admin = settings->admin ? &admin : NULL,
+        .admin_token = invocation->admin_token,
     };
     struct loop *loop = loop_new();
     int status = supervisor_run(loop, &spec);

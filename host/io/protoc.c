@@ -124,6 +124,7 @@ static int protoc_spawn(const char *folder, char *const *arguments, pid_t *pid)
     CHECK(posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, LOG_NAME, O_WRONLY | O_CREAT,
                                            S_IRUSR | S_IWUSR) == 0);
     CHECK(posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO) == 0);
+    CHECK(posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1) == 0);
     int cause = posix_spawnp(pid, arguments[0], &actions, NULL, arguments, environ);
     posix_spawn_file_actions_destroy(&actions);
     return cause;

@@ -75,12 +75,7 @@ static bool sinks_acquire(struct sinks *sinks, const struct sink_spec *spec, str
     if (means->connection == NULL || forward->path == NULL || settings->host_id == 0) {
         return means->connection != NULL;
     }
-    /* A worker's state folder lies in its host's. */
-    char *path = forward->is_in_state_dir
-                     ? memory_printf("%s/../queues/%s", settings->state_dir, forward->path)
-                     : memory_strdup(forward->path);
-    means->depot = depot_acquire(&sinks->depots, path, spec->name, err);
-    free(path);
+    means->depot = depot_acquire(&sinks->depots, forward->path, spec->name, err);
     if (means->depot == NULL) {
         connection_release(means->connection);
     }
@@ -114,14 +109,6 @@ static void sinks_configure(struct sinks *sinks, const struct sink_spec *spec,
     channel_configure(sink->channel, spec, means->connection);
     if (means->depot == NULL) {
         return;
-    }
-    const struct settings *settings = sinks->context.settings;
-    if (spec->forward.is_in_state_dir && settings->has_temporary_state &&
-        settings->worker_index == 0) {
-        LOG(LOG_WARN,
-            "the sink's queue is in a temporary folder, and is lost when neap exits; set "
-            "--state-dir, or give store_and_forward a path",
-            log_text("sink", sink->name));
     }
     if (sink->forwarder == NULL) {
         sink->forwarder = forwarder_new(&sinks->context, sink->name, sink->channel);

@@ -71,12 +71,20 @@ static int connection_read_secret(lua_State *L)
     return 1;
 }
 
+static int connection_credential(lua_State *L)
+{
+    const struct settings *settings = vm_generation(L)->context->settings;
+    lua_pushstring(L, properties_get(&settings->credentials, luaL_checkstring(L, 1)));
+    return 1;
+}
+
 int lua_connection_open(lua_State *L)
 {
     static const luaL_Reg functions[] = {
         {"translate", connection_translate},
         {"try", connection_try},
         {"read_secret", connection_read_secret},
+        {"credential", connection_credential},
         {NULL, NULL},
     };
     const struct generation_context *context = vm_generation(L)->context;

@@ -6,6 +6,7 @@
 #include "base/spelling.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "publish/queue_location.h"
 #include "script/bindings.h"
 #include "script/limits.h"
 #include "script/task.h"
@@ -57,6 +58,19 @@ static int host_log_is_on(lua_State *L)
     return 1;
 }
 
+/* Puts a literal in place of a message that neap's own Lua logs, which makes it public: see log.h. */
+static struct slice host_recognize_message(struct slice message)
+{
+    static const char *const own[] = {"handler failed", "interceptor failed", "hook failed",
+                                      "a batch broke a limit, and is run again in halves"};
+    for (size_t i = 0; i < COUNT_OF(own); i++) {
+        if (slice_equal(message, slice_of(own[i]))) {
+            return slice_of(own[i]);
+        }
+    }
+    return message;
+}
+
 /* Each field is three items of the list: its name, its text, and whether that is JSON. */
 static int host_log(lua_State *L)
 {
@@ -77,7 +91,7 @@ static int host_log(lua_State *L)
         };
         lua_pop(L, 3);
     }
-    log_write((enum log_level)level, message, fields, count);
+    log_write((enum log_level)level, host_recognize_message(message), fields, count);
     return 0;
 }
 
@@ -171,6 +185,20 @@ static int host_list_folder(lua_State *L)
     return host_push_strings(L, text);
 }
 
+static int host_queue_folder(lua_State *L)
+{
+    const char *path = luaL_optstring(L, 1, NULL);
+    const char *name = path ? NULL : luaL_checkstring(L, 2);
+    struct buffer *folder = &vm_scratch(L)->text;
+    struct error err;
+    folder->size = 0;
+    if (!queue_location_find(vm_generation(L)->context->settings, path, name, folder, &err)) {
+        return vm_fail(L, &err);
+    }
+    vm_push_slice(L, buffer_slice(folder));
+    return 1;
+}
+
 static int host_stop(lua_State *L)
 {
     const struct generation_context *context = task_current(L)->generation->context;
@@ -203,6 +231,7 @@ int lua_host_open(lua_State *L)
         {"clean_text", host_clean_text},
         {"is_utf8", host_is_utf8},
         {"list_folder", host_list_folder},
+        {"queue_folder", host_queue_folder},
         {"stop", host_stop},
         {"unsubscribe", host_unsubscribe},
         {"take_breach", limits_take_breach},

@@ -6,11 +6,13 @@
 #include <microhttpd.h>
 
 #include "base/buffer.h"
+#include "base/descriptors.h"
 #include "base/list.h"
 #include "base/memory.h"
+#include "supervisor/admin_access.h"
 #include "supervisor/dashboard.h"
 
-enum { ADMIN_CONNECTIONS_MAX = 256, ADMIN_IDLE_TIMEOUT_S = 10, ADMIN_REFRESH_TIMEOUT_MS = 250 };
+enum { ADMIN_CLIENTS_MAX = 256, ADMIN_IDLE_TIMEOUT_S = 10, ADMIN_REFRESH_TIMEOUT_MS = 250 };
 
 #define PLAIN_TEXT "text/plain; charset=utf-8"
 
@@ -20,8 +22,18 @@ struct admin {
     struct timer run_timer;
     struct timer refresh_deadline;
     struct list waiting; /* Suspended requests. */
+    struct list clients; /* Those that may be evicted, with the longest silent first. */
+    size_t client_count;
+    size_t clients_max;
+    const char *token;
     const struct admin_source *source;
     void *data;
+};
+
+struct admin_client {
+    struct list link;
+    int fd;
+    bool is_listed;
 };
 
 struct admin_request {
@@ -32,8 +44,9 @@ struct admin_request {
 
 /* ---- Pages ---- */
 
-static unsigned admin_render_healthz(struct admin *admin, struct buffer *body)
+static unsigned admin_render_healthz(struct admin *admin, bool is_trusted, struct buffer *body)
 {
+    (void)is_trusted;
     int wedged = admin->source->find_wedged(admin->data);
     if (wedged >= 0) {
         buffer_printf(body, "worker %d has stopped answering\n", wedged);
@@ -43,17 +56,22 @@ static unsigned admin_render_healthz(struct admin *admin, struct buffer *body)
     return MHD_HTTP_OK;
 }
 
-static unsigned admin_render_readyz(struct admin *admin, struct buffer *body)
+static unsigned admin_render_readyz(struct admin *admin, bool is_trusted, struct buffer *body)
 {
+    (void)is_trusted;
     bool ready = admin->source->is_ready(admin->data);
     buffer_append(body, ready ? SLICE("ready\n") : SLICE("not ready\n"));
     return ready ? MHD_HTTP_OK : MHD_HTTP_SERVICE_UNAVAILABLE;
 }
 
-static unsigned admin_render_status(struct admin *admin, struct buffer *body)
+static unsigned admin_render_status(struct admin *admin, bool is_trusted, struct buffer *body)
 {
     yyjson_mut_doc *doc = yyjson_mut_doc_new(NULL);
-    char *json = yyjson_mut_val_write(admin->source->status(admin->data, doc),
+    yyjson_mut_val *status = admin->source->status(admin->data, doc);
+    if (!is_trusted) {
+        admin->source->redact(admin->data, status, doc);
+    }
+    char *json = yyjson_mut_val_write(status,
                                       YYJSON_WRITE_ALLOW_INVALID_UNICODE, NULL);
     CHECK(json);
     buffer_printf(body, "%s\n", json);
@@ -62,8 +80,9 @@ static unsigned admin_render_status(struct admin *admin, struct buffer *body)
     return MHD_HTTP_OK;
 }
 
-static unsigned admin_render_metrics(struct admin *admin, struct buffer *body)
+static unsigned admin_render_metrics(struct admin *admin, bool is_trusted, struct buffer *body)
 {
+    (void)is_trusted;
     admin->source->write_metrics(admin->data, body);
     return MHD_HTTP_OK;
 }
@@ -71,7 +90,8 @@ static unsigned admin_render_metrics(struct admin *admin, struct buffer *body)
 static const struct page {
     const char *path;
     const char *content_type;
-    unsigned (*render)(struct admin *admin, struct buffer *body); /* Returns the HTTP status. */
+    /* Returns the HTTP status. Only a trusted caller may be given text from a payload. */
+    unsigned (*render)(struct admin *admin, bool is_trusted, struct buffer *body);
 } pages[] = {
     {"/healthz", PLAIN_TEXT, admin_render_healthz},
     {"/readyz", PLAIN_TEXT, admin_render_readyz},
@@ -89,7 +109,72 @@ static const struct page *page_find(const char *path)
     return NULL;
 }
 
+/* ---- Connections: a new one displaces the longest silent, so a probe always gets in ---- */
+
+static void admin_unlist(struct admin *admin, struct admin_client *client)
+{
+    if (client->is_listed) {
+        client->is_listed = false;
+        list_remove(&client->link);
+        admin->client_count--;
+    }
+}
+
+static void admin_list(struct admin *admin, struct admin_client *client)
+{
+    admin_unlist(admin, client);
+    if (admin->client_count >= admin->clients_max) {
+        struct admin_client *oldest = CONTAINER_OF(admin->clients.next, struct admin_client, link);
+        admin_unlist(admin, oldest);
+        (void)shutdown(oldest->fd, SHUT_RDWR); /* The library then finds it ended. */
+    }
+    client->is_listed = true;
+    list_append(&admin->clients, &client->link);
+    admin->client_count++;
+}
+
+static struct admin_client *admin_client_of(struct MHD_Connection *connection)
+{
+    return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+}
+
+static void admin_on_connection(void *data, struct MHD_Connection *connection, void **state,
+                                enum MHD_ConnectionNotificationCode what)
+{
+    struct admin_client *client = *state;
+    if (what == MHD_CONNECTION_NOTIFY_STARTED) {
+        *state = client = memory_zeroed(1, sizeof *client);
+        client->fd =
+            MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+        admin_list(data, client);
+    } else {
+        admin_unlist(data, client);
+        free(client);
+    }
+}
+
 /* ---- Requests ---- */
+
+static enum MHD_Result admin_on_header(void *data, enum MHD_ValueKind kind, const char *name,
+                                       const char *value)
+{
+    (void)kind, (void)value;
+    struct admin_caller *caller = data;
+    caller->is_proxied = caller->is_proxied || admin_access_is_proxy_header(name);
+    return MHD_YES;
+}
+
+static bool admin_trusts(const struct admin *admin, struct MHD_Connection *connection)
+{
+    struct admin_caller caller = {
+        .peer = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CLIENT_ADDRESS)->client_addr,
+        .host = MHD_lookup_connection_value(connection, MHD_HEADER_KIND, MHD_HTTP_HEADER_HOST),
+        .authorization =
+            MHD_lookup_connection_value(connection, MHD_HEADER_KIND, MHD_HTTP_HEADER_AUTHORIZATION),
+    };
+    (void)MHD_get_connection_values(connection, MHD_HEADER_KIND, admin_on_header, &caller);
+    return admin_access_is_trusted(&caller, admin->token);
+}
 
 static enum MHD_Result admin_respond(struct MHD_Connection *connection, unsigned code,
                                      const char *content_type, struct slice body)
@@ -140,6 +225,7 @@ static enum MHD_Result admin_on_request(void *data, struct MHD_Connection *conne
         return admin_respond(connection, MHD_HTTP_OK, file.content_type, file.contents);
     }
     if (!request->refreshed && admin->source->refresh(admin->data)) {
+        admin_unlist(admin, admin_client_of(connection)); /* It is waiting for us. */
         MHD_suspend_connection(connection);
         list_append(&admin->waiting, &request->link);
         if (!timer_is_running(&admin->refresh_deadline)) {
@@ -147,8 +233,9 @@ static enum MHD_Result admin_on_request(void *data, struct MHD_Connection *conne
         }
         return MHD_YES;
     }
+    admin_list(admin, admin_client_of(connection));
     struct buffer body = {0};
-    unsigned code = page->render(admin, &body);
+    unsigned code = page->render(admin, admin_trusts(admin, connection), &body);
     enum MHD_Result result =
         admin_respond(connection, code, page->content_type, buffer_slice(&body));
     buffer_free(&body);
@@ -199,16 +286,21 @@ static void admin_on_readable(uv_poll_t *poll, int status, int events)
     admin_run(poll->data);
 }
 
-struct admin *admin_open(struct loop *loop, const struct listener *listener,
+struct admin *admin_open(struct loop *loop, const struct listener *listener, const char *token,
                          const struct admin_source *source, void *data, struct error *err)
 {
     struct admin *admin = memory_alloc(sizeof *admin);
-    *admin = (struct admin){.source = source, .data = data};
+    *admin = (struct admin){.token = token, .source = source, .data = data};
+    list_init(&admin->clients);
+    /* Clients must leave the supervisor the descriptors with which it starts workers. */
+    size_t share = (size_t)descriptors_limit() / 4;
+    admin->clients_max = share < ADMIN_CLIENTS_MAX ? share : ADMIN_CLIENTS_MAX;
     const struct MHD_OptionItem options[] = {
         {MHD_OPTION_LISTEN_SOCKET, fcntl(listener->fd, F_DUPFD_CLOEXEC, 0), NULL},
-        {MHD_OPTION_CONNECTION_LIMIT, ADMIN_CONNECTIONS_MAX, NULL},
+        {MHD_OPTION_CONNECTION_LIMIT, (intptr_t)admin->clients_max * 2, NULL},
         {MHD_OPTION_CONNECTION_TIMEOUT, ADMIN_IDLE_TIMEOUT_S, NULL},
         {MHD_OPTION_NOTIFY_COMPLETED, (intptr_t)admin_on_request_ended, NULL},
+        {MHD_OPTION_NOTIFY_CONNECTION, (intptr_t)admin_on_connection, admin},
         {MHD_OPTION_END, 0, NULL},
     };
     if (options[0].value >= 0) {

@@ -1,4 +1,4 @@
-/* The admin HTTP server. It only reads, and shows no payloads and no secrets. */
+/* The admin HTTP server. It only reads. admin_access.h says who may see all of /status. */
 #pragma once
 
 #include <yyjson.h>
@@ -17,11 +17,12 @@ struct admin_source {
     bool (*is_ready)(void *data);
     int (*find_wedged)(void *data); /* A worker's index, or -1. */
     yyjson_mut_val *(*status)(void *data, yyjson_mut_doc *doc);
+    void (*redact)(void *data, yyjson_mut_val *status, yyjson_mut_doc *doc);
     void (*write_metrics)(void *data, struct buffer *page);
 };
 
-/* Serves a duplicate of the listener's socket, and borrows `source`. */
-struct admin *admin_open(struct loop *loop, const struct listener *listener,
+/* Serves a duplicate of the listener's socket, and borrows `source` and `token`, which may be NULL. */
+struct admin *admin_open(struct loop *loop, const struct listener *listener, const char *token,
                          const struct admin_source *source, void *data, struct error *err);
 
 void admin_refreshed(struct admin *admin);

@@ -309,6 +309,11 @@ const struct scripts *reloader_scripts(const struct reloader *reloader)
     return &reloader->serving->scripts;
 }
 
+const struct script_tree *reloader_tree(const struct reloader *reloader)
+{
+    return &reloader->serving->tree;
+}
+
 void reloader_start(struct reloader *reloader, struct pool *pool, struct trial_observer observer)
 {
     reloader->observer = observer;

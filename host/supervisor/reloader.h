@@ -3,6 +3,7 @@
 #pragma once
 
 #include "supervisor/pool.h"
+#include "supervisor/script_tree.h"
 #include "supervisor/state_dir.h"
 #include "supervisor/trial.h"
 
@@ -16,6 +17,9 @@ struct reloader *reloader_open(struct loop *loop, const struct settings *setting
 
 /* The scripts that serve. Valid until they are replaced in the pool. */
 const struct scripts *reloader_scripts(const struct reloader *reloader);
+
+/* Their files, without the contents. Valid for as long. */
+const struct script_tree *reloader_tree(const struct reloader *reloader);
 
 /* Begins to watch, for a pool that runs reloader_scripts(). */
 void reloader_start(struct reloader *reloader, struct pool *pool, struct trial_observer observer);

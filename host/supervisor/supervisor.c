@@ -3,6 +3,7 @@
 
 #include <unistd.h>
 
+#include "base/descriptors.h"
 #include "base/exit_status.h"
 #include "base/memory.h"
 #include "base/output.h"
@@ -10,8 +11,10 @@
 #include "base/signal_watch.h"
 #include "supervisor/admin.h"
 #include "supervisor/dropped_lines.h"
+#include "supervisor/leftover_queues.h"
 #include "supervisor/metrics_page.h"
 #include "supervisor/pool.h"
+#include "supervisor/redaction.h"
 #include "supervisor/reloader.h"
 #include "supervisor/summary.h"
 #include "supervisor/trial.h"
@@ -127,6 +130,12 @@ static yyjson_mut_val *supervisor_status(void *data, yyjson_mut_doc *doc)
     return status;
 }
 
+static void supervisor_redact(void *data, yyjson_mut_val *status, yyjson_mut_doc *doc)
+{
+    struct supervisor *supervisor = data;
+    redaction_apply(status, doc, reloader_tree(supervisor->reloader));
+}
+
 static void supervisor_write_metrics(void *data, struct buffer *page)
 {
     struct supervisor *supervisor = data;
@@ -142,6 +151,7 @@ static const struct admin_source admin_source = {
     .is_ready = supervisor_is_ready,
     .find_wedged = supervisor_find_wedged,
     .status = supervisor_status,
+    .redact = supervisor_redact,
     .write_metrics = supervisor_write_metrics,
 };
 
@@ -158,6 +168,7 @@ static void supervisor_on_pool_change(void *data)
         admin_refreshed(supervisor->admin);
     }
     reloader_sweep(supervisor->reloader);
+    descriptors_review();
     dropped_lines_review(&supervisor->dropped_lines, loop_now_ms(supervisor->loop));
 }
 
@@ -233,6 +244,11 @@ static void supervisor_on_trial_done(void *data, yyjson_val *report, const struc
         supervisor_stop(supervisor, exit_with_script_error(err));
         return;
     }
+    struct error leftover;
+    if (!leftover_queues_check(supervisor->loop, &supervisor->settings, report, &leftover)) {
+        supervisor_stop(supervisor, exit_with_error(&leftover));
+        return;
+    }
     const struct scripts *scripts = reloader_scripts(supervisor->reloader);
     const char *app = yyjson_get_str(yyjson_obj_get(report, "app"));
     if (app && supervisor->settings.app == NULL) {
@@ -252,12 +268,16 @@ static bool supervisor_start(struct supervisor *supervisor, const struct supervi
                              struct error *err)
 {
     struct state_dir *dir = &supervisor->state_dir;
-    const char *path = spec->settings->state_dir;
+    char *offered = getenv("NEAP_DEFAULT_STATE_DIR");
+    offered = offered && *offered ? offered : NULL;
+    const char *path = spec->settings->state_dir ? spec->settings->state_dir : offered;
     if (!(path ? state_dir_open(dir, path, err) : state_dir_open_temporary(dir, NULL, err))) {
         return false;
     }
     supervisor->settings.state_dir = dir->path;
-    supervisor->settings.has_temporary_state = path == NULL;
+    supervisor->settings.default_state_dir = offered;
+    supervisor->settings.has_chosen_state_dir = spec->settings->state_dir != NULL;
+    supervisor->settings.queues_dir = memory_printf("%s/queues", dir->path);
     supervisor->settings.host_id = random_integer();
     supervisor->observer = spec->observer;
     supervisor->reloader = reloader_open(supervisor->loop, &supervisor->settings, spec->folders,
@@ -267,7 +287,7 @@ static bool supervisor_start(struct supervisor *supervisor, const struct supervi
     }
     if (spec->admin) {
         supervisor->admin =
-            admin_open(supervisor->loop, spec->admin, &admin_source, supervisor, err);
+            admin_open(supervisor->loop, spec->admin, spec->admin_token, &admin_source, supervisor, err);
         if (supervisor->admin == NULL) {
             return false;
         }
@@ -314,6 +334,7 @@ int supervisor_run(struct loop *loop, const struct supervisor_spec *spec)
     }
     state_dir_close(&supervisor.state_dir);
     free(supervisor.app);
+    free(supervisor.settings.queues_dir);
     output_flush(STDOUT_FILENO);
     dropped_lines_log(&supervisor.dropped_lines);
     output_flush(STDERR_FILENO);

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/buffer.h"
+#include "base/descriptors.h"
 #include "base/exit_status.h"
 #include "base/output.h"
 #include "base/signal_watch.h"
@@ -91,6 +92,7 @@ static void process_send_error(struct process *process, enum control_type type,
 
 static void process_refuse(struct process *process, const struct error *err)
 {
+    descriptors_review(); /* The cause, perhaps. */
     process_send_error(process, CONTROL_REFUSAL, err);
     process->exit_status = EXIT_USAGE;
     process_stop(process);
@@ -112,6 +114,7 @@ static void process_send_metrics(struct process *process, yyjson_mut_doc *doc)
 static void process_send_status(void *data)
 {
     struct process *process = data;
+    descriptors_review();
     yyjson_mut_doc *doc = yyjson_mut_doc_new(NULL);
     yyjson_mut_val *status = worker_status(process->worker, doc);
     if (!control_is_congested(process->control)) {
@@ -136,6 +139,7 @@ static void process_on_stop_request(void *data, int status)
 static void process_on_failure(void *data)
 {
     struct process *process = data;
+    descriptors_review();
     process->exit_status = EXIT_FAILURE;
     process_stop(process);
 }

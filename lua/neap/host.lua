@@ -25,6 +25,7 @@
 ---@field clean_text fun(bytes: string): string
 ---@field is_utf8 fun(bytes: string): boolean
 ---@field list_folder fun(path: string): string[]?, string?
+---@field queue_folder fun(path: string?, name: string?): string?, string?
 ---@field stop fun(status: integer)
 ---@field unsubscribe fun(group: string)
 ---@field take_breach fun(): string? Which limit stopped the scripts. They may then run again.

@@ -160,6 +160,7 @@ function M.describe()
       brokers = spec.brokers and host.clean_text(spec.brokers),
       format = M.by_name[spec.name].format,
       delivery = spec.delivery,
+      queue = spec.forward and host.clean_text(spec.forward.path),
     }
   end
   return described

@@ -2,6 +2,7 @@
 
 local check = require "neap.check"
 local errors = require "neap.errors"
+local host = require "neap.host"
 
 local raise, show = errors.raise, errors.show
 
@@ -56,6 +57,19 @@ local function folder_name(sink)
   return name
 end
 
+---@param path any
+---@param sink string
+---@return string
+local function queue_folder(path, sink)
+  local folder, err
+  if path == nil then
+    folder, err = host.queue_folder(nil, folder_name(sink))
+  else
+    folder, err = host.queue_folder(claim_path(path, sink))
+  end
+  return folder or raise("%s", err) or ""
+end
+
 ---@param value any
 ---@param default any
 ---@return any
@@ -84,8 +98,7 @@ function M.read(options, spec)
     max_bytes = check.size("store_and_forward.max_bytes", bytes, 2 ^ 40),
     retry_ms = check.positive_duration("store_and_forward.retry_interval", or_default(interval, 5)),
     when_full = check.choice("store_and_forward.when_full", when_full, WHEN_FULL),
-    path = options.path ~= nil and claim_path(options.path, spec.name) or nil,
-    folder_name = options.path == nil and folder_name(spec.name) or nil,
+    path = queue_folder(options.path, spec.name),
   }
 end
 

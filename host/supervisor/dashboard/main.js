@@ -6,6 +6,7 @@ import { notice, PANELS, totalLag } from "./panels.js";
 import { Plot } from "./plot.js";
 import { parse } from "./prometheus.js";
 import { DISPOSITIONS, Timeline } from "./timeline.js";
+import { askForToken, tokenHeaders } from "./token.js";
 
 const POLL_INTERVAL_MS = 1000;
 const POLL_TIMEOUT_MS = 5000;
@@ -72,8 +73,8 @@ function showUnreachable(error) {
   byId("readings").classList.add("stale");
 }
 
-async function get(path) {
-  const response = await fetch(path, { signal: AbortSignal.timeout(POLL_TIMEOUT_MS) });
+async function get(path, headers = {}) {
+  const response = await fetch(path, { headers, signal: AbortSignal.timeout(POLL_TIMEOUT_MS) });
   if (!response.ok) {
     throw new Error(`${path} answered ${response.status}`);
   }
@@ -81,14 +82,16 @@ async function get(path) {
 }
 
 async function poll() {
+  const headers = tokenHeaders();
   let status, page;
   try {
-    [status, page] = await Promise.all([get("status").then(JSON.parse), get("metrics").then(parse)]);
+    [status, page] = await Promise.all([get("status", headers).then(JSON.parse), get("metrics").then(parse)]);
   } catch (error) {
     timeline.interrupt();
     showUnreachable(error);
     return;
   }
+  askForToken(status, headers);
   timeline.add(Date.now(), page, totalLag(status));
   if (!paused) {
     showReadings(status, page);

@@ -200,10 +200,20 @@ function errors({ status }) {
     html("time", { datetime: entry.time, title: entry.time }, clock(entry.time)),
     badge(entry.level === "error" ? "bad" : "warn", entry.level),
     html("div", {}, entry.message, html("pre", { class: "quiet" }, entry.detail ?? "")),
+    entry.type ?? "–",
+    entry.group ?? "–",
     String(entry.worker ?? "–"),
     count(entry.count),
   ]);
-  const columns = { Time: "", Level: "", Message: "text", Worker: "number", Times: "number" };
+  const columns = {
+    Time: "",
+    Level: "",
+    Message: "text",
+    Type: "text",
+    Group: "text",
+    Worker: "number",
+    Times: "number",
+  };
   return table(columns, rows, "None.");
 }
 

@@ -52,20 +52,13 @@ local function read_word(name, word, words)
   return word:upper()
 end
 
----@param variable string
----@return string?
-local function getenv(variable)
-  local text = os.getenv(variable)
-  return text ~= "" and text or nil
-end
-
 ---From the variable, or from the file that its twin names.
 ---@param variable string
 ---@param is_needed boolean
 ---@return string? secret
 ---@return string? path
 local function read_secret(variable, is_needed)
-  local secret, path = getenv(variable), getenv(variable .. "_FILE")
+  local secret, path = native.credential(variable), native.credential(variable .. "_FILE")
   if secret and path then
     raise("security: %s and %s_FILE are both set; choose one", variable, variable)
   elseif path then

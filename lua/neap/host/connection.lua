@@ -9,6 +9,7 @@
 ---@field translate fun(name: string, value: string, is_sinks: boolean): neap.Properties?, string?
 ---@field try fun(kind: neap.ClientKind, own: neap.Properties, inherits: boolean): true?, string?
 ---@field read_secret fun(path: string): string?, string?
+---@field credential fun(variable: string): string? What a NEAP_CREDENTIAL_ variable held.
 local connection = {}
 
 return connection

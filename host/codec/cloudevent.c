@@ -258,4 +258,5 @@ void cloudevent_copy(struct cloudevent *copy, const struct cloudevent *event, ch
     copy->data = slice_copy(event->data, &memory);
     copy->type_url = slice_copy(event->type_url, &memory);
     copy->original = slice_copy(event->original, &memory);
+    copy->plain_format = event->plain_format;
 }

@@ -23,6 +23,7 @@ struct cloudevent {
     struct slice data; /* Null for DATA_NONE. */
     struct slice type_url;
     struct slice original; /* Null, unless `data` was made from other bytes: see plain.h. */
+    int plain_format;      /* The enum plain_format that `data` was read in; 0 if in none. */
 };
 
 enum cloudevent_format { FORMAT_CE_PROTOBUF, FORMAT_CE_JSON, FORMAT_CE_BINARY };

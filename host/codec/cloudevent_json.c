@@ -10,7 +10,7 @@
 
 /* What the members say about the payload. */
 struct payload {
-    yyjson_val *data;
+    struct json_node data;
     yyjson_val *base64;
     struct slice content_type;
 };
@@ -37,11 +37,12 @@ static void transcode_attribute(struct buffer *out, struct slice name, yyjson_va
     buffer_free(&nested);
 }
 
-static bool transcode_member(struct buffer *out, struct slice name, yyjson_val *value,
+static bool transcode_member(struct buffer *out, struct slice name, struct json_node member,
                              struct payload *payload, struct error *err)
 {
+    yyjson_val *value = member.value;
     if (slice_equal(name, SLICE("data"))) {
-        payload->data = value;
+        payload->data = member;
         return true;
     }
     if (yyjson_is_null(value)) {
@@ -68,39 +69,40 @@ static bool transcode_member(struct buffer *out, struct slice name, yyjson_val *
 static bool transcode_payload(struct buffer *out, const struct payload *payload,
                               enum data_kind *kind, struct error *err)
 {
+    yyjson_val *data = payload->data.value;
     if (payload->base64) {
-        if (payload->data && !yyjson_is_null(payload->data)) {
+        if (data && !yyjson_is_null(data)) {
             return FAIL(err, ERROR_INVALID, "the event has both data and data_base64");
         }
         *kind = DATA_BINARY;
         return (yyjson_is_str(payload->base64) && base64_decode(out, json_text(payload->base64))) ||
                FAIL(err, ERROR_INVALID, "data_base64 is not base64");
     }
-    if (payload->data == NULL) {
+    if (data == NULL) {
         *kind = DATA_NONE;
-    } else if (yyjson_is_str(payload->data) && payload->content_type.size > 0 &&
+    } else if (yyjson_is_str(data) && payload->content_type.size > 0 &&
                !media_type_is_json(payload->content_type)) {
         *kind = DATA_TEXT;
-        buffer_append(out, json_text(payload->data));
+        buffer_append(out, json_text(data));
     } else {
         *kind = DATA_JSON;
-        json_append_value(out, payload->data);
+        buffer_append(out, payload->data.text);
     }
     return true;
 }
 
-static bool transcode_event(struct cloudevent *event, yyjson_val *root, struct slice content_type,
+static bool transcode_event(struct cloudevent *event, struct json_node root, struct slice content_type,
                             struct buffer *scratch, struct error *err)
 {
-    if (!yyjson_is_obj(root)) {
+    if (!yyjson_is_obj(root.value)) {
         return FAIL(err, ERROR_INVALID, "the JSON is not an object");
     }
     scratch->size = 0;
     struct payload payload = {0};
-    yyjson_obj_iter members = yyjson_obj_iter_with(root);
-    for (yyjson_val *key = NULL; (key = yyjson_obj_iter_next(&members));) {
-        if (!transcode_member(scratch, json_text(key), yyjson_obj_iter_get_val(key), &payload,
-                              err)) {
+    struct json_children members = json_children_of(root);
+    struct slice name;
+    for (struct json_node member; json_children_next(&members, &name, &member);) {
+        if (!transcode_member(scratch, name, member, &payload, err)) {
             return false;
         }
     }
@@ -127,7 +129,7 @@ bool cloudevent_json_read(struct cloudevent *event, struct slice text, struct sl
 {
     yyjson_doc *doc = json_parse(text, JSON_RAW_NUMBERS | JSON_ENVELOPE, err);
     bool valid =
-        doc && transcode_event(event, yyjson_doc_get_root(doc), content_type, scratch, err);
+        doc && transcode_event(event, json_root(doc, text), content_type, scratch, err);
     yyjson_doc_free(doc);
     return valid;
 }

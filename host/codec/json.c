@@ -29,6 +29,15 @@ struct slice json_trim(struct slice text)
     return text;
 }
 
+/* Where the string that starts at `at`, in valid JSON, ends. */
+static const char *json_skip_string(const char *at)
+{
+    for (at++; *at != '"'; at++) {
+        at += *at == '\\';
+    }
+    return at + 1;
+}
+
 /* Where valid JSON first nests deeper than `depth_max`, or its size if it never does. */
 static size_t json_find_too_deep(struct slice text, int depth_max)
 {
@@ -36,9 +45,7 @@ static size_t json_find_too_deep(struct slice text, int depth_max)
     for (size_t at = 0; at < text.size; at++) {
         char byte = text.data[at];
         if (byte == '"') {
-            for (at++; text.data[at] != '"'; at++) {
-                at += text.data[at] == '\\';
-            }
+            at = (size_t)(json_skip_string(text.data + at) - text.data) - 1;
         } else if (byte == ']' || byte == '}') {
             depth--;
         } else if ((byte == '[' || byte == '{') && ++depth > depth_max) {
@@ -97,6 +104,83 @@ struct slice json_text(yyjson_val *value)
 {
     const char *text = yyjson_is_raw(value) ? yyjson_get_raw(value) : yyjson_get_str(value);
     return text ? (struct slice){text, yyjson_get_len(value)} : SLICE_NULL;
+}
+
+struct json_node json_root(yyjson_doc *doc, struct slice text)
+{
+    return (struct json_node){yyjson_doc_get_root(doc), json_trim(text)};
+}
+
+struct json_children json_children_of(struct json_node parent)
+{
+    return (struct json_children){
+        .members = yyjson_obj_iter_with(parent.value),
+        .items = yyjson_arr_iter_with(parent.value),
+        .at = parent.value ? parent.text.data + 1 : NULL,
+    };
+}
+
+/* Where `value`, whose text starts at `at`, ends. */
+static const char *json_skip_value(const char *at, yyjson_val *value)
+{
+    switch (*at) {
+    case '"':
+        return json_skip_string(at);
+    case 't':
+    case 'n':
+        return at + strlen("true");
+    case 'f':
+        return at + strlen("false");
+    case '{':
+    case '[':
+        break;
+    default:
+        return at + yyjson_get_len(value);
+    }
+    int depth = 0;
+    do {
+        depth += (*at == '{' || *at == '[') - (*at == '}' || *at == ']');
+        at = *at == '"' ? json_skip_string(at) : at + 1;
+    } while (depth > 0);
+    return at;
+}
+
+static const char *json_skip_separators(const char *at)
+{
+    while (*at == ',' || *at == ':' || json_is_space(*at)) {
+        at++;
+    }
+    return at;
+}
+
+bool json_children_next(struct json_children *children, struct slice *name, struct json_node *child)
+{
+    yyjson_val *key = yyjson_obj_iter_next(&children->members);
+    yyjson_val *value = key ? yyjson_obj_iter_get_val(key) : yyjson_arr_iter_next(&children->items);
+    if (value == NULL) {
+        return false;
+    }
+    const char *start = json_skip_separators(children->at);
+    if (key) {
+        start = json_skip_separators(json_skip_string(start));
+    }
+    children->at = json_skip_value(start, value);
+    *name = json_text(key);
+    *child = (struct json_node){value, {start, (size_t)(children->at - start)}};
+    return true;
+}
+
+void json_append_compact(struct buffer *out, struct slice text)
+{
+    const char *end = text.data + text.size;
+    for (const char *at = text.data; at < end;) {
+        const char *start = at;
+        while (at < end && !json_is_space(*at)) {
+            at = *at == '"' ? json_skip_string(at) : at + 1;
+        }
+        buffer_append(out, (struct slice){start, (size_t)(at - start)});
+        at += at < end;
+    }
 }
 
 void json_append_value(struct buffer *out, yyjson_val *value)

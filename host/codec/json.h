@@ -26,6 +26,33 @@ struct slice json_trim(struct slice text);
 /* The text of a string or of a raw number; null for any other value. */
 struct slice json_text(yyjson_val *value);
 
+/* A value of a document with raw numbers, and the very text that it was parsed from. */
+struct json_node {
+    yyjson_val *value;
+    struct slice text;
+};
+
+/* `text` is what json_parse() made `doc` of. */
+struct json_node json_root(yyjson_doc *doc, struct slice text);
+
+/* What remains of an object's members or an array's items. */
+struct json_children {
+    yyjson_obj_iter members;
+    yyjson_arr_iter items;
+    const char *at;
+};
+
+/* Any other value has no children. */
+struct json_children json_children_of(struct json_node parent);
+
+/* Takes the next child, with its name if the parent is an object. The time is in proportion to the
+ * child's text. */
+bool json_children_next(struct json_children *children, struct slice *name,
+                        struct json_node *child);
+
+/* Appends valid JSON without the white space between its tokens. */
+void json_append_compact(struct buffer *out, struct slice text);
+
 /* Appends a parsed value with no white space. */
 void json_append_value(struct buffer *out, yyjson_val *value);
 

@@ -30,6 +30,11 @@ struct slice plain_format_name(enum plain_format format)
     return slice_of(formats[format].name);
 }
 
+bool plain_format_has_rows(enum plain_format format)
+{
+    return format == PLAIN_JSON_ARRAY || format == PLAIN_JSON_OBJECT_LINE || format == PLAIN_CSV;
+}
+
 enum plain_format plain_format_guess(const struct record *record)
 {
     struct slice content_type = headers_find(record->headers, SLICE("content-type"));
@@ -112,12 +117,24 @@ static yyjson_doc *plain_parse(enum plain_format format, struct slice value, str
     return doc;
 }
 
+/* The text or number that `pointer` leads to in every row, or null. */
+static struct slice plain_shared_text(yyjson_val *data, const char *pointer)
+{
+    yyjson_arr_iter rows = yyjson_arr_iter_with(data);
+    struct slice shared = json_text(yyjson_ptr_get(yyjson_arr_iter_next(&rows), pointer));
+    for (yyjson_val *row; shared.data && (row = yyjson_arr_iter_next(&rows));) {
+        shared = slice_equal(json_text(yyjson_ptr_get(row, pointer)), shared) ? shared : SLICE_NULL;
+    }
+    return shared;
+}
+
 /* Appends the text or number that `pointer` leads to, if any. */
 static struct span plain_pick(yyjson_val *data, const char *pointer, struct buffer *scratch)
 {
     size_t start = scratch->size;
     if (pointer) {
-        buffer_append(scratch, json_text(yyjson_ptr_get(data, pointer)));
+        struct slice text = json_text(yyjson_ptr_get(data, pointer));
+        buffer_append(scratch, text.data ? text : plain_shared_text(data, pointer));
     }
     return (struct span){start, scratch->size};
 }
@@ -164,9 +181,7 @@ bool plain_read(struct cloudevent *event, const struct plain_reading *reading, s
         return false;
     }
     struct span converted = {0, scratch->size};
-    yyjson_val *root = yyjson_doc_get_root(doc);
-    bool is_lone_row = yyjson_arr_size(root) == 1;
-    yyjson_val *data = is_lone_row ? yyjson_arr_get_first(root) : root;
+    yyjson_val *data = yyjson_doc_get_root(doc);
     struct span type = plain_pick(data, reading->type_from, scratch);
     struct span id = plain_pick(data, reading->id_from, scratch);
     yyjson_doc_free(doc);
@@ -184,11 +199,11 @@ bool plain_read(struct cloudevent *event, const struct plain_reading *reading, s
         .attributes = span_slice(attributes, scratch),
         .data_kind = value.data ? DATA_BINARY : DATA_NONE,
         .data = value,
+        .plain_format = reading->format,
     };
     if (is_json) {
-        struct slice json = json_trim(converted.end > 0 ? span_slice(converted, scratch) : value);
         event->data_kind = DATA_JSON;
-        event->data = is_lone_row ? json_trim((struct slice){json.data + 1, json.size - 2}) : json;
+        event->data = json_trim(converted.end > 0 ? span_slice(converted, scratch) : value);
         event->original = event->data.size == value.size && converted.end == 0 ? SLICE_NULL : value;
     }
     return true;
@@ -196,42 +211,70 @@ bool plain_read(struct cloudevent *event, const struct plain_reading *reading, s
 
 /* ---- Writing ---- */
 
-static bool plain_append_object(yyjson_val *row, struct buffer *out, struct error *err)
+static bool plain_check_row(struct json_node row, struct error *err)
 {
-    if (!yyjson_is_obj(row)) {
-        return FAIL(err, ERROR_INVALID, "it takes an object, not %s; use json_array or raw",
-                    json_kind(row));
-    }
-    json_append_value(out, row);
-    return true;
+    return yyjson_is_obj(row.value) ||
+           FAIL(err, ERROR_INVALID, "it takes an object, not %s; use json_array or raw",
+                json_kind(row.value));
 }
 
-static bool plain_append_lines(yyjson_val *data, struct buffer *out, struct error *err)
+static bool plain_append_object(struct json_node data, struct buffer *out, struct error *err)
 {
-    yyjson_arr_iter rows = yyjson_arr_iter_with(data);
-    for (yyjson_val *row = yyjson_is_arr(data) ? yyjson_arr_iter_next(&rows) : data; row;
-         row = yyjson_arr_iter_next(&rows)) {
-        if (!plain_append_object(row, out, err)) {
+    size_t count = yyjson_arr_size(data.value);
+    if (count > 1) {
+        return FAIL(err, ERROR_INVALID,
+                    "it takes an object, not an array of %zu; write each row as a message of its "
+                    "own, or use json_array",
+                    count);
+    }
+    if (count == 1) {
+        struct json_children rows = json_children_of(data);
+        struct slice no_name;
+        json_children_next(&rows, &no_name, &data);
+    }
+    buffer_append(out, data.text);
+    return plain_check_row(data, err);
+}
+
+static bool plain_append_line(struct json_node row, struct buffer *out, struct error *err)
+{
+    if (memchr(row.text.data, '\n', row.text.size) || memchr(row.text.data, '\r', row.text.size)) {
+        json_append_compact(out, row.text);
+    } else {
+        buffer_append(out, row.text);
+    }
+    buffer_append_byte(out, '\n');
+    return plain_check_row(row, err);
+}
+
+static bool plain_append_lines(struct json_node data, struct buffer *out, struct error *err)
+{
+    if (!yyjson_is_arr(data.value)) {
+        return plain_append_line(data, out, err);
+    }
+    struct json_children rows = json_children_of(data);
+    struct slice no_name;
+    for (struct json_node row; json_children_next(&rows, &no_name, &row);) {
+        if (!plain_append_line(row, out, err)) {
             return false;
         }
-        buffer_append_byte(out, '\n');
     }
     return true;
 }
 
-static bool plain_append(yyjson_val *data, const struct plain_writing *writing, struct buffer *out,
-                         struct error *err)
+static bool plain_append(struct json_node data, const struct plain_writing *writing,
+                         struct buffer *out, struct error *err)
 {
     switch (writing->format) {
     case PLAIN_JSON_ARRAY:
-        buffer_append(out, yyjson_is_arr(data) ? SLICE("") : SLICE("["));
-        json_append_value(out, data);
-        buffer_append(out, yyjson_is_arr(data) ? SLICE("") : SLICE("]"));
+        buffer_append(out, yyjson_is_arr(data.value) ? SLICE("") : SLICE("["));
+        buffer_append(out, data.text);
+        buffer_append(out, yyjson_is_arr(data.value) ? SLICE("") : SLICE("]"));
         return true;
     case PLAIN_JSON_OBJECT_LINE:
         return plain_append_lines(data, out, err);
     case PLAIN_CSV:
-        return csv_write(data, writing->csv, out, err);
+        return csv_write(data.value, writing->csv, out, err);
     default:
         return plain_append_object(data, out, err);
     }
@@ -244,6 +287,7 @@ bool plain_write(const struct cloudevent *event, const struct plain_writing *wri
     if (event->data_kind == DATA_NONE) {
         return true;
     }
+    struct slice bytes = event->original.data ? event->original : event->data;
     if (writing->format == PLAIN_RAW) {
         struct slice content_type = cloudevent_content_type(event);
         /* plain_read() calls its data JSON, which the original bytes need not be. */
@@ -251,12 +295,17 @@ bool plain_write(const struct cloudevent *event, const struct plain_writing *wri
         if (content_type.data && !is_assumed) {
             headers_append(headers, SLICE("content-type"), content_type);
         }
-        buffer_append(value, event->original.data ? event->original : event->data);
+        buffer_append(value, bytes);
         return true;
     }
     headers_append(headers, SLICE("content-type"), slice_of(formats[writing->format].content_type));
+    bool is_restyled = writing->csv.columns.data || writing->csv.is_for_spreadsheet;
+    if (event->plain_format == (int)writing->format && !is_restyled) {
+        buffer_append(value, bytes);
+        return true;
+    }
     yyjson_doc *doc = json_parse(event->data, JSON_RAW_NUMBERS, err);
-    bool ok = doc && plain_append(yyjson_doc_get_root(doc), writing, value, err);
+    bool ok = doc && plain_append(json_root(doc, event->data), writing, value, err);
     yyjson_doc_free(doc);
     if (!ok) {
         error_wrap(err, "cannot write the data as %s", formats[writing->format].name);

@@ -53,6 +53,11 @@ struct lua_event *lua_event_push(lua_State *L, const struct cloudevent *event,
 /* NULL unless the value is an event. */
 struct lua_event *lua_event_test(lua_State *L, int index);
 
+/* Returns the JSON payload that the table at `index` was decoded from, or null, and pushes what
+ * keeps that text alive. The payload's event must be the value at `received_index`, or have come in
+ * a batch. Both indexes are positive. */
+struct slice lua_event_push_source(lua_State *L, int index, int received_index);
+
 void lua_event_push_attribute(lua_State *L, const struct attribute *attribute);
 
 /* Pushes a table of the last value under each name, with JSON's null for a null one. */

@@ -177,6 +177,7 @@ static void draft_read_data(lua_State *L, const struct lua_event *base, struct c
         event->data = base->event.data;
         event->type_url = base->event.type_url;
         event->original = base->event.original;
+        event->plain_format = base->event.plain_format;
     }
 }
 

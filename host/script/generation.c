@@ -93,6 +93,18 @@ static void generation_preload(lua_State *L, struct generation *generation)
     lua_setfield(L, LUA_REGISTRYINDEX, "neap.require");
 }
 
+/* Every new VM has the same seed, which suits only the apps of specs. */
+static void generation_seed(lua_State *L, const struct generation_context *context)
+{
+    if (context->stubs == NULL) {
+        lua_getglobal(L, "math");
+        lua_getfield(L, -1, "randomseed");
+        lua_pushnumber(L, (lua_Number)random_integer());
+        lua_call(L, 1, 0);
+        lua_pop(L, 1);
+    }
+}
+
 static int generation_load(lua_State *L)
 {
     const struct loading *loading = lua_touserdata(L, 1);
@@ -101,7 +113,11 @@ static int generation_load(lua_State *L)
     lua_gc(L, LUA_GCSETSTEPMUL, GC_STEP_PERCENT);
     luaL_openlibs(L);
     lua_int64_prepare(L);
+    generation_seed(L, loading->generation->context);
     generation_preload(L, loading->generation);
+    vm_push_from_module(L, "neap.number", "install");
+    lua_pushvalue(L, LUA_GLOBALSINDEX);
+    lua_call(L, 1, 0);
 
     vm_push_from_module(L, "neap.loader", "load");
     lua_newtable(L);

@@ -2,12 +2,20 @@
  *
  * Fields are read from the envelope when they are asked for. What a script sets, and what is costly
  * to make, is kept in a table of changes, where the table itself stands for nil. */
+#include "codec/json.h"
 #include "codec/media_type.h"
+#include "codec/plain.h"
 #include "script/bindings.h"
 #include "script/lua_json.h"
+#include "script/lua_literals.h"
 #include "script/lua_proto.h"
+#include "script/task.h"
 
 #define EVENT_METATABLE "neap.event"
+
+/* The registry's table, with weak keys and values, from a payload that was decoded for a batch to
+ * its event. A handler of single events has only one event to look at. */
+#define BATCH_EVENTS "neap.event.by_data"
 
 enum event_field {
     FIELD_ID,
@@ -160,6 +168,8 @@ static bool event_decode(lua_State *L, const struct cloudevent *event, struct er
     } else if (!lua_json_push(L, event->data, err)) {
         error_wrap(err, "cannot decode the payload");
         return false;
+    } else if (plain_format_has_rows(event->plain_format)) {
+        lua_json_mark_rows(L);
     }
     return true;
 }
@@ -239,6 +249,47 @@ static bool event_push_change(lua_State *L, const struct lua_event *self, enum e
     return true;
 }
 
+/* Keeps the payload on top of the stack, which has just been decoded, for the event at index 1. Nil
+ * is not kept, so that it is not taken for a script's removing the payload. */
+static void event_keep_decoded(lua_State *L, struct lua_event *self)
+{
+    if (lua_isnil(L, -1)) {
+        return;
+    }
+    event_keep(L, self, FIELD_DATA);
+    const struct task *task = vm_generation(L)->current;
+    if (task && task->attempt && task->attempt->batch && lua_istable(L, -1) &&
+        cloudevent_data_is_json(&self->event)) {
+        lua_getfield(L, LUA_REGISTRYINDEX, BATCH_EVENTS);
+        lua_pushvalue(L, -2);
+        lua_pushvalue(L, 1); /* data events data event */
+        lua_rawset(L, -3);
+        lua_pop(L, 1);
+    }
+}
+
+struct slice lua_event_push_source(lua_State *L, int index, int received_index)
+{
+    int slot = lua_gettop(L) + 1;
+    const struct lua_event *owner = lua_event_test(L, received_index);
+    if (owner) {
+        lua_getfenv(L, received_index);
+        if (owner->keeps == KEEPS_CHANGES) {
+            vm_push_field(L, -1, "data");
+        }
+        owner = lua_istable(L, index) && lua_rawequal(L, -1, index) ? owner : NULL;
+        lua_pushvalue(L, received_index);
+    } else {
+        lua_getfield(L, LUA_REGISTRYINDEX, BATCH_EVENTS);
+        lua_pushvalue(L, index);
+        lua_rawget(L, -2);
+        owner = lua_touserdata(L, -1);
+    }
+    lua_replace(L, slot);
+    lua_settop(L, slot);
+    return owner && cloudevent_data_is_json(&owner->event) ? owner->event.data : SLICE_NULL;
+}
+
 /* The metatable is hidden, so the first argument of a metamethod is always an event. */
 static int event_index(lua_State *L)
 {
@@ -272,7 +323,7 @@ static int event_index(lua_State *L)
         return 1;
     case FIELD_DATA:
         event_push_data(L, event);
-        event_keep(L, self, field);
+        event_keep_decoded(L, self);
         return 1;
     case FIELD_EXTENSIONS:
         event_push_extensions(L, event);
@@ -333,6 +384,26 @@ static int event_has_json(lua_State *L)
     return 1;
 }
 
+/* Takes an event, or any other value, then data and whether that event is being forwarded. Returns
+ * the data as JSON, or nil and the cause; and then whether it is the forwarded payload's text. */
+static int event_encode_json(lua_State *L)
+{
+    lua_settop(L, 3);
+    const struct lua_event *base = lua_toboolean(L, 3) ? event_check(L) : NULL;
+    bool has_source = base && cloudevent_data_is_json(&base->event);
+    struct slice source = has_source ? base->event.data : lua_event_push_source(L, 2, 1);
+    struct buffer *text = &vm_scratch(L)->text;
+    struct error err;
+    text->size = 0;
+    if (!lua_json_append(L, 2, source, text, &err)) {
+        return vm_fail(L, &err);
+    }
+    vm_push_slice(L, buffer_slice(text));
+    lua_pushnil(L);
+    lua_pushboolean(L, has_source && slice_equal(buffer_slice(text), json_trim(source)));
+    return 3;
+}
+
 /* Returns the payload's message, or nil; its type URL, for proto_data; and for any other payload
  * that is no message, what it is instead. */
 static int event_schema(lua_State *L)
@@ -381,7 +452,7 @@ static int event_header(lua_State *L)
     return 1;
 }
 
-void lua_event_push_headers(lua_State *L, struct slice headers)
+static void event_push_headers(lua_State *L, struct slice headers, bool shows_nulls)
 {
     lua_newtable(L);
     for (struct header header; headers_next(&headers, &header);) {
@@ -391,8 +462,17 @@ void lua_event_push_headers(lua_State *L, struct slice headers)
         } else {
             lua_pushlightuserdata(L, NULL);
         }
-        lua_rawset(L, -3);
+        if (shows_nulls) {
+            lua_rawset(L, -3);
+        } else {
+            lua_literals_set_member(L);
+        }
     }
+}
+
+void lua_event_push_headers(lua_State *L, struct slice headers)
+{
+    event_push_headers(L, headers, true);
 }
 
 /* What `ctx` says of the record, by name. */
@@ -413,7 +493,7 @@ static int event_record_field(lua_State *L)
     } else if (slice_equal(name, SLICE("timestamp"))) {
         lua_pushnumber(L, (lua_Number)self->origin.timestamp_ms / 1000);
     } else if (slice_equal(name, SLICE("headers"))) {
-        lua_event_push_headers(L, self->headers);
+        event_push_headers(L, self->headers, false);
     } else {
         lua_pushnil(L);
     }
@@ -462,8 +542,15 @@ int lua_event_open(lua_State *L)
         {"has_json", event_has_json}, {"attribute", event_attribute},
         {"schema", event_schema},     {"encoding_of", event_encoding_of},
         {"header", event_header},     {"record_field", event_record_field},
-        {"to_json", event_to_json},   {NULL, NULL},
+        {"to_json", event_to_json},
+        {"encode_json", event_encode_json},
+        {NULL, NULL},
     };
+    lua_newtable(L);
+    lua_newtable(L);
+    vm_set_slice(L, "__mode", SLICE("kv"));
+    lua_setmetatable(L, -2);
+    lua_setfield(L, LUA_REGISTRYINDEX, BATCH_EVENTS);
     event_make_metatable(L);
     vm_push_module(L, functions);
     return 1;

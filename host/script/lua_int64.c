@@ -2,6 +2,8 @@
  * value crosses over as its two halves, which numbers hold exactly. */
 #include "script/lua_int64.h"
 
+#include <string.h>
+
 #include <lauxlib.h>
 
 #include "base/check.h"
@@ -14,17 +16,24 @@ enum { LUA_TYPE_CDATA = 10 }; /* What lua_type() says, though lua.h has no name 
 static char box_key;
 static char unbox_key;
 
+/* A table tells boxed keys apart by their identity, so equal integers get the same box. */
 static const char helpers[] =
     "local ffi, tonumber, tostring = require('ffi'), tonumber, tostring\n"
     "local istype, signed, unsigned = ffi.istype, ffi.typeof('int64_t'), ffi.typeof('uint64_t')\n"
-    "local function box(high, low, is_unsigned)\n"
-    "    local bits = unsigned(high) * 2^32 + low\n"
-    "    return is_unsigned and bits or signed(bits)\n"
+    "local boxes = setmetatable({}, { __mode = 'v' })\n"
+    "local function box(key, high, low, is_unsigned)\n"
+    "    local boxed = boxes[key]\n"
+    "    if not boxed then\n"
+    "        local bits = unsigned(high) * 2^32 + low\n"
+    "        boxed = is_unsigned and bits or signed(bits)\n"
+    "        boxes[key] = boxed\n"
+    "    end\n"
+    "    return boxed\n"
     "end\n"
     "local function unbox(value)\n"
     "    local is_unsigned = istype(unsigned, value)\n"
-    /* The ctype itself passes istype() too, but does not print as 1LL does. */
-    "    if (is_unsigned or istype(signed, value)) and tostring(value):sub(-1) == 'L' then\n"
+    /* The ctype itself passes istype() too, but prints as "ctype<int64_t>". */
+    "    if (is_unsigned or istype(signed, value)) and tostring(value):sub(-1) ~= '>' then\n"
     "        local bits = unsigned(value)\n"
     "        return tonumber(bits / 2^32), tonumber(bits % 2^32), is_unsigned\n"
     "    end\n"
@@ -42,7 +51,7 @@ static void helper_store(lua_State *L, char *key)
 /* Leaves room for its arguments. */
 static void helper_push(lua_State *L, char *key)
 {
-    luaL_checkstack(L, 4, "converting a 64-bit integer");
+    luaL_checkstack(L, 5, "converting a 64-bit integer");
     lua_pushlightuserdata(L, key);
     lua_rawget(L, LUA_REGISTRYINDEX);
     CHECK(lua_isfunction(L, -1));
@@ -60,11 +69,14 @@ void lua_int64_prepare(lua_State *L)
 
 static void box_push(lua_State *L, uint64_t bits, bool is_unsigned)
 {
+    char key[sizeof bits + 1] = {[sizeof bits] = (char)is_unsigned};
+    memcpy(key, &bits, sizeof bits);
     helper_push(L, &box_key);
+    lua_pushlstring(L, key, sizeof key);
     lua_pushnumber(L, (lua_Number)(bits >> 32));
     lua_pushnumber(L, (lua_Number)(bits & UINT32_MAX));
     lua_pushboolean(L, is_unsigned);
-    lua_call(L, 3, 1);
+    lua_call(L, 4, 1);
 }
 
 void lua_int64_push(lua_State *L, int64_t value)

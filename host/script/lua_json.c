@@ -1,11 +1,14 @@
-/* The JSON module: decoding, the array mark, and the memory that a call borrows. */
+/* The JSON module: the marks of arrays, and the memory that a call borrows. */
 #include "script/lua_json.h"
 
 #include <lauxlib.h>
 
 #include "codec/json.h"
+#include "script/lua_decimal.h"
 #include "script/lua_int64.h"
+#include "script/lua_json_decode.h"
 #include "script/lua_json_encode.h"
+#include "script/lua_literals.h"
 
 #define WORKSPACE_TYPE "neap.host.json.workspace"
 
@@ -13,6 +16,7 @@ enum { WORKSPACE_KEPT_BYTES_MAX = 256 * 1024 };
 
 /* Their addresses are registry keys. */
 static char array_mark_key;
+static char rows_mark_key;
 static char idle_workspace_key;
 
 /* The C memory of one call, in a userdata. The call takes it out of the registry and puts it back
@@ -21,7 +25,7 @@ static char idle_workspace_key;
 struct workspace {
     yyjson_doc *doc;
     struct buffer text;
-    struct buffer members;
+    struct json_encoder_memory encoder;
     bool finalized; /* While a state closes, later finalizers can still reach the idle one. */
 };
 
@@ -39,13 +43,19 @@ static void registry_store(lua_State *L, char *key)
     lua_rawset(L, LUA_REGISTRYINDEX);
 }
 
+static void workspace_free_buffers(struct workspace *workspace)
+{
+    buffer_free(&workspace->text);
+    buffer_free(&workspace->encoder.members);
+    buffer_free(&workspace->encoder.sources);
+}
+
 static int workspace_on_gc(lua_State *L)
 {
     struct workspace *workspace = luaL_checkudata(L, 1, WORKSPACE_TYPE);
     yyjson_doc_free(workspace->doc);
     workspace->doc = NULL;
-    buffer_free(&workspace->text);
-    buffer_free(&workspace->members);
+    workspace_free_buffers(workspace);
     workspace->finalized = true;
     return 0;
 }
@@ -76,106 +86,49 @@ static void workspace_return(lua_State *L, struct workspace *workspace)
     yyjson_doc_free(workspace->doc);
     workspace->doc = NULL;
     workspace->text.size = 0;
-    if (workspace->finalized ||
-        workspace->text.capacity + workspace->members.capacity > WORKSPACE_KEPT_BYTES_MAX) {
-        buffer_free(&workspace->text);
-        buffer_free(&workspace->members);
+    size_t bytes = workspace->text.capacity + workspace->encoder.members.capacity +
+                   workspace->encoder.sources.capacity;
+    if (workspace->finalized || bytes > WORKSPACE_KEPT_BYTES_MAX) {
+        workspace_free_buffers(workspace);
     }
     registry_store(L, &idle_workspace_key);
-}
-
-static void decode_value(lua_State *L, yyjson_val *value, int array_mark);
-
-static void decode_array(lua_State *L, yyjson_val *array, int array_mark)
-{
-    luaL_checkstack(L, 3, "decoding JSON");
-    lua_createtable(L, (int)yyjson_arr_size(array), 0);
-    yyjson_arr_iter items = yyjson_arr_iter_with(array);
-    int position = 0;
-    for (yyjson_val *item = NULL; (item = yyjson_arr_iter_next(&items));) {
-        decode_value(L, item, array_mark);
-        lua_rawseti(L, -2, ++position);
-    }
-    lua_pushvalue(L, array_mark);
-    lua_setmetatable(L, -2);
-}
-
-static void decode_object(lua_State *L, yyjson_val *object, int array_mark)
-{
-    luaL_checkstack(L, 3, "decoding JSON");
-    lua_createtable(L, 0, (int)yyjson_obj_size(object));
-    yyjson_obj_iter members = yyjson_obj_iter_with(object);
-    for (yyjson_val *key = NULL; (key = yyjson_obj_iter_next(&members));) {
-        lua_pushlstring(L, yyjson_get_str(key), yyjson_get_len(key));
-        decode_value(L, yyjson_obj_iter_get_val(key), array_mark);
-        lua_rawset(L, -3);
-    }
-}
-
-static void decode_number(lua_State *L, yyjson_val *number)
-{
-    if (yyjson_is_real(number)) {
-        lua_pushnumber(L, yyjson_get_real(number));
-    } else if (yyjson_is_uint(number) && yyjson_get_uint(number) > INT64_MAX) {
-        lua_uint64_push(L, yyjson_get_uint(number));
-    } else {
-        lua_int64_push(L, yyjson_get_sint(number));
-    }
-}
-
-/* `array_mark` is where the marking metatable is on the stack. The parser has bounded the depth. */
-static void decode_value(lua_State *L, yyjson_val *value, int array_mark)
-{
-    switch (yyjson_get_type(value)) {
-    case YYJSON_TYPE_STR:
-        lua_pushlstring(L, yyjson_get_str(value), yyjson_get_len(value));
-        break;
-    case YYJSON_TYPE_NUM:
-        decode_number(L, value);
-        break;
-    case YYJSON_TYPE_BOOL:
-        lua_pushboolean(L, yyjson_get_bool(value));
-        break;
-    case YYJSON_TYPE_ARR:
-        decode_array(L, value, array_mark);
-        break;
-    case YYJSON_TYPE_OBJ:
-        decode_object(L, value, array_mark);
-        break;
-    default:
-        lua_pushlightuserdata(L, NULL);
-    }
 }
 
 bool lua_json_push(lua_State *L, struct slice text, struct error *err)
 {
     struct workspace *workspace = workspace_take(L);
-    workspace->doc = json_parse(text, 0, err);
-    bool parsed = workspace->doc != NULL;
-    if (parsed) {
+    workspace->doc = json_parse(text, JSON_RAW_NUMBERS, err);
+    bool is_decoded = false;
+    if (workspace->doc) {
         registry_push(L, &array_mark_key);
-        decode_value(L, yyjson_doc_get_root(workspace->doc), lua_gettop(L));
-        lua_insert(L, -3); /* value workspace mark */
+        is_decoded = lua_json_decode(L, yyjson_doc_get_root(workspace->doc), &workspace->text);
+        if (is_decoded) {
+            lua_insert(L, -3); /* value workspace mark */
+        } else {
+            CHECK(json_parse(text, 0, err) == NULL); /* Which says where the number is. */
+        }
         lua_pop(L, 1);
     }
     workspace_return(L, workspace);
-    return parsed;
+    return is_decoded;
 }
 
-static const void *array_mark_address(lua_State *L)
+static bool workspace_encode(lua_State *L, struct workspace *workspace, int index,
+                             struct slice source, struct buffer *out, struct error *err)
 {
-    registry_push(L, &array_mark_key);
-    const void *address = lua_topointer(L, -1);
-    lua_pop(L, 1);
-    return address;
+    struct error ignored;
+    workspace->doc = source.data ? json_parse(source, JSON_RAW_NUMBERS, &ignored) : NULL;
+    return lua_json_encode(L, index, json_root(workspace->doc, source), out, &workspace->encoder,
+                           err);
 }
 
-bool lua_json_append(lua_State *L, int index, struct buffer *out, struct error *err)
+bool lua_json_append(lua_State *L, int index, struct slice source, struct buffer *out,
+                     struct error *err)
 {
     CHECK(index > LUA_REGISTRYINDEX);
     index = index < 0 ? lua_gettop(L) + 1 + index : index;
     struct workspace *workspace = workspace_take(L);
-    bool valid = lua_json_encode(L, index, array_mark_address(L), out, &workspace->members, err);
+    bool valid = workspace_encode(L, workspace, index, source, out, err);
     workspace_return(L, workspace);
     return valid;
 }
@@ -184,6 +137,51 @@ void lua_json_mark_array(lua_State *L)
 {
     registry_push(L, &array_mark_key);
     lua_setmetatable(L, -2);
+}
+
+void lua_json_mark_rows(lua_State *L)
+{
+    registry_push(L, &rows_mark_key);
+    lua_setmetatable(L, -2);
+}
+
+static bool is_mark(lua_State *L, char *key)
+{
+    registry_push(L, key);
+    bool is_same = lua_rawequal(L, -1, -2);
+    lua_pop(L, 1);
+    return is_same;
+}
+
+bool lua_json_is_array(lua_State *L, int index)
+{
+    if (!lua_getmetatable(L, index)) {
+        return false;
+    }
+    bool is_array = is_mark(L, &array_mark_key) || is_mark(L, &rows_mark_key);
+    lua_pop(L, 1);
+    return is_array;
+}
+
+static int rows_on_index(lua_State *L)
+{
+    if (lua_type(L, 2) == LUA_TSTRING) {
+        return luaL_error(L,
+                          "the data of a csv, json_array or json_object_line record is a list of "
+                          "rows, even when there is one, so it has no field \"%s\"; loop over it "
+                          "with ipairs(event.data), or take event.data[1]",
+                          lua_tostring(L, 2));
+    }
+    return 0;
+}
+
+static int rows_on_newindex(lua_State *L)
+{
+    luaL_checktype(L, 1, LUA_TTABLE);
+    rows_on_index(L);
+    lua_settop(L, 3);
+    lua_rawset(L, 1);
+    return 0;
 }
 
 static int module_fail(lua_State *L, const struct error *err)
@@ -199,7 +197,7 @@ static int module_encode(lua_State *L)
     struct workspace *workspace = workspace_take(L);
     struct buffer *text = &workspace->text;
     struct error err;
-    bool valid = lua_json_encode(L, 1, array_mark_address(L), text, &workspace->members, &err);
+    bool valid = workspace_encode(L, workspace, 1, SLICE_NULL, text, &err);
     if (valid) {
         lua_pushlstring(L, text->data, text->size);
         lua_insert(L, -2); /* value text workspace */
@@ -224,12 +222,40 @@ static int module_array(lua_State *L)
         lua_newtable(L);
     }
     luaL_checktype(L, 1, LUA_TTABLE);
-    if (lua_getmetatable(L, 1) && lua_topointer(L, -1) != array_mark_address(L)) {
-        return luaL_argerror(L, 1, "the table has a metatable; copy its items to a plain table");
-    }
     lua_settop(L, 1);
-    lua_json_mark_array(L);
+    if (!lua_json_is_array(L, 1)) {
+        luaL_argcheck(L, !lua_getmetatable(L, 1), 1,
+                      "the table has a metatable; copy its items to a plain table");
+        lua_json_mark_array(L);
+    }
     return 1;
+}
+
+static int module_with_nulls(lua_State *L)
+{
+    lua_settop(L, 1);
+    lua_literals_push_with_nulls(L, 1);
+    return 1;
+}
+
+static int module_literals_of(lua_State *L)
+{
+    luaL_checktype(L, 1, LUA_TTABLE);
+    return lua_literals_push(L, 1);
+}
+
+static void marks_make(lua_State *L)
+{
+    static const luaL_Reg rows_metamethods[] = {
+        {"__index", rows_on_index},
+        {"__newindex", rows_on_newindex},
+        {NULL, NULL},
+    };
+    lua_newtable(L);
+    registry_store(L, &array_mark_key);
+    lua_newtable(L);
+    luaL_setfuncs(L, rows_metamethods, 0);
+    registry_store(L, &rows_mark_key);
 }
 
 int lua_json_open(lua_State *L)
@@ -238,20 +264,33 @@ int lua_json_open(lua_State *L)
         {"encode", module_encode},
         {"decode", module_decode},
         {"array", module_array},
+        {"with_nulls", module_with_nulls},
+        {"literals_of", module_literals_of},
         {NULL, NULL},
     };
     lua_int64_prepare(L);
     if (luaL_newmetatable(L, WORKSPACE_TYPE)) { /* Not again: arrays keep the mark they have. */
         lua_pushcfunction(L, workspace_on_gc);
         lua_setfield(L, -2, "__gc");
-        lua_newtable(L);
-        registry_store(L, &array_mark_key);
+        marks_make(L);
     }
     lua_pop(L, 1);
 
     lua_newtable(L);
     luaL_setfuncs(L, functions, 0);
+    int module = lua_gettop(L);
     lua_pushlightuserdata(L, NULL);
-    lua_setfield(L, -2, "null");
+    lua_setfield(L, module, "null");
+    registry_push(L, &array_mark_key);
+    lua_setfield(L, module, "ARRAY");
+    registry_push(L, &rows_mark_key);
+    lua_setfield(L, module, "ROWS");
+    lua_literals_open(L);
+    lua_setfield(L, module, "NULLS");
+    lua_setfield(L, module, "literals");
+    lua_decimal_open(L);
+    lua_setfield(L, module, "decimal_text");
+    lua_setfield(L, module, "decimal");
+    lua_setfield(L, module, "Decimal");
     return 1;
 }

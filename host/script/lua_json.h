@@ -1,7 +1,9 @@
 /* JSON to Lua values and back, without loss: the module `neap.host.json`.
  *
- * JSON's null is the NULL light userdata. A decoded array carries a marking metatable, so that it
- * is still an array when empty. Integers beyond 2^53 are LuaJIT's 64-bit integers. */
+ * In an array or alone, JSON's null is the NULL light userdata. An object's null members, and the
+ * text of numbers, are among its table's literals: see lua_literals.h. A decoded array carries a
+ * marking metatable, so that it is still an array when empty. Integers beyond 2^53 are LuaJIT's
+ * 64-bit integers, and those beyond 64 bits are decimals: see lua_decimal.h. */
 #pragma once
 
 #include <lua.h>
@@ -9,17 +11,27 @@
 #include "base/buffer.h"
 #include "base/error.h"
 
-/* Returns { encode, decode, null, array }, of which the first two give `nil, err` on failure. Must
- * have run before the calls below. Runs lua_int64_prepare(). */
+/* Returns the module that lua/neap/host/json.lua describes. Must have run before the calls below.
+ * Prepares 64-bit integers, decimals and literals too. */
 int lua_json_open(lua_State *L);
 
 /* Pushes the value of `text`, or nothing on failure. May raise for lack of memory. */
 bool lua_json_push(lua_State *L, struct slice text, struct error *err);
 
-/* Appends the value at `index`. A failure appends nothing, and names the path to what cannot be
- * JSON; it is ERROR_TOO_LARGE beyond RECORD_BYTES_MAX. May raise for lack of memory, so a C local
- * must not be the only owner of `out`. */
-bool lua_json_append(lua_State *L, int index, struct buffer *out, struct error *err);
+/* Appends the value at `index`. `source` is null, or the JSON that the value was decoded from: each
+ * part that still has the same value is then written as the text that it has there.
+ *
+ * A failure appends nothing, and names the path to what cannot be JSON; it is ERROR_TOO_LARGE
+ * beyond RECORD_BYTES_MAX. May raise for lack of memory, so a C local must not be the only owner of
+ * `out`. */
+bool lua_json_append(lua_State *L, int index, struct slice source, struct buffer *out,
+                     struct error *err);
 
 /* Marks the table on top of the stack as an array. */
 void lua_json_mark_array(lua_State *L);
+
+/* Marks it as an array of a record's rows, which raises when it is indexed by a name. */
+void lua_json_mark_rows(lua_State *L);
+
+/* Whether the value at `index` has either mark. */
+bool lua_json_is_array(lua_State *L, int index);

@@ -1,5 +1,9 @@
 /* Writes Lua values as JSON, in one pass and with no metamethods. An object's members are written
- * as the table yields them, and their text is put in order afterwards. */
+ * as the table yields them, and their text is put in order afterwards.
+ *
+ * Each value is written beside its source: the node at the same path in the JSON that the whole was
+ * decoded from, if there is one. A value is unchanged if it comes out as its source's text, and a
+ * table whose children are all unchanged is given that text. */
 #include "script/lua_json_encode.h"
 
 #include <math.h>
@@ -8,10 +12,12 @@
 
 #include "base/record.h"
 #include "codec/ascii.h"
-#include "codec/json.h"
+#include "script/lua_decimal.h"
 #include "script/lua_int64.h"
+#include "script/lua_json.h"
+#include "script/lua_literals.h"
 
-enum { PATH_STEPS_SHOWN = 12, KEY_BYTES_SHOWN = 48, SORT_BY_INSERTION_MAX = 16 };
+enum { PATH_STEPS_SHOWN = 12, KEY_BYTES_SHOWN = 48, SORT_BY_INSERTION_MAX = 16, STACK_SLOTS_PER_LEVEL = 10 };
 
 /* One level of the way down to the value being written. */
 struct step {
@@ -27,18 +33,33 @@ struct member {
     size_t size;
 };
 
+struct source_member {
+    struct slice name;
+    struct json_node node;
+};
+
+/* A table that is being written. */
+struct container {
+    int index;
+    int literals; /* Where they are on the stack, or 0. */
+    size_t count; /* Of the children so far. */
+    size_t unchanged_count;
+    size_t source_count;
+    size_t sources_start; /* Where an object's are in the encoder's `sources`. */
+};
+
 struct encoder {
     lua_State *L;
-    const void *array_mark;
     struct buffer *out;
     size_t out_max;
-    struct buffer *members; /* Those of all the open objects, the innermost last. */
+    struct buffer *members;
+    struct buffer *sources;
     struct error *err;
     int depth;
     struct step *path;
 };
 
-static bool encode_value(struct encoder *encoder, int index);
+static bool encode_value(struct encoder *encoder, int index, struct json_node source);
 
 static bool encode_fail(struct encoder *encoder, const char *fault)
 {
@@ -81,17 +102,87 @@ static bool encode_string(struct encoder *encoder, int index, struct slice *text
     return true;
 }
 
-/* Writes the value on top of the stack as the next step of the path, then a comma, and pops it. */
-static bool encode_child(struct encoder *encoder)
+/* The double that the number's text on top of the stack stands for. */
+static double literal_value(lua_State *L)
 {
+    yyjson_val number;
+    return yyjson_read_number(lua_tostring(L, -1), &number, 0, NULL, NULL) ? yyjson_get_num(&number)
+                                                                           : NAN;
+}
+
+/* Pops a key. If the table at `literals` has text for `number` under that key, writes it. */
+static bool encode_literal(struct encoder *encoder, int literals, double number)
+{
+    lua_State *L = encoder->L;
+    lua_rawget(L, literals);
+    bool holds = lua_type(L, -1) == LUA_TSTRING && literal_value(L) == number;
+    if (holds) {
+        struct slice text;
+        text.data = lua_tolstring(L, -1, &text.size);
+        buffer_append(encoder->out, text);
+    }
+    lua_pop(L, 1);
+    return holds;
+}
+
+/* A script may have sorted an array or shifted its items, so an item's text is also sought by its
+ * value. The table for that is made when it is first needed, in the slot above the literals. */
+static bool encode_moved_literal(struct encoder *encoder, int literals, double number)
+{
+    lua_State *L = encoder->L;
+    int by_value = literals + 1;
+    if (lua_isnil(L, by_value)) {
+        lua_newtable(L);
+        lua_replace(L, by_value);
+        for (lua_pushnil(L); lua_next(L, literals); lua_pop(L, 1)) {
+            if (lua_type(L, -1) == LUA_TSTRING) {
+                lua_pushnumber(L, literal_value(L));
+                lua_pushvalue(L, -2);
+                lua_rawset(L, by_value);
+            }
+        }
+    }
+    lua_pushnumber(L, number);
+    return encode_literal(encoder, by_value, number);
+}
+
+/* Writes the value on top of the stack if it is a number whose text `parent` has kept. Its key is
+ * beneath it. */
+static bool encode_kept_number(struct encoder *encoder, const struct container *parent)
+{
+    lua_State *L = encoder->L;
+    if (parent->literals == 0 || lua_type(L, -1) != LUA_TNUMBER) {
+        return false;
+    }
+    double number = lua_tonumber(L, -1);
+    lua_pushvalue(L, -2);
+    return encode_literal(encoder, parent->literals, number) ||
+           (lua_type(L, -2) == LUA_TNUMBER &&
+            encode_moved_literal(encoder, parent->literals, number));
+}
+
+/* Writes the value on top of the stack as the next step of the path, then a comma, and pops it. Its
+ * key is beneath it. */
+static bool encode_child(struct encoder *encoder, struct container *parent, struct json_node source)
+{
+    size_t start = encoder->out->size;
     encoder->depth++;
-    if (!encode_value(encoder, lua_gettop(encoder->L))) {
+    if (!encode_kept_number(encoder, parent) &&
+        !encode_value(encoder, lua_gettop(encoder->L), source)) {
         return false;
     }
     encoder->depth--;
     lua_pop(encoder->L, 1);
+    parent->count++;
+    parent->unchanged_count += slice_equal(buffer_from(encoder->out, start), source.text);
     buffer_append_byte(encoder->out, ',');
-    return true;
+    return encode_check_room(encoder, 0);
+}
+
+static bool container_is_unchanged(const struct container *container)
+{
+    return container->unchanged_count == container->count &&
+           container->count == container->source_count;
 }
 
 /* Explains the key under the top of the stack, which does not suit its table. */
@@ -125,22 +216,40 @@ static bool encode_measure_array(struct encoder *encoder, int index, int *count)
                                 "neap.null, or make an object's keys strings with neap.str");
 }
 
-static bool encode_array(struct encoder *encoder, int index)
+static bool encode_array(struct encoder *encoder, struct container *array, struct json_node source)
 {
+    lua_State *L = encoder->L;
+    struct buffer *out = encoder->out;
     int count = 0;
-    if (!encode_measure_array(encoder, index, &count)) {
+    if (!encode_measure_array(encoder, array->index, &count)) {
         return false;
     }
-    buffer_append_byte(encoder->out, '[');
+    bool has_source = yyjson_is_arr(source.value);
+    struct json_children sources = json_children_of(has_source ? source : (struct json_node){0});
+    array->source_count = yyjson_arr_size(source.value);
+    size_t start = out->size;
+    buffer_append_byte(out, '[');
     for (int i = 1; i <= count; i++) {
+        struct slice no_name;
+        struct json_node item_source = {0};
+        if (has_source) {
+            json_children_next(&sources, &no_name, &item_source);
+        }
         encoder->path[encoder->depth].index = i;
-        lua_rawgeti(encoder->L, index, i);
-        if (!encode_child(encoder)) {
+        lua_pushinteger(L, i);
+        lua_rawgeti(L, array->index, i);
+        if (!encode_child(encoder, array, item_source)) {
             return false;
         }
+        lua_pop(L, 1);
     }
-    encoder->out->size -= count > 0; /* The last comma. */
-    buffer_append_byte(encoder->out, ']');
+    if (has_source && container_is_unchanged(array)) {
+        out->size = start;
+        buffer_append(out, source.text);
+    } else {
+        out->size -= count > 0; /* The last comma. */
+        buffer_append_byte(out, ']');
+    }
     return true;
 }
 
@@ -184,37 +293,130 @@ static void members_reorder(struct buffer *out, struct member *members, size_t c
     out->size -= size;
 }
 
-/* The table's first key and value are on top of the stack. */
-static bool encode_object(struct encoder *encoder, int index)
+static int source_compare_names(const void *left, const void *right)
+{
+    struct slice a = ((const struct source_member *)left)->name;
+    struct slice b = ((const struct source_member *)right)->name;
+    return a.size != b.size ? (a.size > b.size) - (a.size < b.size) : slice_compare(a, b);
+}
+
+static int source_compare(const void *left, const void *right)
+{
+    const char *a = ((const struct source_member *)left)->node.text.data;
+    const char *b = ((const struct source_member *)right)->node.text.data;
+    int order = source_compare_names(left, right);
+    return order != 0 ? order : (a > b) - (a < b);
+}
+
+static struct source_member *sources_of(const struct encoder *encoder,
+                                        const struct container *object)
+{
+    return (struct source_member *)(void *)(encoder->sources->data + object->sources_start);
+}
+
+/* Lists the members of `source` in order of name. Of a repeated name, only the last was decoded. */
+static void sources_gather(struct encoder *encoder, struct container *object,
+                           struct json_node source)
+{
+    size_t count = yyjson_obj_size(source.value);
+    object->sources_start = encoder->sources->size;
+    if (count == 0) {
+        return;
+    }
+    buffer_extend(encoder->sources, count * sizeof(struct source_member));
+    struct source_member *members = sources_of(encoder, object);
+    struct json_children children = json_children_of(source);
+    for (size_t i = 0; i < count; i++) {
+        json_children_next(&children, &members[i].name, &members[i].node);
+    }
+    qsort(members, count, sizeof *members, source_compare);
+    for (size_t i = 0; i < count; i++) {
+        if (i + 1 == count || !slice_equal(members[i].name, members[i + 1].name)) {
+            members[object->source_count++] = members[i];
+        }
+    }
+}
+
+static struct json_node sources_find(const struct encoder *encoder, const struct container *object,
+                                     struct slice name)
+{
+    const struct source_member *found =
+        object->source_count == 0
+            ? NULL
+            : bsearch(&(struct source_member){.name = name}, sources_of(encoder, object),
+                      object->source_count, sizeof *found, source_compare_names);
+    return found ? found->node : (struct json_node){0};
+}
+
+/* Writes the key and the value on top of the stack, and pops the value. */
+static bool encode_member(struct encoder *encoder, struct container *object)
 {
     struct buffer *out = encoder->out;
-    size_t first = encoder->members->size;
-    size_t count = 0;
-    buffer_append_byte(out, '{');
-    do {
-        if (lua_type(encoder->L, -2) != LUA_TSTRING) {
-            return encode_fail_key(encoder);
-        }
-        struct member member = {.start = out->size};
-        if (!encode_string(encoder, -2, &encoder->path[encoder->depth].key,
-                           "has a key that is not UTF-8; encode it as base64 or hex")) {
-            return false;
-        }
-        member.key_size = out->size - member.start - 2;
-        buffer_append_byte(out, ':');
-        if (!encode_child(encoder)) {
-            return false;
-        }
-        member.size = out->size - member.start;
-        memcpy(buffer_extend(encoder->members, sizeof member), &member, sizeof member);
-        count++;
-    } while (lua_next(encoder->L, index));
+    if (lua_type(encoder->L, -2) != LUA_TSTRING) {
+        return encode_fail_key(encoder);
+    }
+    struct member member = {.start = out->size};
+    struct slice *name = &encoder->path[encoder->depth].key;
+    if (!encode_string(encoder, -2, name,
+                       "has a key that is not UTF-8; encode it as base64 or hex")) {
+        return false;
+    }
+    member.key_size = out->size - member.start - 2;
+    buffer_append_byte(out, ':');
+    if (!encode_child(encoder, object, sources_find(encoder, object, *name))) {
+        return false;
+    }
+    member.size = out->size - member.start;
+    memcpy(buffer_extend(encoder->members, sizeof member), &member, sizeof member);
+    return true;
+}
 
-    if (count > 1) {
-        members_reorder(out, (struct member *)(void *)(encoder->members->data + first), count);
+static bool encode_null_members(struct encoder *encoder, struct container *object)
+{
+    lua_State *L = encoder->L;
+    for (lua_pushnil(L); lua_next(L, object->literals);) {
+        bool was_null = lua_is_null(L, -1);
+        lua_pop(L, 1);
+        lua_pushvalue(L, -1);
+        lua_rawget(L, object->index); /* key value */
+        if (!was_null || !lua_isnil(L, -1)) {
+            lua_pop(L, 1);
+        } else if (!encode_member(encoder, object)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool encode_object(struct encoder *encoder, struct container *object,
+                          struct json_node source)
+{
+    struct buffer *out = encoder->out;
+    size_t start = out->size;
+    size_t first = encoder->members->size;
+    sources_gather(encoder, object, source);
+    buffer_append_byte(out, '{');
+    for (lua_pushnil(encoder->L); lua_next(encoder->L, object->index);) {
+        if (!encode_member(encoder, object)) {
+            return false;
+        }
+    }
+    if (object->literals != 0 && !encode_null_members(encoder, object)) {
+        return false;
+    }
+    if (yyjson_is_obj(source.value) && container_is_unchanged(object)) {
+        out->size = start;
+        buffer_append(out, source.text);
+    } else {
+        if (object->count > 1) {
+            members_reorder(out, (struct member *)(void *)(encoder->members->data + first),
+                            object->count);
+        }
+        out->size -= object->count > 0; /* The last comma. */
+        buffer_append_byte(out, '}');
     }
     encoder->members->size = first;
-    out->data[out->size - 1] = '}'; /* In place of the last comma. */
+    encoder->sources->size = object->sources_start;
     return true;
 }
 
@@ -233,31 +435,39 @@ static bool encode_fail_depth(struct encoder *encoder)
     return encode_fail(encoder, "is nested more than 128 levels deep; flatten it");
 }
 
-static bool encode_table(struct encoder *encoder, int index)
+/* The first key decides for a table with no mark. */
+static bool table_is_array(lua_State *L, int index)
+{
+    if (lua_json_is_array(L, index)) {
+        return true;
+    }
+    lua_pushnil(L);
+    if (!lua_next(L, index)) {
+        return false;
+    }
+    bool is_array = lua_type(L, -2) == LUA_TNUMBER;
+    lua_pop(L, 2);
+    return is_array;
+}
+
+static bool encode_table(struct encoder *encoder, int index, struct json_node source)
 {
     lua_State *L = encoder->L;
     if (encoder->depth == JSON_DEPTH_MAX) {
         return encode_fail_depth(encoder);
     }
-    luaL_checkstack(L, 4, "encoding JSON");
+    luaL_checkstack(L, STACK_SLOTS_PER_LEVEL, "encoding JSON");
     encoder->path[encoder->depth] = (struct step){.table = lua_topointer(L, index)};
-    if (lua_getmetatable(L, index)) {
-        bool marked = lua_topointer(L, -1) == encoder->array_mark;
-        lua_pop(L, 1);
-        if (marked) {
-            return encode_array(encoder, index);
-        }
+    struct container table = {.index = index};
+    int top = lua_gettop(L);
+    if (lua_literals_push(L, index)) {
+        table.literals = top + 1;
+        lua_pushnil(L); /* For encode_moved_literal(). */
     }
-    lua_pushnil(L);
-    if (!lua_next(L, index)) {
-        buffer_append(encoder->out, SLICE("{}"));
-        return true;
-    }
-    if (lua_type(L, -2) == LUA_TNUMBER) {
-        lua_pop(L, 2);
-        return encode_array(encoder, index);
-    }
-    return encode_object(encoder, index);
+    bool valid = table_is_array(L, index) ? encode_array(encoder, &table, source)
+                                          : encode_object(encoder, &table, source);
+    lua_settop(L, top);
+    return valid;
 }
 
 /* Anything but Lua's own data types. */
@@ -266,24 +476,27 @@ static bool encode_foreign(struct encoder *encoder, int index)
     lua_State *L = encoder->L;
     uint64_t bits = 0;
     bool is_unsigned = false;
-    if (lua_islightuserdata(L, index) && lua_touserdata(L, index) == NULL) {
-        buffer_append(encoder->out, SLICE("null"));
-    } else if (!lua_int64_unbox(L, index, &bits, &is_unsigned)) {
+    if (lua_int64_unbox(L, index, &bits, &is_unsigned)) {
+        if (is_unsigned) {
+            json_append_unsigned(encoder->out, bits);
+        } else {
+            json_append_integer(encoder->out, (int64_t)bits);
+        }
+        return true;
+    }
+    struct slice text = lua_is_null(L, index) ? SLICE("null") : lua_decimal_text(L, index);
+    if (text.data == NULL) {
         char fault[128];
         (void)snprintf(fault, sizeof fault,
                        "is a %s, which JSON cannot hold; remove it, or convert it to plain data",
                        luaL_typename(L, index));
         return encode_fail(encoder, fault);
-    } else if (is_unsigned) {
-        json_append_unsigned(encoder->out, bits);
-    } else {
-        json_append_integer(encoder->out, (int64_t)bits);
     }
+    buffer_append(encoder->out, text);
     return true;
 }
 
-/* On failure the stack is left as it stands, for lua_json_encode() to restore. */
-static bool encode_value(struct encoder *encoder, int index)
+static bool encode_value(struct encoder *encoder, int index, struct json_node source)
 {
     lua_State *L = encoder->L;
     struct slice text;
@@ -305,10 +518,15 @@ static bool encode_value(struct encoder *encoder, int index)
         break;
     }
     case LUA_TSTRING:
-        valid = encode_string(encoder, index, &text, "is not UTF-8; encode it as base64 or hex");
+        text.data = lua_tolstring(L, index, &text.size);
+        if (yyjson_equals_strn(source.value, text.data, text.size)) {
+            buffer_append(encoder->out, source.text); /* With the escapes that it had. */
+        } else {
+            valid = encode_string(encoder, index, &text, "is not UTF-8; encode it as base64 or hex");
+        }
         break;
     case LUA_TTABLE:
-        valid = encode_table(encoder, index);
+        valid = encode_table(encoder, index, source);
         break;
     default:
         valid = encode_foreign(encoder, index);
@@ -316,26 +534,25 @@ static bool encode_value(struct encoder *encoder, int index)
     return valid && encode_check_room(encoder, 0);
 }
 
-bool lua_json_encode(lua_State *L, int index, const void *array_mark, struct buffer *out,
-                     struct buffer *work, struct error *err)
+bool lua_json_encode(lua_State *L, int index, struct json_node source, struct buffer *out,
+                     struct json_encoder_memory *memory, struct error *err)
 {
-    int top = lua_gettop(L);
     size_t start = out->size;
     struct step path[JSON_DEPTH_MAX];
     struct encoder encoder = {
         .L = L,
-        .array_mark = array_mark,
         .out = out,
         .out_max = start + RECORD_BYTES_MAX,
-        .members = work,
+        .members = &memory->members,
+        .sources = &memory->sources,
         .err = err,
         .path = path,
     };
-    work->size = 0;
-    if (encode_value(&encoder, index)) {
+    memory->members.size = 0;
+    memory->sources.size = 0;
+    if (encode_value(&encoder, index, source)) {
         return true;
     }
-    lua_settop(L, top);
     out->size = start;
     return false;
 }

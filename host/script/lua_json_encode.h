@@ -3,10 +3,14 @@
 
 #include <lua.h>
 
-#include "base/buffer.h"
-#include "base/error.h"
+#include "codec/json.h"
 
-/* Appends the value at `index`, which must be positive, or nothing on failure. Tables with the
- * metatable `array_mark`, from lua_topointer(), are arrays. `work` is overwritten. May raise. */
-bool lua_json_encode(lua_State *L, int index, const void *array_mark, struct buffer *out,
-                     struct buffer *work, struct error *err);
+/* What the encoder overwrites as it works. A zeroed struct will do. */
+struct json_encoder_memory {
+    struct buffer members; /* Those of all the open objects, the innermost last. */
+    struct buffer sources; /* Likewise for the objects that they were decoded from. */
+};
+
+/* As lua_json_append(). `index` must be positive, and `source` may have no value. */
+bool lua_json_encode(lua_State *L, int index, struct json_node source, struct buffer *out,
+                     struct json_encoder_memory *memory, struct error *err);

@@ -7,6 +7,7 @@
 #include <lauxlib.h>
 
 #include "script/lua_json.h"
+#include "script/lua_literals.h"
 
 enum {
     CELLS_ON_STACK = 256,
@@ -127,7 +128,7 @@ static bool map_set(struct decoder *decoder, const struct schema_message *entry,
     if (!decode_field(decoder, scan, &entry->fields[1])) {
         return false;
     }
-    lua_rawset(decoder->L, -3);
+    lua_literals_set_member(decoder->L);
     scan_close(decoder, scan);
     return true;
 }
@@ -161,7 +162,8 @@ bool decode_field(struct decoder *decoder, struct scan scan, const struct schema
     }
 }
 
-/* Gives the layout on top of the stack a metatable with the defaults of the optional scalars. */
+/* Gives the layout on top of the stack a metatable with the defaults of the optional scalars. It
+ * takes the place of the one that a table with null members has. */
 static void layout_add_defaults(struct decoder *decoder, const struct schema_message *message)
 {
     lua_State *L = decoder->L;
@@ -170,7 +172,12 @@ static void layout_add_defaults(struct decoder *decoder, const struct schema_mes
     lua_newtable(L); /* layout metatable defaults */
     for (size_t i = 0; i < message->field_count; i++) {
         const struct schema_field *field = &message->fields[i];
-        if (field->shape == SCHEMA_SINGULAR && !field->is_required && !field->message &&
+        if (proto_field_holds_null(field)) {
+            lua_pushvalue(L, -2);
+            lua_literals_watch_nulls(L);
+            lua_pop(L, 1);
+            any = true;
+        } else if (field->shape == SCHEMA_SINGULAR && !field->is_required && !field->message &&
             field->oneof == SCHEMA_NO_ONEOF) {
             CHECK(decode_scalar(decoder, message, field, decode_default(field)));
             lua_setfield(L, -2, field->name.data);
@@ -270,16 +277,20 @@ static bool push_table(struct decoder *decoder, struct scan scan)
     if (!decode_spend(decoder, count + unknown.count)) {
         return false;
     }
-    lua_createtable(L, 0, (int)count);
-    layout_push(decoder, message); /* table layout */
+    layout_push(decoder, message);
+    lua_createtable(L, 0, (int)count); /* layout table */
     for (size_t i = 0; i < message->field_count; i++) {
         const struct schema_field *field = &message->fields[i];
         if (field_is_shown(decoder, scan, field)) {
-            lua_rawgeti(L, -1, (int)i + 1);
+            lua_rawgeti(L, -2, (int)i + 1);
             if (!decode_field(decoder, scan, field)) {
                 return decode_blame(decoder, ".%s", field->name.data);
             }
-            lua_rawset(L, -4);
+            if (proto_field_holds_null(field)) {
+                lua_literals_set_member(L);
+            } else {
+                lua_rawset(L, -3);
+            }
         } else if (field->is_required) {
             error_set(decoder->err, ERROR_INVALID,
                       "the required field is missing; the payload may be another message than %s",
@@ -288,10 +299,10 @@ static bool push_table(struct decoder *decoder, struct scan scan)
         }
     }
     if (message->is_proto2) {
-        lua_rawgeti(L, -1, LAYOUT_METATABLE);
-        lua_setmetatable(L, -3);
+        lua_rawgeti(L, -2, LAYOUT_METATABLE);
+        lua_setmetatable(L, -2);
     }
-    lua_pop(L, 1);
+    lua_replace(L, -2);
     if (unknown.count > 0 && !decoder->is_json) {
         unknown_store(decoder, message, unknown);
     }

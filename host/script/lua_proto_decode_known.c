@@ -9,6 +9,7 @@
 
 #include "base/timestamp.h"
 #include "codec/ascii.h"
+#include "script/lua_literals.h"
 
 #define DURATION_SECONDS_MAX INT64_C(315576000000) /* 10,000 years. */
 
@@ -144,10 +145,11 @@ static bool push_any(struct decoder *decoder, struct scan scan)
         lua_setfield(L, -2, "@bytes");
     } else if (held->known != KNOWN_NONE) {
         lua_createtable(L, 0, 2);
+        lua_pushliteral(L, "value");
         if (!decode_message(decoder, held, content)) {
             return decode_blame(decoder, ".value");
         }
-        lua_setfield(L, -2, "value");
+        lua_literals_set_member(L);
     } else if (!decode_message(decoder, held, content)) {
         return false;
     }

@@ -8,44 +8,14 @@
 
 #include "base/record.h"
 #include "codec/wire.h"
-#include "script/lua_json.h"
 
 /* The most of Lua's stack that is used between one message and the next. */
-enum { LEVEL_STACK_SLOTS = 12 };
+enum { LEVEL_STACK_SLOTS = 16 };
 
 struct map_entry {
     struct encode_step key;
     int slot; /* Of its key in the list of keys and values. The value is in the next. */
 };
-
-bool proto_encode_is_null(lua_State *L, int index)
-{
-    return lua_islightuserdata(L, index) && lua_touserdata(L, index) == NULL;
-}
-
-/* Returns the address of the value's metatable, or NULL. */
-static const void *metatable_address(lua_State *L, int index)
-{
-    if (!lua_getmetatable(L, index)) {
-        return NULL;
-    }
-    const void *address = lua_topointer(L, -1);
-    lua_pop(L, 1);
-    return address;
-}
-
-bool proto_encode_is_array(struct proto_encoder *encoder, int index)
-{
-    lua_State *L = encoder->L;
-    const void *metatable = metatable_address(L, index);
-    if (metatable && encoder->array_mark == NULL) {
-        lua_newtable(L);
-        lua_json_mark_array(L);
-        encoder->array_mark = metatable_address(L, -1);
-        lua_pop(L, 1);
-    }
-    return metatable && metatable == encoder->array_mark;
-}
 
 /* Writes one value: a singular field's, an item of a list, or a map's value. */
 static bool encode_item(struct proto_encoder *encoder, const struct schema_field *field, int index,
@@ -94,7 +64,7 @@ static bool list_measure(struct proto_encoder *encoder, int index, int *count)
 static bool encode_list(struct proto_encoder *encoder, const struct schema_field *field, int index)
 {
     lua_State *L = encoder->L;
-    if (!lua_istable(L, index) || (encoder->is_json && !proto_encode_is_array(encoder, index))) {
+    if (!lua_istable(L, index) || (encoder->is_json && !lua_json_is_array(L, index))) {
         return proto_encode_fail_kind(encoder, index, "a list", "put even a single item in a list");
     }
     int count = 0;
@@ -214,16 +184,18 @@ static bool map_encode_entry(struct proto_encoder *encoder, const struct schema_
 static bool encode_map(struct proto_encoder *encoder, const struct schema_field *field, int index)
 {
     lua_State *L = encoder->L;
-    if (!lua_istable(L, index) || proto_encode_is_array(encoder, index)) {
+    if (!lua_istable(L, index) || lua_json_is_array(L, index)) {
         return proto_encode_fail_kind(encoder, index, "a map", "give its values by their keys");
     }
+    lua_literals_push_with_nulls(L, index);
     lua_pushnil(L);
-    if (!lua_next(L, index)) {
+    if (!lua_next(L, -2)) {
+        lua_pop(L, 1);
         return true;
     }
     lua_pop(L, 2);
 
-    int count = map_push_pairs(L, index);
+    int count = map_push_pairs(L, lua_gettop(L));
     int pairs = lua_gettop(L);
     struct map_entry *entries = lua_newuserdata(L, (size_t)count * sizeof *entries);
     if (!map_read_entries(encoder, &field->message->fields[0], pairs, entries, count)) {
@@ -240,7 +212,7 @@ static bool encode_map(struct proto_encoder *encoder, const struct schema_field 
         }
         encoder->path = entries[i].key.parent;
     }
-    lua_pop(L, 2);
+    lua_pop(L, 3);
     return true;
 }
 
@@ -274,7 +246,7 @@ static bool fields_check_keys(struct proto_encoder *encoder, struct fields *fiel
 {
     lua_State *L = encoder->L;
     const struct schema_message *message = fields->message;
-    if (!lua_istable(L, fields->index) || proto_encode_is_array(encoder, fields->index)) {
+    if (!lua_istable(L, fields->index) || lua_json_is_array(L, fields->index)) {
         return proto_encode_fail_kind(encoder, fields->index, message->name.data,
                                       "give its fields by name");
     }
@@ -304,14 +276,6 @@ static bool fields_check_keys(struct proto_encoder *encoder, struct fields *fiel
     return true;
 }
 
-/* Whether null is a value of the field, where for most it means unset. */
-static bool field_holds_null(const struct schema_field *field)
-{
-    return field->shape == SCHEMA_SINGULAR &&
-           ((field->message && field->message->known == KNOWN_VALUE) ||
-            (field->enumeration && field->enumeration->is_null));
-}
-
 /* If the field is set, pushes its value and returns the name that it is under. Else returns NULL.
  */
 static const struct slice *fields_push(lua_State *L, const struct fields *fields,
@@ -326,7 +290,7 @@ static const struct slice *fields_push(lua_State *L, const struct fields *fields
         name = &field->json_name;
         push_member(L, fields->index, *name);
     }
-    if (lua_isnil(L, -1) || (proto_encode_is_null(L, -1) && !field_holds_null(field))) {
+    if (lua_isnil(L, -1) || (lua_is_null(L, -1) && !proto_field_holds_null(field))) {
         lua_pop(L, 1);
         return NULL;
     }
@@ -375,7 +339,8 @@ static bool encode_fields(struct proto_encoder *encoder, const struct schema_mes
                           int index, bool is_in_any)
 {
     lua_State *L = encoder->L;
-    struct fields fields = {.message = message, .index = index};
+    lua_literals_push_with_nulls(L, index);
+    struct fields fields = {.message = message, .index = lua_gettop(L)};
     if (!fields_check_keys(encoder, &fields, is_in_any)) {
         return false;
     }
@@ -384,6 +349,7 @@ static bool encode_fields(struct proto_encoder *encoder, const struct schema_mes
             return false;
         }
     }
+    lua_pop(L, 1);
     if (lua_istable(L, encoder->unknown_fields)) {
         lua_pushvalue(L, index);
         lua_rawget(L, encoder->unknown_fields);

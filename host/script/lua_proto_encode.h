@@ -4,6 +4,8 @@
 #pragma once
 
 #include "codec/wire.h"
+#include "script/lua_json.h"
+#include "script/lua_literals.h"
 #include "script/lua_proto.h"
 
 /* One step of the way down to the value being written. It lives in the frame that takes it. */
@@ -26,7 +28,6 @@ struct proto_encoder {
     const struct schema_pool *pool;
     bool is_json;
     int unknown_fields;     /* Where PROTO_UNKNOWN_FIELDS is on the stack. It may be nil. */
-    const void *array_mark; /* Null until it is needed. */
     struct buffer *out;
     size_t out_max;
     struct error *err;
@@ -60,11 +61,6 @@ bool proto_encode_inlined(struct proto_encoder *encoder, const struct schema_mes
 
 /* Writes a field of any shape, whose value is set. */
 bool proto_encode_field(struct proto_encoder *encoder, const struct schema_field *field, int index);
-
-bool proto_encode_is_null(lua_State *L, int index);
-
-/* Whether the value is a table that is marked as an array. */
-bool proto_encode_is_array(struct proto_encoder *encoder, int index);
 
 /* ---- lua_proto_encode_scalar.c */
 

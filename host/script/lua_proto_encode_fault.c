@@ -8,6 +8,7 @@
 #include "base/record.h"
 #include "base/spelling.h"
 #include "base/text.h"
+#include "script/lua_decimal.h"
 #include "script/lua_int64.h"
 
 enum { PATH_STEPS_SHOWN = 12 };
@@ -90,7 +91,7 @@ const char *proto_encode_kind(struct proto_encoder *encoder, int index)
     case LUA_TSTRING:
         return "a string";
     case LUA_TTABLE:
-        if (lua_objlen(L, index) > 0 || proto_encode_is_array(encoder, index)) {
+        if (lua_objlen(L, index) > 0 || lua_json_is_array(L, index)) {
             return "a list";
         }
         return encoder->is_json ? "an object" : "a table";
@@ -100,8 +101,11 @@ const char *proto_encode_kind(struct proto_encoder *encoder, int index)
         return "a coroutine";
     case LUA_TLIGHTUSERDATA:
     case LUA_TUSERDATA:
-        return proto_encode_is_null(L, index) ? "null" : "a userdata";
+        return lua_is_null(L, index) ? "null" : "a userdata";
     default:
+        if (lua_decimal_text(L, index).data) {
+            return "a decimal";
+        }
         return lua_int64_unbox(L, index, &bits, &is_unsigned) ? "a 64-bit integer" : "a cdata";
     }
 }

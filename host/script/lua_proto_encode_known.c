@@ -6,6 +6,7 @@
 #include "base/timestamp.h"
 #include "codec/ascii.h"
 #include "codec/wire.h"
+#include "script/lua_decimal.h"
 #include "script/lua_int64.h"
 
 #define DURATION_SECONDS_MAX INT64_C(315576000000) /* 10,000 years. */
@@ -159,11 +160,12 @@ static uint32_t value_field_number(struct proto_encoder *encoder, int index)
     case LUA_TBOOLEAN:
         return VALUE_BOOL;
     case LUA_TTABLE:
-        return lua_objlen(L, index) > 0 || proto_encode_is_array(encoder, index) ? VALUE_LIST
+        return lua_objlen(L, index) > 0 || lua_json_is_array(L, index) ? VALUE_LIST
                                                                                  : VALUE_STRUCT;
     default:
         if (!lua_int64_unbox(L, index, &bits, &is_unsigned)) {
-            return proto_encode_is_null(L, index) ? VALUE_NULL : 0;
+            bool is_number = encoder->is_json && lua_decimal_text(L, index).data;
+            return is_number ? VALUE_NUMBER : lua_is_null(L, index) ? VALUE_NULL : 0;
         }
         /* A Value's numbers are doubles. In JSON that is understood; a script would lose digits. */
         uint64_t magnitude = !is_unsigned && (int64_t)bits < 0 ? -bits : bits;
@@ -209,8 +211,10 @@ static bool any_encode_member(struct proto_encoder *encoder, const struct schema
     }
     struct encode_step step = {.parent = encoder->path, .kind = STEP_FIELD, .text = slice_of(key)};
     encoder->path = &step;
+    lua_literals_push_with_nulls(L, index);
     lua_pushstring(L, key);
-    lua_rawget(L, index);
+    lua_rawget(L, -2);
+    lua_replace(L, -2);
     bool valid = message ? proto_encode_message(encoder, message, lua_gettop(L))
                          : proto_encode_scalar(encoder, &bytes, lua_gettop(L), FORM_UNLESS_DEFAULT);
     encoder->path = step.parent;
@@ -252,7 +256,7 @@ static bool any_encode_contents(struct proto_encoder *encoder, struct slice url,
 static bool encode_any(struct proto_encoder *encoder, const char *type, int index)
 {
     lua_State *L = encoder->L;
-    if (!lua_istable(L, index) || proto_encode_is_array(encoder, index)) {
+    if (!lua_istable(L, index) || lua_json_is_array(L, index)) {
         return proto_encode_fail_kind(encoder, index, type,
                                       "give \"@type\" and the fields by name");
     }

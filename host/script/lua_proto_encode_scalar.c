@@ -9,6 +9,7 @@
 #include "codec/ascii.h"
 #include "codec/base64.h"
 #include "codec/wire.h"
+#include "script/lua_decimal.h"
 #include "script/lua_int64.h"
 
 /* A number as it was given. Its two integer forms cover both int64 and uint64. */
@@ -39,7 +40,7 @@ static bool number_parse(struct slice text, struct number *number)
     return true;
 }
 
-/* Takes a plain number, a boxed one, or a string that spells one. */
+/* Takes a plain number, a boxed one, a decimal, or a string that spells one. */
 static bool number_read(lua_State *L, int index, struct number *number)
 {
     uint64_t bits = 0;
@@ -52,8 +53,9 @@ static bool number_read(lua_State *L, int index, struct number *number)
         *number = number_of_bits(bits, is_unsigned);
         return true;
     }
-    return lua_type(L, index) == LUA_TSTRING &&
-           number_parse(proto_encode_string_at(L, index), number);
+    struct slice text = lua_type(L, index) == LUA_TSTRING ? proto_encode_string_at(L, index)
+                                                          : lua_decimal_text(L, index);
+    return text.data && number_parse(text, number);
 }
 
 bool proto_encode_is_signed(enum schema_type type)
@@ -174,7 +176,7 @@ static bool read_enum(struct proto_encoder *encoder, const struct schema_field *
 {
     lua_State *L = encoder->L;
     const struct schema_enum *enumeration = field->enumeration;
-    if (enumeration->is_null && proto_encode_is_null(L, index)) {
+    if (enumeration->is_null && lua_is_null(L, index)) {
         *bits = 0;
         return true;
     }

@@ -49,8 +49,10 @@ local function report(is_check)
   for _, warning in ipairs(connection.warnings) do
     warnings[#warnings + 1] = host.clean_text(warning)
   end
-  for _, warning in ipairs(is_check and require("neap.globals").warnings(_G) or {}) do
-    warnings[#warnings + 1] = host.clean_text(warning)
+  for _, finder in ipairs(is_check and { "neap.globals", "neap.null_comparisons" } or {}) do
+    for _, warning in ipairs(require(finder).warnings(_G)) do
+      warnings[#warnings + 1] = host.clean_text(warning)
+    end
   end
   local described = json.array()
   for i, subscription in ipairs(subscriptions.all) do

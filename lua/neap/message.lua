@@ -97,7 +97,7 @@ local Forward = {
 ---@param target table
 local function merge(name, source, target)
   if source ~= nil then
-    for key, item in pairs(check.type(name, source, "table")) do
+    for key, item in value.json.pairs(check.type(name, source, "table")) do
       target[key] = item
     end
   end
@@ -124,7 +124,7 @@ local function forward(request, event)
   end
   merge("extensions", event.extensions, request.extensions)
   request.extensions.notbefore = nil
-  request.headers = events.record_field(event, "headers")
+  request.headers = json.with_nulls(events.record_field(event, "headers"))
   request.key = events.record_field(event, "key")
   request[BASE], request[PAYLOAD_OF] = event, event
   setmetatable(request, Forward)
@@ -246,7 +246,7 @@ end
 ---@return table
 local function draft_headers(headers)
   local drafted = {}
-  for name, item in pairs(check.type("headers", headers, "table")) do
+  for name, item in value.json.pairs(check.type("headers", headers, "table")) do
     if type(name) ~= "string" or name:find("\0", 1, true) then
       raise("a header's name must be text, got %s", show(name))
     end
@@ -283,7 +283,7 @@ local function draft_schedule(draft, request, group)
   end
 end
 
----Call it last: to read a forwarded payload any sooner would have it encoded again.
+---Call it last: a forwarded payload that has been read must be compared with its bytes.
 ---@param draft neap.Draft
 ---@param request neap.Request
 ---@param sink neap.SinkEntry

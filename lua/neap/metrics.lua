@@ -4,6 +4,7 @@ local check = require "neap.check"
 local errors = require "neap.errors"
 local host = require "neap.host"
 local native = require "neap.host.metrics"
+local numbers = require "neap.number"
 local str = require("neap.value").str
 
 local raise, show = errors.raise, errors.show
@@ -68,7 +69,7 @@ local function record(metric, class, call, number, labels)
   end
   local name, values = metric.name, metric.values
   if type(number) == "cdata" then
-    number = tonumber(number) or number -- A metric is a double, so a 64-bit integer may round.
+    number = numbers.tonumber(number) or number -- A metric is a double, so a 64-bit integer may round.
   end
   if not is_finite(number) then
     raise("%s: the value must be a finite number, got %s", name, show(number))

@@ -3,6 +3,8 @@
 local check = require "neap.check"
 local errors = require "neap.errors"
 
+local ROWS = require("neap.host.json").ROWS
+
 local M = {}
 
 ---The names of fields, and positions in lists, which count from 0.
@@ -42,18 +44,35 @@ function M.parse(option, text)
   return path
 end
 
----What the path leads to, or nil.
 ---@param path neap.Path
 ---@param data any
 ---@return any
-function M.follow(path, data)
+local function descend(path, data)
   for _, step in ipairs(path) do
-    if type(data) ~= "table" then
+    if type(data) ~= "table" or (type(step) == "string" and getmetatable(data) == ROWS) then
       return nil
     end
     data = data[type(step) == "number" and step + 1 or step]
   end
   return data
+end
+
+---What the path leads to, or nil. In a list, a path that starts with a name leads to the value that
+---all the rows share.
+---@param path neap.Path
+---@param data any
+---@return any
+function M.follow(path, data)
+  if type(data) ~= "table" or type(path[1]) ~= "string" or rawget(data, 1) == nil then
+    return descend(path, data)
+  end
+  local shared = descend(path, data[1])
+  for i = 2, #data do
+    if descend(path, data[i]) ~= shared then
+      return nil
+    end
+  end
+  return shared
 end
 
 ---The path as a JSON Pointer, which is how the host follows it.

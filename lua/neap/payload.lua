@@ -1,4 +1,5 @@
----Encodes a message's `data`. A forwarded one keeps its form, unless the script asks for another.
+---Encodes a message's `data`. A forwarded one keeps its form, unless the script asks for another,
+---and its very bytes, unless the script has changed its value.
 ---
 ---host/script/draft_shortcut.c encodes the usual payload in the same way.
 
@@ -8,6 +9,7 @@ local formats = require "neap.formats"
 local host = require "neap.host"
 local json = require "neap.host.json"
 local proto = require "neap.proto"
+local task = require "neap.task"
 
 local raise = errors.raise
 
@@ -26,11 +28,26 @@ local function describe_payload(draft, name, default)
   end
 end
 
+---One message has many encodings, so a forwarded one is compared in the encoding that neap gives it.
+---@param schema string
+---@param data any
+---@param base neap.Event?
+---@return string
+local function encode_message(schema, data, base)
+  local bytes = proto.api.encode(schema, data)
+  if not base or events.schema(base) ~= schema then
+    return bytes
+  end
+  local raw = base.raw or ""
+  local received = bytes ~= raw and proto.api.decode(schema, raw)
+  return received and proto.api.encode(schema, received) == bytes and raw or bytes
+end
+
 ---@param draft neap.Draft
 ---@param schema string
 ---@param data any
 local function draft_message(draft, schema, data)
-  draft.data = proto.api.encode(schema, rawequal(data, nil) and {} or data)
+  draft.data = encode_message(schema, rawequal(data, nil) and {} or data, draft.base)
   draft.data_kind, draft.type_url = DATA_PROTO, "type.googleapis.com/" .. schema
   describe_payload(draft, "datacontenttype", "application/protobuf")
   describe_payload(draft, "dataschema", schema)
@@ -49,13 +66,20 @@ local function name_message(draft, base)
   end
 end
 
+---@param draft neap.Draft
+---@param base neap.Event
+---@return boolean
+local function keeps_content_type(draft, base)
+  return draft.datacontenttype == events.attribute(base, "datacontenttype")
+end
+
 ---Whether a forwarded message has a new content type, which asks for JSON or plain bytes.
 ---@param draft neap.Draft
 ---@param base neap.Event
 ---@param data any
 ---@return boolean
 local function leaves_protobuf(draft, base, data)
-  if draft.datacontenttype == events.attribute(base, "datacontenttype") then
+  if keeps_content_type(draft, base) then
     return false
   end
   local encoding = events.encoding_of(draft.datacontenttype)
@@ -72,9 +96,35 @@ local function draft_same_message(draft, base, data)
   if not schema or rawequal(data, nil) or leaves_protobuf(draft, base, data) then
     return false
   end
-  draft.data = proto.api.encode(schema, data)
+  draft.data = encode_message(schema, data, base)
   draft.data_kind, draft.type_url = type_url and DATA_PROTO or DATA_BINARY, type_url
   return true
+end
+
+---Whether a payload that is one JSON string, number or boolean still has that value.
+---@param base neap.Event
+---@param data any
+---@return boolean
+local function is_received_scalar(base, data)
+  if type(data) == "table" or rawequal(data, nil) then
+    return false
+  end
+  return rawequal(data, (json.decode(base.raw or "")))
+end
+
+---Leaves the draft with no payload of its own if the forwarded event's will do.
+---@param draft neap.Draft
+---@param data any
+local function draft_json(draft, data)
+  local base = draft.base
+  local event = base or task.context and task.context[1]
+  local text, err, is_unchanged = events.encode_json(event, data, base ~= nil)
+  if not text then
+    raise("data: %s", err)
+  elseif not (base and is_unchanged and keeps_content_type(draft, base)) then
+    draft.data, draft.data_kind = text, DATA_JSON
+    draft.datacontenttype = draft.datacontenttype or "application/json"
+  end
 end
 
 ---Gives a draft its payload, and the attributes that describe it.
@@ -101,11 +151,13 @@ function M.encode(draft, request, may_inherit)
     data = base.data
     if not was_json and rawequal(data, base.raw) then
       return -- The same bytes keep their kind: binary, text or a protobuf message.
+    elseif was_json and is_received_scalar(base, data) then
+      return
     end
   end
   if base and draft_same_message(draft, base, data) then
     return
-  elseif base and draft.datacontenttype == events.attribute(base, "datacontenttype") then
+  elseif base and keeps_content_type(draft, base) then
     if type(data) ~= "string" and not was_json then
       draft.datacontenttype = nil -- What it was is no longer true.
     elseif type(data) == "string" and was_json and draft.plain then
@@ -124,9 +176,7 @@ function M.encode(draft, request, may_inherit)
       draft.datacontenttype = is_text and "text/plain" or "application/octet-stream"
     end
   else
-    local text, err = json.encode(data)
-    draft.data, draft.data_kind = text or raise("data: %s", err), DATA_JSON
-    draft.datacontenttype = draft.datacontenttype or "application/json"
+    draft_json(draft, data)
   end
 end
 

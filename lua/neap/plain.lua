@@ -5,9 +5,6 @@ local errors = require "neap.errors"
 local json = require "neap.host.json"
 local value = require "neap.value"
 
--- Debian 12's LuaJIT can corrupt the stack when it compiles this file and `encode` then raises.
-jit.off(true, true)
-
 local pcall = pcall
 
 local M = {}
@@ -15,7 +12,13 @@ local M = {}
 local DEPTH_MAX = 100 -- LuaJIT's.
 local SCRATCH_BYTES_MAX = 1024 * 1024
 
-local options = { metatable = { getmetatable(json.array()) } }
+-- LuaJIT's encoding has no place for a table's literals or for a decimal. In a value that has
+-- either, the literals go under this key, and a decimal is its text in a table with this metatable.
+local LITERALS, Decimal = "\0literals", {}
+
+local literals, decimal_text = json.literals, json.decimal_text
+
+local options = { metatable = { json.ARRAY, json.ROWS, json.NULLS, Decimal } }
 local encoder, decoder = buffer.new(0, options), buffer.new(0, options)
 
 ---@param path string
@@ -34,7 +37,7 @@ end
 ---@return string?
 local function find_fault(data, path, above, depth)
   if type(data) ~= "table" then
-    if pcall(buffer.encode, data) then
+    if decimal_text(data) or pcall(buffer.encode, data) then
       return nil
     end
     local remedy = "give only tables, strings, numbers, booleans and neap.null"
@@ -55,12 +58,68 @@ local function find_fault(data, path, above, depth)
   above[data] = nil
 end
 
+---@param data table
+---@return table
+local function copy_of(data)
+  local copy = {}
+  for key, item in next, data do
+    copy[key] = item
+  end
+  return setmetatable(copy, debug.getmetatable(data))
+end
+
+---What to encode in place of `data`, if not `data` itself. Only the tables that differ are copied.
+---@param data any
+---@param depth integer
+---@return table?
+local function stand_in(data, depth)
+  if type(data) == "cdata" then
+    return decimal_text(data) and setmetatable({ decimal_text(data) }, Decimal)
+  elseif type(data) ~= "table" then
+    return nil
+  elseif depth > DEPTH_MAX then
+    error("the value is too deep")
+  end
+  local copy = literals[data] and rawset(copy_of(data), LITERALS, literals[data])
+  for key, item in next, data do
+    local replacement = stand_in(item, depth + 1)
+    if replacement then
+      copy = rawset(copy or copy_of(data), key, replacement)
+    end
+  end
+  return copy
+end
+
+---Undoes `stand_in`, in place.
+---@param data table
+---@return any
+local function restore(data)
+  if getmetatable(data) == Decimal then
+    return json.decimal(data[1])
+  end
+  if rawget(data, LITERALS) then
+    literals[data], data[LITERALS] = data[LITERALS], nil
+  end
+  for key, item in next, data do
+    if type(item) == "table" then
+      rawset(data, key, restore(item))
+    end
+  end
+  return data
+end
+
+---@param data any
+local function encode(data)
+  local replacement = stand_in(data, 1)
+  encoder:reset():encode(replacement ~= nil):encode(replacement or data)
+end
+
 ---Raises for what is not plain data, naming its path.
 ---@param name string The call.
 ---@param data any
 ---@return string
 function M.pack(name, data)
-  local ok, err = pcall(encoder.encode, encoder:reset(), data)
+  local ok, err = pcall(encode, data)
   if not ok then
     encoder:free()
     errors.raise("%s: %s", name, find_fault(data, "value", {}, 1) or err)
@@ -75,7 +134,9 @@ end
 ---@param bytes string
 ---@return any
 function M.unpack(bytes)
-  return decoder:set(bytes):decode()
+  local has_stand_ins = decoder:set(bytes):decode()
+  local data = decoder:decode()
+  return has_stand_ins and restore(data --[[@as table]]) or data
 end
 
 ---A number is the same key as its digits.

@@ -39,7 +39,7 @@ function Schema:validate(value)
   end
   local run = self._run
   run.depth, run.undecided = 0, nil
-  local fault = self._check(value, values.kind(value))
+  local fault = self._check(values.with_nulls(value), values.kind(value))
   if fault or run.undecided then
     return nil, ("%s: %s"):format(path_of(fault or {}), run.undecided or fault and fault[1])
   end

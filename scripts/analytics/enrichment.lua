@@ -34,8 +34,8 @@ enrichment:on("*", function(event, ctx)
   end
 
   local context = click.context
-  click.geo = geo.locate(neap.coalesce(context.ip)) or neap.null
-  click.device = user_agents.describe(neap.coalesce(context.userAgent)) or neap.null
+  click.geo = geo.locate(context.ip) or neap.null
+  click.device = user_agents.describe(context.userAgent) or neap.null
   click.session = visit
   click.receivedAt = times.format(math.floor(neap.now() * 1000))
   context.ip, context.userAgent = nil, nil

@@ -70,9 +70,9 @@ static void check_json(void)
     struct buffer first = {0};
     struct buffer second = {0};
     struct error err;
-    CHECK(lua_json_append(L, lua_gettop(L), &first, &err));
+    CHECK(lua_json_append(L, lua_gettop(L), SLICE_NULL, &first, &err));
     CHECK(lua_json_push(L, buffer_slice(&first), &err));
-    CHECK(lua_json_append(L, lua_gettop(L), &second, &err));
+    CHECK(lua_json_append(L, lua_gettop(L), SLICE_NULL, &second, &err));
     CHECK(slice_equal(buffer_slice(&first), buffer_slice(&second)));
     buffer_free(&first);
     buffer_free(&second);

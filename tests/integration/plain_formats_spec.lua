@@ -62,7 +62,7 @@ describe("plain formats", function()
     assert.same({ 'a,n\r\n"x,y",9007199254740993\r\n', "a;n\n1" }, written)
 
     local rows = lines("tail", topic, "--format", "csv", "--exit")
-    assert.same({ a = "x,y", n = "9007199254740993" }, rows[1].event.data)
+    assert.same({ { a = "x,y", n = "9007199254740993" } }, rows[1].event.data)
     assert.matches("line 2 has 1 cell", rows[2].error, 1, true)
     assert.equal("a;n\n1", lines("tail", topic, "--format", "raw", "--exit")[2].event.data)
 

@@ -88,7 +88,7 @@ local SCRIPT = [[
   local function plain(value)
     if type(value) == "table" then
       local copy = {}
-      for key, item in pairs(value) do
+      for key, item in neap.json.pairs(value) do
         local is_plain = type(key) == "string" or getmetatable(value)
         copy[is_plain and key or ("[%%s]"):format(tostring(key))] = plain(item)
       end
@@ -181,13 +181,13 @@ describe("decoding protobuf", function()
   it("reads every scalar exactly, boxing only integers beyond 2^53", function()
     assert.same({
       i32 = -2147483648,
-      i64 = "<-9223372036854775808LL>",
+      i64 = "<-9223372036854775808>",
       u32 = 4294967295,
-      u64 = "<18446744073709551615ULL>",
+      u64 = "<18446744073709551615>",
       s32 = -2147483648,
       s64 = -2 ^ 53,
       f32 = 4294967295,
-      f64 = "<9007199254740993ULL>",
+      f64 = "<9007199254740993>",
       sf32 = -1,
       sf64 = 2 ^ 53,
       real = 0.1,

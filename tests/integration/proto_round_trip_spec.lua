@@ -38,7 +38,7 @@ local PRELUDE = [[
     return (select(2, random.batch(read("schema.proto"), %d, %d, neap)))
   end
   local function assert_same(expected, actual)
-    local difference = random.difference(expected, actual, "", getmetatable(neap.json.array()))
+    local difference = random.difference(expected, actual, "", require "neap.host.json")
     assert(not difference, difference)
   end
 ]]

@@ -123,7 +123,7 @@ describe("in a handler", function()
       { '[[],{},{"a":null},[1,null,2]]', true },
       evaluate [=[
       local value = neap.json.decode('[[],{},{"a":null},[1,null,2]]')
-      return neap.json.encode(value), value[3].a == neap.null
+      return neap.json.encode(value), neap.json.is_null(value[3], "a")
     ]=]
     )
   end)

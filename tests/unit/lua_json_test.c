@@ -60,7 +60,7 @@ static void test_numbers_are_boxed_only_beyond_what_a_double_holds(void **state)
     run(state, "same(type(json.decode('9007199254740992')), 'number')\n"
                "same(tostring(json.decode('9007199254740993')), '9007199254740993LL')\n"
                "same(tostring(json.decode('9223372036854775808')), '9223372036854775808ULL')\n"
-               "same(json.decode('18446744073709551616'), 2^64)\n"
+               "same(json.decimal_text(json.decode('18446744073709551616')), '18446744073709551616')\n"
                "same(json.encode { 3.0, -1LL, 7ULL, 1e15 }, '[3,-1,7,1000000000000000]')\n"
                "math.randomseed(1)\n"
                "for _ = 1, 20000 do\n"
@@ -168,9 +168,9 @@ static void test_appending_from_c_keeps_the_stack_and_fails_cleanly(void **state
     assert_false(lua_json_push(L, SLICE("{"), &err));
     assert_true(lua_json_push(L, SLICE("{\"b\":1,\"a\":[]}"), &err));
     buffer_append(&out, SLICE("kept "));
-    assert_true(lua_json_append(L, -1, &out, &err));
+    assert_true(lua_json_append(L, -1, SLICE_NULL, &out, &err));
     run(state, "return { 1, { print } }");
-    assert_false(lua_json_append(L, -1, &out, &err));
+    assert_false(lua_json_append(L, -1, SLICE_NULL, &out, &err));
     assert_string_equal(buffer_string(&out), "kept {\"a\":[],\"b\":1}");
     assert_int_equal(lua_gettop(L), 2);
     buffer_free(&out);

@@ -19,6 +19,7 @@
 ---@field is_event fun(value: any): boolean
 ---@field is_changed fun(event: neap.Event, field: string): boolean Was it set, or decoded?
 ---@field has_json fun(event: neap.Event): boolean
+---@field encode_json fun(event: any, data: any, is_forward: boolean): string?, string?, boolean?
 ---@field attribute fun(event: neap.Event, name: string): any As it was received.
 ---@field header fun(event: neap.Event, name: string): string?
 ---@field record_field fun(event: neap.Event, name: string): any

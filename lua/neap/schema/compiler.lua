@@ -84,7 +84,7 @@ end
 ---@return string[] keys In order.
 function Site:keys(object)
   local keys = {}
-  for key in pairs(self:expect(object, "object")) do
+  for key in pairs(values.with_nulls(self:expect(object, "object"))) do
     keys[#keys + 1] = self:expect(key, "string")
   end
   table.sort(keys)
@@ -145,9 +145,9 @@ end
 ---@param node neap.schema.Node
 ---@return neap.schema.Check
 function Compiler:compile_keywords(node)
-  local checks, kinds = {}, {}
+  local checks, kinds, schema = {}, {}, values.with_nulls(node.schema)
   for _, keyword in ipairs(keywords) do
-    local argument = node.schema[keyword.name]
+    local argument = schema[keyword.name]
     local check = argument ~= nil and keyword.build(argument, self:site(node, keyword.name))
     if check then
       checks[#checks + 1], kinds[#checks + 1] = check, keyword.kind or false

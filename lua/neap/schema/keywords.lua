@@ -4,10 +4,12 @@ local check = require "neap.check"
 local errors = require "neap.errors"
 local formats = require "neap.schema.formats"
 local json = require "neap.host.json"
+local numbers = require "neap.number"
 local regex = require "neap.host.regex"
 local values = require "neap.schema.values"
 
-local kind_of, compare, identity = values.kind, values.compare, values.identity
+local kind_of, identity, with_nulls = values.kind, values.identity, values.with_nulls
+local compare = numbers.compare
 
 ---The cause, then the keys that lead to the value, innermost first.
 ---@alias neap.schema.Fault (string|integer)[]
@@ -37,7 +39,7 @@ end
 ---@param key string|integer
 ---@return neap.schema.Fault?
 local function descend(member_check, member, key)
-  local fault = member_check(member, kind_of(member))
+  local fault = member_check(with_nulls(member), kind_of(member))
   if fault then
     fault[#fault + 1] = key
   end
@@ -241,7 +243,7 @@ keyword("contains", "array", function(schema, site)
   local item_check = site:child(schema)
   return function(items)
     for _, item in ipairs(items) do
-      if not item_check(item, kind_of(item)) then
+      if not item_check(with_nulls(item), kind_of(item)) then
         return nil
       end
     end

@@ -2,9 +2,10 @@
 
 local ffi = require "ffi"
 local json = require "neap.host.json"
+local numbers = require "neap.number"
 
-local null, ARRAY = json.null, getmetatable(json.array())
-local int64, uint64 = ffi.typeof("int64_t"), ffi.typeof("uint64_t")
+local null, ARRAY, ROWS, literals = json.null, json.ARRAY, json.ROWS, json.literals
+local uint64 = ffi.typeof("uint64_t")
 
 local M = {}
 
@@ -20,57 +21,39 @@ function M.kind(value)
   if kind == "string" or kind == "boolean" then
     return kind --[[@as neap.schema.Kind]]
   elseif kind == "table" then
-    return (getmetatable(value) == ARRAY or rawget(value, 1) ~= nil) and "array" or "object"
+    local mark = getmetatable(value)
+    return (mark == ARRAY or mark == ROWS or rawget(value, 1) ~= nil) and "array" or "object"
   elseif kind == "number" then
     return value - value == 0 and "number" or "other" -- JSON has no infinity and no NaN.
-  elseif kind == "cdata" and (ffi.istype(int64, value) or ffi.istype(uint64, value)) then
+  elseif numbers.boxed_text(value) then
     return "number"
   end
   return rawequal(value, null) and "null" or "other"
 end
 
+---The value, or for an object with null members, a copy in which they are `neap.null`.
+---@param value any
+---@return any
+function M.with_nulls(value)
+  return type(value) == "table" and literals[value] and json.with_nulls(value) or value
+end
+
 ---@param number any
 ---@return boolean
 function M.is_whole(number)
-  return type(number) == "cdata" or number % 1 == 0
-end
-
----@param whole any
----@return string
-local function digits(whole)
-  if type(whole) == "cdata" then
-    return tostring(whole):match("^-?%d+")
-  end
-  return whole == 0 and "0" or ("%.0f"):format(whole)
-end
-
----Lua's own operators would first convert both to one type, which rounds or wraps.
----@param a any
----@param b any
----@return integer order -1, 0 or 1.
-function M.compare(a, b)
-  local x, y = tonumber(a), tonumber(b)
-  if x ~= y then
-    return x < y and -1 or 1
-  elseif type(a) == "number" and type(b) == "number" then
-    return 0
-  end
-  a, b = digits(a), digits(b)
-  if a == b then
-    return 0
-  end
-  local is_nearer_zero = #a < #b or (#a == #b and a < b)
-  return is_nearer_zero == (x > 0) and -1 or 1
+  return numbers.tonumber(number) % 1 == 0
 end
 
 ---@param number any
 ---@param divisor any Above 0.
 ---@return boolean
 function M.is_multiple(number, divisor)
-  local x, y = math.abs(tonumber(number) or 0), tonumber(divisor) or 1
+  local x, y = math.abs(numbers.tonumber(number) or 0), numbers.tonumber(divisor) or 1
   if not M.is_whole(divisor) then
     local quotient = x / y -- 0.3 / 0.1 falls short of 3 by a rounding error.
     return math.abs(quotient - math.floor(quotient + 0.5)) <= quotient * 2 ^ -51
+  elseif json.decimal_text(number) or json.decimal_text(divisor) then
+    return numbers.modulo(number, divisor) == 0
   elseif type(number) == "cdata" and (type(divisor) == "cdata" or y < 2 ^ 64) then
     return (number < 0 and -uint64(number) or uint64(number)) % uint64(divisor) == 0
   end
@@ -87,12 +70,13 @@ function M.identity(value, depth)
   if kind == "string" then
     return #value .. ":" .. value
   elseif kind == "number" then
-    return M.is_whole(value) and digits(value) or ("%.17g"):format(value)
+    local nearest = numbers.tonumber(value)
+    return numbers.digits(value) or numbers.digits(nearest) or ("%.17g"):format(nearest)
   elseif type(value) ~= "table" or depth > DEPTH_MAX then
     return tostring(value)
   end
   local members = {}
-  for key, item in pairs(value) do
+  for key, item in pairs(M.with_nulls(value)) do
     members[#members + 1] = M.identity(key, depth) .. "=" .. M.identity(item, depth)
   end
   table.sort(members)

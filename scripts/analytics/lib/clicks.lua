@@ -6,7 +6,7 @@ local times = require "lib.times"
 
 local M = {}
 
----A click in the latest version. An optional field that was not sent is `neap.null`.
+---A click in the latest version. `read` sets an optional field that was not sent to `neap.null`.
 ---@class analytics.Click
 ---@field schemaVersion string
 ---@field eventId string
@@ -58,7 +58,7 @@ local SCHEMAS = { ["1.0"] = neap.schema(V1_0), ["1.1"] = neap.schema(V1_1) }
 ---@return analytics.Click? click
 ---@return string? problem
 function M.read(click)
-  local version = neap.coalesce(click.schemaVersion, "1.0")
+  local version = click.schemaVersion == nil and "1.0" or click.schemaVersion
   if not SCHEMAS[version] then
     return nil, 'schemaVersion must be "1.0" or "1.1"'
   end
@@ -74,8 +74,8 @@ function M.read(click)
   click.schemaVersion = "1.1"
   click.timestamp = times.format(time_ms)
   click.userId = click.userId ~= "" and click.userId or neap.null
-  click.properties = neap.coalesce(click.properties, {})
-  click.context = neap.coalesce(click.context, {})
+  click.properties = click.properties or {}
+  click.context = click.context or {}
   if version == "1.0" then -- It gives these names no meaning, so nothing has checked them.
     click.sessionId, click.context.locale = nil, nil
   end

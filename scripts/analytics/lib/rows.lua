@@ -18,7 +18,7 @@ end
 ---@return string? problem
 function M.flatten(click)
   for _, name in ipairs { "eventId", "type", "anonymousId" } do
-    if not neap.coalesce(click[name]) then
+    if not click[name] then
       return nil, name .. " is missing"
     end
   end
@@ -35,7 +35,7 @@ function M.flatten(click)
     return nil, "not an enriched event: it needs times in receivedAt and session.sessionStart"
   end
 
-  return {
+  return { -- A Nullable column that is left out is NULL.
     event_id = click.eventId,
     event_type = click.type,
     anonymous_id = click.anonymousId,
@@ -44,7 +44,7 @@ function M.flatten(click)
     timestamp = math.floor(time_ms / 1000),
     timestamp_ms = time_ms,
     received_at = math.floor(received_ms / 1000),
-    properties = neap.json.encode(neap.coalesce(click.properties, {})),
+    properties = neap.json.encode(click.properties or {}),
     locale = table_or_empty(click.context).locale,
     country = geo.country,
     region = geo.region,

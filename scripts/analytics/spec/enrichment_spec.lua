@@ -1,7 +1,7 @@
 local neap = require "neap"
 local support = require "spec.support"
 
-local null = neap.null
+local is_null = neap.json.is_null
 
 describe("enrichment", function()
   local database, app, redis
@@ -32,8 +32,8 @@ describe("enrichment", function()
     local event = enrich { timestamp = 1772366400123, context = context }
     assert.equal("1.1", event.schemaVersion)
     assert.equal("2026-03-01T12:00:00.123Z", event.timestamp)
-    assert.equal(null, event.sessionId)
-    assert.same({ page = "/home", locale = null }, event.context)
+    assert.is_true(is_null(event, "sessionId"))
+    assert.equal('{"locale":null,"page":"/home"}', neap.json.encode(event.context))
     assert.near(app:now(), neap.time.parse(event.receivedAt), 0.01)
   end)
 
@@ -44,7 +44,7 @@ describe("enrichment", function()
 
   it("keys an event by its user, or else by its visitor", function()
     assert.equal("u1", select(2, enrich { userId = "u1" }))
-    assert.equal("a1", select(2, enrich { userId = null }))
+    assert.equal("a1", select(2, enrich { userId = neap.null }))
     assert.equal("a1", select(2, enrich { userId = "" }))
   end)
 
@@ -70,13 +70,12 @@ describe("enrichment", function()
       ["192.0.2.1"] = munich,
       ["::ffff:192.0.2.1"] = munich,
       ["2001:db8::1"] = { country = "JP", region = "Osaka", city = "Sakai" },
-      ["198.51.100.1"] = { country = "SG", region = null, city = null },
-      ["127.0.0.1"] = null,
-      ["::1"] = null,
-      ["203.0.113.1"] = null,
-      ["not an address"] = null,
+      ["198.51.100.1"] = { country = "SG" },
     } do
       assert.same(place, enrich({ context = { ip = ip } }).geo, ip)
+    end
+    for _, ip in ipairs { "127.0.0.1", "::1", "203.0.113.1", "not an address" } do
+      assert.is_true(is_null(enrich { context = { ip = ip } }, "geo"), ip)
     end
   end)
 
@@ -99,7 +98,7 @@ describe("enrichment", function()
         type = "tablet",
       }, enrich({ context = { userAgent = text } }).device)
     end
-    assert.equal(null, enrich().device)
+    assert.is_true(is_null(enrich(), "device"))
     assert.equal("Other", enrich({ context = { userAgent = ("é; "):rep(50000) } }).device.browser)
   end)
 

@@ -1,4 +1,3 @@
-local neap = require "neap"
 local support = require "spec.support"
 
 -- As ClickHouse 18.16 words them.
@@ -50,9 +49,6 @@ describe("the ClickHouse writer", function()
       event_id = "e1",
       event_type = "page",
       anonymous_id = "a1",
-      user_id = neap.null,
-      session_id = neap.null,
-      locale = neap.null,
       timestamp = 1772366400,
       timestamp_ms = 1772366400250,
       received_at = received_at,

@@ -47,7 +47,8 @@ for path, text in pairs(files) do
   for _, group in ipairs(LEFT_OUT[path] and {} or assert(neap.json.decode(text))) do
     for _, case in ipairs(group.tests) do
       it(("%s: %s: %s"):format(path, group.description, case.description), function()
-        local ok, err = neap.schema(group.schema, { documents = documents }):validate(case.data)
+        local data = neap.json.exact(case, "data")
+        local ok, err = neap.schema(group.schema, { documents = documents }):validate(data)
         assert.equal(case.valid, ok == true, err)
       end)
     end

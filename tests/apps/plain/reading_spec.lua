@@ -42,23 +42,30 @@ describe("a plain record", function()
     assert.same({ "in", "in/1/1" }, { event.type, event.id })
   end)
 
+  it("takes its type and id from what its rows share, or from one row by its position", function()
+    local app = load("csv", { TYPE_FROM = "$.type", ID_FROM = "$[0].id" })
+    local event = seen(app, "id,type\n7,sale\n8,sale")
+    assert.same({ "sale", "7" }, { event.type, event.id })
+    assert.equal("in", seen(app, "id,type\n7,sale\n8,refund").type)
+  end)
+
   it("is routed by that type, and named in its notices and its dead letter", function()
     local app = load("csv", { TYPE_FROM = "$.type", ID_FROM = "$.id" })
     assert.equal("no good", deliver(app, "id,type\n7,refused").reason)
     local letter, notice = app:dead_letters()[1].event, app:published("notices")[1].data
     assert.same({ "7", "refused" }, { letter.id, letter.type })
-    assert.same({ id = "7", type = "refused" }, letter.data)
+    assert.same({ { id = "7", type = "refused" } }, letter.data)
     assert.same({ "7", "refused" }, { notice.id, notice.type })
   end)
 
-  it("is its row, or a list of several", function()
+  it("is a list of its rows, however many it has", function()
     for format, texts in pairs {
       json_array = { ' [ {"a":"1"} ] ', '[{"a":"1"},{"a":"2"}]', "[]" },
       json_object_line = { '{"a":"1"}', '\239\187\191{"a":"1"}\r\n\r\n{"a":"2"}\r\n', "\n" },
       csv = { "a\n1", "a\n1\n2\n", "a\n" },
     } do
       local app = load(format)
-      assert.same({ a = "1" }, seen(app, texts[1]).data)
+      assert.same({ { a = "1" } }, seen(app, texts[1]).data)
       assert.same({ { a = "1" }, { a = "2" } }, seen(app, texts[2]).data)
       assert.equal(texts[2], seen(app, texts[2]).raw)
       assert.same({}, seen(app, texts[3]).data)
@@ -117,7 +124,7 @@ describe("a CSV record", function()
     } do
       assert.same(rows, seen(app, text).data, text)
     end
-    assert.same({ a = "1,5", b = '3"' }, seen(app, 'a;b\n1,5;3"').data)
+    assert.same({ { a = "1,5", b = '3"' } }, seen(app, 'a;b\n1,5;3"').data)
   end)
 
   it("is refused with the line and the cause when it could be misread", function()
@@ -143,7 +150,7 @@ describe("a forwarded plain event", function()
       assert.equal("ack", deliver(app, "b;a\n1;2", { forward = options }).kind)
     end
     local event, object, raw = unpack(app:published("out"))
-    assert.same({ "in/1/0", "in", { a = "2", b = "1" } }, { event.id, event.type, event.data })
+    assert.same({ "in/1/0", "in", { { a = "2", b = "1" } } }, { event.id, event.type, event.data })
     assert.equal('{"b":"1","a":"2"}', object.raw)
     assert.equal("b;a\n1;2", raw.raw)
   end)

@@ -12,19 +12,20 @@ describe("a plain format", function()
     local one, two = { a = "1" }, { { a = "1" }, { a = "2" } }
     for _, case in ipairs {
       { "json_object", one, '{"a":"1"}' },
-      { "json_array", one, '[{"a":"1"}]' },
+      { "json_object", { one }, '{"a":"1"}', one },
+      { "json_array", one, '[{"a":"1"}]', { one } },
       { "json_array", two, '[{"a":"1"},{"a":"2"}]' },
-      { "json_object_line", one, '{"a":"1"}\n' },
+      { "json_object_line", one, '{"a":"1"}\n', { one } },
       { "json_object_line", two, '{"a":"1"}\n{"a":"2"}\n' },
-      { "csv", one, "a\r\n1\r\n" },
+      { "csv", one, "a\r\n1\r\n", { one } },
       { "csv", two, "a\r\n1\r\n2\r\n" },
-      { "csv", { a = "", b = "" }, 'a,b\r\n,""\r\n' },
-      { "csv", { ["a;b"] = ' x"\n' }, '"a;b"\r\n" x""\n"\r\n' },
+      { "csv", { { a = "", b = "" } }, 'a,b\r\n,""\r\n' },
+      { "csv", { { ["a;b"] = ' x"\n' } }, '"a;b"\r\n" x""\n"\r\n' },
       { "raw", "bytes", "bytes" },
       { "raw", nil, nil },
     } do
       local event = write { format = case[1], data = case[2], key = "k" }
-      assert.same({ case[2], case[3], "k" }, { event.data, event.raw, event.key })
+      assert.same({ case[4] or case[2], case[3], "k" }, { event.data, event.raw, event.key })
       assert.is_nil(event.headers["ce-id"])
     end
   end)
@@ -46,14 +47,14 @@ describe("a plain format", function()
   it("can be delayed", function()
     local event, _, app = write { format = "csv", data = { a = "1" }, delay = "1h" }
     assert.is_nil(event)
-    assert.same({ a = "1" }, app:scheduled()[1].event.data)
+    assert.same({ { a = "1" } }, app:scheduled()[1].event.data)
     app:advance("61m")
     assert.equal("a\r\n1\r\n", app:published("out", { format = "raw" })[1].data)
   end)
 
   it("raises for what it cannot write", function()
     for cause, message in pairs {
-      ["it takes an object, not an array"] = { format = "json_object", data = { 1 } },
+      ["it takes an object, not an array"] = { format = "json_object", data = { {}, {} } },
       ["as json_array: invalid JSON"] = { format = "json_array", data = "text" },
       ["row 2 has no named fields"] = { format = "csv", data = { { a = 1 }, 2 } },
       ["no fields to make a header of"] = { format = "csv", data = {} },

@@ -35,7 +35,8 @@ describe("a sink's format", function()
       raw = "application/json",
     } do
       local record = written(app_with(("format = %q"):format(format)), { a = "1" })
-      assert.same({ a = "1" }, record.data, format)
+      local has_rows = format == "json_array" or format == "json_object_line" or format == "csv"
+      assert.same(has_rows and { { a = "1" } } or { a = "1" }, record.data, format)
       assert.equal(content_type, record.headers["content-type"]:match("^[^;]+"))
       assert.equal(format:find("^ce_") ~= nil, record.id == "e1", format)
     end

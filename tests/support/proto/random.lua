@@ -347,24 +347,26 @@ end
 
 -- Says where two values first differ, if they do. It tells 0 from -0, a number from a boxed one,
 -- and an array from an object.
-function M.difference(expected, actual, path, array_mark)
+function M.difference(expected, actual, path, json)
   if type(expected) ~= "table" or type(actual) ~= "table" then
     local function show(value)
       local format = type(value) == "number" and "%s %.17g" or "%s %q"
-      return format:format(type(value), type(value) == "number" and value or tostring(value))
+      local kind = type(value) == "cdata" and tostring(require("ffi").typeof(value)) or type(value)
+      return format:format(kind, type(value) == "number" and value or tostring(value))
     end
     return show(expected) ~= show(actual)
         and ("%s: expected %s, got %s"):format(path, show(expected), show(actual))
       or nil
   end
-  if (getmetatable(expected) == array_mark) ~= (getmetatable(actual) == array_mark) then
+  if (getmetatable(expected) == json.ARRAY) ~= (getmetatable(actual) == json.ARRAY) then
     return path .. ": only one is an array"
   end
+  actual = json.with_nulls(actual)
   for _, side in ipairs({ expected, actual }) do
     for key in pairs(side) do
       if side == expected or rawget(expected, key) == nil then
         local inner = path .. "." .. tostring(key)
-        local found = M.difference(rawget(expected, key), rawget(actual, key), inner, array_mark)
+        local found = M.difference(rawget(expected, key), rawget(actual, key), inner, json)
         if found then
           return found
         end

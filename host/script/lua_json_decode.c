@@ -1,0 +1,190 @@
+/* A table gets literals only if it has a null member, or a number that might not be written back as
+ * the same text. Its children are then gone over a second time. */
+#include "script/lua_json_decode.h"
+
+#include <lauxlib.h>
+
+#include "script/lua_decimal.h"
+#include "script/lua_int64.h"
+#include "script/lua_literals.h"
+
+enum {
+    SHORT_DIGITS_MAX = 15, /* No two numbers of so few digits have the same nearest double. */
+    STACK_SLOTS_PER_LEVEL = 7,
+};
+
+/* What a value leaves out, which its parent's literals must then hold. */
+enum omission { OMITS_NOTHING = 0, OMITS_TEXT = 1, OMITS_NULL = 2 };
+
+struct decoder {
+    lua_State *L;
+    int array_mark; /* Where it is on the stack. */
+    struct buffer *packed;
+    bool has_overflowed;
+};
+
+static enum omission decode_value(struct decoder *decoder, yyjson_val *value);
+
+static struct slice raw_text(yyjson_val *number)
+{
+    return (struct slice){yyjson_get_raw(number), yyjson_get_len(number)};
+}
+
+static bool is_long_integer(struct slice text)
+{
+    return text.size > SHORT_DIGITS_MAX && strpbrk(text.data, ".eE") == NULL;
+}
+
+static enum omission decode_long_number(struct decoder *decoder, struct slice text)
+{
+    lua_State *L = decoder->L;
+    yyjson_val number;
+    if (yyjson_read_number(text.data, &number, 0, NULL, NULL) == NULL) {
+        decoder->has_overflowed = true;
+        lua_pushboolean(L, false);
+    } else if (yyjson_is_uint(&number) && yyjson_get_uint(&number) > INT64_MAX) {
+        lua_uint64_push(L, yyjson_get_uint(&number));
+    } else if (yyjson_is_int(&number)) {
+        lua_int64_push(L, yyjson_get_sint(&number));
+    } else if (is_long_integer(text)) {
+        lua_decimal_push(L, text);
+    } else {
+        lua_pushnumber(L, yyjson_get_real(&number));
+        return OMITS_TEXT;
+    }
+    return OMITS_NOTHING;
+}
+
+/* The digits of a short number and its power of ten are both exact, so their quotient is the
+ * nearest double. */
+static enum omission decode_number(struct decoder *decoder, struct slice text)
+{
+    static const double powers[SHORT_DIGITS_MAX] = {1e0, 1e1, 1e2,  1e3,  1e4,  1e5,  1e6, 1e7,
+                                                    1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14};
+    bool is_negative = text.data[0] == '-';
+    if (text.size - is_negative > SHORT_DIGITS_MAX) {
+        return decode_long_number(decoder, text);
+    }
+    int64_t digits = 0;
+    size_t decimals = 0;
+    for (size_t at = is_negative; at < text.size; at++) {
+        char byte = text.data[at];
+        if (byte == '.') {
+            decimals = text.size - at - 1;
+        } else if (byte <= '9') {
+            digits = digits * 10 + (byte - '0');
+        } else {
+            return decode_long_number(decoder, text); /* It has an exponent. */
+        }
+    }
+    if (decimals == 0) {
+        lua_pushnumber(decoder->L, (double)(is_negative ? -digits : digits));
+        return is_negative && digits == 0 ? OMITS_TEXT : OMITS_NOTHING;
+    }
+    double magnitude = (double)digits / powers[decimals];
+    lua_pushnumber(decoder->L, is_negative ? -magnitude : magnitude);
+    bool is_shortest = digits % 10 != 0 && magnitude >= 1e-5; /* Less is written with an exponent. */
+    return is_shortest ? OMITS_NOTHING : OMITS_TEXT;
+}
+
+/* The text of a value that became a plain number, or else empty. */
+static struct slice number_literal(yyjson_val *value)
+{
+    return yyjson_is_raw(value) && !is_long_integer(raw_text(value)) ? raw_text(value) : SLICE("");
+}
+
+static void decode_array(struct decoder *decoder, yyjson_val *array)
+{
+    lua_State *L = decoder->L;
+    luaL_checkstack(L, STACK_SLOTS_PER_LEVEL, "decoding JSON");
+    lua_createtable(L, (int)yyjson_arr_size(array), 0);
+    yyjson_arr_iter items = yyjson_arr_iter_with(array);
+    unsigned omitted = OMITS_NOTHING;
+    int position = 0;
+    for (yyjson_val *item = NULL; (item = yyjson_arr_iter_next(&items));) {
+        omitted |= decode_value(decoder, item);
+        lua_rawseti(L, -2, ++position);
+    }
+    lua_pushvalue(L, decoder->array_mark);
+    lua_setmetatable(L, -2);
+    if (omitted & OMITS_TEXT) {
+        decoder->packed->size = 0;
+        items = yyjson_arr_iter_with(array);
+        for (yyjson_val *item = NULL; (item = yyjson_arr_iter_next(&items));) {
+            lua_literals_pack(decoder->packed, SLICE_NULL, number_literal(item));
+        }
+        lua_literals_attach(L, buffer_slice(decoder->packed), false);
+    }
+}
+
+static void attach_members(struct decoder *decoder, yyjson_val *object, unsigned omitted)
+{
+    decoder->packed->size = 0;
+    yyjson_obj_iter members = yyjson_obj_iter_with(object);
+    for (yyjson_val *key = NULL; (key = yyjson_obj_iter_next(&members));) {
+        yyjson_val *value = yyjson_obj_iter_get_val(key);
+        if (yyjson_is_null(value)) {
+            lua_literals_pack(decoder->packed, json_text(key), SLICE("null"));
+        } else if (yyjson_is_raw(value) && (omitted & OMITS_TEXT)) {
+            lua_literals_pack(decoder->packed, json_text(key), number_literal(value));
+        }
+    }
+    lua_literals_attach(decoder->L, buffer_slice(decoder->packed), omitted & OMITS_NULL);
+}
+
+static void decode_object(struct decoder *decoder, yyjson_val *object)
+{
+    lua_State *L = decoder->L;
+    luaL_checkstack(L, STACK_SLOTS_PER_LEVEL, "decoding JSON");
+    lua_createtable(L, 0, (int)yyjson_obj_size(object));
+    yyjson_obj_iter members = yyjson_obj_iter_with(object);
+    unsigned omitted = OMITS_NOTHING;
+    for (yyjson_val *key = NULL; (key = yyjson_obj_iter_next(&members));) {
+        yyjson_val *value = yyjson_obj_iter_get_val(key);
+        lua_pushlstring(L, yyjson_get_str(key), yyjson_get_len(key));
+        if (yyjson_is_null(value)) {
+            lua_pushnil(L); /* It is set, because the last of a repeated name wins. */
+            omitted |= OMITS_NULL;
+        } else {
+            omitted |= decode_value(decoder, value);
+        }
+        lua_rawset(L, -3);
+    }
+    if (omitted != OMITS_NOTHING) {
+        attach_members(decoder, object, omitted);
+    }
+}
+
+/* The parser has bounded the depth. */
+static enum omission decode_value(struct decoder *decoder, yyjson_val *value)
+{
+    switch (yyjson_get_type(value)) {
+    case YYJSON_TYPE_STR:
+        lua_pushlstring(decoder->L, yyjson_get_str(value), yyjson_get_len(value));
+        break;
+    case YYJSON_TYPE_RAW:
+        return decode_number(decoder, raw_text(value));
+    case YYJSON_TYPE_BOOL:
+        lua_pushboolean(decoder->L, yyjson_get_bool(value));
+        break;
+    case YYJSON_TYPE_ARR:
+        decode_array(decoder, value);
+        break;
+    case YYJSON_TYPE_OBJ:
+        decode_object(decoder, value);
+        break;
+    default:
+        lua_pushlightuserdata(decoder->L, NULL);
+    }
+    return OMITS_NOTHING;
+}
+
+bool lua_json_decode(lua_State *L, yyjson_val *root, struct buffer *work)
+{
+    struct decoder decoder = {.L = L, .array_mark = lua_gettop(L), .packed = work};
+    decode_value(&decoder, root);
+    if (decoder.has_overflowed) {
+        lua_pop(L, 1);
+    }
+    return !decoder.has_overflowed;
+}

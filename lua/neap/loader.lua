@@ -57,22 +57,23 @@ local function report(is_check)
   local described = json.array()
   for i, subscription in ipairs(subscriptions.all) do
     local spec = subscription.spec
+    local routes = json_texts(
+      subscription.batch_handler and { batch.describe(spec) } or subscription.router.patterns
+    )
+    routes[#routes + 1] = subscription.tombstone_handler and "(tombstones)"
     described[i] = {
       group = spec.group,
       brokers = spec.brokers,
       broadcast = spec.broadcast,
       partitions = spec.partitions,
       topics = spec.topics,
-      routes = json_texts(
-        subscription.batch_handler and { batch.describe(spec) } or subscription.router.patterns
-      ),
+      routes = routes,
       format = spec.format ~= "cloudevents" and spec.format or nil,
       batch = spec.batch_size and {
         size = spec.batch_size,
         wait_ms = spec.batch_wait_ms,
         max_bytes = spec.batch_max_bytes,
       },
-      tombstones = subscription.tombstone_handler and true,
       ordering = spec.ordering,
       concurrency = spec.concurrency,
       retry = spec.retry,

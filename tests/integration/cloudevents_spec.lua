@@ -81,7 +81,12 @@ describe("reading", function()
 
   for _, vector in ipairs(vectors) do
     local expect = vector.expect
-    if expect.error then
+    if expect.error and vector.record.value == nil then
+      it(vector.case .. " is a tombstone, and is passed over", function()
+        assert.is_nil(dead[vector.offset])
+        assert.same({}, host:reports({ offset = vector.offset }))
+      end)
+    elseif expect.error then
       it(vector.case .. " makes a dead letter that names the cause", function()
         local record = assert(dead[vector.offset], "there is no dead letter")
         assert.equal(vector.record.value, record.value)

@@ -258,7 +258,7 @@ describe("neap.http", function()
   end)
 
   it("returns no response that ends inside its headers", function()
-    for _, start in ipairs { "200 OK\r\nContent-Le", "200 OK\r\nA: b\r\n", "100 Continue\r\n\r\n" } do
+    for _, start in ipairs { "200 OK\r\nContent-Le", "200 OK\r\nA: b\r\n", "100 Go\r\n\r\n" } do
       assert.is_string(failure(answering("HTTP/1.1 " .. start)))
     end
   end)

@@ -44,6 +44,14 @@ describe("tombstones", function()
     assert.same({ "bare", "bare" }, list.pluck(host:wait_reports(2), "id"))
   end)
 
+  it("have their handler listed by neap check", function()
+    local source = [[
+      neap.subscribe { group = "g", topics = "t" }:on("a", print):on_tombstone(print)
+    ]]
+    local folder = App.new({ partitions = false }):folder(source)
+    assert.matches("(tombstones)", neap.command({ "check", folder }).output, 1, true)
+  end)
+
   it("keep a mirror true, in batches and one by one", function()
     local app = App.new { partitions = 2 }
     local records, expected = {}, {}
@@ -57,7 +65,7 @@ describe("tombstones", function()
     local host = app:run [[
       local function mirror(name, ordering)
         local rows = {}
-        local sub = neap.subscribe { group = $group .. name, topics = { $topic }, ordering = ordering }
+        local sub = neap.subscribe { group = $group .. name, topics = $topic, ordering = ordering }
         sub:on_tombstone(function(ctx) neap.sleep(0); rows[ctx.key] = nil end)
         neap.on_stop(function() report { rows = rows } end)
         return sub, rows

@@ -128,7 +128,8 @@ end)
 describe("a success", function()
   it("that an interceptor returns does not hide the handler's failure", function()
     for _, handler in ipairs { 'sub:on("*", fail)', "sub:batch({}, fail)" } do
-      for _, call in ipairs { "post(200)", 'redis:call("SET")', 'neap.publish("o", { type = "t" })' } do
+      local calls = { "post(200)", 'redis:call("SET")', 'neap.publish("o", { type = "t" })' }
+      for _, call in ipairs(calls) do
         local app = load(([[
           local function fail() return neap.retry() end
           neap.intercept("handle", function(next) return function(ctx) next(ctx); return %s end end)
@@ -148,7 +149,8 @@ describe("a success", function()
 
   it("of neap.all does not hide the dispositions that a branch made for a batch", function()
     local app = load [[
-      sub:batch({}, function() return neap.all(function() return { neap.reject() } end, os.time) end)
+      local function judge() return { neap.reject() } end
+      sub:batch({}, function() return neap.all(judge, os.time) end)
     ]]
     assert.equal("reject", deliver(app).kind)
   end)

@@ -18,7 +18,8 @@ local BATCH = [[
 local DELETE = 'sub:on_tombstone(function(ctx) neap.sleep(1); see("-" .. ctx.key) end);'
 
 local function load(script, options)
-  return testing.load { env = { SCRIPT = SEE .. script, OPTIONS = neap.json.encode(options or {}) } }
+  local env = { SCRIPT = SEE .. script, OPTIONS = neap.json.encode(options or {}) }
+  return testing.load { env = env }
 end
 
 local function tombstone(key)

@@ -3,6 +3,8 @@
  * (KIP-320). Commits trail the reading, so this remembers where each epoch began. */
 #pragma once
 
+#include <stdint.h>
+
 #include "base/buffer.h"
 
 enum { LEADER_EPOCH_NONE = -1 };

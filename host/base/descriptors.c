@@ -1,4 +1,5 @@
-/* The kernel always gives out the lowest free number, so a new descriptor shows how many are left. */
+/* The kernel always gives out the lowest free number, so a new descriptor shows how many are left.
+ */
 #include "base/descriptors.h"
 
 #include <fcntl.h>

@@ -44,7 +44,8 @@ static void add_unless_empty(yyjson_mut_doc *doc, yyjson_mut_val *object, const 
 
 void recent_errors_add(const struct error_report *report)
 {
-    struct recent_error added = {.level = report->level, .is_builtin = report->is_builtin, .count = 1};
+    struct recent_error added = {
+        .level = report->level, .is_builtin = report->is_builtin, .count = 1};
     copy_text(added.time, sizeof added.time, slice_of(report->time));
     copy_text(added.message, sizeof added.message, report->message);
     copy_text(added.detail, sizeof added.detail, report->detail);

@@ -16,8 +16,8 @@ enum role { ROLE_ALL, ROLE_HANDLERS, ROLE_SCHEDULER };
 /* Owns its strings. */
 struct settings {
     char *brokers;
-    struct properties kafka;   /* In librdkafka's spelling. May hold secrets. */
-    char *kafka_password_file; /* Where sasl.password came from, or NULL. */
+    struct properties kafka;       /* In librdkafka's spelling. May hold secrets. */
+    char *kafka_password_file;     /* Where sasl.password came from, or NULL. */
     struct properties credentials; /* The NEAP_CREDENTIAL_ variables, which are erased. */
 
     int64_t host_id; /* Random, and made by the supervisor at each start. */
@@ -26,8 +26,8 @@ struct settings {
     enum role role;
     char *admin; /* NULL when the admin server is off. */
     struct properties metric_labels;
-    char *state_dir;          /* In a worker: a folder that exists. */
-    char *default_state_dir; /* NEAP_DEFAULT_STATE_DIR, which an image sets, or NULL. */
+    char *state_dir;           /* In a worker: a folder that exists. */
+    char *default_state_dir;   /* NEAP_DEFAULT_STATE_DIR, which an image sets, or NULL. */
     bool has_chosen_state_dir; /* --state-dir was given. */
     char *queues_dir; /* For sinks' queues, in the host's state folder. NULL outside a host. */
     bool needs_durable_queues; /* Only `neap run` commits records that matter. */

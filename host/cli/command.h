@@ -31,7 +31,7 @@ struct invocation {
     struct properties given;     /* For each option that the user set, its flag or variable. */
     const char **operands;
     size_t operand_count;
-    char **secrets; /* Where the words that were parsed hold one. Ends with NULL. */
+    char **secrets;    /* Where the words that were parsed hold one. Ends with NULL. */
     char *admin_token; /* Not in the settings, since workers have no use for it. */
     char *admin_token_file;
     int64_t port;

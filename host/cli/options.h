@@ -4,9 +4,9 @@
 #include "cli/command.h"
 
 enum option_kind {
-    OPTION_TEXT,            /* char * */
+    OPTION_TEXT, /* char * */
     OPTION_APP,
-    OPTION_SECRET, /* char *, erased from the command line */
+    OPTION_SECRET,          /* char *, erased from the command line */
     OPTION_TOPIC,           /* char *, a legal topic name */
     OPTION_INTEGER,         /* int64_t, from `min` to `max` */
     OPTION_WORKERS,         /* The same, or "auto" */

@@ -91,8 +91,8 @@ static bool transcode_payload(struct buffer *out, const struct payload *payload,
     return true;
 }
 
-static bool transcode_event(struct cloudevent *event, struct json_node root, struct slice content_type,
-                            struct buffer *scratch, struct error *err)
+static bool transcode_event(struct cloudevent *event, struct json_node root,
+                            struct slice content_type, struct buffer *scratch, struct error *err)
 {
     if (!yyjson_is_obj(root.value)) {
         return FAIL(err, ERROR_INVALID, "the JSON is not an object");
@@ -128,8 +128,7 @@ bool cloudevent_json_read(struct cloudevent *event, struct slice text, struct sl
                           struct buffer *scratch, struct error *err)
 {
     yyjson_doc *doc = json_parse(text, JSON_RAW_NUMBERS | JSON_ENVELOPE, err);
-    bool valid =
-        doc && transcode_event(event, json_root(doc, text), content_type, scratch, err);
+    bool valid = doc && transcode_event(event, json_root(doc, text), content_type, scratch, err);
     yyjson_doc_free(doc);
     return valid;
 }

@@ -30,13 +30,14 @@ struct plain_reading {
     enum plain_format format;
 
     /* JSON Pointers, or NULL. Each leads to a text or number in the data, or else to the one that
-     * all of its rows share. Failing both, the type is the origin's topic and the id its position. */
+     * all of its rows share. Failing both, the type is the origin's topic and the id its position.
+     */
     char *type_from;
     char *id_from;
 };
 
-/* The data is JSON unless the format is raw. `event` points into `value`, `origin` and `scratch`, which is overwritten. Fails with
- * ERROR_INVALID or ERROR_TOO_LARGE. */
+/* The data is JSON unless the format is raw. `event` points into `value`, `origin` and `scratch`,
+ * which is overwritten. Fails with ERROR_INVALID or ERROR_TOO_LARGE. */
 bool plain_read(struct cloudevent *event, const struct plain_reading *reading, struct slice value,
                 const struct origin *origin, struct buffer *scratch, struct error *err);
 

@@ -71,7 +71,12 @@ bool schedules_collide(const struct record *a, const struct record *b);
  * `put` is a record as it was read from the schedules topic, perhaps an unreadable one, with its
  * version as its offset. `out` points into the arguments, and `headers` is overwritten. */
 
-enum schedule_outcome { SCHEDULE_DELIVERED, SCHEDULE_CANCELLED, SCHEDULE_REPLACED, SCHEDULE_PARKED };
+enum schedule_outcome {
+    SCHEDULE_DELIVERED,
+    SCHEDULE_CANCELLED,
+    SCHEDULE_REPLACED,
+    SCHEDULE_PARKED
+};
 
 /* The carried record, with its attempt. A protobuf event that came with no headers of its own, as
  * @protoutil/pubsub schedules them, is given an event's. */

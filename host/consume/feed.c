@@ -260,7 +260,8 @@ static bool feed_knows_starts(const struct feed *feed)
 
 void feed_review_topics(struct feed *feed)
 {
-    if (feed->state == FEED_FINDING_TOPICS && feed->has_topic && feed_is_answered(feed) && feed_knows_starts(feed)) {
+    if (feed->state == FEED_FINDING_TOPICS && feed->has_topic && feed_is_answered(feed) &&
+        feed_knows_starts(feed)) {
         feed_join(feed);
     } else if (feed->consumer && feed->state != FEED_CLOSING &&
                feed->consumed_count < feed->search_count && feed_is_answered(feed)) {

@@ -99,7 +99,9 @@ static void first_start_on_commits(void *data, const struct position *commits, s
     if (has_commits) {
         control_topic_sync(start->spec.control, &start->sync, first_start_record, start);
     } else {
-        start->request = transport_all_end_offsets(start->spec.transport, start->topic, (int32_t)start->partition_count, first_start_on_ends, start);
+        start->request =
+            transport_all_end_offsets(start->spec.transport, start->topic,
+                                      (int32_t)start->partition_count, first_start_on_ends, start);
     }
 }
 
@@ -123,9 +125,9 @@ struct first_start *first_start_new(const struct first_start_spec *spec)
     start->spec.info = NULL;
     start->group = memory_strdup(spec->group);
     start->topic = memory_strdup(spec->topic);
-    start->key = memory_printf(FIRST_START_KEY_PREFIX "%s%s%s/%s", spec->topic,
-                               spec->brokers ? "@" : "", spec->brokers ? spec->brokers : "",
-                               spec->group);
+    start->key =
+        memory_printf(FIRST_START_KEY_PREFIX "%s%s%s/%s", spec->topic, spec->brokers ? "@" : "",
+                      spec->brokers ? spec->brokers : "", spec->group);
     if (spec->info && spec->is_latest) {
         start->id = spec->info->id;
         start->partition_count = (size_t)spec->info->partitions;

@@ -20,7 +20,7 @@ struct topic_search {
     struct lookup *lookup;
     struct progress_meter *meter;
     struct first_start *first_start; /* NULL until the topic is found, or found missing. */
-    struct retry_trimmer *trimmer; /* NULL unless it is a retry topic. */
+    struct retry_trimmer *trimmer;   /* NULL unless it is a retry topic. */
     bool is_answered;
 
     /* Kept only by a feed that chooses its own partitions. */

@@ -42,7 +42,7 @@ static bool claim_is_at_unreadable(const struct claim *claim)
 bool claim_is_stalled(const struct claim *claim)
 {
     return claim_is_at_unreadable(claim) || (claim->progress.still_ms >= PROGRESS_STALL_MS &&
-           claim_position(claim) == claim->progress.position);
+                                             claim_position(claim) == claim->progress.position);
 }
 
 static void job_explain_stall(const struct job *job, struct buffer *reason)

@@ -110,8 +110,8 @@ static void settle_schedule_retry(struct job *job, struct retry_action action)
     /* Named for the record just handled, so that handling it twice schedules one retry. The topic's
      * id keeps it from overwriting the retry of a record in an earlier topic of that name. */
     const struct topic_id *topic_id = &job->claim->partition->topic_id;
-    char *id = memory_printf(SCHEDULE_RETRY_ID_PREFIX "%s/%s/%" PRId32 "/%" PRId64 "%s%s", spec->group,
-                             record->topic, record->partition, record->offset,
+    char *id = memory_printf(SCHEDULE_RETRY_ID_PREFIX "%s/%s/%" PRId32 "/%" PRId64 "%s%s",
+                             spec->group, record->topic, record->partition, record->offset,
                              topic_id_is_known(topic_id) ? "@" : "", topic_id->text);
     struct buffer carried = {0};
     failure_write_retry(&carried, record, &job->attempt.origin);

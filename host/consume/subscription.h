@@ -55,7 +55,7 @@ struct outcome_observer {
 struct subscription_context {
     struct loop *loop;
     const struct settings *settings;
-    struct connection home; /* The host's own. It takes emits and durable retries. */
+    struct connection home;        /* The host's own. It takes emits and durable retries. */
     struct control_topic *control; /* May be NULL. */
     struct notifier *notifier;
     struct metrics *metrics;

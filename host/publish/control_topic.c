@@ -98,7 +98,8 @@ yyjson_val *control_topic_get(const struct control_topic *topic, const char *key
 const char *control_topic_next(const struct control_topic *topic, const char *prefix,
                                const char *key)
 {
-    const struct list *link = key ? &control_topic_find(topic, slice_of(key))->link : &topic->entries;
+    const struct list *link =
+        key ? &control_topic_find(topic, slice_of(key))->link : &topic->entries;
     for (link = link->next; link != &topic->entries; link = link->next) {
         const struct control_entry *entry = CONTAINER_OF(link, struct control_entry, link);
         if (slice_starts_with(entry->node.key, slice_of(prefix))) {
@@ -346,7 +347,7 @@ void control_sync_cancel(struct control_sync *sync)
 /* ---- Beginning and end ---- */
 
 struct control_topic *control_topic_new(struct loop *loop, struct transport *transport,
-                                         struct publisher *publisher, const struct topic_spec *spec)
+                                        struct publisher *publisher, const struct topic_spec *spec)
 {
     size_t name_bytes = strlen(spec->name) + 1;
     struct control_topic *topic = memory_zeroed(1, sizeof *topic + name_bytes);

@@ -18,10 +18,10 @@ struct control_sync {
 
 /* Copies `spec`, and borrows the rest. Asks nothing until the first sync. */
 struct control_topic *control_topic_new(struct loop *loop, struct transport *transport,
-                                         struct publisher *publisher,
-                                         const struct topic_spec *spec);
+                                        struct publisher *publisher, const struct topic_spec *spec);
 
-/* No sync may be waiting. What is not yet written may be lost. `stopped` never runs in this call. */
+/* No sync may be waiting. What is not yet written may be lost. `stopped` never runs in this call.
+ */
 void control_topic_stop(struct control_topic *topic, void (*stopped)(void *data), void *data);
 
 /* Once it has stopped, or if it has never been synced. */

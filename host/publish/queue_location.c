@@ -41,7 +41,8 @@ bool queue_location_find(const struct settings *settings, const char *path, cons
     if (path) {
         buffer_append(folder, slice_of(path));
     } else {
-        buffer_printf(folder, "%s/%s", settings->queues_dir ? settings->queues_dir : "queues", name);
+        buffer_printf(folder, "%s/%s", settings->queues_dir ? settings->queues_dir : "queues",
+                      name);
     }
     if (!settings->needs_durable_queues) {
         return true;

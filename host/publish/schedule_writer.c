@@ -126,7 +126,8 @@ static void schedule_write_spread(struct schedule_write *pending, int32_t partit
 static bool write_may_end_another(const struct write *write)
 {
     const struct record *record = &write->send.record;
-    bool is_retry = record->value.data && slice_starts_with(record->key, SLICE(SCHEDULE_RETRY_ID_PREFIX));
+    bool is_retry =
+        record->value.data && slice_starts_with(record->key, SLICE(SCHEDULE_RETRY_ID_PREFIX));
     return !write->replaces_nothing && !is_retry;
 }
 
@@ -203,7 +204,8 @@ void schedule_writer_inherit(struct schedule_writer *writer, const char *topic, 
     writer->former_count = count;
     if (count > 0) {
         writer->former_topic = memory_strdup(topic);
-        writer->former_ends = memcpy(memory_alloc(count * sizeof *ends), ends, count * sizeof *ends);
+        writer->former_ends =
+            memcpy(memory_alloc(count * sizeof *ends), ends, count * sizeof *ends);
         publisher_expect(writer->publisher, topic);
     }
 }

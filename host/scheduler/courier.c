@@ -274,9 +274,10 @@ static void delivery_on_parked(struct write *write, const struct error *err)
 {
     struct delivery *delivery = write->data;
     if (err && delivery->is_displaced) {
-        delivery_log(delivery, LOG_ERROR,
-                     "cannot park a displaced schedule; mend the topic, and restart within six hours",
-                     write->send.record.topic, err);
+        delivery_log(
+            delivery, LOG_ERROR,
+            "cannot park a displaced schedule; mend the topic, and restart within six hours",
+            write->send.record.topic, err);
         delivery_free(delivery);
         return;
     }

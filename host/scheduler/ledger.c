@@ -343,8 +343,7 @@ static enum chore ledger_drop_chore(struct ledger *ledger, enum section section,
 
 bool ledger_has_chores(const struct ledger *ledger)
 {
-    return (ledger->corrections.count > 0 || ledger->ended_count > 0) &&
-           !ledger_failure(ledger);
+    return (ledger->corrections.count > 0 || ledger->ended_count > 0) && !ledger_failure(ledger);
 }
 
 enum chore ledger_take_chore(struct ledger *ledger, struct record *put)

@@ -8,17 +8,16 @@
 enum { HELPER_CTYPE = 1, HELPER_NEW, HELPER_TEXT };
 
 /* There is one decimal for each text, so that equal ones are the same key of a table. */
-static const char helpers[] =
-    "local ffi, tonumber = require('ffi'), tonumber\n"
-    "local Decimal = ffi.typeof('struct { const double nearest; }')\n"
-    "local by_text = setmetatable({}, { __mode = 'v' })\n"
-    "local texts = setmetatable({}, { __mode = 'k' })\n"
-    "local function new(text)\n"
-    "    local decimal = by_text[text] or Decimal(tonumber(text))\n"
-    "    by_text[text], texts[decimal] = decimal, text\n"
-    "    return decimal\n"
-    "end\n"
-    "return { Decimal, new, function(value) return texts[value] end }\n";
+static const char helpers[] = "local ffi, tonumber = require('ffi'), tonumber\n"
+                              "local Decimal = ffi.typeof('struct { const double nearest; }')\n"
+                              "local by_text = setmetatable({}, { __mode = 'v' })\n"
+                              "local texts = setmetatable({}, { __mode = 'k' })\n"
+                              "local function new(text)\n"
+                              "    local decimal = by_text[text] or Decimal(tonumber(text))\n"
+                              "    by_text[text], texts[decimal] = decimal, text\n"
+                              "    return decimal\n"
+                              "end\n"
+                              "return { Decimal, new, function(value) return texts[value] end }\n";
 
 /* Leaves room for its argument. */
 static void helper_push(lua_State *L, int helper)

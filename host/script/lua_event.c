@@ -538,10 +538,14 @@ static void event_make_metatable(lua_State *L)
 int lua_event_open(lua_State *L)
 {
     static const luaL_Reg functions[] = {
-        {"is_event", event_is_event}, {"is_changed", event_is_changed},
-        {"has_json", event_has_json}, {"attribute", event_attribute},
-        {"schema", event_schema},     {"encoding_of", event_encoding_of},
-        {"header", event_header},     {"record_field", event_record_field},
+        {"is_event", event_is_event},
+        {"is_changed", event_is_changed},
+        {"has_json", event_has_json},
+        {"attribute", event_attribute},
+        {"schema", event_schema},
+        {"encoding_of", event_encoding_of},
+        {"header", event_header},
+        {"record_field", event_record_field},
         {"to_json", event_to_json},
         {"encode_json", event_encode_json},
         {NULL, NULL},

@@ -58,7 +58,8 @@ static int host_log_is_on(lua_State *L)
     return 1;
 }
 
-/* Puts a literal in place of a message that neap's own Lua logs, which makes it public: see log.h. */
+/* Puts a literal in place of a message that neap's own Lua logs, which makes it public: see log.h.
+ */
 static struct slice host_recognize_message(struct slice message)
 {
     static const char *const own[] = {"handler failed", "interceptor failed", "hook failed",

@@ -83,7 +83,8 @@ static enum omission decode_number(struct decoder *decoder, struct slice text)
     }
     double magnitude = (double)digits / powers[decimals];
     lua_pushnumber(decoder->L, is_negative ? -magnitude : magnitude);
-    bool is_shortest = digits % 10 != 0 && magnitude >= 1e-5; /* Less is written with an exponent. */
+    bool is_shortest =
+        digits % 10 != 0 && magnitude >= 1e-5; /* Less is written with an exponent. */
     return is_shortest ? OMITS_NOTHING : OMITS_TEXT;
 }
 

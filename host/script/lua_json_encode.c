@@ -17,7 +17,12 @@
 #include "script/lua_json.h"
 #include "script/lua_literals.h"
 
-enum { PATH_STEPS_SHOWN = 12, KEY_BYTES_SHOWN = 48, SORT_BY_INSERTION_MAX = 16, STACK_SLOTS_PER_LEVEL = 10 };
+enum {
+    PATH_STEPS_SHOWN = 12,
+    KEY_BYTES_SHOWN = 48,
+    SORT_BY_INSERTION_MAX = 16,
+    STACK_SLOTS_PER_LEVEL = 10
+};
 
 /* One level of the way down to the value being written. */
 struct step {
@@ -522,7 +527,8 @@ static bool encode_value(struct encoder *encoder, int index, struct json_node so
         if (yyjson_equals_strn(source.value, text.data, text.size)) {
             buffer_append(encoder->out, source.text); /* With the escapes that it had. */
         } else {
-            valid = encode_string(encoder, index, &text, "is not UTF-8; encode it as base64 or hex");
+            valid =
+                encode_string(encoder, index, &text, "is not UTF-8; encode it as base64 or hex");
         }
         break;
     case LUA_TTABLE:

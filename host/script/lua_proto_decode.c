@@ -178,7 +178,7 @@ static void layout_add_defaults(struct decoder *decoder, const struct schema_mes
             lua_pop(L, 1);
             any = true;
         } else if (field->shape == SCHEMA_SINGULAR && !field->is_required && !field->message &&
-            field->oneof == SCHEMA_NO_ONEOF) {
+                   field->oneof == SCHEMA_NO_ONEOF) {
             CHECK(decode_scalar(decoder, message, field, decode_default(field)));
             lua_setfield(L, -2, field->name.data);
             any = true;

@@ -160,8 +160,7 @@ static uint32_t value_field_number(struct proto_encoder *encoder, int index)
     case LUA_TBOOLEAN:
         return VALUE_BOOL;
     case LUA_TTABLE:
-        return lua_objlen(L, index) > 0 || lua_json_is_array(L, index) ? VALUE_LIST
-                                                                                 : VALUE_STRUCT;
+        return lua_objlen(L, index) > 0 || lua_json_is_array(L, index) ? VALUE_LIST : VALUE_STRUCT;
     default:
         if (!lua_int64_unbox(L, index, &bits, &is_unsigned)) {
             bool is_number = encoder->is_json && lua_decimal_text(L, index).data;

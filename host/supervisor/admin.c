@@ -71,8 +71,7 @@ static unsigned admin_render_status(struct admin *admin, bool is_trusted, struct
     if (!is_trusted) {
         admin->source->redact(admin->data, status, doc);
     }
-    char *json = yyjson_mut_val_write(status,
-                                      YYJSON_WRITE_ALLOW_INVALID_UNICODE, NULL);
+    char *json = yyjson_mut_val_write(status, YYJSON_WRITE_ALLOW_INVALID_UNICODE, NULL);
     CHECK(json);
     buffer_printf(body, "%s\n", json);
     free(json);
@@ -167,7 +166,8 @@ static enum MHD_Result admin_on_header(void *data, enum MHD_ValueKind kind, cons
 static bool admin_trusts(const struct admin *admin, struct MHD_Connection *connection)
 {
     struct admin_caller caller = {
-        .peer = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CLIENT_ADDRESS)->client_addr,
+        .peer =
+            MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CLIENT_ADDRESS)->client_addr,
         .host = MHD_lookup_connection_value(connection, MHD_HEADER_KIND, MHD_HTTP_HEADER_HOST),
         .authorization =
             MHD_lookup_connection_value(connection, MHD_HEADER_KIND, MHD_HTTP_HEADER_AUTHORIZATION),

@@ -21,7 +21,8 @@ struct admin_source {
     void (*write_metrics)(void *data, struct buffer *page);
 };
 
-/* Serves a duplicate of the listener's socket, and borrows `source` and `token`, which may be NULL. */
+/* Serves a duplicate of the listener's socket, and borrows `source` and `token`, which may be NULL.
+ */
 struct admin *admin_open(struct loop *loop, const struct listener *listener, const char *token,
                          const struct admin_source *source, void *data, struct error *err);
 

@@ -35,9 +35,10 @@ static bool host_is_local(const char *host)
     bool is_v6 = host[0] == '[';
     char *name = memory_printf("%.*s", (int)strcspn(host + is_v6, is_v6 ? "]" : ":"), host + is_v6);
     struct in6_addr address;
-    bool is_local = is_v6 ? inet_pton(AF_INET6, name, &address) == 1 && is_loopback_v6(&address)
-                          : strcasecmp(name, "localhost") == 0 ||
-                                (inet_pton(AF_INET, name, &address) == 1 && is_loopback_v4(&address));
+    bool is_local = is_v6
+                        ? inet_pton(AF_INET6, name, &address) == 1 && is_loopback_v6(&address)
+                        : strcasecmp(name, "localhost") == 0 ||
+                              (inet_pton(AF_INET, name, &address) == 1 && is_loopback_v4(&address));
     free(name);
     return is_local;
 }

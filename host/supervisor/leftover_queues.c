@@ -29,7 +29,8 @@ static uint64_t leftover_count(struct loop *loop, const char *folder, int64_t ho
 {
     char *database = memory_printf("%s/data.mdb", folder);
     struct error err;
-    struct queue *queue = access(database, F_OK) == 0 ? queue_open(loop, folder, host_id, &err) : NULL;
+    struct queue *queue =
+        access(database, F_OK) == 0 ? queue_open(loop, folder, host_id, &err) : NULL;
     free(database);
     if (queue == NULL) {
         return 0;

@@ -79,8 +79,8 @@ static void redaction_hide(struct redaction *redaction, yyjson_mut_val *value)
         }
     }
     buffer_append(&shown, SLICE(HIDDEN));
-    yyjson_mut_set_str(value,
-                       yyjson_mut_get_str(yyjson_mut_strcpy(redaction->doc, buffer_string(&shown))));
+    yyjson_mut_set_str(
+        value, yyjson_mut_get_str(yyjson_mut_strcpy(redaction->doc, buffer_string(&shown))));
     buffer_free(&shown);
 }
 

@@ -7,4 +7,5 @@
 
 /* Replaces every string that is not known to be free of payloads with "(hidden)". If the string
  * names a line in one of `scripts`, that stays, as in "orders.lua:4: (hidden)". Adds "redacted". */
-void redaction_apply(yyjson_mut_val *status, yyjson_mut_doc *doc, const struct script_tree *scripts);
+void redaction_apply(yyjson_mut_val *status, yyjson_mut_doc *doc,
+                     const struct script_tree *scripts);

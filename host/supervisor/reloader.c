@@ -207,7 +207,8 @@ static void reloader_switch(struct reloader *reloader, yyjson_val *report)
 static bool reloader_keeps_name(const struct reloader *reloader, yyjson_val *report)
 {
     const char *app = yyjson_get_str(yyjson_obj_get(report, "app"));
-    return reloader->has_chosen_app || slice_equal(slice_of(app), slice_of(reloader->settings->app));
+    return reloader->has_chosen_app ||
+           slice_equal(slice_of(app), slice_of(reloader->settings->app));
 }
 
 static trial_callback reloader_on_trial_done;

@@ -286,8 +286,8 @@ static bool supervisor_start(struct supervisor *supervisor, const struct supervi
         return false;
     }
     if (spec->admin) {
-        supervisor->admin =
-            admin_open(supervisor->loop, spec->admin, spec->admin_token, &admin_source, supervisor, err);
+        supervisor->admin = admin_open(supervisor->loop, spec->admin, spec->admin_token,
+                                       &admin_source, supervisor, err);
         if (supervisor->admin == NULL) {
             return false;
         }

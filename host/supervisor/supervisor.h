@@ -11,7 +11,7 @@ struct supervisor_spec {
     const char *const *folders;
     size_t folder_count;
     const struct listener *admin; /* NULL for no admin server. */
-    const char *admin_token; /* May be NULL. */
+    const char *admin_token;      /* May be NULL. */
     struct trial_observer observer;
 };
 

@@ -51,7 +51,8 @@ struct consumer_callbacks {
     void (*on_committed)(void *data, struct partition *partition);
 
     /* Only with `is_new_from_end`, and may be NULL. Returns true to have a partition in which the
-     * group has no position read from `*offset` instead, or from its start if that is OFFSET_NONE. */
+     * group has no position read from `*offset` instead, or from its start if that is OFFSET_NONE.
+     */
     bool (*find_start)(void *data, const char *topic, int32_t partition, int64_t *offset);
 
     /* Only with a group, and may be NULL. The topic is not the one that the group has been

@@ -5,10 +5,11 @@
  * join no group and write no schedule. */
 #pragma once
 
-#include "scheduler/scheduler.h"
 #include "publish/control_topic.h"
+#include "scheduler/scheduler.h"
 
-/* Followed by a group, or a broadcast's name. Followed by nothing, for scripts that have neither. */
+/* Followed by a group, or a broadcast's name. Followed by nothing, for scripts that have neither.
+ */
 #define APPLICATION_GROUP_KEY_PREFIX "group/"
 
 struct application;

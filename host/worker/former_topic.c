@@ -87,9 +87,11 @@ static void former_on_reread(void *data)
         /* With nowhere to keep them, the ends would move on at each start. */
         bool may_cancel = former->may_cancel && control_topic_fault(former->control) == NULL;
         struct buffer members = {0};
-        buffer_printf(&members, "\"since\":%" PRId64 ",\"ends\":[", loop_wall_ms(former->host->loop));
+        buffer_printf(&members, "\"since\":%" PRId64 ",\"ends\":[",
+                      loop_wall_ms(former->host->loop));
         for (size_t i = 0; i < former->partition_count; i++) {
-            buffer_printf(&members, "%s%" PRId64, i > 0 ? "," : "", may_cancel ? former->ends[i] : 0);
+            buffer_printf(&members, "%s%" PRId64, i > 0 ? "," : "",
+                          may_cancel ? former->ends[i] : 0);
         }
         buffer_append_byte(&members, ']');
         control_topic_set(former->control, FORMER_KEY, buffer_string(&members));
@@ -199,9 +201,9 @@ static void former_on_topic(void *data, const struct topic_info *info, const str
         former->done(former->done_data);
         return;
     }
-    former->request = transport_all_end_offsets(former->host->transport,
-                                                former->settings.schedules_topic, info->partitions,
-                                                former_on_ends, former);
+    former->request =
+        transport_all_end_offsets(former->host->transport, former->settings.schedules_topic,
+                                  info->partitions, former_on_ends, former);
 }
 
 static void former_look(void *data)
@@ -338,7 +340,8 @@ void former_topic_start(struct former_topic *former)
     LOG(LOG_INFO, "also finishing what the application scheduled before it had a name",
         log_text("topic", former->settings.schedules_topic));
     schedule_writer_inherit(publisher_schedule_writer(host->publisher),
-                            former->settings.schedules_topic, former->ends, former->partition_count);
+                            former->settings.schedules_topic, former->ends,
+                            former->partition_count);
     int64_t since_ms = yyjson_get_sint(yyjson_obj_get(record, "since"));
     timer_start(&former->review, since_ms + FORMER_GRACE_MS - loop_wall_ms(host->loop));
     if (host->settings->role != ROLE_HANDLERS) {
@@ -361,8 +364,8 @@ const char *former_topic_in_use(const struct former_topic *former)
 /* ---- Beginning and end ---- */
 
 struct former_topic *former_topic_new(const struct scheduler_context *host,
-                                       struct control_topic *control,
-                                       const struct properties *groups)
+                                      struct control_topic *control,
+                                      const struct properties *groups)
 {
     struct former_topic *former = memory_zeroed(1, sizeof *former);
     former->host = host;

@@ -75,7 +75,8 @@ static struct worker *worker_new(const struct worker_context *context)
     worker->context = *context;
     worker->publisher = publisher_new(context->loop, context->transport, settings);
     schedule_writer_hold(publisher_schedule_writer(worker->publisher), true);
-    struct topic_spec control = topic_spec_for(settings, TOPIC_FOR_CONTROL, settings->control_topic);
+    struct topic_spec control =
+        topic_spec_for(settings, TOPIC_FOR_CONTROL, settings->control_topic);
     worker->control =
         control_topic_new(context->loop, context->transport, worker->publisher, &control);
     properties_free(&control.config);
@@ -173,7 +174,8 @@ yyjson_mut_val *worker_status(const struct worker *worker, yyjson_mut_doc *doc)
     const struct topology *topology = publisher_topology(worker->publisher);
     yyjson_mut_val *status = yyjson_mut_obj(doc);
     yyjson_mut_obj_add_bool(doc, status, "ready",
-                            !worker->has_failed && application_is_admitted(worker->application) && topology_is_ready(topology) &&
+                            !worker->has_failed && application_is_admitted(worker->application) &&
+                                topology_is_ready(topology) &&
                                 catalog_is_ready(publisher_catalog(worker->publisher)) &&
                                 roster_is_ready(worker->roster) &&
                                 (!worker->scheduler || scheduler_is_ready(worker->scheduler)));

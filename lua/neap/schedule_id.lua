@@ -67,7 +67,8 @@ end
 function M.note_emit(attempt, owner, draft)
   if draft.schedule_id_origin == M.DEFAULT then
     emitted[attempt] = emitted[attempt] or {}
-    emitted[attempt][draft.schedule_id] = { topic = draft.topic, source = draft.source, owner = owner }
+    emitted[attempt][draft.schedule_id] =
+      { topic = draft.topic, source = draft.source, owner = owner }
   elseif emitted[attempt] then
     emitted[attempt][draft.schedule_id] = nil
   end

@@ -219,9 +219,15 @@ describe("neap.app", function()
 
   it("shows in neap check, and takes only one name that a topic can have", function()
     assert.matches("app: billing\n", check('require("neap").app "billing"').output)
-    assert.matches("a.lua:1: neap.app: .*letters, digits", check('require("neap").app "a b"').errors)
+    assert.matches(
+      "a.lua:1: neap.app: .*letters, digits",
+      check('require("neap").app "a b"').errors
+    )
     assert.matches("%-%-app: .*letters, digits", check("", "--app", "a/b").errors)
     local twice = 'local neap = require "neap"\nneap.app "a"\nneap.app "b"'
-    assert.matches('a.lua:3: the application is already named "a", at .*a.lua:2', check(twice).errors)
+    assert.matches(
+      'a.lua:3: the application is already named "a", at .*a.lua:2',
+      check(twice).errors
+    )
   end)
 end)

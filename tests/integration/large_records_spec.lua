@@ -114,16 +114,13 @@ describe("a dead letter that cannot fit", function()
     for _, offset in ipairs { 0, 2 } do
       local letter = listing:reports({ id = tostring(offset) })[1]
       local record = records[offset + 1]
-      assert.same(
-        { "test", app.topic, 0, offset, #record.key + #record.value },
-        {
-          letter.type,
-          letter.original_topic,
-          letter.original_partition,
-          letter.original_offset,
-          letter.omitted_bytes,
-        }
-      )
+      assert.same({ "test", app.topic, 0, offset, #record.key + #record.value }, {
+        letter.type,
+        letter.original_topic,
+        letter.original_partition,
+        letter.original_offset,
+        letter.omitted_bytes,
+      })
       assert.matches("^not wanted!", letter.error)
     end
     assert.is_nil(listing:reports({ id = "1" })[1].omitted_bytes)

@@ -88,9 +88,12 @@ describe("two delayed emits of one attempt with the same id", function()
     ]])
     app:send { { id = "go" } }
     local reports = host:wait_reports(5)
-    assert.same({ true, false, false, true, true }, tablex.imap(function(report)
-      return report.ok
-    end, reports))
+    assert.same(
+      { true, false, false, true, true },
+      tablex.imap(function(report)
+        return report.ok
+      end, reports)
+    )
     assert.matches('main.lua:%d+: .*the id "x".*its own id or schedule_id', reports[2].err)
   end)
 end)
@@ -207,8 +210,10 @@ describe("a timely cancel or replacement holds", function()
     local app = App.new()
     app:add_topic("out")
     app:add_topic("schedules", 4, SOUND)
-    local other =
-      app:run(SCRIPT, { flags = HANDLERS.flags, properties = { partitioner = "consistent_random" } })
+    local other = app:run(
+      SCRIPT,
+      { flags = HANDLERS.flags, properties = { partitioner = "consistent_random" } }
+    )
     send_all(app, "c", "old")
     send_all(app, "r", "old")
     other:stop()
@@ -220,8 +225,14 @@ describe("neap publish with a delay", function()
   it("refuses a schedules topic that no host has made, and creates nothing", function()
     local app = App.new { partitions = false }
     local result = neap.command {
-      "publish", app.topic, "--type=t", "--delay=1s", "--brokers", kafka.BROKERS,
-      "--schedules-topic", app.schedules,
+      "publish",
+      app.topic,
+      "--type=t",
+      "--delay=1s",
+      "--brokers",
+      kafka.BROKERS,
+      "--schedules-topic",
+      app.schedules,
     }
     assert.equal(2, result.code)
     assert.matches("no schedules topic .* give %-%-app or %-%-schedules%-topic", result.errors)

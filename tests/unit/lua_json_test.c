@@ -57,18 +57,19 @@ static void test_a_round_trip_gives_the_same_json(void **state)
 
 static void test_numbers_are_boxed_only_beyond_what_a_double_holds(void **state)
 {
-    run(state, "same(type(json.decode('9007199254740992')), 'number')\n"
-               "same(tostring(json.decode('9007199254740993')), '9007199254740993LL')\n"
-               "same(tostring(json.decode('9223372036854775808')), '9223372036854775808ULL')\n"
-               "same(json.decimal_text(json.decode('18446744073709551616')), '18446744073709551616')\n"
-               "same(json.encode { 3.0, -1LL, 7ULL, 1e15 }, '[3,-1,7,1000000000000000]')\n"
-               "math.randomseed(1)\n"
-               "for _ = 1, 20000 do\n"
-               "    local number = (math.random() - 0.5) * 10 ^ math.random(-300, 300)\n"
-               "    same(json.decode(json.encode(number)), number)\n"
-               "    local big = 2^32 * 1LL * math.random(-2^31, 2^31 - 1) + math.random(2^31)\n"
-               "    same(json.decode(json.encode(big)), big)\n"
-               "end");
+    run(state,
+        "same(type(json.decode('9007199254740992')), 'number')\n"
+        "same(tostring(json.decode('9007199254740993')), '9007199254740993LL')\n"
+        "same(tostring(json.decode('9223372036854775808')), '9223372036854775808ULL')\n"
+        "same(json.decimal_text(json.decode('18446744073709551616')), '18446744073709551616')\n"
+        "same(json.encode { 3.0, -1LL, 7ULL, 1e15 }, '[3,-1,7,1000000000000000]')\n"
+        "math.randomseed(1)\n"
+        "for _ = 1, 20000 do\n"
+        "    local number = (math.random() - 0.5) * 10 ^ math.random(-300, 300)\n"
+        "    same(json.decode(json.encode(number)), number)\n"
+        "    local big = 2^32 * 1LL * math.random(-2^31, 2^31 - 1) + math.random(2^31)\n"
+        "    same(json.decode(json.encode(big)), big)\n"
+        "end");
 }
 
 static void test_tables_become_arrays_or_objects_with_sorted_keys(void **state)

@@ -14,8 +14,8 @@ struct client {
     rd_kafka_queue_t *queue;
     struct timer serve; /* Runs when `queue` has something. It must empty it, or restart itself. */
     atomic_bool hushed; /* The library's complaints are only an echo of a known outage. */
-    atomic_int certificate_fault;   /* What OpenSSL last held against a broker's certificate. */
-    _Atomic(const char *) hang_up;  /* The last from diagnose_hang_up(), until it is taken. */
+    atomic_int certificate_fault;  /* What OpenSSL last held against a broker's certificate. */
+    _Atomic(const char *) hang_up; /* The last from diagnose_hang_up(), until it is taken. */
     int password_version;
     uv_async_t wake;
     uv_work_t destroy;

@@ -141,7 +141,8 @@ static void member_on_message(struct member *member, const rd_kafka_message_t *m
     bool went_back = message->offset < holding->expected;
     if (epoch != holding->epoch || went_back) {
         /* A hole before the record counts as the record's, since a commit may land after it. */
-        leader_epochs_note(&holding->epochs, went_back ? message->offset : holding->expected, epoch);
+        leader_epochs_note(&holding->epochs, went_back ? message->offset : holding->expected,
+                           epoch);
         holding->epoch = epoch;
     }
     member_check_step(member, holding, message->offset);

@@ -71,7 +71,10 @@ end)
 
 describe("a number that is not a whole one within 64 bits", function()
   it("is shown as Lua shows it", function()
-    assert.equal("0.3 1e+100 -0 nan", 0.1 + 0.2 .. " " .. 1e100 .. " " .. -read("0.0") .. " " .. 0 / 0)
+    assert.equal(
+      "0.3 1e+100 -0 nan",
+      0.1 + 0.2 .. " " .. 1e100 .. " " .. -read("0.0") .. " " .. 0 / 0
+    )
     assert.equal("1.2345678901235e+15", ("%.14g"):format(1234567890123456))
   end)
 end)
@@ -87,7 +90,10 @@ describe("an integer beyond 64 bits", function()
   end)
 
   it("is its nearest double in arithmetic, but has an exact remainder", function()
-    assert.same({ 1234567890123456789012, 1234567890123456789012 / 1e18 }, { tonumber(a), a / 1e18 })
+    assert.same(
+      { 1234567890123456789012, 1234567890123456789012 / 1e18 },
+      { tonumber(a), a / 1e18 }
+    )
     assert.same({ 12, 88 }, { a % 100, -a % 100 })
   end)
 

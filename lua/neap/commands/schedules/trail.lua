@@ -113,7 +113,8 @@ function Trail:read_history()
     self:scan(extent.topic, self.history_reached, extent.ends, extent.firsts, function()
       local outcome = native.read_history()
       -- The schedule that replaced one has the last word on its id.
-      self.outcomes[#self.outcomes + 1] = outcome and outcome.outcome ~= "replaced" and outcome or nil
+      self.outcomes[#self.outcomes + 1] = outcome and outcome.outcome ~= "replaced" and outcome
+        or nil
     end)
   end
 end

@@ -32,9 +32,10 @@ RUN apt-get update \
 COPY --from=build /usr/include/google/protobuf/*.proto /usr/include/google/protobuf/
 
 # The one folder that neap writes to. As a volume it stays writable under a read-only root, and its
-# mode lets the container run as any user.
+# mode lets the container run as any user. It is only the default, and not NEAP_STATE_DIR, because an
+# anonymous volume goes with its container: store-and-forward needs a folder that someone chose.
 VOLUME /var/lib/neap
-ENV NEAP_STATE_DIR=/var/lib/neap TMPDIR=/var/lib/neap NEAP_ADMIN=:9464
+ENV NEAP_DEFAULT_STATE_DIR=/var/lib/neap TMPDIR=/var/lib/neap NEAP_ADMIN=:9464
 
 # By number, so that Kubernetes can tell that it is not root.
 USER 10001:10001

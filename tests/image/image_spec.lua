@@ -59,8 +59,8 @@ local function mount(folder)
   return "--volume=" .. path.abspath(folder) .. ":/scripts:ro"
 end
 
--- Runs the image's own command on `folder`, and waits until it is ready.
-local function start_worker(app, folder, options)
+-- Runs the image's own command on `folder`.
+local function launch_worker(app, folder, options)
   return start({
     mount(folder),
     "--env=NEAP_BROKERS=" .. kafka.BROKERS,
@@ -68,7 +68,11 @@ local function start_worker(app, folder, options)
     "--env=NEAP_SCHEDULES_TOPIC=" .. app.schedules,
     "--env=NEAP_HISTORY_TOPIC=" .. app.history,
     unpack(options or {}),
-  }):ready()
+  })
+end
+
+local function start_worker(app, folder, options)
+  return launch_worker(app, folder, options):ready()
 end
 
 local function shell(container, script)
@@ -169,6 +173,26 @@ describe("the image", function()
     local worker = start_worker(app, folder, { "--user=4242", "--tmpfs=/var/lib/neap" })
     app:send { { id = "a" } }
     worker:wait_report { type = "later" }
+  end)
+
+  it("keeps a store-and-forward queue only in a folder that was chosen, on a disk", function()
+    local app = App.new()
+    local folder = app:folder [[
+      local out = neap.sink { name = "out", topic = $topic, store_and_forward = {} }
+      neap.subscribe { group = $group, topics = { $topic } }:on("*", function() end)
+    ]]
+    local function refusal(options)
+      local worker = launch_worker(app, folder, options)
+      worker:wait_exit(2)
+      return table.concat(worker.stderr, "\n")
+    end
+    local chosen = "--env=NEAP_STATE_DIR=/var/lib/neap"
+    assert.matches("set NEAP_STATE_DIR=/var/lib/neap", refusal {}, 1, true)
+    assert.matches("is in memory", refusal { chosen, "--tmpfs=/var/lib/neap" })
+    start_worker(app, folder, { chosen }):wait_status("the queue is open", function(status)
+      local queue = status.workers[1].sinks[1].queue
+      return queue and queue.path == "/var/lib/neap/queues/out"
+    end)
   end)
 
   it("compiles .proto files that import the well-known ones", function()

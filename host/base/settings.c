@@ -5,8 +5,6 @@
 #include "base/memory.h"
 #include "base/record.h"
 
-enum { APP_NAME_BYTES_MAX = 100 };
-
 enum field_kind { FIELD_TEXT, FIELD_INTEGER, FIELD_ENUM, FIELD_BOOLEAN, FIELD_PROPERTIES };
 
 #define FIELD(member, kind) {#member, offsetof(struct settings, member), kind}

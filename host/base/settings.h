@@ -11,6 +11,8 @@
 #include "base/properties.h"
 #include "base/slice.h"
 
+enum { APP_NAME_BYTES_MAX = 100 };
+
 enum role { ROLE_ALL, ROLE_HANDLERS, ROLE_SCHEDULER };
 
 /* Owns its strings. */

@@ -1,4 +1,5 @@
 /* neap init: writes a starter, and what an editor needs to complete the API. */
+#include <ctype.h>
 #include <dirent.h>
 #include <errno.h>
 #include <fnmatch.h>
@@ -16,6 +17,12 @@
 #define STUBS ".neap-stubs"
 
 #define LUARC ".luarc.json"
+
+#define APP_SCRIPT                                                                                \
+    "-- The name gives this application a schedules topic of its own. Choose one that no other\n" \
+    "-- application on the cluster has, before you first deploy it.\n\n"                          \
+    "local neap = require \"neap\"\n\n"                                                           \
+    "neap.app \"%.*s\"\n"
 
 static const char luarc[] = "{\n"
                             "  \"runtime.version\": \"LuaJIT\",\n"
@@ -99,13 +106,31 @@ static bool folder_has_scripts(const char *path)
     return has_scripts;
 }
 
+/* Names the application after its folder, which must exist, so that two starters differ. */
+static bool init_add_name(struct init *init)
+{
+    char *path = realpath(init->folder, NULL);
+    if (path == NULL) {
+        return init_fail(init, init->folder);
+    }
+    char *name = strrchr(path, '/') + 1;
+    for (char *letter = name; *letter; letter++) {
+        *letter = isalnum((unsigned char)*letter) || *letter == '_' ? *letter : '-';
+    }
+    char *script = memory_printf(APP_SCRIPT, APP_NAME_BYTES_MAX, name);
+    bool ok = init_add(init, "app.lua", slice_of(script), "");
+    free(script);
+    free(path);
+    return ok;
+}
+
 static bool init_add_starter(struct init *init)
 {
     bool ok = true;
     for (const struct embedded_file *file = embedded_starter; ok && file->path; file++) {
         ok = init_add(init, file->path, (struct slice){file->contents, file->size}, "");
     }
-    return ok;
+    return ok && init_add_name(init);
 }
 
 static bool init_refresh_stubs(struct init *init)

@@ -1,7 +1,9 @@
--- The pipeline's topics. neap creates those that are missing.
+-- The pipeline's name and topics. neap creates those that are missing.
 
 local neap = require "neap"
 local settings = require "lib.settings"
+
+neap.app "analytics"
 
 local DAY_MS = 24 * 60 * 60 * 1000
 local RECORD_BYTES = 1024 * 1024

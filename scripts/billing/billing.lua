@@ -4,6 +4,8 @@
 local ledger = require "lib.ledger"
 local neap = require "neap"
 
+neap.app "billing"
+
 local TOPIC = "billing.events"
 local REMIND_AFTER = os.getenv("BILLING_DEMO") and "1s" or "72h"
 

@@ -3,6 +3,8 @@
 local neap = require "neap"
 local topics = require "lib.topics"
 
+neap.app "moderation"
+
 local ITEMS_MAX = 100
 local WAIT_SECONDS = tonumber(os.getenv("MODERATION_WAIT_SECONDS") or "10")
 assert(WAIT_SECONDS and WAIT_SECONDS > 0, "MODERATION_WAIT_SECONDS must be a positive number")

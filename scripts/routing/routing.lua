@@ -3,6 +3,8 @@
 
 local neap = require "neap"
 
+neap.app "routing"
+
 neap.topic { name = "orders.paid" }
 neap.topic { name = "orders.failed" }
 

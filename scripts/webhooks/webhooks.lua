@@ -4,6 +4,8 @@ local endpoints = require "lib.endpoints"
 local neap = require "neap"
 local signature = require "lib.signature"
 
+neap.app "webhooks"
+
 local RETRY_AFTER_MIN, RETRY_AFTER_MAX = 1, 24 * 60 * 60
 
 -- Of the 4xx statuses, only these say that the same request may succeed later.

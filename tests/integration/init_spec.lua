@@ -33,6 +33,12 @@ describe("neap init", function()
     assert.not_matches("warning", result.output)
   end)
 
+  it("names the application after its folder", function()
+    local folder = scratch.folder() .. "/Order mail"
+    init(folder .. "/.")
+    assert.matches("app: Order-mail\n", neap.command({ "check", folder }).output, 1, true)
+  end)
+
   it("makes a starter whose spec passes, and fails once the handler is wrong", function()
     local folder = scratch.folder()
     init(folder)

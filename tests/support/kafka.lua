@@ -195,7 +195,7 @@ end
 
 -- Commits in partition 0, for a group that has no members.
 function M.commit(group, topic, offset, metadata)
-  call("commit", { group = group, topic = topic, offset = offset, metadata = metadata })
+  call("commit", { group = group, topic = topic, offset = offset, metadata = metadata or "" })
 end
 
 -- Drops the offsets of a group that has no members, as their expiry does.

@@ -129,6 +129,9 @@ static void test_churn_keeps_each_last_write_in_due_order_in_a_file_that_levels_
             } else {
                 finish(id, OFFSET_NONE, false);
             }
+            for (struct record replaced; ledger_has_chores(rig.ledger);) {
+                assert_int_equal(ledger_take_chore(rig.ledger, &replaced), CHORE_REPLACED);
+            }
         }
         rig.now_ms += 6 * HOUR_MS;
         half_way_bytes = round < ROUNDS / 2 ? store_bytes() : half_way_bytes;

@@ -62,7 +62,9 @@ static void assert_stamps(const struct topic_id *id)
     struct buffer headers = {0};
     struct record put;
     schedule_write(&schedule, "schedules", &headers, &put);
-    send_write(write_new_schedule(&put, "target"));
+    struct write *write = write_new_schedule(&put, "target");
+    write->replaces_nothing = true;
+    send_write(write);
     const struct fake_topic *schedules = fake_topic(&rig.fake, "schedules");
     struct error err;
     assert_true(schedule_read(&schedule, schedules->records[schedules->count - 1], &headers, &err));
@@ -102,6 +104,7 @@ static void test_a_writer_stops_stamping_an_id_that_has_aged(void **state)
     rig.target->id = new_id;
     pass(IDENTITY_TRUST_MS);
     assert_stamps(&new_id);
+    pass(IDENTITY_TRUST_MS);
     assert_false(loop_fire_next(rig.loop, INT64_MAX)); /* Idle, it asks nothing. */
 }
 

@@ -100,7 +100,9 @@ describe("a delayed event", function()
       { not_before = "2100-01-01T00:00:00.000000001Z", key = "k", schedule_id = "s" }
     )
     assert.equal("s", host:wait_report({ sent = "far" }).receipt.schedule_id)
-    local record = list.where(kafka.read(app.schedules), "key", "s")[1]
+    local record = tablex.filter(kafka.read(app.schedules), function(record)
+      return record.key == "s" and record.value
+    end)[1]
     assert.equal("far", events.decode(record).id)
     assert.equal("schedule", kafka.header(record, "pp-kind"))
     assert.equal("1", kafka.header(record, "pp-schedule-version"))

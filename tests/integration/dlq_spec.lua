@@ -190,7 +190,6 @@ describe("neap dlq replay", function()
       headers = { { "twice", "1" }, { "null" }, { "empty", "" }, { "twice", "\0\255" } },
     }
     kafka.produce(app.topic, { original })
-    app:add_topic("retry_topic")
     app:run [[
       neap.subscribe { group = $group, topics = { $topic }, retry = "in_place" }
         :on("*", function() return neap.reject("no") end)
@@ -198,13 +197,22 @@ describe("neap dlq replay", function()
     app:wait_dead_letters(1)
     local topic = app.dead_letter_topic
     assert_fails(2, "had no retry topic; name a topic with --to", dlq("replay", topic))
-    assert_fails(2, "does not read the retry topic", dlq("replay", topic, "--to", app.retry_topic))
     assert_fails(2, "does not exist", dlq("replay", topic, "--to", scratch.name("typo")))
-    assert.same({}, sent(app))
 
     assert.same({ "a" }, ids("replay", topic, "--to", app:add_topic("out")))
     local copy = kafka.read(app.out)[1]
     assert.same(original, { key = copy.key, value = copy.value, headers = copy.headers })
+  end)
+
+  it("refuses a retry topic that the running group knows nothing of", function()
+    local app = App.new()
+    local forgotten = app:add_topic("forgotten")
+    app:add_topic("dead_letter_topic")
+    local headers = { { "neap-group", app.group }, { "neap-retry-topic", forgotten } }
+    app:send({ { id = "a", headers = headers } }, app.dead_letter_topic)
+    app:run 'neap.subscribe { group = $group, topics = { $topic } }:on("*", function() end)'
+    assert_fails(2, "does not read the retry topic", dlq("replay", app.dead_letter_topic))
+    assert.same({}, kafka.read(forgotten))
   end)
 
   it("sorts a shared topic's letters by group, and stops at one that names none", function()

@@ -109,7 +109,7 @@ describe("at the start, a schedules topic", function()
 end)
 
 describe("a running host names a schedules topic", function()
-  it("that loses compaction and gains partitions, and still delivers from it", function()
+  it("that loses compaction, and gains partitions, and still delivers from it", function()
     local app = App.new()
     app.later = scratch.name("later")
     app:add_topic("schedules", 1, sound())
@@ -124,17 +124,18 @@ describe("a running host names a schedules topic", function()
 
     kafka.configure(app.schedules, { ["cleanup.policy"] = "delete" })
     kafka.add_partitions(app.schedules, 4)
-    local faults = wait_faults(host, { "settings", "partitions" })
+    local faults = wait_faults(host, { "settings" })
     assert.matches("add%-config cleanup.policy=compact$", faults[1].reason)
-    assert.equal(app.schedules, host:wait_log("gained partitions, from 1 to 4", "error").topic)
     local series = 'neap_topic_fault{topic="' .. app.schedules .. '",fault="%s"}'
-    metrics.wait(host, { [series:format("settings")] = 1, [series:format("partitions")] = 1 })
+    metrics.wait(host, { [series:format("settings")] = 1 })
 
-    -- A new worker remembers nothing, but finds the schedules where no key would now put them.
+    -- A new worker remembers nothing, and must not refuse the topic as a new host would.
     local worker = host:status().workers[1]
     uv.kill(worker.pid, "sigkill")
-    host:wait_log("seems to have gained partitions", "error")
-    wait_faults(host:ready(), { "settings", "partitions" })
+    host:wait_status("the worker is replaced", function(status)
+      return status.workers[1].restarts == 1
+    end)
+    wait_faults(host:ready(), { "settings" })
     assert.same({ "waiting" }, events.ids(kafka.wait_records(app:add_topic("later"), 1)))
     host:wait_status("the rest are pending", function(status)
       return status.workers[1].scheduler.pending == 40

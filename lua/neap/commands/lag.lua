@@ -89,7 +89,7 @@ local function is_visible(topic)
   if not host.check_topic(topic) then
     return false
   end
-  survey.partition_count(topic)
+  survey.topic(topic)
   return task.wait() ~= nil
 end
 

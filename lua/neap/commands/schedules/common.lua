@@ -41,9 +41,11 @@ end
 ---@param option string The one that names it.
 ---@return neap.Extent
 function M.extent(topic, option)
-  local extent, reason = cluster.extent(topic)
+  local extent = cluster.extent(topic)
   if not extent then
-    commands.fail(("%s; give --app or %s as the hosts have it"):format(reason, option))
+    commands.fail(
+      ("there is no topic %s; give --app or %s as the hosts have it"):format(topic, option)
+    )
   end
   return extent --[[@as neap.Extent]]
 end

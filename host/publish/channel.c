@@ -152,7 +152,8 @@ static void parcel_on_written(struct write *copy, const struct error *err)
 
 static void parcel_set_copy(struct parcel *parcel, const struct record *record, bool impatient)
 {
-    parcel->copy = write_new(record);
+    parcel->copy = record->timestamp_ms ? write_new_dated(record) : write_new(record);
+    parcel->channel->parcel_bytes += write_footprint(parcel->copy);
     parcel->copy->data = parcel;
     parcel->copy->impatient = impatient;
 }
@@ -187,7 +188,6 @@ static void channel_take(struct channel *channel, const struct write *write, str
     parcel_set_copy(parcel, &write->send.record, write->impatient || given == NULL);
     parcel->give_up_at_ms = loop_now_ms(channel->context->loop) + channel->give_up_ms;
     channel->parcel_count++;
-    channel->parcel_bytes += write_footprint(parcel->copy);
     if (channel->connection && channel->next == NULL) {
         parcel_send(parcel);
     }
@@ -276,6 +276,7 @@ static void channel_switch(struct channel *channel)
         if (parcel->is_sent) {
             struct write *stuck = parcel->copy;
             parcel_set_copy(parcel, &stuck->send.record, stuck->impatient);
+            channel->parcel_bytes -= write_footprint(stuck);
             write_abandon(stuck);
         }
         parcel_send(parcel);

@@ -2,6 +2,7 @@
 #include "publish/outlet.h"
 
 #include "base/memory.h"
+#include "base/text.h"
 #include "codec/schedule.h"
 #include "publish/topics.h"
 
@@ -9,6 +10,7 @@ enum {
     OUTLET_REFUSED_PAUSE_MS = 250,
     OUTLET_FULL_PAUSE_MS = 5,
     OUTLET_WATCH_MS = 2000,
+    KAFKA_DEFAULT_RETENTION_MS = 7 * 24 * 60 * 60 * 1000,
     RECORD_OVERHEAD_BYTES = 32, /* At least what framing adds to a record in a batch. */
 };
 
@@ -212,10 +214,46 @@ static bool outlet_write(struct outlet *outlet, struct write *write, struct erro
     return transport_write(outlet->transport, &write->send, err);
 }
 
+/* Retention counts from a record's timestamp. Readers are left at least half of it. */
+static int64_t outlet_find_age_max(const struct properties *config)
+{
+    int64_t retention_ms = KAFKA_DEFAULT_RETENTION_MS;
+    int64_t accepted_ms = INT64_MAX;
+    if (config) {
+        const char *policy = properties_get(config, "cleanup.policy");
+        (void)text_to_integer(slice_of(properties_get(config, "retention.ms")), &retention_ms);
+        (void)text_to_integer(slice_of(properties_get(config, "message.timestamp.before.max.ms")),
+                              &accepted_ms);
+        if (retention_ms < 0 || (policy && !strstr(policy, "delete"))) {
+            retention_ms = INT64_MAX;
+        }
+    }
+    return (retention_ms < accepted_ms ? retention_ms : accepted_ms) / 2;
+}
+
+static void outlet_review_date(struct outlet *outlet, struct write *write)
+{
+    int64_t now_ms = loop_wall_ms(outlet->loop);
+    if (now_ms - write->send.record.timestamp_ms <= outlet->age_max_ms) {
+        return;
+    }
+    write_redate(write, now_ms);
+    if (!outlet->has_redated) {
+        outlet->has_redated = true;
+        LOG(LOG_WARN,
+            "records that are too old for their topic get a new timestamp, and keep the old one in "
+            "the header neap-published-at",
+            log_text("topic", outlet->name));
+    }
+}
+
 static void outlet_send(struct outlet *outlet)
 {
     while (outlet->state == OUTLET_OPEN && outlet->unsent != &outlet->queue) {
         struct write *write = write_of(outlet->unsent);
+        if (write->is_dated) {
+            outlet_review_date(outlet, write);
+        }
         /* Whatever the first write waits for, those behind it wait too, and so keep their order. */
         if (!outlet_has_room_for(outlet, write) ||
             (write->unstamped_target && !outlet_stamp(outlet, write)) ||
@@ -287,6 +325,7 @@ static void outlet_on_lookup(void *data, const struct topic_info *info, const st
         }
         outlet_stop_looking(outlet);
         outlet->info = *info;
+        outlet->age_max_ms = outlet_find_age_max(info->config);
         outlet->info.config = outlet->info.overrides = NULL;
         outlet->state = OUTLET_OPEN;
         outlet->unsent = outlet->queue.next;

@@ -23,6 +23,8 @@ struct outlet {
     } state;
     struct lookup *lookup;
     struct topic_info info;
+    int64_t age_max_ms; /* A dated write that is older gets a new timestamp. */
+    bool has_redated;
     struct identities identities; /* Of this topic, or of the targets of its schedules. */
     struct timer step;
     struct retention_review *retention; /* NULL until a topic of failures has been found. */

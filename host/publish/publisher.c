@@ -8,6 +8,10 @@
 #include "publish/schedule_writer.h"
 #include "publish/topics.h"
 
+#define DATE_HEADER SLICE("neap-published-at")
+
+enum { DATE_HEADER_BYTES_MAX = 48 };
+
 struct publisher {
     struct loop *loop;
     struct transport *transport;
@@ -42,15 +46,49 @@ struct write *write_new(const struct record *record)
     return write_alloc(record, 0);
 }
 
+/* The spare bytes follow the headers, so that those can grow. */
+static char *write_spare(struct write *write)
+{
+    struct record *record = &write->send.record;
+    char *end = (char *)(write + 1) + strlen(record->topic) + 1 + record_size(record);
+    if (record->headers.size == 0) {
+        record->headers.data = end;
+    }
+    CHECK(record->headers.data + record->headers.size == end);
+    return end;
+}
+
 struct write *write_new_schedule(const struct record *put, const char *target)
 {
     size_t target_bytes = strlen(target) + 1;
     struct write *write = write_alloc(put, SCHEDULE_STAMP_BYTES_MAX + target_bytes);
-    struct slice headers = write->send.record.headers;
-    char *end = (char *)(write + 1) + strlen(put->topic) + 1 + record_size(put);
-    CHECK(headers.data + headers.size == end); /* So that they can grow. */
-    write->unstamped_target = memcpy(end + SCHEDULE_STAMP_BYTES_MAX, target, target_bytes);
+    write->unstamped_target =
+        memcpy(write_spare(write) + SCHEDULE_STAMP_BYTES_MAX, target, target_bytes);
     return write;
+}
+
+struct write *write_new_dated(const struct record *record)
+{
+    struct write *write = write_alloc(record, DATE_HEADER_BYTES_MAX);
+    write->is_dated = true;
+    return write;
+}
+
+void write_redate(struct write *write, int64_t now_ms)
+{
+    struct record *record = &write->send.record;
+    CHECK(write->is_dated);
+    /* One that was redated before keeps its first time. */
+    if (headers_find(record->headers, DATE_HEADER).data == NULL) {
+        struct buffer header = {0};
+        headers_append_integer(&header, DATE_HEADER, record->timestamp_ms);
+        CHECK(header.size <= DATE_HEADER_BYTES_MAX);
+        memcpy(write_spare(write), header.data, header.size);
+        record->headers.size += header.size;
+        buffer_free(&header);
+    }
+    record->timestamp_ms = now_ms;
+    write->is_dated = false;
 }
 
 void write_abandon(struct write *write)

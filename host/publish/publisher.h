@@ -58,6 +58,7 @@ struct write {
     write_callback *done;
     struct outlet *outlet;
     struct list queue_link;
+    bool is_dated; /* It is from write_new_dated(), and still has its first timestamp. */
     bool in_flight;
     bool alone;
 };
@@ -68,6 +69,14 @@ struct write *write_new(const struct record *record);
 /* The same for a schedule, which is given the id of `target` on its way out, if that topic exists.
  */
 struct write *write_new_schedule(const struct record *put, const char *target);
+
+/* The same for a record with a timestamp, which may be long past. If its topic would soon delete or
+ * refuse a record of that age, it is written with the present time, and the timestamp in a header.
+ */
+struct write *write_new_dated(const struct record *record);
+
+/* For outlets: makes that change. */
+void write_redate(struct write *write, int64_t now_ms);
 
 /* About how much memory it takes, for those who bound their writes. It never changes. */
 static inline size_t write_footprint(const struct write *write)

@@ -9,6 +9,7 @@ local metrics = require("support.metrics")
 local neap = require("support.neap")
 local scratch = require("support.scratch")
 local utils = require("pl.utils")
+local wait = require("support.wait")
 
 local function series(name, sink)
   return ('neap_store_forward_%s{sink="%s"}'):format(name, sink)
@@ -31,7 +32,7 @@ describe("store-and-forward", function()
         ctx:emit(out, event)
       end)
     ]]
-    local state = scratch.folder()
+    local state = scratch.disk_folder()
     local flags = { ["state-dir"] = state, role = "handlers" }
     local host = app:run(script, { flags = flags, properties = App.MORTAL.properties })
     local sent = events.numbered(100)
@@ -86,8 +87,8 @@ describe("store-and-forward", function()
       end)
     ]]
     app.near = kafka.BROKERS
-    local host = app:run(script, { flags = { role = "handlers" } })
-    host:wait_log("temporary folder", "warn")
+    local flags = { ["state-dir"] = scratch.disk_folder(), role = "handlers" }
+    local host = app:run(script, { flags = flags })
     local sent = events.numbered(40)
     app:send(sent)
     host:wait_partition(app.topic, 0, "is held", function(entry)
@@ -110,6 +111,46 @@ describe("store-and-forward", function()
     })
     assert.same(list.pluck(sent, "id"), events.ids(kafka.read(app.out)))
     assert.equal(kept, #kafka.read(app.lossy))
+  end)
+
+  it("does not replay records so old that their topic would delete them unread", function()
+    local app = App.new()
+    app:add_topic("brief", 1, { ["retention.ms"] = 2000 })
+    app:add_topic("lasting")
+    -- A record from the future keeps its segment, so that the test does not race the broker.
+    kafka.produce(app.brief, { { value = "", timestamp = math.floor(wait.now() + 1800) * 1000 } })
+    app.far = "127.0.0.1:" .. scratch.port()
+    local script = [[
+      local function sink(topic)
+        return neap.sink { topic = topic, brokers = $far, store_and_forward = {} }
+      end
+      local brief, lasting = sink($brief), sink($lasting)
+      neap.subscribe { group = $group, topics = { $topic } }:on("*", function(event, ctx)
+        ctx:emit(brief, event)
+        ctx:emit(lasting, event)
+      end)
+    ]]
+    local options = { flags = { ["state-dir"] = scratch.disk_folder(), role = "handlers" } }
+    local host = app:run(script, options)
+    local before_ms = math.floor(wait.now() * 1000)
+    app:send { { id = "a" } }
+    app:wait_caught_up()
+    local stored_ms = math.ceil(wait.now() * 1000)
+    host:stop()
+    wait.till("the record has outlived the retention", function()
+      return wait.now() * 1000 > stored_ms + 2000
+    end)
+
+    app.far = kafka.BROKERS
+    host = app:start(script, options)
+    local kept = kafka.wait_records(app.lasting, 1)[1]
+    assert.is_true(kept.timestamp >= before_ms and kept.timestamp <= stored_ms)
+    assert.is_nil(kafka.header(kept, "neap-published-at"))
+    local redated = kafka.wait_records(app.brief, 2)[2]
+    assert.is_true(redated.timestamp >= stored_ms + 2000, "it is older than the retention")
+    local published_ms = tonumber(kafka.header(redated, "neap-published-at"))
+    assert.is_true(published_ms >= before_ms and published_ms <= stored_ms)
+    assert.equal(app.brief, host:wait_log("get a new timestamp", "warn").topic)
   end)
 
   it("has bad settings refused by neap check, with their line", function()

@@ -28,8 +28,8 @@ function M.write(file_path, text)
   assert(file:close())
 end
 
-function M.folder(files)
-  local root = assert(uv.fs_mkdtemp(uv.os_tmpdir() .. "/neap-test-XXXXXX"))
+function M.folder(files, parent)
+  local root = assert(uv.fs_mkdtemp((parent or uv.os_tmpdir()) .. "/neap-test-XXXXXX"))
   cleanup.defer(function()
     os.execute(("chmod -R u+w '%s' && rm -rf '%s'"):format(root, root))
   end)
@@ -37,6 +37,11 @@ function M.folder(files)
     M.write(root .. "/" .. name, text)
   end
   return root
+end
+
+-- For a store-and-forward queue, which neap refuses to keep on the tmpfs that /tmp often is.
+function M.disk_folder()
+  return M.folder(nil, "/var/tmp")
 end
 
 -- These are below the ports that the kernel gives to outgoing connections, so that none of those

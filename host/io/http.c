@@ -2,6 +2,8 @@
  * loop tells it when either is ready. With no call under way there is neither. */
 #include "io/http.h"
 
+#include <fcntl.h>
+
 #include <curl/curl.h>
 
 #include "base/list.h"
@@ -340,6 +342,7 @@ static struct watch *watch_open(struct http_pool *pool, curl_socket_t fd)
 {
     struct watch *watch = memory_zeroed(1, sizeof *watch);
     CHECK(uv_poll_init_socket(loop_uv(pool->loop), &watch->poll, fd) == 0);
+    (void)fcntl(fd, F_SETFD, FD_CLOEXEC); /* Or the programs that scripts start would share it. */
     watch->poll.data = watch;
     watch->pool = pool;
     watch->fd = fd;

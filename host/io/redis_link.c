@@ -1,6 +1,8 @@
 /* Looks a host up, tries each of its addresses, logs in, and then relays commands and replies. */
 #include "io/redis_link.h"
 
+#include <fcntl.h>
+
 #include "base/memory.h"
 #include "io/redis_watch.h"
 
@@ -188,6 +190,7 @@ static bool link_connect(struct redis_link *link, const struct addrinfo *address
         redisAsyncFree(context);
         return false;
     }
+    (void)fcntl(context->c.fd, F_SETFD, FD_CLOEXEC); /* No child program may inherit the login. */
     link->context = context;
     context->data = link;
     redisAsyncSetConnectCallback(context, link_on_connected);

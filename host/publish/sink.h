@@ -7,8 +7,7 @@
 
 /* Store-and-forward: see forwarder.h. */
 struct forward_spec {
-    char *path;           /* NULL when it is off. */
-    bool is_in_state_dir; /* Then `path` is only the name of a folder. */
+    char *path; /* NULL when it is off. */
     uint64_t max_bytes;
     bool drops_when_full;
     int64_t retry_ms;

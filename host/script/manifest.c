@@ -75,9 +75,7 @@ static void manifest_read_forward(lua_State *L, struct forward_spec *spec)
     spec->deliver_ms = (int64_t)vm_field_number(L, -1, "deliver_ms", 0);
     vm_push_field(L, -1, "forward");
     if (lua_istable(L, -1)) {
-        char *folder_name = manifest_string(L, "folder_name");
-        spec->is_in_state_dir = folder_name != NULL;
-        spec->path = folder_name ? folder_name : manifest_string(L, "path");
+        spec->path = manifest_string(L, "path");
         spec->max_bytes = (uint64_t)vm_field_number(L, -1, "max_bytes", 0);
         spec->retry_ms = (int64_t)vm_field_number(L, -1, "retry_ms", 0);
         spec->drops_when_full = slice_equal(vm_field_slice(L, -1, "when_full"), SLICE("drop"));

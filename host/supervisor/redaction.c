@@ -20,6 +20,7 @@ static const char *const public_paths[] = {
     "/errors/type",
     "/workers/versions",
     "/workers/outage",
+    "/workers/former_schedules_topic",
     "/workers/subscriptions/group",
     "/workers/subscriptions/state",
     "/workers/subscriptions/brokers",

@@ -65,8 +65,9 @@ describe("the alert rules", function()
     local app = App.new()
     app.missing = scratch.name("missing")
     app:add_topic("schedules", 1, { ["retention.ms"] = -1 }) -- A fault: it is not compacted.
+    app.queue = scratch.disk_folder()
     local host = app:run([[
-      neap.sink { name = "stored", topic = $topic, store_and_forward = {} }
+      neap.sink { name = "stored", topic = $topic, store_and_forward = { path = $queue } }
       local sub = neap.subscribe { group = $group, topics = { $topic } }
       sub:on("soon", function(_, ctx) ctx:emit($topic, { type = "due", delay = "10ms" }) end)
       sub:on("due", function(_, ctx) ctx:emit($missing, { type = "blocked" }) end)

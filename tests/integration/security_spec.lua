@@ -458,13 +458,14 @@ describe("on a secured cluster,", function()
     app.far = cluster.brokers.sasl
     local options = on("plaintext")
     options.env = { NEAP_CREDENTIAL_FAR_USERNAME = user, NEAP_CREDENTIAL_FAR_PASSWORD = "far" }
+    app.queue = scratch.disk_folder()
     local script = [[
       local out = neap.sink {
         topic = $out,
         brokers = $far,
         security = { protocol = "SASL_PLAINTEXT", mechanism = "SCRAM-SHA-256", credential = "far" },
         properties = { ["max.block.ms"] = 50 },
-        store_and_forward = {},
+        store_and_forward = { path = $queue },
       }
       neap.on_start(function()
         await("refused")

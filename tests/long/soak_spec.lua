@@ -81,7 +81,7 @@ describe("a host under steady load and reloads", function()
     local app = App.new { partitions = 4 }
     app.http_url, app.redis_url = server.url, redis.start().url
     app:add_topic("out", 4)
-    local host = app:run(SCRIPT, { flags = { workers = 2, ["state-dir"] = scratch.folder() } })
+    local host = app:run(SCRIPT, { flags = { workers = 2, ["state-dir"] = scratch.disk_folder() } })
     local pids = { host.pid, unpack(list.pluck(host:status().workers, "pid")) }
     local main = host.argv[3] .. "/main.lua"
     local source, samples, began = utils.readfile(main), {}, wait.now()

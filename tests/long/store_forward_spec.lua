@@ -38,7 +38,7 @@ describe("store-and-forward", function()
         ctx:emit(far, event)
       end)
     ]]
-    local flags = { ["state-dir"] = scratch.folder(), brokers = near, workers = 2 }
+    local flags = { ["state-dir"] = scratch.disk_folder(), brokers = near, workers = 2 }
     local options = { flags = flags, properties = App.MORTAL.properties }
     local host = app:run(script, options)
     send(BEFORE)

@@ -165,13 +165,13 @@ function Host:wait_log(text, level)
 end
 
 -- Returns the status code and body of an admin page.
-function Host:get(path)
+function Host:get(path, headers)
   self.admin = self.admin or self:wait_log("admin server listening").address
-  return http.get(self.admin, path)
+  return http.get(self.admin, path, headers)
 end
 
-function Host:status()
-  local code, body = self:get("/status")
+function Host:status(headers)
+  local code, body = self:get("/status", headers)
   if code ~= 200 then
     wait.fail("/status answered " .. tostring(code))
   end

@@ -121,6 +121,12 @@ groups:
         annotations:
           summary: "Worker {{ $labels.worker }} of {{ $labels.instance }} is near its Lua memory limit"
 
+      - alert: NeapLinesDropped
+        expr: increase(neap_dropped_lines_total[10m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} dropped lines because nothing read its {{ $labels.stream }}"
+
       - alert: NeapSinkQueueFilling
         expr: neap_store_forward_queued_bytes > 0.5 * neap_store_forward_max_bytes
         for: 5m

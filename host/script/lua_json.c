@@ -48,6 +48,7 @@ static void workspace_free_buffers(struct workspace *workspace)
     buffer_free(&workspace->text);
     buffer_free(&workspace->encoder.members);
     buffer_free(&workspace->encoder.sources);
+    buffer_free(&workspace->encoder.literals);
 }
 
 static int workspace_on_gc(lua_State *L)
@@ -87,7 +88,7 @@ static void workspace_return(lua_State *L, struct workspace *workspace)
     workspace->doc = NULL;
     workspace->text.size = 0;
     size_t bytes = workspace->text.capacity + workspace->encoder.members.capacity +
-                   workspace->encoder.sources.capacity;
+                   workspace->encoder.sources.capacity + workspace->encoder.literals.capacity;
     if (workspace->finalized || bytes > WORKSPACE_KEPT_BYTES_MAX) {
         workspace_free_buffers(workspace);
     }

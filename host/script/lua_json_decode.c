@@ -6,11 +6,13 @@
 
 #include "script/lua_decimal.h"
 #include "script/lua_int64.h"
+#include "script/lua_json.h"
 #include "script/lua_literals.h"
 
 enum {
     SHORT_DIGITS_MAX = 15, /* No two numbers of so few digits have the same nearest double. */
     STACK_SLOTS_PER_LEVEL = 7,
+    MATCHED_MEMBERS_MAX = 64, /* Matching an object takes the square of this in time. */
 };
 
 /* What a value leaves out, which its parent's literals must then hold. */
@@ -94,6 +96,26 @@ static struct slice number_literal(yyjson_val *value)
     return yyjson_is_raw(value) && !is_long_integer(raw_text(value)) ? raw_text(value) : SLICE("");
 }
 
+/* The literals of a table whose children have omitted something. */
+static struct slice pack_literals(struct decoder *decoder, yyjson_val *parent, unsigned omitted)
+{
+    decoder->packed->size = 0;
+    yyjson_arr_iter items = yyjson_arr_iter_with(parent);
+    for (yyjson_val *item = NULL; (item = yyjson_arr_iter_next(&items));) {
+        lua_literals_pack(decoder->packed, SLICE_NULL, number_literal(item));
+    }
+    yyjson_obj_iter members = yyjson_obj_iter_with(parent);
+    for (yyjson_val *key = NULL; (key = yyjson_obj_iter_next(&members));) {
+        yyjson_val *value = yyjson_obj_iter_get_val(key);
+        if (yyjson_is_null(value)) {
+            lua_literals_pack(decoder->packed, json_text(key), SLICE("null"));
+        } else if (yyjson_is_raw(value) && (omitted & OMITS_TEXT)) {
+            lua_literals_pack(decoder->packed, json_text(key), number_literal(value));
+        }
+    }
+    return buffer_slice(decoder->packed);
+}
+
 static void decode_array(struct decoder *decoder, yyjson_val *array)
 {
     lua_State *L = decoder->L;
@@ -108,29 +130,9 @@ static void decode_array(struct decoder *decoder, yyjson_val *array)
     }
     lua_pushvalue(L, decoder->array_mark);
     lua_setmetatable(L, -2);
-    if (omitted & OMITS_TEXT) {
-        decoder->packed->size = 0;
-        items = yyjson_arr_iter_with(array);
-        for (yyjson_val *item = NULL; (item = yyjson_arr_iter_next(&items));) {
-            lua_literals_pack(decoder->packed, SLICE_NULL, number_literal(item));
-        }
-        lua_literals_attach(L, buffer_slice(decoder->packed), false);
+    if (omitted != OMITS_NOTHING) {
+        lua_literals_attach(L, pack_literals(decoder, array, omitted), false);
     }
-}
-
-static void attach_members(struct decoder *decoder, yyjson_val *object, unsigned omitted)
-{
-    decoder->packed->size = 0;
-    yyjson_obj_iter members = yyjson_obj_iter_with(object);
-    for (yyjson_val *key = NULL; (key = yyjson_obj_iter_next(&members));) {
-        yyjson_val *value = yyjson_obj_iter_get_val(key);
-        if (yyjson_is_null(value)) {
-            lua_literals_pack(decoder->packed, json_text(key), SLICE("null"));
-        } else if (yyjson_is_raw(value) && (omitted & OMITS_TEXT)) {
-            lua_literals_pack(decoder->packed, json_text(key), number_literal(value));
-        }
-    }
-    lua_literals_attach(decoder->L, buffer_slice(decoder->packed), omitted & OMITS_NULL);
 }
 
 static void decode_object(struct decoder *decoder, yyjson_val *object)
@@ -152,7 +154,7 @@ static void decode_object(struct decoder *decoder, yyjson_val *object)
         lua_rawset(L, -3);
     }
     if (omitted != OMITS_NOTHING) {
-        attach_members(decoder, object, omitted);
+        lua_literals_attach(L, pack_literals(decoder, object, omitted), omitted & OMITS_NULL);
     }
 }
 
@@ -188,4 +190,95 @@ bool lua_json_decode(lua_State *L, yyjson_val *root, struct buffer *work)
         lua_pop(L, 1);
     }
     return !decoder.has_overflowed;
+}
+
+/* ---- Matching ---- */
+
+static bool match_value(struct decoder *decoder, yyjson_val *value, unsigned *omitted);
+
+/* Matches the children of the table on top of the stack. A mismatch leaves values above it. */
+static bool match_items(struct decoder *decoder, yyjson_val *array, unsigned *omitted)
+{
+    lua_State *L = decoder->L;
+    yyjson_arr_iter items = yyjson_arr_iter_with(array);
+    for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) {
+        yyjson_val *item = yyjson_arr_iter_next(&items);
+        if (item == NULL || lua_type(L, -2) != LUA_TNUMBER ||
+            lua_tonumber(L, -2) != (lua_Number)items.idx || !match_value(decoder, item, omitted)) {
+            return false;
+        }
+    }
+    return !yyjson_arr_iter_has_next(&items);
+}
+
+/* Likewise. If a name is repeated, there are too few members to match. */
+static bool match_members(struct decoder *decoder, yyjson_val *object, unsigned *omitted)
+{
+    lua_State *L = decoder->L;
+    yyjson_val *keys[MATCHED_MEMBERS_MAX];
+    size_t count = 0;
+    size_t unmatched = 0;
+    yyjson_obj_iter members = yyjson_obj_iter_with(object);
+    for (yyjson_val *key = NULL; (key = yyjson_obj_iter_next(&members));) {
+        if (count == MATCHED_MEMBERS_MAX) {
+            return false;
+        }
+        keys[count++] = key;
+        unmatched += !yyjson_is_null(yyjson_obj_iter_get_val(key));
+    }
+    *omitted |= unmatched < count ? OMITS_NULL : OMITS_NOTHING;
+    for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1), unmatched--) {
+        if (lua_type(L, -2) != LUA_TSTRING) {
+            return false;
+        }
+        struct slice name;
+        name.data = lua_tolstring(L, -2, &name.size);
+        size_t at = count;
+        while (at > 0 && !yyjson_equals_strn(keys[at - 1], name.data, name.size)) {
+            at--;
+        }
+        yyjson_val *value = at > 0 ? yyjson_obj_iter_get_val(keys[at - 1]) : NULL;
+        if (value == NULL || yyjson_is_null(value) || !match_value(decoder, value, omitted)) {
+            return false;
+        }
+    }
+    return unmatched == 0;
+}
+
+static bool match_table(struct decoder *decoder, yyjson_val *parent)
+{
+    lua_State *L = decoder->L;
+    luaL_checkstack(L, STACK_SLOTS_PER_LEVEL, "encoding JSON");
+    bool is_array = yyjson_is_arr(parent);
+    unsigned omitted = OMITS_NOTHING;
+    return lua_json_is_array(L, -1) == is_array &&
+           (is_array ? match_items : match_members)(decoder, parent, &omitted) &&
+           lua_literals_are(L, omitted ? pack_literals(decoder, parent, omitted) : SLICE(""));
+}
+
+static bool match_value(struct decoder *decoder, yyjson_val *value, unsigned *omitted)
+{
+    lua_State *L = decoder->L;
+    if (yyjson_is_ctn(value)) {
+        return lua_istable(L, -1) && match_table(decoder, value);
+    }
+    if (lua_type(L, -1) == LUA_TSTRING) {
+        size_t size = 0;
+        const char *text = lua_tolstring(L, -1, &size);
+        return yyjson_equals_strn(value, text, size);
+    }
+    *omitted |= decode_value(decoder, value);
+    bool is_same = lua_rawequal(L, -1, -2) && !decoder->has_overflowed;
+    lua_pop(L, 1);
+    return is_same;
+}
+
+bool lua_json_is_decoded_from(lua_State *L, int index, yyjson_val *source, struct buffer *work)
+{
+    struct decoder decoder = {.L = L, .packed = work};
+    int top = lua_gettop(L);
+    lua_pushvalue(L, index);
+    bool is_same = yyjson_is_ctn(source) && match_table(&decoder, source);
+    lua_settop(L, top);
+    return is_same;
 }

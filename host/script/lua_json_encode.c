@@ -3,7 +3,8 @@
  *
  * Each value is written beside its source: the node at the same path in the JSON that the whole was
  * decoded from, if there is one. A value is unchanged if it comes out as its source's text, and a
- * table whose children are all unchanged is given that text. */
+ * table whose children are all unchanged is given that text. Most such tables are recognised
+ * without being written. */
 #include "script/lua_json_encode.h"
 
 #include <math.h>
@@ -15,6 +16,7 @@
 #include "script/lua_decimal.h"
 #include "script/lua_int64.h"
 #include "script/lua_json.h"
+#include "script/lua_json_decode.h"
 #include "script/lua_literals.h"
 
 enum {
@@ -59,6 +61,7 @@ struct encoder {
     size_t out_max;
     struct buffer *members;
     struct buffer *sources;
+    struct buffer *literals;
     struct error *err;
     int depth;
     struct step *path;
@@ -462,6 +465,10 @@ static bool encode_table(struct encoder *encoder, int index, struct json_node so
         return encode_fail_depth(encoder);
     }
     luaL_checkstack(L, STACK_SLOTS_PER_LEVEL, "encoding JSON");
+    if (source.value && lua_json_is_decoded_from(L, index, source.value, encoder->literals)) {
+        buffer_append(encoder->out, source.text);
+        return true;
+    }
     encoder->path[encoder->depth] = (struct step){.table = lua_topointer(L, index)};
     struct container table = {.index = index};
     int top = lua_gettop(L);
@@ -551,6 +558,7 @@ bool lua_json_encode(lua_State *L, int index, struct json_node source, struct bu
         .out_max = start + RECORD_BYTES_MAX,
         .members = &memory->members,
         .sources = &memory->sources,
+        .literals = &memory->literals,
         .err = err,
         .path = path,
     };

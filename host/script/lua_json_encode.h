@@ -9,6 +9,7 @@
 struct json_encoder_memory {
     struct buffer members; /* Those of all the open objects, the innermost last. */
     struct buffer sources; /* Likewise for the objects that they were decoded from. */
+    struct buffer literals;
 };
 
 /* As lua_json_append(). `index` must be positive, and `source` may have no value. */

@@ -60,6 +60,18 @@ void lua_literals_attach(lua_State *L, struct slice packed, bool has_nulls)
     }
 }
 
+bool lua_literals_are(lua_State *L, struct slice packed)
+{
+    registry_push(L, &literals_key);
+    lua_pushvalue(L, -2);
+    lua_rawget(L, -2);
+    struct slice own;
+    own.data = lua_tolstring(L, -1, &own.size);
+    bool are_same = own.data ? slice_equal(own, packed) : lua_isnil(L, -1) && packed.size == 0;
+    lua_pop(L, 2);
+    return are_same;
+}
+
 /* Replaces the packed list on top of the stack with a table. */
 static void literals_unpack(lua_State *L)
 {

@@ -21,6 +21,9 @@ void lua_literals_pack(struct buffer *packed, struct slice name, struct slice te
 /* Gives the table on top of the stack the packed literals. They are unpacked on first use. */
 void lua_literals_attach(lua_State *L, struct slice packed, bool has_nulls);
 
+/* Whether the table on top of the stack has just these literals, still packed. */
+bool lua_literals_are(lua_State *L, struct slice packed);
+
 /* As lua_rawset(L, -3), but the NULL light userdata becomes a null member. */
 void lua_literals_set_member(lua_State *L);
 

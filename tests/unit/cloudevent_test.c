@@ -144,7 +144,7 @@ static void test_json_numbers_keep_their_text(void **state)
                         "\"data\": [1.10, -0, 1E+400, 123456789012345678901234567890]}"));
     assert_true(read_back(f));
     assert_true(
-        slice_equal(f->read.data, SLICE("[1.10,-0,1E+400,123456789012345678901234567890]")));
+        slice_equal(f->read.data, SLICE("[1.10, -0, 1E+400, 123456789012345678901234567890]")));
     struct attribute attribute;
     assert_true(attributes_find(f->read.attributes, SLICE("big"), &attribute));
     assert_true(slice_equal(attribute.bytes, SLICE("4294967296")));

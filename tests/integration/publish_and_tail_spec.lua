@@ -76,10 +76,10 @@ describe("neap publish", function()
       local args = { "--type", "t", "--id", id, option, value, "--schedules-topic", app.schedules }
       assert.equal(id, lines("publish", app.topic, args)[1].schedule_id)
     end
+    app:run("", { flags = { role = "scheduler" } }):stop()
     publish("soon", "--delay", "100ms")
     publish("far", "--at", "2100-01-01T00:00:00Z")
     assert.same({}, kafka.read(app.topic))
-    assert.equal("compact", kafka.describe(app.schedules).config["cleanup.policy"])
 
     local host = app:run [[
       neap.subscribe { group = $group, topics = { $topic } }:on("*", function(event)

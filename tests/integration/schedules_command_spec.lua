@@ -221,7 +221,9 @@ describe("neap schedules", function()
       assert.equal(0, neap.command(args, options).code)
       assert.equal(new, assert_state(0, "pending", "reschedule", format, "--at", new).due)
 
-      local before, after = unpack(log_of(format))
+      local before, after = unpack(tablex.filter(log_of(format), function(record)
+        return record.value
+      end))
       local event = events.decode(before)
       assert.equal(old, event.extensions.notbefore)
       event.extensions.notbefore = new

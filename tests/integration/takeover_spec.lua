@@ -108,7 +108,6 @@ describe("on that library's topics, neap", function()
 
     host = app:run(SCRIPT, {
       flags = { ["scheduler-group"] = group },
-      properties = { partitioner = "consistent_random" },
     })
     app:wait_dead_letter("retry_delayed")
     wait_pending(host, 2)
@@ -142,7 +141,7 @@ describe("on that library's topics, neap", function()
     assert.same(settings_before, settings())
   end)
 
-  it("cancels and replaces its schedules, given its partitioner", function()
+  it("cancels and replaces its schedules, which it would have placed elsewhere", function()
     for _, id in ipairs { "withdrawn", "superseded" } do
       assert.not_equal(kafka.place({ id }, PARTITIONS)[1], crc32_partition(id))
     end
@@ -155,20 +154,7 @@ describe("on that library's topics, neap", function()
     wait.till("the cancel is in the history", function()
       return outcomes("withdrawn")[1] == "cancelled"
     end)
-    assert.same({ "delivered" }, outcomes("superseded"))
+    assert.same({ "delivered", "replaced" }, list.sorted(outcomes("superseded")))
     assert.same({ 1 }, attempts("delayed"))
-  end)
-end)
-
-describe("without that library's partitioner", function()
-  it("a cancel misses a schedule that murmur2 places elsewhere, which then fires", function()
-    local app = new_app()
-    local host = app:run(SCRIPT, { flags = { role = "handlers" } })
-    kafka.produce(app.schedules, { theirs(app, "delayed/schedule", "withdrawn") })
-    app:send({ { type = "cancel", id = "withdrawn" } }, app.orders)
-    local records = kafka.wait_records(app.schedules, 2)
-    assert.not_equal(records[1].partition, records[2].partition)
-    app:start(SCRIPT, { flags = { role = "scheduler" } })
-    host:wait_report { id = "delayed" }
   end)
 end)

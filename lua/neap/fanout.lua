@@ -18,18 +18,19 @@ local NAME_TOPIC_BYTES_MAX = 200
 ---@return string
 local function default_name(topics, others)
   local topic = type(topics) == "table" and topics[1] or topics
-  local stem = "broadcast"
+  local name = "broadcast"
   if type(topic) == "string" then
-    stem = stem .. ":" .. check.topic("topics", topic):sub(1, NAME_TOPIC_BYTES_MAX)
+    name = name .. ":" .. check.topic("topics", topic):sub(1, NAME_TOPIC_BYTES_MAX)
   end
-  local taken = {}
   for _, other in ipairs(others) do
-    taken[other.spec.group] = true
-  end
-  local name, number = stem, 1
-  while taken[name] do
-    number = number + 1
-    name = stem .. ":" .. number
+    if other.spec.group == name then
+      raise(
+        "the broadcast at %s is called %s already, and a reload could not tell the two apart; "
+          .. "give this one a name",
+        other.where:sub(1, -3),
+        name
+      )
+    end
   end
   return name
 end

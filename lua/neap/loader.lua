@@ -115,7 +115,7 @@ local function load_all(folders, is_check)
       and dispatch.for_tombstones(subscription.spec.group, subscription.tombstone_handler)
   end
   topics.prepare(specs, subscriptions.warnings)
-  sinks.prepare(specs, subscriptions.warnings)
+  sinks.prepare(specs)
   publish.prepare()
   local notify, notices_wanted = notices.prepare()
   return {

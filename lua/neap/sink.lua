@@ -51,7 +51,6 @@ local Sink = {}
 ---@field format string
 ---@field writing neap.Writing
 ---@field find_key (fun(data: any): string?)?
----@field is_numbered boolean Whether its name depends on the order of the declarations.
 ---@field is_hidden boolean? Whether it writes under HIDDEN_PREFIX, so as not to be read back.
 
 ---Put before a topic's name under `neap test`, where all clusters are one.
@@ -71,9 +70,19 @@ function M.is_sink(candidate)
 end
 
 ---@param options neap.SinkOptions
+---@param brokers string?
 ---@return string
-local function choose_name(options)
+local function choose_name(options, brokers)
   if options.name == nil then
+    local first = M.by_name[options.topic]
+    if first and first.spec.brokers ~= brokers then
+      errors.raise(
+        "the sink at %s is called %s already and writes to another cluster, so a reload could "
+          .. "send one's waiting records to the other; give this one a name",
+        first.where:sub(1, -3),
+        options.topic
+      )
+    end
     local name, count = options.topic, 1
     while M.by_name[name] do
       count = count + 1
@@ -103,7 +112,7 @@ function M.declare(options)
   check.options("neap.sink", options, OPTIONS)
   local spec = connection.for_sink(options)
   spec.topic = check.topic("topic", options.topic)
-  spec.name = choose_name(options)
+  spec.name = choose_name(options, spec.brokers)
   spec.delivery = check.choice("delivery", options.delivery or "wait_for_ack", DELIVERIES)
   spec.forward = store_forward.read(options.store_and_forward, spec)
   local entry = {
@@ -112,7 +121,6 @@ function M.declare(options)
     format = options.format or "ce_protobuf",
     writing = {},
     find_key = options.key ~= nil and sink_key.finder(options.key) or nil,
-    is_numbered = options.name == nil and spec.name ~= spec.topic,
   }
   formats.read_message(entry.writing, options)
   M.specs[#M.specs + 1], M.by_name[spec.name] = spec, entry
@@ -136,16 +144,9 @@ end
 
 ---Call it once the scripts have loaded.
 ---@param subscriptions table[] Their specs.
----@param warnings string[] It adds to these.
-function M.prepare(subscriptions, warnings)
+function M.prepare(subscriptions)
   for _, spec in ipairs(M.specs) do
-    local entry = M.by_name[spec.name]
-    entry.is_hidden = stub.is_on and has_namesake(spec, subscriptions)
-    if entry.is_numbered and M.by_name[spec.topic].spec.brokers ~= spec.brokers then
-      local problem = "%sthis sink is called %s by its place, so removing or moving an earlier one"
-        .. " would send waiting records to the wrong cluster; give each a name"
-      warnings[#warnings + 1] = problem:format(entry.where, spec.name)
-    end
+    M.by_name[spec.name].is_hidden = stub.is_on and has_namesake(spec, subscriptions)
   end
 end
 

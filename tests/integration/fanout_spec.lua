@@ -56,15 +56,23 @@ describe("with no broker", function()
     end
   end)
 
+  it("refuses two broadcasts that a reload could take for each other", function()
+    local line = 'neap.subscribe { broadcast = true, topics = "t" }:on("*", print)\n'
+    local result = neap.command({ "check", scratch.folder { ["a.lua"] = HEAD .. line:rep(2) } })
+    assert.equal(2, result.code)
+    assert.matches("a.lua:3: the broadcast at .*a.lua:2 .* give this one a name", result.errors)
+  end)
+
   it("lists both kinds, and runs them in specs", function()
     local dir = scratch.folder {
-      ["a.lua"] = HEAD .. [[
+      ["a.lua"] = HEAD
+        .. [[
         local function note(event, ctx)
           if event.type == "fail" then error("broken") end
           ctx:emit("out", { type = ctx.group })
         end
         neap.subscribe { broadcast = true, topics = "a", max_attempts = 2 }:on("*", note)
-        neap.subscribe { broadcast = true, topics = "a", max_attempts = 2 }:on("*", note)
+        neap.subscribe { broadcast = true, name = "n", topics = "a", max_attempts = 2 }:on("*", note)
         neap.subscribe { group = "g", topics = "b", partitions = { 3, 0, 3 } }:on("*", note)
       ]],
       ["a_spec.lua"] = [[
@@ -86,7 +94,7 @@ describe("with no broker", function()
     assert.matches("event dropped", result.errors)
 
     local listed = tablex.imap(json.decode, neap.command({ "check", dir, "--json" }).stdout)
-    assert.same({ "broadcast:a", "broadcast:a:2", "g" }, list.pluck(listed, "group"))
+    assert.same({ "broadcast:a", "n", "g" }, list.pluck(listed, "group"))
     assert.is_true(listed[1].broadcast)
     assert.same({ 0, 3 }, listed[3].partitions)
   end)

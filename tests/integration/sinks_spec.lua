@@ -43,7 +43,7 @@ describe("sinks", function()
     local folder = App.new({ partitions = false }):folder [[
       neap.sink { topic = "out", format = "csv" }
       print(neap.json.encode(neap.sink {
-        topic = "out", brokers = "127.0.0.1:1",
+        name = "out#2", topic = "out", brokers = "127.0.0.1:1",
         security = { protocol = "SASL_PLAINTEXT", mechanism = "PLAIN", credential = "far" },
       }))
     ]]
@@ -56,9 +56,18 @@ describe("sinks", function()
       local result = neap.command({ "check", folder, flag }, { env = env })
       assert.equal(0, result.code, result.errors)
       assert.matches(expected, result.output, 1, true)
-      assert.matches("main.lua:2: this sink is called out#2 by its place", result.output, 1, true)
       assert.not_matches("hush", result.output .. result.errors)
     end
+  end)
+
+  it("need names if a reload could send one's records to another's cluster", function()
+    local folder = App.new({ partitions = false }):folder [[
+      neap.sink { topic = "out" }
+      neap.sink { topic = "out", brokers = "127.0.0.1:1" }
+    ]]
+    local result = neap.command { "check", folder }
+    assert.equal(2, result.code)
+    assert.matches("main.lua:2: the sink at .*main.lua:1 .* give this one a name", result.errors)
   end)
 
   it("write each format so that other readers parse it", function()

@@ -57,10 +57,15 @@ static void trimmer_on_trimmed(void *data, const struct end_offset *cuts, size_t
     }
 }
 
-/* A topic with a retention has an owner who decides what it keeps. */
-static bool trimmer_may_trim(const char *topic, const struct topic_info *info)
+/* A topic with a retention has an owner who decides what it keeps. So has one whose retention a
+ * script declares, even as -1. */
+static bool trimmer_may_trim(const struct retry_trimmer *trimmer, const struct topic_info *info)
 {
-    return info && info->config && topic_is_managed(topic, info->config) &&
+    struct topic_spec spec =
+        subscription_topic_spec(trimmer->feed->subscription, TOPIC_FOR_FAILURES, trimmer->topic);
+    bool is_declared = topic_spec_requires(&spec, "retention.ms");
+    properties_free(&spec.config);
+    return !is_declared && info && info->config && topic_is_managed(trimmer->topic, info->config) &&
            slice_equal(slice_of(properties_get(info->config, "retention.ms")), SLICE("-1"));
 }
 
@@ -72,9 +77,10 @@ static void trimmer_on_topic(void *data, const struct topic_info *info, const st
     struct subscription *subscription = trimmer->feed->subscription;
     struct position *positions = memory_zeroed(subscription->claim_count + 1, sizeof *positions);
     size_t count = 0;
+    bool may_trim = trimmer_may_trim(trimmer, info);
     LIST_EACH (link, &subscription->claims) {
         const struct partition *partition = claim_of(link)->partition;
-        if (trimmer_has_work_in(trimmer, claim_of(link)) && trimmer_may_trim(topic, info) &&
+        if (may_trim && trimmer_has_work_in(trimmer, claim_of(link)) &&
             !topic_ids_conflict(&partition->topic_id, &info->id)) {
             positions[count++] = (struct position){topic, partition->index, partition->committed};
         }
@@ -112,7 +118,7 @@ struct retry_trimmer *retry_trimmer_new(struct feed *feed, const char *topic)
     trimmer->topic = topic;
     trimmer->transport = feed->subscription->connection->transport;
     timer_init(&trimmer->timer, context->loop, trimmer_on_timer, trimmer);
-    if (context->settings->create_topics && trimmer->transport->ops->trim) {
+    if (trimmer->transport->ops->trim) {
         timer_start(&trimmer->timer, TRIM_LOOK_MS);
     }
     return trimmer;

@@ -93,6 +93,13 @@ static void entry_set_write(struct entry *entry, const struct record *record)
 
 /* ---- Parking ---- */
 
+/* Free the result. */
+static char *parking_topic_for(const char *topic)
+{
+    int stem_max = TOPIC_NAME_BYTES_MAX - (int)strlen(PARKING_SUFFIX);
+    return memory_printf("%.*s" PARKING_SUFFIX, stem_max, topic);
+}
+
 static void entry_on_parked(struct write *write, const struct error *err)
 {
     struct entry *entry = write->data;
@@ -122,8 +129,7 @@ static void entry_park(struct entry *entry, const struct record *record, const s
 {
     const struct backlog *backlog = entry->backlog;
     struct publisher *publisher = backlog->context->publisher;
-    int stem_max = TOPIC_NAME_BYTES_MAX - (int)strlen(PARKING_SUFFIX);
-    char *topic = memory_printf("%.*s" PARKING_SUFFIX, stem_max, record->topic);
+    char *topic = parking_topic_for(record->topic);
     struct topic_spec spec = publisher_topic_spec(publisher, TOPIC_FOR_FAILURES, topic);
     publisher_declare(publisher, &spec);
     properties_free(&spec.config);
@@ -317,6 +323,9 @@ void backlog_configure(struct backlog *backlog, const struct sink_spec *spec)
     free(backlog->topic);
     backlog->topic = memory_strdup(spec->topic);
     backlog->retry_ms = spec->forward.retry_ms;
+    char *parking_topic = parking_topic_for(spec->topic);
+    publisher_review_retention(backlog->context->publisher, parking_topic);
+    free(parking_topic);
     backlog_hurry(backlog);
 }
 

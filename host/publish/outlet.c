@@ -302,6 +302,14 @@ static void outlet_on_watch(void *data)
     timer_start(&outlet->watch, OUTLET_WATCH_MS);
 }
 
+void outlet_review_retention(struct outlet *outlet, const struct topic_info *info)
+{
+    if (outlet->spec.holds_failures && outlet->retention == NULL) {
+        outlet->retention = retention_review_new(outlet->loop, outlet->transport, outlet->settings,
+                                                 &outlet->spec, info);
+    }
+}
+
 static void outlet_stop_looking(struct outlet *outlet)
 {
     lookup_free(outlet->lookup);
@@ -319,9 +327,8 @@ static void outlet_on_lookup(void *data, const struct topic_info *info, const st
         return;
     }
     if (info) {
-        if (outlet->spec.holds_failures && outlet->is_declared && outlet->retention == NULL) {
-            outlet->retention = retention_review_new(outlet->loop, outlet->transport,
-                                                     outlet->settings, &outlet->spec, info);
+        if (outlet->is_declared) {
+            outlet_review_retention(outlet, info);
         }
         outlet_stop_looking(outlet);
         outlet->info = *info;

@@ -27,7 +27,7 @@ struct outlet {
     bool has_redated;
     struct identities identities; /* Of this topic, or of the targets of its schedules. */
     struct timer step;
-    struct retention_review *retention; /* NULL until a topic of failures has been found. */
+    struct retention_review *retention; /* NULL unless the topic holds failures. */
 
     /* The transport may keep writes for a long time when their topic has been deleted. */
     struct timer watch;
@@ -52,6 +52,9 @@ struct outlet {
 struct outlet *outlet_new(struct loop *loop, struct transport *transport,
                           const struct settings *settings, struct topology *topology,
                           const struct topic_spec *spec);
+
+/* Does nothing but the first time, and for a topic of failures. See retention_review_new(). */
+void outlet_review_retention(struct outlet *outlet, const struct topic_info *info);
 
 /* Writes that are in flight must have been abandoned, and are freed when the transport is done. */
 void outlet_free(struct outlet *outlet);

@@ -236,6 +236,11 @@ void publisher_own(struct publisher *publisher, enum topic_purpose purpose, cons
     }
 }
 
+void publisher_review_retention(struct publisher *publisher, const char *topic)
+{
+    outlet_review_retention(publisher_outlet(publisher, topic), NULL);
+}
+
 void publisher_expect(struct publisher *publisher, const char *topic)
 {
     struct outlet *outlet = publisher_outlet(publisher, topic);

@@ -127,6 +127,10 @@ void publisher_declare(struct publisher *publisher, const struct topic_spec *spe
 /* The same, unless it is known already how to create the topic. Cheap enough for every write. */
 void publisher_own(struct publisher *publisher, enum topic_purpose purpose, const char *topic);
 
+/* For a topic of failures that is declared only when it is needed: if it exists already, sees to it
+ * that it keeps what it has. */
+void publisher_review_retention(struct publisher *publisher, const char *topic);
+
 /* Says that another publisher creates `topic`, so this one must only wait for it. */
 void publisher_expect(struct publisher *publisher, const char *topic);
 

@@ -11,7 +11,8 @@ enum { RETENTION_AGAIN_MS = 2000 };
 struct retention_review {
     struct transport *transport;
     const struct settings *settings;
-    struct topic_spec change;
+    const struct topic_spec *spec;
+    struct topic_spec change; /* Only a question, until the topic has been found. */
     struct properties config; /* The topic's, less the limits that a script has asked for. */
     struct request *request;
     struct timer again;
@@ -27,32 +28,11 @@ static void review_report(const struct retention_review *review, const struct er
     }
 }
 
-static void review_on_altered(void *data, const struct topic_info *info, const struct error *err)
-{
-    struct retention_review *review = data;
-    review->request = NULL;
-    if (err && err->code == ERROR_UNAVAILABLE) {
-        timer_start(&review->again, RETENTION_AGAIN_MS);
-        return;
-    }
-    if (info) {
-        LOG(LOG_INFO, "retention lifted: the topic now keeps failures until they are removed",
-            log_text("topic", review->change.name));
-        properties_set_all(&review->config, &review->change.config);
-    }
-    review_report(review, err);
-}
+static void review_ask(void *data);
 
-static void review_alter(void *data)
+static void review_compare(struct retention_review *review, const struct topic_info *info)
 {
-    struct retention_review *review = data;
-    review->request =
-        transport_find_topic(review->transport, &review->change, review_on_altered, review);
-}
-
-static void review_compare(struct retention_review *review, const struct topic_spec *spec,
-                           const struct topic_info *info)
-{
+    const struct topic_spec *spec = review->spec;
     bool may_alter = spec->mode == TOPIC_CREATE && topic_is_managed(spec->name, info->config);
     for (size_t i = 0; i < info->config->count; i++) {
         const struct property *setting = &info->config->items[i];
@@ -69,6 +49,50 @@ static void review_compare(struct retention_review *review, const struct topic_s
     }
 }
 
+static void review_on_found(struct retention_review *review, const struct topic_info *info)
+{
+    if (info->config) {
+        review_compare(review, info);
+    } else if (!info->is_imitation) {
+        LOG(LOG_WARN,
+            "the broker will not show the topic's settings, so retention may delete the failures "
+            "in it; grant DescribeConfigs on it",
+            log_text("topic", review->change.name));
+    }
+    if (review->change.config.count > 0) {
+        review->change.mode = TOPIC_ALTER;
+        review->change.skips_config = true;
+        review_ask(review);
+    } else {
+        review_report(review, NULL);
+    }
+}
+
+static void review_on_answer(void *data, const struct topic_info *info, const struct error *err)
+{
+    struct retention_review *review = data;
+    review->request = NULL;
+    if (err && err->code == ERROR_UNAVAILABLE) {
+        timer_start(&review->again, RETENTION_AGAIN_MS);
+    } else if (review->change.mode == TOPIC_ALTER) {
+        if (info) {
+            LOG(LOG_INFO, "retention lifted: the topic now keeps failures until they are removed",
+                log_text("topic", review->change.name));
+            properties_set_all(&review->config, &review->change.config);
+        }
+        review_report(review, err);
+    } else if (info) {
+        review_on_found(review, info);
+    }
+}
+
+static void review_ask(void *data)
+{
+    struct retention_review *review = data;
+    review->request =
+        transport_find_topic(review->transport, &review->change, review_on_answer, review);
+}
+
 struct retention_review *retention_review_new(struct loop *loop, struct transport *transport,
                                               const struct settings *settings,
                                               const struct topic_spec *spec,
@@ -78,21 +102,14 @@ struct retention_review *retention_review_new(struct loop *loop, struct transpor
     *review = (struct retention_review){
         .transport = transport,
         .settings = settings,
-        .change = {.name = spec->name, .mode = TOPIC_ALTER, .skips_config = true},
+        .spec = spec,
+        .change = {.name = spec->name, .mode = TOPIC_FIND},
     };
-    timer_init(&review->again, loop, review_alter, review);
-    if (info->config) {
-        review_compare(review, spec, info);
-    } else if (!info->is_imitation) {
-        LOG(LOG_WARN,
-            "the broker will not show the topic's settings, so retention may delete the failures "
-            "in it; grant DescribeConfigs on it",
-            log_text("topic", spec->name));
-    }
-    if (review->change.config.count > 0) {
-        review_alter(review);
+    timer_init(&review->again, loop, review_ask, review);
+    if (info) {
+        review_on_found(review, info);
     } else {
-        review_report(review, NULL);
+        review_ask(review);
     }
     return review;
 }

@@ -8,7 +8,8 @@
 
 struct retention_review;
 
-/* Borrows the first three arguments, and `spec->name`. `info` is what was found for `spec`. */
+/* Borrows the first three arguments, and `spec`. `info` is what was found for `spec`. If it is
+ * NULL, the review looks for the topic itself, and leaves a missing one missing. */
 struct retention_review *retention_review_new(struct loop *loop, struct transport *transport,
                                               const struct settings *settings,
                                               const struct topic_spec *spec,

@@ -88,6 +88,16 @@ void topic_spec_require(struct topic_spec *spec, const char *name, const char *v
     properties_set(&spec->config, name, value);
 }
 
+bool topic_spec_requires(const struct topic_spec *spec, const char *name)
+{
+    for (size_t i = spec->preferred_count; i < spec->config.count; i++) {
+        if (strcmp(spec->config.items[i].name, name) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static void spec_prefer_replicas(struct topic_spec *spec, bool is_own)
 {
     int32_t factor = spec->replication_factor;

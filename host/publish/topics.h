@@ -35,6 +35,7 @@ struct topic_spec topic_spec_for(const struct settings *settings, enum topic_pur
 
 /* Adds a setting that the topic must have, in place of any that neap prefers. */
 void topic_spec_require(struct topic_spec *spec, const char *name, const char *value);
+bool topic_spec_requires(const struct topic_spec *spec, const char *name);
 
 /* How long a topic may be missing before that counts as a fault. */
 enum { TOPIC_GRACE_MS = 1000 };

@@ -397,7 +397,7 @@ static bool courier_start(struct courier *courier, struct ledger *ledger, struct
     if (readable) {
         struct record record;
         delivery->due_ms = schedule.due_ms;
-        if (slice_starts_with(schedule.id, SLICE("neap.retry/"))) {
+        if (slice_starts_with(schedule.id, SLICE(SCHEDULE_RETRY_ID_PREFIX))) {
             publisher_own(courier->context->publisher, TOPIC_FOR_FAILURES, topic);
         }
         schedule_write_delivery(&schedule, &courier->headers, &record);

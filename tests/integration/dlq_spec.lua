@@ -8,6 +8,7 @@ local neap = require("support.neap")
 local process = require("support.process")
 local scratch = require("support.scratch")
 local tablex = require("pl.tablex")
+local uv = require("luv")
 local wait = require("support.wait")
 
 local function dlq(verb, topic, ...)
@@ -174,7 +175,7 @@ describe("neap dlq replay", function()
 
   it("stops at a letter that is refused, and goes on from it once it is accepted", function()
     local app, topic = stage(
-      { { id = "1" }, { id = "2" }, { id = "big", data = ("x"):rep(5000) } },
+      { { id = "1" }, { id = "2" }, { id = "big", data = (uv.random(20000):gsub("%W", "")) } },
       { ["max.message.bytes"] = 2000 }
     )
     assert_fails(1, "cannot replay offset 2 of partition 0", dlq("replay", topic))

@@ -11,7 +11,7 @@ local wait = require("support.wait")
 local IDLE = [[ neap.subscribe { group = $group, topics = $topic }:on("*", function() end) ]]
 local WEEK_MS = 7 * 24 * 3600 * 1000
 
--- As release 79b3ea9 created them.
+-- As earlier releases created them, with the broker's retention.
 local RELEASED = { ["max.message.bytes"] = 16842752, ["cleanup.policy"] = "delete" }
 
 local function retention(topic)
@@ -53,15 +53,23 @@ describe("a topic of retries, dead letters or parked schedules", function()
     local app = App.new()
     app.dead_letter_topic = scratch.name("own-name")
     local topics = { app.retry_topic, app.dead_letter_topic, app.schedules .. ".__deadletter" }
+    app.sunk, app.unused = scratch.name("sunk"), scratch.name("unused")
+    table.insert(topics, app.sunk .. ".__deadletter")
     for _, topic in ipairs(topics) do
       kafka.create_topic(topic, 1, RELEASED)
     end
     app:send({ { id = "old" } }, app.dead_letter_topic)
-    local host = app:run((IDLE:gsub("topics =", "dead_letter_topic = $dead_letter_topic, %0")))
+    local script = IDLE:gsub("topics =", "dead_letter_topic = $dead_letter_topic, %0")
+      .. [[
+        neap.sink { topic = $sunk, store_and_forward = {} }
+        neap.sink { topic = $unused, store_and_forward = {} }
+      ]]
+    local host = app:run(script, { flags = { ["state-dir"] = scratch.folder() } })
     for _, topic in ipairs(topics) do
       wait_kept(topic)
       assert.equal("16842752", kafka.describe(topic).config["max.message.bytes"])
     end
+    assert.is_false(kafka.exists(app.unused .. ".__deadletter"))
     assert.same({ "old" }, events.ids(kafka.read(app.dead_letter_topic)))
     assert.same({}, host:logs("would lose data"))
   end)
@@ -124,15 +132,23 @@ describe("a retry", function()
     end
     assert.same({ "handled", "slow" }, events.ids(kafka.read(app.retry_topic)))
 
+    app.keeper = scratch.name("keeper")
+    local kept = kafka.create_topic(app.keeper .. ".__retry", 1, { ["retention.ms"] = -1 })
+    app:send({ { id = "kept", timestamp = long_ago } }, kept)
     app:run [[
       neap.subscribe { group = $group, topics = $topic }:on("*", function(event)
-        if event.id == "slow" then await("go") end
+        await(event.id)
       end)
+      neap.topic { name = $keeper .. ".__retry", config = { ["retention.ms"] = -1 } }
+      neap.subscribe { group = $keeper, topics = $topic }:on("*", function() end)
     ]]
+    kafka.wait_caught_up(kept, kept)
+    app:open("handled")
     wait.till("only the handled retry is deleted", function()
       local ids = table.concat(events.ids(kafka.read(app.retry_topic)), " ")
       return ids == "slow", ids
     end)
-    app:open("go")
+    app:open("slow")
+    assert.same({ "kept" }, events.ids(kafka.read(kept)), "its script chose to keep everything")
   end)
 end)

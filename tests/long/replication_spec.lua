@@ -4,7 +4,7 @@ local App = require("support.app")
 local Broker = require("support.broker")
 local kafka = require("support.kafka")
 local scratch = require("support.scratch")
-local tablex = require("pl.tablex")
+local wait = require("support.wait")
 
 describe("--replication-factor 1", function()
   it("lowers min.insync.replicas for the topics that neap creates", function()
@@ -27,18 +27,28 @@ describe("--replication-factor 1", function()
 end)
 
 describe("on a cluster whose default is one replica, neap's own topics", function()
-  local function replicas(flags)
+  local function assert_replicas(replicas, in_sync, flags)
     local app = App.new()
-    app.parking = app.schedules .. ".__deadletter"
+    app.parking, app.control = app.schedules .. ".__deadletter", app.schedules .. ".__control"
     local script = [[ neap.subscribe { group = $group, topics = $topic }:on("*", function() end) ]]
-    local host, found = app:run(script, { flags = flags }), {}
-    for _, name in ipairs { "retry_topic", "dead_letter_topic", "schedules", "history", "parking" } do
+    local host = app:run(script, { flags = flags })
+    for _, name in ipairs {
+      "retry_topic",
+      "dead_letter_topic",
+      "schedules",
+      "history",
+      "parking",
+      "control",
+    } do
+      wait.till(name .. " exists", function()
+        return kafka.exists(app[name])
+      end)
       local topic = kafka.describe(app[name])
-      found[("%d, %s in sync"):format(topic.replicas, topic.config["min.insync.replicas"])] = true
+      assert.equal(replicas, topic.replicas, name)
+      assert.equal(tostring(in_sync), topic.config["min.insync.replicas"], name)
     end
     host:stop()
     assert.same({}, host:logs("the cluster refuses"))
-    return tablex.keys(found)
   end
 
   it("get one for each broker, up to three", function()
@@ -57,9 +67,9 @@ describe("on a cluster whose default is one replica, neap's own topics", functio
     end
     kafka.use(start(1).address)
     start(2)
-    assert.same({ "2, 1 in sync" }, replicas())
+    assert_replicas(2, 1)
     start(3)
-    assert.same({ "3, 2 in sync" }, replicas())
-    assert.same({ "1, 1 in sync" }, replicas { ["replication-factor"] = 1 })
+    assert_replicas(3, 2)
+    assert_replicas(1, 1, { ["replication-factor"] = 1 })
   end)
 end)

@@ -27,7 +27,7 @@ local function app_under(rules, config)
   app.group, app.schedules, app.history =
     scratch.name(rules), scratch.name(rules), scratch.name(rules)
   app.retry_topic, app.dead_letter_topic = app.group .. ".__retry", app.group .. ".__deadletter"
-  app.parking = app.schedules .. ".__deadletter"
+  app.parking, app.control = app.schedules .. ".__deadletter", app.schedules .. ".__control"
   return app
 end
 
@@ -83,6 +83,7 @@ describe("on a cluster", function()
           "schedules",
           "history",
           "parking",
+          "control",
         } do
           wait.till(name .. " exists", function()
             return kafka.exists(app[name])
@@ -188,5 +189,15 @@ describe("on a cluster", function()
     end
     assert.equal(-1, setting(app.dead_letter_topic, "retention.ms"))
     assert.equal("b", events.ids(kafka.read(app.out))[1])
+
+    local control = app.schedules .. ".__control"
+    kafka.delete_topic(control)
+    neap
+      .command({ "dlq", "replay", app.dead_letter_topic }, {
+        env = { NEAP_BROKERS = kafka.BROKERS, NEAP_SCHEDULES_TOPIC = app.schedules },
+      })
+      :wait_exit(0)
+    local made = kafka.describe(control)
+    assert.same({ 1, "compact" }, { made.partitions, made.config["cleanup.policy"] })
   end)
 end)

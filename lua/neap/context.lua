@@ -15,7 +15,7 @@ local M = {}
 ---@field offset integer
 ---@field timestamp number Unix seconds.
 ---@field key string?
----@field headers table<string, string|lightuserdata> The last value under each name.
+---@field headers table<string, string> The last value under each name. A null one is nil.
 ---@field tombstone true? The record has a null value. `event` then only describes it.
 ---@field values table Shared with interceptors, for this attempt.
 ---@field [1] neap.Event Private: the event as it came, whatever `event` is set to.

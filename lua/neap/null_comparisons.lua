@@ -41,7 +41,6 @@ local MODE_MASK, MODE_DESTINATION = 7, 1
 local HOLDING_BY_NAME = {
   TGETS = { null = "null", pairs = "lister" },
   GGET = { ipairs = "lister" },
-  UGET = { null = "null", NULL = "null" },
 }
 
 ---Adds the lines of such comparisons in `fn`, and in the functions inside it.
@@ -64,7 +63,7 @@ local function collect(fn, lines)
     elseif opcode == "TGETS" or opcode == "GGET" then
       holds[a] = HOLDING_BY_NAME[opcode][util.funck(fn, -1 - (opcode == "TGETS" and c or d))]
     elseif opcode == "UGET" then
-      holds[a] = HOLDING_BY_NAME.UGET[util.funcuvname(fn, d)]
+      holds[a] = util.funcuvname(fn, d):lower():find("null$") and "null" or nil
     elseif opcode == "TGETB" or (opcode == "TGETV" and holds[c] == "index") then
       holds[a] = "item"
     elseif opcode == "FORI" then

@@ -303,4 +303,13 @@ describe("math.random", function()
     tablex.insertvalues(reports, app:run(script):wait_reports(1))
     assert.equal(5, tablex.size(tablex.makeset(list.pluck(reports, "drawn"))))
   end)
+
+  it("gives a spec the same numbers in each run of neap test", function()
+    local folder = App.new():folder 'neap.subscribe({ group = "g", topics = "t" }):on("*", print)'
+    scratch.write(folder .. "/a_spec.lua", 'it("draws", function() print("<", math.random()) end)')
+    local function draw()
+      return assert(neap.command({ "test", folder }).output:match("<%s+(%S+)"))
+    end
+    assert.equal(draw(), draw())
+  end)
 end)

@@ -13,7 +13,8 @@
 ---@field dataschema string?
 ---@field extensions table<string, string|integer|boolean>
 ---@field raw string? The payload's bytes.
----@field data any The payload, decoded on first use.
+---@field data any The payload, decoded on first use. An object's null member reads as nil. In the
+---formats csv, json_array and json_object_line it is always a list of rows.
 
 ---@class neap.host.event
 ---@field is_event fun(value: any): boolean

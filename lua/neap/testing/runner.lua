@@ -84,6 +84,7 @@ end
 function M.run(folder)
   -- The scripts' versions of these are for handlers, and would put our frames in busted's reports.
   _G.pcall, _G.xpcall, _G.require = pcall, xpcall, require
+  math.randomseed(0) -- A spec's own numbers are as repeatable as its apps'.
 
   local has_busted, runner = pcall(require, "busted.runner")
   if not has_busted then

@@ -17,6 +17,7 @@ struct reader {
     const char *end;
     size_t line;
     char delimiter;
+    bool is_spaced; /* The header is typed as `a, b`, so one space belongs to each delimiter. */
 
     /* The row that was read last: its cells end to end, and where each ends. */
     struct buffer text;
@@ -142,6 +143,19 @@ static bool reader_read_cell(struct reader *reader, bool is_name, struct error *
     return true;
 }
 
+static bool reader_take_delimiter(struct reader *reader, bool is_header)
+{
+    if (!reader_take(reader, reader->delimiter)) {
+        return false;
+    }
+    if (is_header) {
+        reader->is_spaced = reader_sees(reader, ' ') && (reader->count == 1 || reader->is_spaced);
+    } else if (reader->is_spaced) {
+        reader_take(reader, ' ');
+    }
+    return true;
+}
+
 /* Reads the next row that is not blank. At the end of the text there are no cells. */
 static bool reader_read_row(struct reader *reader, bool is_header, struct error *err)
 {
@@ -159,7 +173,7 @@ static bool reader_read_row(struct reader *reader, bool is_header, struct error 
                 return false;
             }
             reader->ends[reader->count++] = reader->text.size;
-        } while (reader_take(reader, reader->delimiter));
+        } while (reader_take_delimiter(reader, is_header));
         reader_skip_line_break(reader);
         if (!reader->is_blank) {
             return true;
@@ -235,7 +249,8 @@ static bool reader_append_row(const struct reader *reader, const struct names *n
             json_append_string(json, cell);
         } else if (cell.size > 0 && i < names->count) {
             return FAIL(err, ERROR_INVALID,
-                        "line %zu has a value in column %zu, which the header does not name",
+                        "line %zu has a value in column %zu, which the header does not name; "
+                        "name it, or remove any title above the header",
                         reader->row_line, i + 1);
         } else {
             fits = cell.size == 0;
@@ -245,7 +260,8 @@ static bool reader_append_row(const struct reader *reader, const struct names *n
     return fits ||
            FAIL(err, ERROR_INVALID,
                 "line %zu has %zu cell%s, and the header has %zu; give each row a cell "
-                "for each column, and quote those that hold a delimiter",
+                "for each column, quote those that hold a delimiter, and remove any title above "
+                "the header",
                 reader->row_line, reader->count, reader->count == 1 ? "" : "s", names->count);
 }
 

@@ -79,8 +79,10 @@ static bool plain_gather_lines(struct slice text, struct buffer *json, struct er
         if (line.size == 0) {
             continue;
         }
-        if (!json_check(line, err) ||
-            (line.data[0] != '{' && !FAIL(err, ERROR_INVALID, "it is not a JSON object"))) {
+        bool is_object =
+            line.data[0] == '{' || FAIL(err, ERROR_INVALID, "it is not a JSON object%s",
+                                        line.data[0] == '[' ? "; json_array reads [...]" : "");
+        if (!is_object || !json_check(line, err)) {
             error_wrap(err, "line %zu of the record", number);
             return false;
         }

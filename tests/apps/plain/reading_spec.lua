@@ -93,6 +93,7 @@ describe("a plain record", function()
     refuses(load("json_array"), "{}", "the JSON is an object")
     refuses(load("json_object_line"), '{}\n{"a"\n', "line 2 of the record")
     refuses(load("json_object_line"), "{},{}", "line 1 of the record")
+    refuses(load("json_object_line"), "[\n{}\n]", "json_array reads [...]")
   end)
 
   it("refuses options that cannot work", function()
@@ -121,16 +122,19 @@ describe("a CSV record", function()
       'sep=;\r\nid;note\r\n007;"a,b;\n""c"""\r\n2;é\r\n',
       '\n;\nid;note\n\n007;"a,b;\n""c"""\n;\n  \n2;é\n\n',
       ' id , note ,,\n007, "a,b;\n""c""" ,,\n2,é\n',
+      'id, note\n007, "a,b;\n""c"""\n2, é\n',
     } do
       assert.same(rows, seen(app, text).data, text)
     end
     assert.same({ { a = "1,5", b = '3"' } }, seen(app, 'a;b\n1,5;3"').data)
+    assert.same({ { a = " 1", b = " 2 " } }, seen(app, "a,b\n 1, 2 ").data)
   end)
 
   it("is refused with the line and the cause when it could be misread", function()
     local app = load("csv")
     refuses(app, 'a,b\n"1\n1",2\n3', "line 4 has 1 cell, and the header has 2")
     refuses(app, "a,b\n1,2,3", "line 2 has 3 cells")
+    refuses(app, "Orders\na,b\n1,2", "remove any title above the header")
     refuses(app, "a,,b\n1,2,3", "column 2, which the header does not name")
     refuses(app, 'a\n"1\n2', "the quote that opens on line 2 is never closed")
     refuses(app, 'a\n"1"2', "line 2 has text after a closing quote")

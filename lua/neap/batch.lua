@@ -29,7 +29,7 @@ local M = {}
 ---@field timestamp number Unix seconds.
 ---@field attempt integer From 1.
 ---@field key string?
----@field headers table<string, string|lightuserdata> The last value under each name.
+---@field headers table<string, string> The last value under each name. A null one is nil.
 local Record = {}
 Record.__index = Record
 
@@ -63,6 +63,10 @@ local OPTIONS = { size = true, wait = true, max_bytes = true }
 local SIZE_MAX = 100000
 local BYTES_MAX = 256 * 2 ^ 20
 local RECORD_FIELDS = { "topic", "partition", "offset", "timestamp", "attempt", "key", "headers" }
+
+---A call that fails returns nil, which such a table would lose, and so ack the event.
+local BARE_RESULT = "the handler's table holds the result of a call, which would ack the event "
+  .. "whenever that call failed; write verdicts[i] = neap.verdict(the call)"
 
 ---Dispositions by index, as `next` returns them. The `kind` tells them from one for all.
 local Each = { __index = { kind = "each" } }
@@ -147,10 +151,30 @@ local function interpret_each(ctx, fn, returned, events, given)
       local message = "the handler moved its events, so its indices are unclear; sort a copy"
       return dispatch.interpret(ctx, fn, true, nil, message) --[[@as table]]
     end
-    each[index] = dispatch.interpret(ctx, fn, true, entry)
+    each[index] = results.judge(entry) and disposition.dead_letter(errors.blame(BARE_RESULT, fn))
+      or dispatch.interpret(ctx, fn, true, entry)
   end
   subjects[each] = given
   return setmetatable(each, Each)
+end
+
+---The disposition that a handler's returning these would mean, for a batch's table of them:
+---`verdicts[i] = neap.verdict(neap.http.post(url, options))`.
+---@param result any What one of neap's calls returned.
+---@param err any
+---@return neap.Disposition
+function M.verdict(result, err)
+  if not result then
+    return disposition.retry { reason = err == nil and "the call failed" or tostring(err) }
+  elseif result == true or publish.is_receipt(result) then
+    return disposition.ack()
+  end
+  return disposition.is(result) and result
+    or results.judge(result)
+    or errors.raise(
+      "neap.verdict takes what one of neap's calls returned, got %s",
+      errors.show(result)
+    )
 end
 
 ---@param result any

@@ -31,6 +31,7 @@ local neap = {
   retry = disposition.retry,
   reject = disposition.reject,
   dead_letter = disposition.dead_letter,
+  verdict = require("neap.batch").verdict,
 
   publish = publish.publish,
   cancel = publish.cancel,

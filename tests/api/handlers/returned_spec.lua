@@ -113,15 +113,34 @@ describe("a returned response", function()
     end
   end)
 
-  it("decides for one event of a batch, by its index", function()
-    local app =
-      load "sub:batch({}, function() return { (post(200)), (post(400)), (post(500)) } end)"
-    local event = { type = "t" }
-    local outcomes = app:deliver_all("in", { event, event, event }, { partition = 0 })
-    assert.same(
-      { "ack", "reject", "retry" },
-      { outcomes[1].kind, outcomes[2].kind, outcomes[3].kind }
-    )
+  it(
+    "decides for one event of a batch through neap.verdict, and retries if it never came",
+    function()
+      local app = load [[
+      sub:batch({}, function(events)
+        local verdicts = {}
+        for i, event in ipairs(events) do verdicts[i] = neap.verdict(post(event.id)) end
+        return verdicts
+      end)
+    ]]
+      for id, kind in pairs { [200] = "ack", [400] = "reject", [500] = "retry" } do
+        assert.equal(kind, app:deliver("in", { type = "t", id = id, key = id }).kind)
+      end
+      assert.same(
+        { kind = "retry", reason = "POST http://ledger:80: no answer" },
+        deliver(load "sub:batch({}, function() return { neap.verdict(post(0)) } end)")
+      )
+    end
+  )
+
+  it("is refused in a batch's table without neap.verdict, as a reply is", function()
+    for _, call in ipairs { "post(200)", 'redis:call("SET")' } do
+      local outcome = deliver(load(("sub:batch({}, function() return { (%s) } end)"):format(call)))
+      assert.equal("dead_letter", outcome.kind)
+      assert.matches("neap.verdict", outcome.reason, 1, true)
+      local script = ("sub:batch({}, function() return { neap.verdict(%s) } end)"):format(call)
+      assert.equal("ack", deliver(load(script)).kind)
+    end
   end)
 end)
 

@@ -53,6 +53,7 @@ bool queue_location_find(const struct settings *settings, const char *path, cons
     return !queue_location_is_in_memory(buffer_string(folder)) ||
            FAIL(err, ERROR_INVALID,
                 "store_and_forward cannot keep its queue in %s, which is in memory (a tmpfs or "
-                "ramfs), so a reboot would lose committed records; point %s at a disk",
+                "ramfs), so a reboot would lose committed records; point %s at a disk, and move "
+                "any queue that is already here",
                 buffer_string(folder), path ? "its path" : "--state-dir");
 }

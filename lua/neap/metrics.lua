@@ -69,7 +69,7 @@ local function record(metric, class, call, number, labels)
   end
   local name, values = metric.name, metric.values
   if type(number) == "cdata" then
-    number = numbers.tonumber(number) or number -- A metric is a double, so a 64-bit integer may round.
+    number = numbers.tonumber(number) or number -- A metric is a double, so this may round.
   end
   if not is_finite(number) then
     raise("%s: the value must be a finite number, got %s", name, show(number))

@@ -28,7 +28,8 @@ for name, sample in pairs {
   FORI = { "for _ = a, b do end", 4 },
 } do
   local fn = assert(load(("local up; return function(a, b) %s end"):format(sample[1])))()
-  OPCODES[bit.band(util.funcbc(fn, sample[2]), 0xff)] = name
+  local word = assert(util.funcbc(fn, sample[2]))
+  OPCODES[bit.band(word, 0xff)] = name
 end
 
 local MODE_MASK, MODE_DESTINATION = 7, 1
@@ -51,6 +52,8 @@ local function collect(fn, lines)
   local holds = {} ---@type table<integer, neap.Holding?>
   for pc = 1, info.bytecodes - 1 do
     local word, mode = util.funcbc(fn, pc)
+    ---@cast word integer
+    ---@cast mode integer
     local opcode, a = OPCODES[bit.band(word, 0xff)], bit.band(bit.rshift(word, 8), 0xff)
     local b, d = bit.rshift(word, 24), bit.rshift(word, 16)
     local c = bit.band(d, 0xff)

@@ -28,7 +28,7 @@ local function describe_payload(draft, name, default)
   end
 end
 
----One message has many encodings, so a forwarded one is compared in the encoding that neap gives it.
+---A message has many encodings, so a forwarded one is compared in the encoding that neap gives it.
 ---@param schema string
 ---@param data any
 ---@param base neap.Event?

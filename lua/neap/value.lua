@@ -56,8 +56,10 @@ function M.json.exact(container, key)
   if rawequal(item, nil) then
     return rawequal(literal, null) and null or nil
   end
-  local is_kept = type(item) == "number" and type(literal) == "string" and tonumber(literal) == item
-  return is_kept and literal ~= native.encode(item) and native.decimal(literal) or item
+  if type(literal) == "string" and rawequal(tonumber(literal), item) then
+    return literal ~= native.encode(item) and native.decimal(literal) or item
+  end
+  return item
 end
 
 ---Tells a member that is null from one that is absent, which both read as nil.

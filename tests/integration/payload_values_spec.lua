@@ -144,7 +144,8 @@ describe("a protobuf payload", function()
     syntax = "proto3";
     import "google/protobuf/struct.proto";
     message Order {
-      string id = 1; int32 count = 2; google.protobuf.Struct meta = 3; google.protobuf.Value flag = 4;
+      string id = 1; int32 count = 2;
+      google.protobuf.Struct meta = 3; google.protobuf.Value flag = 4;
     }
   ]]
   local META, FLAG, UNKNOWN = "\26\9\10\7\10\1a\18\2\8\0", "\34\2\8\0", "\72\7"
@@ -262,7 +263,8 @@ describe("a null", function()
       end)
     ]]
     local result, lines = neap.command({ "check", app:folder(script) }), {}
-    for line in (result.output .. result.errors):gmatch("main.lua:(%d+): [^\n]*neap.json.is_null") do
+    local printed = result.output .. result.errors
+    for line in printed:gmatch("main.lua:(%d+): [^\n]*neap.json.is_null") do
       lines[#lines + 1] = tonumber(line)
     end
     assert.same({ 4, 6, 7, 8 }, lines)
@@ -278,9 +280,11 @@ describe("ids that differ only in their last digit", function()
     end
     kafka.produce(app.topic, { structured("e1", "[" .. table.concat(ids, ",") .. "]") })
     app:run [[
-      neap.subscribe({ group = $group, topics = $topic, max_attempts = 1 }):on("*", function(event, ctx)
+      local sub = neap.subscribe { group = $group, topics = $topic, max_attempts = 1 }
+      sub:on("*", function(event, ctx)
         for _, id in ipairs(event.data) do
-          ctx:emit($out, { type = "t", key = tostring(id), delay = "200ms", schedule_id = "remind-" .. id })
+          local reminder = { type = "t", key = tostring(id), schedule_id = "remind-" .. id }
+          ctx:emit($out, reminder, { delay = "200ms" })
         end
       end)
     ]]

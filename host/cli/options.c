@@ -150,9 +150,9 @@ const struct option options[] = {
     {"partitions", "N", WRITERS, OPTION_INTEGER, "For topics that neap creates",
      IN(settings.partitions), "4", 1, 100000},
     {"replication-factor", "N", WRITERS, OPTION_INTEGER,
-     "For topics that neap creates (default: the broker's)",
+     "For topics that neap creates (default: up to 3 for its own, else the broker's)",
      IN(settings.replication_factor), .min = 1, .max = INT16_MAX},
-    {"no-create-topics", NULL, WRITERS | COMMAND_DLQ_REPLAY, OPTION_OFF_SWITCH, "Never create a topic",
+    {"no-create-topics", NULL, WRITERS | COMMAND_DLQ_REPLAY, OPTION_OFF_SWITCH, "Never create or alter a topic",
      IN(settings.create_topics)},
 
     {"state-dir", "DIR", HOSTS | COMMAND_CHECK, OPTION_TEXT,

@@ -13,7 +13,7 @@ local M = {}
 ---@class neap.TopicOptions
 ---@field name string
 ---@field partitions integer? `--partitions` by default.
----@field replication_factor integer? The broker's by default. `--replication-factor` overrides it.
+---@field replication_factor integer? `--replication-factor` overrides it.
 ---@field config table<string, string|number|boolean>? Kafka's settings for a topic.
 
 local OPTIONS = { name = true, partitions = true, replication_factor = true, config = true }
@@ -53,7 +53,7 @@ local function optional_count(options, name, max)
   return options[name] ~= nil and check.integer(name, options[name], 1, max) or nil
 end
 
----Has a topic created if it is missing. One that exists is never altered: differences are logged.
+---Has a topic created if it is missing. If it exists, its differences are only logged.
 ---@param options neap.TopicOptions
 function M.declare(options)
   task.check_loading("neap.topic")

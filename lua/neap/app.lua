@@ -20,8 +20,8 @@ function M.declare(name)
   if not ok then
     errors.raise("neap.app: %s; got %s", err, errors.show(name))
   elseif M.name and M.name ~= name and not host.app then
-    local message = "the application is already named %s, at %s; a host runs one, so remove a name, "
-      .. "give --app, or run the folders apart"
+    local message = "the application is already named %s, at %s; a host runs one, so remove a "
+      .. "name, give --app, or run the folders apart"
     errors.raise(message, errors.show(M.name), named_at:sub(1, -3))
   end
   M.name, named_at = name, errors.where()

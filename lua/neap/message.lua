@@ -273,7 +273,7 @@ local function draft_schedule(draft, request, group)
   if request.schedule_id ~= nil then
     draft.schedule_id = text_of("schedule_id", request.schedule_id)
   elseif draft.base then
-    local target = request.sink and "sink:" .. request.sink or draft.topic
+    local target = request.sink and "sink:" .. request.sink or draft.topic --[[@as string]]
     draft.schedule_id = schedule_ids.of_forward(draft.base, draft.id, group, target)
     draft.schedule_id_origin = schedule_ids.UNIQUE
   else

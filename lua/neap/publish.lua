@@ -207,6 +207,7 @@ local function check_record(name, record)
   elseif not event then
     errors.raise("a record's %s works only while its batch runs; use neap.publish here", name)
   end
+  ---@cast event neap.Event
   return event, state.slots[event]
 end
 

@@ -34,7 +34,7 @@ local requests = setmetatable({}, WEAK_KEYS)
 local function noted()
   local context = task.context
   local results = context and rawget(context, 3)
-  return results and results.attempt == context[1] and results or nil
+  return context and results and results.attempt == context[1] and results or nil
 end
 
 ---@return neap.Results? results Nil outside a handler.

@@ -15,7 +15,7 @@ local SHOWN_ID_BYTES_MAX = 128
 ---@type table<neap.Event, table<string, integer>>
 local forward_counts = setmetatable({}, { __mode = "k" })
 
----Named for the record that brought the event, so a redelivery replaces its own forward and no other.
+---Named for the record that brought the event, so a redelivery replaces only its own forward.
 ---@param event neap.Event
 ---@param id string The one that it goes out with.
 ---@param group string?

@@ -65,14 +65,14 @@ describe("with no broker", function()
 
   it("lists both kinds, and runs them in specs", function()
     local dir = scratch.folder {
-      ["a.lua"] = HEAD
-        .. [[
+      ["a.lua"] = HEAD .. [[
         local function note(event, ctx)
           if event.type == "fail" then error("broken") end
           ctx:emit("out", { type = ctx.group })
         end
         neap.subscribe { broadcast = true, topics = "a", max_attempts = 2 }:on("*", note)
-        neap.subscribe { broadcast = true, name = "n", topics = "a", max_attempts = 2 }:on("*", note)
+        neap.subscribe { broadcast = true, name = "n", topics = "a", max_attempts = 2 }
+          :on("*", note)
         neap.subscribe { group = "g", topics = "b", partitions = { 3, 0, 3 } }:on("*", note)
       ]],
       ["a_spec.lua"] = [[

@@ -116,7 +116,7 @@ function M.scheduled(testbed)
   local pending, order = {}, {}
   for _, record in pairs(standing) do
     local id, schedule = record.key, record.schedule
-    if schedule then
+    if id and schedule then
       order[id] = positions[record]
       pending[#pending + 1] = {
         schedule_id = id,

@@ -123,6 +123,7 @@ describe("on a secured cluster,", function()
       kafka.allow("writer", { "WRITE" }, "TOPIC", app.out)
       app:send { { id = "bad" }, { id = "good" } }
     end
+    kafka.allow("reader", { "DESCRIBE_CONFIGS" }, "TOPIC", near.dead_letter_topic)
     local function start(app, more, options)
       options.flags.role = "handlers"
       options.env =
@@ -139,10 +140,16 @@ describe("on a secured cluster,", function()
       local _, status = app.host:ready():get("/status")
       assert.is_nil((status .. table.concat(app.host.stderr)):find("r3ads", 1, true))
     end
+    -- The dead-letter topics have a retention, which one login cannot see and neither can lift.
+    local unseen = far.host:wait_log("grant DescribeConfigs", "warn")
+    assert.matches(
+      "cannot alter",
+      near.host:wait_log("would lose data: retention.ms", "warn").cause
+    )
     assert.same(
       {},
       tablex.filter(complaints(far.host), function(entry)
-        return entry.message ~= "event dead-lettered"
+        return entry.message ~= "event dead-lettered" and entry.message ~= unseen.message
       end)
     )
   end)

@@ -76,8 +76,11 @@ describe("an upgrade", function()
     end, result.stdout)
   end
 
+  -- A forward's schedule id ends with its event's.
   local function pending(version, ...)
-    return list.sorted(list.pluck(command(version, "schedules", "list", "--json", ...), "event_id"))
+    return list.sorted(tablex.imap(function(row)
+      return row.kind == "retry" and "a retry" or row.id:match("[^/]*$")
+    end, command(version, "schedules", "list", "--json", ...)))
   end
 
   local function finished()
@@ -148,7 +151,7 @@ describe("an upgrade", function()
       { "flaky", "flaky", 1 }
     )
     host:stop()
-    assert.same({ "cancelled later", "delayed", "distant", "flaky", "forwarded" }, pending("old"))
+    assert.same({ "a retry", "cancelled later", "delayed", "distant", "forwarded" }, pending("old"))
     assert.equal(5, tablex.size(finished()))
   end
 

@@ -196,8 +196,7 @@ static void *budget_allocate(void *context, void *memory, size_t old_size, size_
 static void test_running_out_of_memory_leaks_nothing(void **state)
 {
     lua_State *L = *state;
-    run(state, "jit.off()\n"
-               "function work() survives('{\"a\":[[],\"text\",9007199254740993],\"b\":{}}') end");
+    run(state, "function work() survives('{\"a\":[[],\"text\",9007199254740993],\"b\":{}}') end");
     struct budget budget = {0};
     budget.allocate = lua_getallocf(L, &budget.context);
     int failures = 0;

@@ -45,7 +45,8 @@ describe("a record that fit its topic because it was compressed", function()
     kafka.produce_compressed(app.topic, { { value = distant }, { value = "z" } }, "zstd")
     app:run [[
       local sink = neap.sink { topic = $sunk, format = "raw" }
-      neap.subscribe { group = $group, topics = $topic, format = "raw" }:on("*", function(event, ctx)
+      local sub = neap.subscribe { group = $group, topics = $topic, format = "raw" }
+      sub:on("*", function(event, ctx)
         ctx:emit($out, event, { format = "raw" })
         ctx:emit(sink, event)
         if ctx.offset == 1 then ctx:emit($later, event, { format = "raw", delay = "1ms" }) end

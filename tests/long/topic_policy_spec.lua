@@ -40,6 +40,11 @@ local function assert_works(app)
   assert.equal("2", kafka.header(app:wait_dead_letter("a"), "pp-attempt"))
 end
 
+local function replay(app, ...)
+  local env = { NEAP_BROKERS = kafka.BROKERS, NEAP_SCHEDULES_TOPIC = app.schedules }
+  neap.command({ "dlq", "replay", app.dead_letter_topic, ... }, { env = env }):wait_exit(0)
+end
+
 local function wait_warning(host, topic, text)
   return host:wait_for(("a warning about %s with %s"):format(topic, text), function()
     return list.where(host:logs(text, "warn"), "topic", topic)[1]
@@ -109,9 +114,7 @@ describe("on a cluster", function()
     assert.matches("^the retry was refused: .*large.*broken$", cause)
 
     app:add_topic("out", 1, { ["max.message.bytes"] = 1200000 })
-    neap
-      .command({ "dlq", "replay", app.dead_letter_topic, "--to", app.out, "--brokers", kafka.BROKERS })
-      :wait_exit(0)
+    replay(app, "--to", app.out)
     assert.is_true(value == kafka.read(app.out)[1].value)
   end)
 
@@ -192,11 +195,7 @@ describe("on a cluster", function()
 
     local control = app.schedules .. ".__control"
     kafka.delete_topic(control)
-    neap
-      .command({ "dlq", "replay", app.dead_letter_topic }, {
-        env = { NEAP_BROKERS = kafka.BROKERS, NEAP_SCHEDULES_TOPIC = app.schedules },
-      })
-      :wait_exit(0)
+    replay(app)
     local made = kafka.describe(control)
     assert.same({ 1, "compact" }, { made.partitions, made.config["cleanup.policy"] })
   end)

@@ -111,7 +111,7 @@ test-image: deps-test image kafka ## Build the image, and test it against Apache
 
 install: build/neap ## Install neap and its manual under PREFIX, in DESTDIR if given
 	install -D -m 755 -t '$(DESTDIR)$(PREFIX)/bin' build/neap
-	install -D -m 644 -t '$(DESTDIR)$(PREFIX)/share/doc/neap' README.md
+	install -D -m 644 -t '$(DESTDIR)$(PREFIX)/share/doc/neap' README.md CHANGELOG.md
 	for name in librdkafka luajit; do install -D -m 644 $(PINNED)/$$name/LICENSE \
 		'$(DESTDIR)$(PREFIX)/share/doc/neap/licenses/'$$name.txt || exit; done
 	find docs -type f -exec install -D -m 644 {} '$(DESTDIR)$(PREFIX)/share/doc/neap/{}' ';'

@@ -129,7 +129,7 @@ end
 local function count_pending(schedules)
   local pending = {}
   for _, record in ipairs(kafka.read(schedules)) do
-    pending[record.key] = record.value and true or nil
+    pending[record.partition .. "/" .. record.key] = record.value and true or nil
   end
   return tablex.size(pending)
 end

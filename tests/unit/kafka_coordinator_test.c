@@ -1,4 +1,4 @@
-/* Questions about a group, put to a broker that is no longer its coordinator. */
+/* Questions about a group, put to a broker that is down or is no longer its coordinator. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -135,12 +135,31 @@ static void test_a_survey_fails_and_may_ask_again(void **state)
     assert_int_equal(world.answer, COMMITTED);
 }
 
+static void test_a_survey_may_time_out_before_its_coordinator_returns(void **state)
+{
+    (void)state;
+    const struct survey_ops *survey = world.transport->ops->survey;
+    rd_kafka_mock_clear_request_errors(world.cluster, API_OFFSET_FETCH);
+    assert_int_equal(rd_kafka_mock_broker_set_down(world.cluster, 1), 0);
+    survey->positions(world.transport, "g", &partition, 1, on_positions, NULL);
+    loop_run(world.loop);
+    assert_int_equal(world.answer, OFFSET_NONE);
+
+    assert_int_equal(rd_kafka_mock_broker_set_up(world.cluster, 1), 0);
+    while (world.answer != COMMITTED) {
+        survey->positions(world.transport, "g", &partition, 1, on_positions, NULL);
+        loop_run(world.loop);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(test_a_consumer_still_finds_where_to_start, set_up,
                                         tear_down),
         cmocka_unit_test_setup_teardown(test_a_survey_fails_and_may_ask_again, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(test_a_survey_may_time_out_before_its_coordinator_returns,
+                                        set_up, tear_down),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -9,6 +9,8 @@ COPY .ci/deps .ci/debian-source .ci/
 RUN .ci/deps build deb
 COPY .ci/pinned .ci/
 COPY host/patches host/patches
+# Saved sources spare the download. The pattern may match nothing, so long as another source exists.
+COPY .ci/pinned .deps/archive[s] .deps/archives/
 RUN .ci/pinned
 COPY . .
 RUN make deb

@@ -72,11 +72,15 @@ UNIT_TESTS := $(patsubst tests/unit/%.c,build/asan/tests/%,$(call selected,tests
 SELECTED_FUZZERS := $(patsubst tests/fuzz/%_fuzz.c,%,$(call selected,tests/fuzz/*_fuzz.c))
 UNIT_TESTS += $(SELECTED_FUZZERS:%=build/asan/tests/%_fuzz)
 SPECS := $(call selected,tests/integration/*_spec.lua)
+# What CI runs a second time, in another form. T picks from all the specs instead.
+again = $(if $(T),$(SPECS),$(1:%=tests/integration/%_spec.lua))
+OPTIMISED_SPECS := $(call again,api cloudevents dispositions reload_switch runaway scheduler)
+PROTOCOL_SPECS := $(call again,commits draining eviction rebalancing recreated scheduler_hosts)
 LONG_SPECS := $(call selected,tests/long/*_spec.lua)
 
 # ---- Commands ------------------------------------------------------------------------------------
 
-.PHONY: install deb image test-image
+.PHONY: install deb image test-image test-optimised test-protocol
 .PHONY: all run test test-long chaos fuzz load-test lint format bench bench-peers kafka kafka-stop deps clean help FORCE
 
 all: build/neap ## Build build/neap
@@ -86,6 +90,12 @@ run: build/neap ## Run the billing example on the embedded broker
 
 test: deps-test $(UNIT_TESTS) $(if $(SPECS),build/asan/neap kafka) ## Run the tests; T=text picks files
 	NEAP_BIN='$(CURDIR)/build/asan/neap' tests/run $(UNIT_TESTS) $(SPECS)
+
+test-optimised: deps-test build/neap kafka ## Run a few specs on the optimised build
+	NEAP_BIN='$(CURDIR)/build/neap' tests/run $(OPTIMISED_SPECS)
+
+test-protocol: deps-test build/asan/neap kafka ## Run a few specs with group.protocol=consumer
+	NEAP_BIN='$(CURDIR)/build/asan/neap' TEST_GROUP_PROTOCOL=consumer tests/run $(PROTOCOL_SPECS)
 
 test-long: deps-test deps-long build/neap kafka ## Run the long tests on the optimised build
 	NEAP_BIN='$(CURDIR)/build/neap' tests/run --jobs 1 --timeout 1800 $(LONG_SPECS)
@@ -148,7 +158,7 @@ clean: ## Remove build/
 	rm -rf build
 
 help: ## Show this list
-	sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 13
+	sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
 
 .PHONY: deps-build deps-kafka deps-test deps-long deps-lint deps-fuzz deps-bench deps-deb
 deps-build deps-kafka deps-test deps-long deps-lint deps-fuzz deps-bench deps-deb: deps-%:

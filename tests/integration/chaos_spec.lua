@@ -27,12 +27,13 @@ describe("a member whose heartbeats arrive too late to be answered", function()
     local route = cluster.start(1).routes[1]
     local app = App.new { partitions = 2 }
     local script = 'neap.subscribe { group = $group, topics = { $topic } }:on("*", print)'
+    local properties = { ["group.protocol"] = "consumer" } -- It sends each assignment only once.
     app:run(script, {
       flags = { brokers = route.brokers, role = "handlers" },
-      properties = { log_level = 3 }, -- Which would hide the library's only word of the timeout.
+      properties = properties,
     })
     kafka.wait_members(app.group, 1)
-    local joiner = app:start(script, { flags = { role = "handlers" } })
+    local joiner = app:start(script, { flags = { role = "handlers" }, properties = properties })
     tablex.foreachi(route.links, Link.stall)
     joiner:wait_log("scripts loaded")
     wait.spin(3) -- The length of the fault: above a heartbeat's timeout, and below a session's.

@@ -2,6 +2,7 @@
 
 local cleanup = require("support.cleanup")
 local neap = require("support.neap")
+local pinned = require("support.pinned")
 local process = require("support.process")
 local scratch = require("support.scratch")
 local uv = require("luv")
@@ -41,6 +42,7 @@ describe("neap", function()
   it("prints its version, and those of its libraries", function()
     local output = neap.command({ "--version" }).output
     assert.matches("^neap %d+%.%d+%.%d+\n", output)
+    pinned.assert_reported(output)
     for name in
       ("librdkafka LuaJIT libuv OpenSSL libmicrohttpd protobuf-c yyjson LMDB"):gmatch("%S+")
     do

@@ -20,10 +20,10 @@ local function numbered(count, type, partition)
   end)
 end
 
-local function caught_up_host()
+local function caught_up_host(options)
   local app = App.new()
   app:add_topic("out")
-  local host = app:run(SCRIPT)
+  local host = app:run(SCRIPT, options)
   app:send(numbered(10, "old"))
   app:wait_caught_up()
   return app, host
@@ -89,6 +89,25 @@ describe("a topic that is deleted and made again", function()
     host:wait_report { type = "last" }
     assert.equal(2, #host:reports { type = "other" })
     assert.equal(0, host:status().workers[1].restarts)
+  end)
+
+  it("costs no worker, however often that happens", function()
+    -- The sanitizer does not watch librdkafka's reads, so freed memory is overwritten instead.
+    local app, host = caught_up_host {
+      env = {
+        ASAN_OPTIONS = (os.getenv("ASAN_OPTIONS") or "") .. ":max_free_fill_size=4096",
+        GLIBC_TUNABLES = "glibc.malloc.perturb=165:glibc.malloc.tcache_count=0",
+      },
+    }
+    for round = 1, 4 do
+      local new = numbered(3, "round " .. round)
+      unseen(host, function()
+        replace(app, app.topic, new)
+      end)
+      wait_each(host, new)
+      app:wait_caught_up()
+      assert.equal(0, host:status().workers[1].restarts, host:transcript())
+    end
   end)
 
   it("is noticed while its partition is paused, and the running handler finishes", function()

@@ -6,6 +6,7 @@ local events = require("support.events")
 local kafka = require("support.kafka")
 local neap = require("support.neap")
 local path = require("pl.path")
+local pinned = require("support.pinned")
 local process = require("support.process")
 local scratch = require("support.scratch")
 local uv = require("luv")
@@ -24,6 +25,7 @@ end
 -- Makes a starter with `program`, tests it, and has it handle an order from Kafka.
 local function assert_runs_a_starter(program)
   assert.not_matches(uv.cwd(), process.output({ "ldd", program }), 1, true)
+  pinned.assert_reported(process.output({ program, "--version" }))
   local options = { program = program, cwd = scratch.folder() }
   for _, command in ipairs({ "init", "test" }) do
     local result = neap.command({ command, "app" }, options)
@@ -63,7 +65,7 @@ describe("make deb", function()
   it("makes a package that installs, runs a starter, and is removed without a trace", function()
     assert(not path.exists("/usr/bin/neap"), "this test would replace the neap that is installed")
     local package = path.abspath(assert(make("deb"):match("build/neap_%S+%.deb$")))
-    assert.matches("libluajit", process.output({ "dpkg-deb", "--field", package, "Depends" }))
+    pinned.assert_not_loaded(process.output({ "dpkg-deb", "--field", package, "Depends" }))
 
     local function apt(...)
       as_root("apt-get", "--yes", "--option=DPkg::Lock::Timeout=600", ...)

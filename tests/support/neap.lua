@@ -53,7 +53,9 @@ end
 -- that and the session, so a test that needs an assignor or a long session stays classic.
 local function group_properties(own)
   local properties = tablex.copy(own)
-  if
+  if own["group.protocol"] == "consumer" then
+    return properties
+  elseif
     os.getenv("TEST_GROUP_PROTOCOL") == "consumer"
     and not own["group.protocol"]
     and not own["partition.assignment.strategy"]

@@ -131,17 +131,16 @@ static void feed_on_spoiled(void *data, int64_t patience_ms)
     subscription_review_soon(feed->subscription);
 }
 
-static bool feed_find_start(void *data, const char *topic, int32_t partition, int64_t *offset)
+static void feed_find_start(void *data, const char *topic, int32_t partition, int64_t *offset)
 {
     const struct feed *feed = data;
     for (size_t i = 0; i < feed->search_count; i++) {
         const struct first_start *start = feed->searches[i].first_start;
         if (start && first_start_is_known(start) && strcmp(feed->searches[i].topic, topic) == 0) {
             *offset = first_start_offset(start, partition);
-            return true;
+            return;
         }
     }
-    return false;
 }
 
 static void feed_consume(struct feed *feed, const struct position *positions, size_t count)

@@ -226,6 +226,14 @@ static void control_topic_on_assign(void *data, struct partition **partitions, s
     (void)count;
 }
 
+static void control_topic_on_unreadable(void *data, struct partition *partition)
+{
+    struct error err;
+    error_set(&err, ERROR_FAILED, "%s", partition->unreadable);
+    control_topic_give_up(data, &err);
+    control_topic_stop_reading(data);
+}
+
 static void control_topic_on_silence(void *data)
 {
     struct control_topic *topic = data;
@@ -257,6 +265,7 @@ static void control_topic_on_ends(void *data, const struct end_offset *ends, siz
         .on_assign = control_topic_on_assign,
         .on_record = control_topic_on_record,
         .on_end = control_topic_on_end,
+        .on_unreadable = control_topic_on_unreadable,
     };
     /* The topic was there a moment ago. If that has changed, the next look will say how. */
     static const struct error passing = {.code = ERROR_UNAVAILABLE};

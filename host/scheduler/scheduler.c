@@ -176,14 +176,32 @@ bool scheduler_find_oldest(struct scheduler *scheduler, int32_t partition, int64
     return false;
 }
 
+/* Nothing fires in such a partition, for the unread records may hold its cancel. */
+static void scheduler_add_stalled(const struct scheduler *scheduler, yyjson_mut_doc *doc,
+                                  yyjson_mut_val *stalled, const struct partition *partition)
+{
+    int64_t held_ms = loop_now_ms(scheduler->context.loop) - partition->unreadable_since_ms;
+    yyjson_mut_val *entry = yyjson_mut_arr_add_obj(doc, stalled);
+    yyjson_mut_obj_add_strcpy(doc, entry, "topic", partition->topic);
+    yyjson_mut_obj_add_int(doc, entry, "partition", partition->index);
+    yyjson_mut_obj_add_strcpy(doc, entry, "stalled", partition->unreadable);
+    yyjson_mut_obj_add_int(doc, entry, "stalled_seconds", held_ms / 1000);
+}
+
 yyjson_mut_val *scheduler_status(const struct scheduler *scheduler, yyjson_mut_doc *doc)
 {
     yyjson_mut_val *status = yyjson_mut_obj(doc);
     yyjson_mut_obj_add_bool(doc, status, "ready", scheduler_is_ready(scheduler));
     yyjson_mut_val *partitions = yyjson_mut_obj_add_arr(doc, status, "partitions");
+    yyjson_mut_obj_add_strcpy(doc, status, "group", scheduler->context.settings->scheduler_group);
+    yyjson_mut_val *stalled = yyjson_mut_obj_add_arr(doc, status, "stalled");
     size_t pending = 0;
     LIST_EACH (link, &scheduler->shards) {
-        yyjson_mut_arr_add_int(doc, partitions, shard_of(link)->partition->index);
+        const struct partition *partition = shard_of(link)->partition;
+        yyjson_mut_arr_add_int(doc, partitions, partition->index);
+        if (partition->unreadable) {
+            scheduler_add_stalled(scheduler, doc, stalled, partition);
+        }
         pending += ledger_index(shard_of(link)->ledger)->count;
     }
     yyjson_mut_obj_add_uint(doc, status, "pending", pending);

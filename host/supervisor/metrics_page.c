@@ -75,14 +75,13 @@ static void raise_to(struct series *series, double level)
     }
 }
 
-static void read_subscription(struct metrics *levels, yyjson_mut_val *subscription)
+/* `reader` is a subscription or the scheduler, and has partitions in its member `list`. */
+static void read_partitions(struct metrics *levels, yyjson_mut_val *reader, const char *list)
 {
-    struct slice group = text(subscription, "group");
-    add(levels, &in_flight, group, number(subscription, "in_flight"));
     yyjson_mut_val *partition = NULL;
-    EACH_IN (partition, subscription, "partitions") {
+    EACH_IN (partition, reader, list) {
         char space[DIGITS_BYTES];
-        const struct slice labels[] = {group, text(partition, "topic"),
+        const struct slice labels[] = {text(reader, "group"), text(partition, "topic"),
                                        digits(partition, "partition", space)};
         if (member(partition, "lag")) {
             raise_to(metrics_series(levels, &lag, labels), number(partition, "lag"));
@@ -90,6 +89,12 @@ static void read_subscription(struct metrics *levels, yyjson_mut_val *subscripti
         raise_to(metrics_series(levels, &partition_stalled, labels),
                  text(partition, "stalled").data != NULL);
     }
+}
+
+static void read_subscription(struct metrics *levels, yyjson_mut_val *subscription)
+{
+    add(levels, &in_flight, text(subscription, "group"), number(subscription, "in_flight"));
+    read_partitions(levels, subscription, "partitions");
 }
 
 /* Every worker tells of the one queue that they share. */
@@ -119,6 +124,7 @@ static void read_worker(struct metrics *levels, yyjson_mut_val *worker)
     add(levels, &broker_reachable, index, text(worker, "outage").data == NULL);
     if (member(worker, "scheduler")) {
         add(levels, &schedules_pending, SLICE_NULL, number(member(worker, "scheduler"), "pending"));
+        read_partitions(levels, member(worker, "scheduler"), "stalled");
     }
     yyjson_mut_val *item = NULL;
     EACH_IN (item, worker, "subscriptions") {

@@ -21,6 +21,8 @@ static const char *const public_paths[] = {
     "/workers/versions",
     "/workers/outage",
     "/workers/former_schedules_topic",
+    "/workers/scheduler/group",
+    "/workers/scheduler/stalled/topic",
     "/workers/subscriptions/group",
     "/workers/subscriptions/state",
     "/workers/subscriptions/brokers",

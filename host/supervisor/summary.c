@@ -15,15 +15,16 @@ static void copy_member(yyjson_mut_doc *doc, yyjson_mut_val *to, const char *nam
                            yyjson_mut_val_mut_copy(doc, yyjson_mut_obj_get(from, from_name)));
 }
 
+/* `reader` is a subscription or the scheduler, and has partitions in its member `list`. */
 static void summary_add_stalled(yyjson_mut_doc *doc, yyjson_mut_val *stalled,
-                                yyjson_mut_val *worker, yyjson_mut_val *subscription)
+                                yyjson_mut_val *worker, yyjson_mut_val *reader, const char *list)
 {
-    yyjson_mut_arr_iter partitions = members_of(subscription, "partitions");
+    yyjson_mut_arr_iter partitions = members_of(reader, list);
     for (yyjson_mut_val *partition; (partition = yyjson_mut_arr_iter_next(&partitions));) {
         if (yyjson_mut_obj_get(partition, "stalled")) {
             yyjson_mut_val *entry = yyjson_mut_arr_add_obj(doc, stalled);
             copy_member(doc, entry, "worker", worker, "index");
-            copy_member(doc, entry, "group", subscription, "group");
+            copy_member(doc, entry, "group", reader, "group");
             copy_member(doc, entry, "topic", partition, "topic");
             copy_member(doc, entry, "partition", partition, "partition");
             copy_member(doc, entry, "lag", partition, "lag");
@@ -40,8 +41,10 @@ yyjson_mut_val *summary_stalled(yyjson_mut_val *workers, yyjson_mut_doc *doc)
     for (yyjson_mut_val *worker; (worker = yyjson_mut_arr_iter_next(&each));) {
         yyjson_mut_arr_iter subscriptions = members_of(worker, "subscriptions");
         for (yyjson_mut_val *one; (one = yyjson_mut_arr_iter_next(&subscriptions));) {
-            summary_add_stalled(doc, stalled, worker, one);
+            summary_add_stalled(doc, stalled, worker, one, "partitions");
         }
+        summary_add_stalled(doc, stalled, worker, yyjson_mut_obj_get(worker, "scheduler"),
+                            "stalled");
     }
     return stalled;
 }

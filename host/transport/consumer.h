@@ -23,7 +23,8 @@ struct partition {
     /* The consumer's: why it cannot read past a batch, such as a corrupt one, or NULL. It keeps
      * trying, for another replica may have the batch intact. */
     char *unreadable;
-    void *data; /* The owner's. */
+    int64_t unreadable_since_ms; /* By loop_now_ms(). */
+    void *data;                  /* The owner's. */
 };
 
 struct consumer_callbacks {
@@ -50,10 +51,9 @@ struct consumer_callbacks {
     /* Only with START_COMMITTED. The broker has confirmed a new `partition->committed`. */
     void (*on_committed)(void *data, struct partition *partition);
 
-    /* Only with `is_new_from_end`, and may be NULL. Returns true to have a partition in which the
-     * group has no position read from `*offset` instead, or from its start if that is OFFSET_NONE.
-     */
-    bool (*find_start)(void *data, const char *topic, int32_t partition, int64_t *offset);
+    /* Only with `is_new_from_end`, and may be NULL. `*offset` is the end of a partition in which
+     * the group has no position. Change it to read from there instead: OFFSET_NONE is the start. */
+    void (*find_start)(void *data, const char *topic, int32_t partition, int64_t *offset);
 
     /* Only with a group, and may be NULL. The topic is not the one that the group has been
      * reading under that name. on_spoiled follows at once. This must not close the consumer. */

@@ -70,7 +70,8 @@ public final class KafkaClient {
             case "end_offsets" -> endOffsets(topic);
             case "committed" -> committed(group, topic);
             case "commit" -> commit(group, topic, request);
-            case "commit_metadata" -> commitMetadata(group, topic);
+            case "commit_metadata" -> lastCommit(group, topic).metadata();
+            case "commit_epoch" -> lastCommit(group, topic).leaderEpoch().orElse(-1);
             case "delete_group" -> deleteGroup(group);
             case "members" -> members(group);
             case "delete_records" -> deleteRecords(topic, request);
@@ -371,9 +372,9 @@ public final class KafkaClient {
         return true;
     }
 
-    private String commitMetadata(String group, String topic) throws Exception {
+    private OffsetAndMetadata lastCommit(String group, String topic) throws Exception {
         var commits = admin.listConsumerGroupOffsets(group).partitionsToOffsetAndMetadata().get();
-        return commits.get(new TopicPartition(topic, 0)).metadata();
+        return commits.get(new TopicPartition(topic, 0));
     }
 
     private Object members(String group) throws Exception {

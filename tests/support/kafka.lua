@@ -208,6 +208,11 @@ function M.commit_metadata(group, topic)
   return call("commit_metadata", { group = group, topic = topic })
 end
 
+-- The leader epoch that came with it, or -1.
+function M.commit_epoch(group, topic)
+  return call("commit_epoch", { group = group, topic = topic })
+end
+
 -- How many offsets of the topic the group has yet to commit.
 function M.lag(group, topic)
   local lag, committed = 0, M.committed(group, topic)

@@ -73,7 +73,8 @@ function problems({ status }) {
   }
   for (const { group, topic, partition, lag, seconds, reason } of status.stalled) {
     const title = `${group} is stalled on ${topic} [${partition}]`;
-    notices.push(notice("bad", `${title}: ${count(lag)} behind, for ${duration(seconds)}`, reason));
+    const behind = lag === undefined ? "" : `: ${count(lag)} behind,`;
+    notices.push(notice("bad", `${title}${behind} for ${duration(seconds)}`, reason));
   }
   for (const { index, blocked_topics, sinks } of status.workers) {
     for (const { topic, writes, reason } of blocked_topics) {

@@ -125,12 +125,13 @@ static bool assignment_is_in_successor(const struct member *member,
     return identity && identity->is_successor;
 }
 
-static bool assignment_find_start(const struct member *member,
+static void assignment_find_start(const struct member *member,
                                   const rd_kafka_topic_partition_t *partition, int64_t *offset)
 {
     const struct consumer_spec *spec = &member->spec;
-    return spec->is_new_from_end && spec->callbacks->find_start &&
-           spec->callbacks->find_start(spec->data, partition->topic, partition->partition, offset);
+    if (spec->is_new_from_end && spec->callbacks->find_start) {
+        spec->callbacks->find_start(spec->data, partition->topic, partition->partition, offset);
+    }
 }
 
 /* `starts` has the partitions that are to be read from a given offset, such as their end. It may be
@@ -196,16 +197,16 @@ static void assignment_on_ends(void *data, const rd_kafka_topic_partition_list_t
     }
 }
 
-static bool assignment_starts_at_end(const struct member *member,
-                                     const rd_kafka_topic_partition_t *partition)
+/* Even if find_start knows the offset, only the broker's answer has the leader epoch for it. */
+static bool assignment_needs_end(const struct member *member,
+                                 const rd_kafka_topic_partition_t *partition)
 {
     const struct consumer_spec *spec = &member->spec;
     if (spec->start != START_COMMITTED) {
         return spec->start == START_END;
     }
     return spec->is_new_from_end && offset_in(member->committed, partition) == OFFSET_NONE &&
-           !assignment_is_in_successor(member, partition) &&
-           !assignment_find_start(member, partition, &(int64_t){0});
+           !assignment_is_in_successor(member, partition);
 }
 
 static void assignment_find_ends(struct member *member)
@@ -213,7 +214,7 @@ static void assignment_find_ends(struct member *member)
     rd_kafka_topic_partition_list_t *wanted = rd_kafka_topic_partition_list_new(0);
     for (int i = 0; i < member->arriving->cnt; i++) {
         const rd_kafka_topic_partition_t *entry = &member->arriving->elems[i];
-        if (assignment_starts_at_end(member, entry)) {
+        if (assignment_needs_end(member, entry)) {
             rd_kafka_topic_partition_list_add(wanted, entry->topic, entry->partition);
         }
     }

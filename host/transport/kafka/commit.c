@@ -45,8 +45,7 @@ void commit_flush(struct member *member)
             continue;
         }
         commit_add_to(stored, holding);
-        /* The library's own commits wait out a rebalance. A step back cannot wait for them either.
-         */
+        /* The library's own commits wait out a rebalance, which a step back must not do either. */
         if (holding->revoked || holding->stored < holding->partition.committed) {
             commit_add_to(urgent, holding);
         }

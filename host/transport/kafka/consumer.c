@@ -75,11 +75,13 @@ static void member_on_unreadable(struct member *member, struct holding *holding,
         return;
     }
     bool is_corrupt = message->err != RD_KAFKA_RESP_ERR__BAD_COMPRESSION;
+    partition->unreadable_since_ms = loop_now_ms(member->kafka->loop);
     partition->unreadable = memory_printf(
-        "the batch at offset %" PRId64 " %s (%s); have an intact replica lead the partition, or "
-        "give up its records by moving past it",
+        "the batch at offset %" PRId64 " %s (%s); %s, or give up its records by moving past it",
         message->offset, is_corrupt ? "is corrupt" : "cannot be decompressed",
-        rd_kafka_message_errstr(message));
+        rd_kafka_message_errstr(message),
+        is_corrupt ? "have an intact replica lead the partition"
+                   : "raise receive.message.max.bytes if it expands to more than that");
     if (member->spec.callbacks->on_unreadable) {
         member->spec.callbacks->on_unreadable(member->spec.data, partition);
         return;

@@ -72,7 +72,8 @@ static int set_up(void **state)
     (void)state;
     struct error err;
     world.owner = rd_kafka_new(RD_KAFKA_PRODUCER, NULL, NULL, 0);
-    world.cluster = rd_kafka_mock_cluster_new(world.owner, 1);
+    world.cluster = rd_kafka_mock_cluster_new(world.owner, 2);
+    assert_int_equal(rd_kafka_mock_coordinator_set(world.cluster, "group", "g", 1), 0);
     assert_int_equal(rd_kafka_mock_topic_create(world.cluster, partition.topic, 1, 1), 0);
     world.settings.brokers = (char *)rd_kafka_mock_cluster_bootstraps(world.cluster);
     world.loop = loop_new();
@@ -152,6 +153,19 @@ static void test_a_survey_may_time_out_before_its_coordinator_returns(void **sta
     }
 }
 
+static void test_a_survey_follows_a_coordinator_that_has_moved(void **state)
+{
+    (void)state;
+    const struct survey_ops *survey = world.transport->ops->survey;
+    rd_kafka_mock_clear_request_errors(world.cluster, API_OFFSET_FETCH);
+    for (int32_t broker = 1; broker <= 2; broker++) {
+        assert_int_equal(rd_kafka_mock_coordinator_set(world.cluster, "group", "g", broker), 0);
+        survey->positions(world.transport, "g", &partition, 1, on_positions, NULL);
+        loop_run(world.loop);
+        assert_int_equal(world.answer, COMMITTED);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -160,6 +174,8 @@ int main(void)
         cmocka_unit_test_setup_teardown(test_a_survey_fails_and_may_ask_again, set_up, tear_down),
         cmocka_unit_test_setup_teardown(test_a_survey_may_time_out_before_its_coordinator_returns,
                                         set_up, tear_down),
+        cmocka_unit_test_setup_teardown(test_a_survey_follows_a_coordinator_that_has_moved, set_up,
+                                        tear_down),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

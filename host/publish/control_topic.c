@@ -7,7 +7,7 @@
 
 #define CONTROL_FORMAT "\"format\":1"
 
-/* A login that may write to the topic but not read it gets no records, and no error either. */
+/* A login that loses its right to read the topic gets no records, and no error either. */
 enum { CONTROL_AGAIN_MS = 100, CONTROL_SILENCE_MS = 20000 };
 
 struct control_entry {
@@ -29,6 +29,7 @@ struct control_topic {
     struct error fault;
     bool has_fault;
     bool is_imitation;
+    bool is_read_only;
 
     struct list queued;  /* Syncs for the next round. */
     struct list serving; /* For this one. */
@@ -129,6 +130,13 @@ static void control_topic_give_up(struct control_topic *topic, const struct erro
     }
 }
 
+static void control_topic_lack_right(struct control_topic *topic, const char *right)
+{
+    struct error err;
+    error_set(&err, ERROR_DENIED, "this user lacks %s on %s", right, topic->name);
+    control_topic_give_up(topic, &err);
+}
+
 static void control_topic_on_written(struct write *write, const struct error *err)
 {
     struct control_topic *topic = write->data;
@@ -147,6 +155,9 @@ static void control_topic_write(struct control_topic *topic, const char *key, ch
 {
     struct record record = {
         .topic = topic->name, .key = slice_of(key), .value = slice_of(value), .headers = SLICE("")};
+    if (topic->is_read_only) { /* To try would stop a worker whose login may write nowhere. */
+        control_topic_lack_right(topic, "Write");
+    }
     if (topic->has_fault || topic->is_imitation) {
         control_topic_apply(topic, &record);
     } else {
@@ -306,7 +317,11 @@ static void control_topic_on_found(void *data, const struct topic_info *info,
     }
     topic->id = info->id;
     topic->is_imitation = info->is_imitation;
-    if (topic->is_imitation) {
+    topic->is_read_only = info->denies_write;
+    if (info->denies_read) {
+        control_topic_lack_right(topic, "Read");
+    }
+    if (topic->has_fault || topic->is_imitation) {
         control_topic_end_round(topic);
     } else {
         topic->request = transport_end_offsets(topic->transport, topic->name, &(int32_t){0}, 1,
@@ -361,6 +376,7 @@ struct control_topic *control_topic_new(struct loop *loop, struct transport *tra
     size_t name_bytes = strlen(spec->name) + 1;
     struct control_topic *topic = memory_zeroed(1, sizeof *topic + name_bytes);
     topic_spec_copy(&topic->spec, spec, memcpy(topic->name, spec->name, name_bytes));
+    topic->spec.checks_rights = true;
     topic->transport = transport;
     topic->publisher = publisher;
     list_init(&topic->entries);

@@ -78,6 +78,8 @@ static int answer_push_topic(lua_State *L, void *data)
     lua_newtable(L);
     vm_set_number(L, "partition_count", answer->topic->partitions);
     vm_set_slice(L, "id", slice_of(answer->topic->id.text));
+    lua_pushboolean(L, answer->topic->denies_read);
+    lua_setfield(L, -2, "denies_read");
     return 1;
 }
 
@@ -190,7 +192,8 @@ struct position *lua_survey_push_positions(lua_State *L, const char *topic, int 
 
 static int survey_topic(lua_State *L)
 {
-    struct topic_spec spec = {.name = survey_check_topic(L, 1), .skips_config = true};
+    struct topic_spec spec = {
+        .name = survey_check_topic(L, 1), .skips_config = true, .checks_rights = true};
     struct question *question = question_new(L);
     question->request = transport_find_topic(question->transport, &spec, survey_on_topic, question);
     return 0;

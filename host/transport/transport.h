@@ -50,6 +50,7 @@ struct topic_spec {
         TOPIC_ALTER,     /* It exists: set `config` on it, and then look. */
     } mode;
     bool skips_config; /* Ask only for the id and the partitions, which fewer faults delay. */
+    bool checks_rights;
     int32_t partitions;
     int32_t replication_factor; /* 0 for the broker's default. */
     struct properties config;
@@ -80,6 +81,8 @@ struct topic_info {
     const struct properties *overrides; /* With `config`: the part that is set on the topic. */
     bool is_imitation; /* Of a stand-in for a broker, whose topics need no checking. */
     bool needs_keys;   /* It is compacted, and refuses a record with no key. */
+    bool denies_read;  /* These two are known only with `checks_rights`, if the broker says. */
+    bool denies_write;
 
     /* When not 0, the topic's size limit is smaller than the transport's batches. With more than
      * this many bytes in flight at once, records that fit could be refused along with the rest. */

@@ -51,6 +51,8 @@ static bool topic_describe(struct topic_request *topic)
         rd_kafka_TopicCollection_of_topic_names(&topic->spec.name, 1);
     rd_kafka_AdminOptions_t *options =
         request_metadata_options(&topic->request, REQUEST_TIMEOUT_MS);
+    CHECK(!rd_kafka_AdminOptions_set_include_authorized_operations(options,
+                                                                   topic->spec.checks_rights));
     topic->request.on_result = topic_on_described;
     rd_kafka_DescribeTopics(client->rk, names, options, client->queue);
     rd_kafka_AdminOptions_destroy(options);
@@ -351,6 +353,22 @@ struct topic_id topic_id_of(const struct kafka *kafka,
     return id;
 }
 
+/* A broker that lists rights at all lists the one to describe the topic, which it has just done. */
+static bool topic_denies(const rd_kafka_TopicDescription_t *found, rd_kafka_AclOperation_t wanted)
+{
+    size_t count = 0;
+    const rd_kafka_AclOperation_t *rights =
+        rd_kafka_TopicDescription_authorized_operations(found, &count);
+    bool is_listed = false;
+    for (size_t i = 0; i < count; i++) {
+        if (rights[i] == wanted) {
+            return false;
+        }
+        is_listed |= rights[i] == RD_KAFKA_ACL_OPERATION_DESCRIBE;
+    }
+    return is_listed;
+}
+
 static bool topic_on_described(struct request *request, rd_kafka_event_t *result)
 {
     struct topic_request *topic = topic_request_of(request);
@@ -371,6 +389,8 @@ static bool topic_on_described(struct request *request, rd_kafka_event_t *result
                 topic->info.replication_factor = (int32_t)count;
             }
             topic->info.id = topic_id_of(topic->request.kafka, found[0]);
+            topic->info.denies_read = topic_denies(found[0], RD_KAFKA_ACL_OPERATION_READ);
+            topic->info.denies_write = topic_denies(found[0], RD_KAFKA_ACL_OPERATION_WRITE);
             return topic_read_config(topic);
         }
         client_error(&err, code, NULL);

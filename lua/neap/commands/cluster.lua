@@ -79,11 +79,14 @@ end
 
 ---For a topic that a command can do without. An outage is left for the next question to meet.
 ---@param topic string
----@return string? reason It does not exist, or may not be seen.
+---@return string? reason It does not exist, or may not be read.
 ---@return boolean? is_missing
 function M.absence(topic)
   survey.topic(topic)
-  local _, reason, is_missing, is_denied = task.wait()
+  local found, reason, is_missing, is_denied = task.wait()
+  if found and found.denies_read then
+    return "this user lacks Read on " .. topic, false
+  end
   return (is_missing or is_denied) and reason or nil, is_missing
 end
 

@@ -9,6 +9,7 @@
 #include "codec/header_names.h"
 
 #define RETRY_PREFIX HEADER_OWN("origin-")
+#define RETRY_GROUP HEADER_OWN("origin-group")
 #define RETRY_TOPIC HEADER_OWN("origin-topic")
 #define RETRY_PARTITION HEADER_OWN("origin-partition")
 #define RETRY_OFFSET HEADER_OWN("origin-offset")
@@ -69,6 +70,12 @@ int32_t failure_read_attempt(const struct record *record, bool is_retry)
     return is_dead_letter ? 1 : (int32_t)attempt;
 }
 
+bool failure_is_for_another(const struct record *retry, const char *group)
+{
+    struct slice named = headers_find(retry->headers, RETRY_GROUP);
+    return named.data && !slice_equal(named, slice_of(group));
+}
+
 static bool is_retry_header(struct slice name)
 {
     return slice_equal(name, HEADER_ATTEMPT) || slice_starts_with(name, RETRY_PREFIX);
@@ -101,9 +108,10 @@ static void failure_copy_except(struct buffer *headers, const struct record *rec
 }
 
 void failure_write_retry(struct buffer *headers, const struct record *record,
-                         const struct origin *origin)
+                         const struct origin *origin, const char *group)
 {
     failure_copy_except(headers, record, is_retry_header);
+    headers_append(headers, RETRY_GROUP, slice_of(group));
     headers_append(headers, RETRY_TOPIC, origin->topic);
     headers_append_integer(headers, RETRY_PARTITION, origin->partition);
     headers_append_integer(headers, RETRY_OFFSET, origin->offset);
@@ -199,6 +207,7 @@ void failure_write_replay(struct buffer *headers, const struct record *letter, b
     if (!failure_read_integer(letter, LETTER_TIMESTAMP, &timestamp_ms)) {
         timestamp_ms = letter->timestamp_ms;
     }
+    headers_append(headers, RETRY_GROUP, headers_find(letter->headers, LETTER_GROUP));
     headers_append(headers, RETRY_TOPIC, headers_find(letter->headers, LETTER_TOPIC));
     headers_append(headers, RETRY_PARTITION, headers_find(letter->headers, LETTER_PARTITION));
     headers_append(headers, RETRY_OFFSET, headers_find(letter->headers, LETTER_OFFSET));

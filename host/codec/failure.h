@@ -21,9 +21,12 @@ struct origin failure_read_origin(const struct record *record, bool is_retry);
 /* The attempt that this record begins: 1 unless a scheduler says otherwise. */
 int32_t failure_read_attempt(const struct record *record, bool is_retry);
 
+/* True if a record of a retry topic says that it is not this group's. */
+bool failure_is_for_another(const struct record *retry, const char *group);
+
 /* Appends the headers for a retry of `record`. The scheduler adds the attempt on delivery. */
 void failure_write_retry(struct buffer *headers, const struct record *record,
-                         const struct origin *origin);
+                         const struct origin *origin, const char *group);
 
 struct dead_letter {
     const struct origin *origin;

@@ -21,6 +21,12 @@ static char *const *feed_topics(const struct feed *feed)
     return feed->is_for_retries ? subscription->retry_topics.names : subscription->spec.topics;
 }
 
+static bool feed_topic_is_former(const struct feed *feed, const char *topic)
+{
+    return feed->is_for_retries &&
+           !slice_equal(slice_of(topic), slice_of(feed->subscription->spec.retry_topic));
+}
+
 static void feed_log(const struct feed *feed, enum log_level level, const char *message,
                      size_t count)
 {
@@ -68,6 +74,13 @@ static void feed_on_revoke(void *data, struct partition **partitions, size_t cou
 static void feed_on_record(void *data, struct partition *partition, const struct record *record)
 {
     struct feed *feed = data;
+    /* A former retry topic may have been given to another group. In the present one, a retry that
+     * names another is from before this group was renamed. */
+    if (feed_topic_is_former(feed, record->topic) &&
+        failure_is_for_another(record, feed->subscription->spec.group)) {
+        claim_on_end(partition->data, record->offset + 1);
+        return;
+    }
     claim_on_record(partition->data, record);
     if (feed->subscription->spec.batch.size > 0) {
         gather_on_record(partition->data, record);
@@ -134,6 +147,9 @@ static void feed_on_spoiled(void *data, int64_t patience_ms)
 static void feed_find_start(void *data, const char *topic, int32_t partition, int64_t *offset)
 {
     const struct feed *feed = data;
+    if (feed->subscription->state >= SUBSCRIPTION_DRAINING) {
+        *offset = OFFSET_NONE; /* It has stopped asking, so it must commit no start. */
+    }
     for (size_t i = 0; i < feed->search_count; i++) {
         const struct first_start *start = feed->searches[i].first_start;
         if (start && first_start_is_known(start) && strcmp(feed->searches[i].topic, topic) == 0) {
@@ -326,8 +342,7 @@ void feed_search(struct feed *feed)
         struct topic_spec spec = subscription_topic_spec(
             subscription, feed->is_for_retries ? TOPIC_FOR_FAILURES : TOPIC_FOR_EVENTS,
             feed_topics(feed)[i]);
-        if (feed->is_for_retries &&
-            !slice_equal(slice_of(spec.name), slice_of(subscription->spec.retry_topic))) {
+        if (feed_topic_is_former(feed, spec.name)) {
             spec.mode = TOPIC_FIND;        /* A former one is never made again. */
         } else if (feed->is_for_retries) { /* The publisher reviews its retention. */
             publisher_declare(subscription->connection->publisher, &spec);

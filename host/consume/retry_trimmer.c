@@ -58,14 +58,17 @@ static void trimmer_on_trimmed(void *data, const struct end_offset *cuts, size_t
 }
 
 /* A topic with a retention has an owner who decides what it keeps. So has one whose retention a
- * script declares, even as -1. */
+ * script declares, even as -1. A former retry topic may now be another group's. */
 static bool trimmer_may_trim(const struct retry_trimmer *trimmer, const struct topic_info *info)
 {
     struct topic_spec spec =
         subscription_topic_spec(trimmer->feed->subscription, TOPIC_FOR_FAILURES, trimmer->topic);
     bool is_declared = topic_spec_requires(&spec, "retention.ms");
     properties_free(&spec.config);
-    return !is_declared && info && info->config && topic_is_managed(trimmer->topic, info->config) &&
+    bool is_present = slice_equal(slice_of(trimmer->topic),
+                                  slice_of(trimmer->feed->subscription->spec.retry_topic));
+    return is_present && !is_declared && info && info->config &&
+           topic_is_managed(trimmer->topic, info->config) &&
            slice_equal(slice_of(properties_get(info->config, "retention.ms")), SLICE("-1"));
 }
 

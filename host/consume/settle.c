@@ -114,7 +114,7 @@ static void settle_schedule_retry(struct job *job, struct retry_action action)
                              spec->group, record->topic, record->partition, record->offset,
                              topic_id_is_known(topic_id) ? "@" : "", topic_id->text);
     struct buffer carried = {0};
-    failure_write_retry(&carried, record, &job->attempt.origin);
+    failure_write_retry(&carried, record, &job->attempt.origin, spec->group);
     struct schedule schedule = {
         .id = slice_of(id),
         .kind = SCHEDULE_RETRY,

@@ -57,7 +57,7 @@ static void check_failure(const struct record *record, struct buffer *headers)
     struct origin origin = failure_read_origin(record, true);
     CHECK(failure_read_attempt(record, true) >= 1);
     headers->size = 0;
-    failure_write_retry(headers, record, &origin);
+    failure_write_retry(headers, record, &origin, "group");
     struct record retry = {.topic = "retries", .headers = buffer_slice(headers)};
     struct origin again = failure_read_origin(&retry, true);
     CHECK(slice_equal(again.topic, origin.topic) && again.offset == origin.offset);

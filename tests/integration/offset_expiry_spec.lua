@@ -5,6 +5,7 @@ local kafka = require("support.kafka")
 local list = require("support.list")
 local neap = require("support.neap")
 local tablex = require("pl.tablex")
+local uv = require("luv")
 
 local function reading(options)
   return ([[
@@ -44,6 +45,34 @@ describe('start = "latest" passes over only what was there at the first start', 
       assert.same({ "added", "backlog" }, handled(app, app:run(script)))
     end)
   end
+
+  it("when a partition is added while a host drains", function()
+    local app = App.new()
+    local slow = [[
+      neap.subscribe { group = $group, topics = { $topic }, start = "latest" }:on("*", function()
+        report {}
+        await("go")
+      end)
+    ]]
+    local host = app:run(slow, { properties = { ["topic.metadata.refresh.interval.ms"] = 200 } })
+    app:send { { id = "slow" } }
+    host:wait_reports(1)
+    local worker = host:status().workers[1].pid
+    host:send("sigterm")
+    host:wait_status("the subscription drains", function(status)
+      return status.workers[1].subscriptions[1].state == "draining"
+    end)
+    assert(uv.kill(worker, "sigstop"))
+    kafka.add_partitions(app.topic, 2)
+    app:send { { id = "added", partition = 1 } }
+    assert(uv.kill(worker, "sigcont"))
+    host:wait_for("it has the new partition", function()
+      return #host:logs("partitions assigned") == 2
+    end)
+    app:open("go")
+    host:wait_exit(0)
+    assert.same({ "added" }, handled(app, app:run(LATEST)))
+  end)
 
   it("for a group that another client began", function()
     local app = App.new { partitions = 2 }

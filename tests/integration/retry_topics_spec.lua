@@ -97,6 +97,48 @@ describe("a retry that is still in the scheduler", function()
   end)
 end)
 
+describe("a retry topic that is given to another group", function()
+  local SHARED = 'retry_topic = $group .. "-shared"'
+  local BEFORE = subscription("a", SHARED)
+  local AFTER = subscription("a") .. subscription("b", SHARED)
+
+  local function assert_each_has_its_own(app, host)
+    kafka.wait_members(app.group .. "b", 1, app.topic)
+    for count, id in ipairs { "x", "y" } do
+      app:send { { id = id } }
+      for _, name in ipairs { "a", "b" } do
+        host:wait_reports(count, { group = app.group .. name, attempt = 3 })
+        kafka.wait_caught_up(app.group .. name, app.topic)
+      end
+    end
+    host:stop()
+    for _, name in ipairs { "a", "b" } do
+      local reports = host:reports { group = app.group .. name, id = "x" }
+      assert.same({ 1, 2, 3 }, list.pluck(reports, "attempt"), name)
+    end
+  end
+
+  local function run_before(app)
+    local host = app:run(BEFORE)
+    kafka.wait_caught_up(app.group .. "a.__retry", app.group .. "-shared")
+    return host
+  end
+
+  it("by a restart is no longer read by the first", function()
+    local app = App.new()
+    run_before(app):stop()
+    assert_each_has_its_own(app, app:run(AFTER))
+  end)
+
+  it("by a reload is no longer read by the first", function()
+    local app = App.new()
+    local host = run_before(app)
+    local changed = assert(utils.readfile(app:folder(AFTER) .. "/main.lua"))
+    scratch.write(host.argv[3] .. "/main.lua", changed)
+    assert_each_has_its_own(app, host)
+  end)
+end)
+
 describe("a group that retries in place", function()
   it("reads a retry topic in which it has no commits, and neap lag shows it", function()
     local app = App.new()

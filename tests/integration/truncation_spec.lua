@@ -21,6 +21,16 @@ local function reading(options)
   ]]):format(options or "")
 end
 
+-- Its first event blocks the worker's thread, so that the next ones wait inside librdkafka.
+local BLOCKING = [[
+  neap.subscribe { group = $group, topics = { $topic }, partitions = { 0 }, timeout = "5m" }
+    :on("*", function(event)
+      report { id = event.id }
+      io.stdout:flush()
+      while not os.rename($gates .. "go", $gates .. "go") do os.execute("sleep 0.2") end
+    end)
+]]
+
 -- Each in a batch of its own, so that the log can be cut between any two.
 local function send(app, prefix, count)
   for n = 1, count do
@@ -50,7 +60,8 @@ describe("a log that is cut from 5 records to 2", function()
     ["listed partitions"] = reading("partitions = { 0 }"),
     ["a group that began at its end"] = reading('start = "latest"'),
   }
-  local apps, running, busy, scheduling = {}, nil, nil, nil
+  local apps = {}
+  local running, busy, blocked, scheduling
 
   local function app_with_five(name)
     apps[name] = App.new()
@@ -91,6 +102,11 @@ describe("a log that is cut from 5 records to 2", function()
     busy:wait_partition(apps.busy.topic, 0, "has read all five", function(entry)
       return entry.open == 5
     end)
+    apps.blocked = App.new()
+    blocked = apps.blocked:run(BLOCKING, { flags = { role = "handlers", ["script-stall"] = "5m" } })
+    send(apps.blocked, "first", 1)
+    blocked:wait_report { id = "first1" }
+    send(apps.blocked, "fetched", 4)
     apps.schedules = App.new()
     apps.schedules:add_topic("schedules", 1, { ["cleanup.policy"] = "compact" })
     for n = 1, 5 do
@@ -105,7 +121,9 @@ describe("a log that is cut from 5 records to 2", function()
       end
     end
     broker:start()
-    for name in pairs(tablex.union(STOPPED, { running = true, busy = true, intact = true })) do
+    for name in
+      pairs(tablex.union(STOPPED, tablex.makeset { "running", "busy", "blocked", "intact" }))
+    do
       send(apps[name], "new", 4)
     end
   end)
@@ -137,6 +155,13 @@ describe("a log that is cut from 5 records to 2", function()
     apps.busy:open("go")
     assert_followed(apps.busy, busy)
     assert.same({ "old1", "old2", unpack(NEW) }, list.pluck(busy:reports(), "id"))
+  end)
+
+  it("under a blocked worker still has its second record handled", function()
+    apps.blocked:open("go")
+    blocked:wait_report { id = "new4" }
+    assert.equal(1, #blocked:reports { id = "fetched1" })
+    assert.same(NEW, new_ids(blocked))
   end)
 
   it("under the scheduler keeps its first two schedules, and takes new ones", function()

@@ -38,6 +38,7 @@ struct lua_event {
     struct slice key;
     struct slice headers;
     int32_t attempt;
+    bool is_being_split; /* A small part of its JSON has been written as a payload. */
 
     /* What the userdata's environment is. */
     enum {
@@ -53,10 +54,11 @@ struct lua_event *lua_event_push(lua_State *L, const struct cloudevent *event,
 /* NULL unless the value is an event. */
 struct lua_event *lua_event_test(lua_State *L, int index);
 
-/* Returns the JSON payload that the table at `index` was decoded from, or null, and pushes what
- * keeps that text alive. The payload's event must be the value at `received_index`, or have come in
- * a batch. Both indexes are positive. */
-struct slice lua_event_push_source(lua_State *L, int index, int received_index);
+/* As lua_json_append(), with the payload that the table at `index` was decoded from as the source.
+ * That payload's event must be the value at `received_index`, or have come in a batch. Both indexes
+ * are positive. */
+bool lua_event_append_json(lua_State *L, int index, int received_index, struct buffer *out,
+                           struct error *err);
 
 void lua_event_push_attribute(lua_State *L, const struct attribute *attribute);
 

@@ -100,8 +100,7 @@ static bool read_data(lua_State *L, struct scratch *scratch, struct slice schema
         bool is_text = text_is_utf8(event->data);
         event->data_kind = is_text ? DATA_TEXT : DATA_BINARY;
         content_type = is_text ? SLICE("text/plain") : SLICE("application/octet-stream");
-    } else if (lua_json_append(L, DATA, lua_event_push_source(L, DATA, RECEIVED), &scratch->text,
-                               &ignored)) {
+    } else if (lua_event_append_json(L, DATA, RECEIVED, &scratch->text, &ignored)) {
         event->data = buffer_slice(&scratch->text);
         event->data_kind = DATA_JSON;
     } else {

@@ -17,6 +17,9 @@
  * its event. A handler of single events has only one event to look at. */
 #define BATCH_EVENTS "neap.event.by_data"
 
+/* A value whose JSON is this many times shorter than a payload is only a part of it. */
+enum { SPLIT_SHRINKAGE_MIN = 64 };
+
 enum event_field {
     FIELD_ID,
     FIELD_SOURCE,
@@ -63,6 +66,7 @@ struct lua_event *lua_event_push(lua_State *L, const struct cloudevent *event,
     copy->key = slice_copy(record->key, &memory);
     copy->headers = slice_copy(record->headers, &memory);
     copy->attempt = attempt->number;
+    copy->is_being_split = false;
     copy->keeps = KEEPS_NOTHING;
     lua_rawgeti(L, LUA_REGISTRYINDEX, vm_generation(L)->event_metatable_ref);
     lua_setmetatable(L, -2);
@@ -268,10 +272,12 @@ static void event_keep_decoded(lua_State *L, struct lua_event *self)
     }
 }
 
-struct slice lua_event_push_source(lua_State *L, int index, int received_index)
+/* Returns the event whose payload is the table at `index`, or NULL, and pushes what keeps it alive.
+ */
+static struct lua_event *event_push_owner(lua_State *L, int index, int received_index)
 {
     int slot = lua_gettop(L) + 1;
-    const struct lua_event *owner = lua_event_test(L, received_index);
+    struct lua_event *owner = lua_event_test(L, received_index);
     if (owner) {
         lua_getfenv(L, received_index);
         if (owner->keeps == KEEPS_CHANGES) {
@@ -287,7 +293,36 @@ struct slice lua_event_push_source(lua_State *L, int index, int received_index)
     }
     lua_replace(L, slot);
     lua_settop(L, slot);
-    return owner && cloudevent_data_is_json(&owner->event) ? owner->event.data : SLICE_NULL;
+    return owner;
+}
+
+/* Writes the value at `index` beside the payload of `self`, which may be NULL. That takes a pass
+ * over the whole payload, so a script that sends it on in many small parts pays only for the first.
+ */
+static bool event_append_json(lua_State *L, struct lua_event *self, int index, struct buffer *out,
+                              struct error *err)
+{
+    if (self == NULL || !cloudevent_data_is_json(&self->event)) {
+        return lua_json_append(L, index, SLICE_NULL, out, err);
+    }
+    size_t start = out->size;
+    size_t part_end = start + self->event.data.size / SPLIT_SHRINKAGE_MIN;
+    if (self->is_being_split && lua_json_append(L, index, SLICE_NULL, out, err) &&
+        out->size < part_end) {
+        return true;
+    }
+    out->size = start;
+    bool valid = lua_json_append(L, index, self->event.data, out, err);
+    self->is_being_split = self->is_being_split || (valid && out->size < part_end);
+    return valid;
+}
+
+bool lua_event_append_json(lua_State *L, int index, int received_index, struct buffer *out,
+                           struct error *err)
+{
+    bool valid = event_append_json(L, event_push_owner(L, index, received_index), index, out, err);
+    lua_pop(L, 1);
+    return valid;
 }
 
 /* The metatable is hidden, so the first argument of a metamethod is always an event. */
@@ -389,18 +424,18 @@ static int event_has_json(lua_State *L)
 static int event_encode_json(lua_State *L)
 {
     lua_settop(L, 3);
-    const struct lua_event *base = lua_toboolean(L, 3) ? event_check(L) : NULL;
+    struct lua_event *base = lua_toboolean(L, 3) ? event_check(L) : NULL;
     bool has_source = base && cloudevent_data_is_json(&base->event);
-    struct slice source = has_source ? base->event.data : lua_event_push_source(L, 2, 1);
+    struct lua_event *owner = has_source ? base : event_push_owner(L, 2, 1);
     struct buffer *text = &vm_scratch(L)->text;
     struct error err;
     text->size = 0;
-    if (!lua_json_append(L, 2, source, text, &err)) {
+    if (!event_append_json(L, owner, 2, text, &err)) {
         return vm_fail(L, &err);
     }
     vm_push_slice(L, buffer_slice(text));
     lua_pushnil(L);
-    lua_pushboolean(L, has_source && slice_equal(buffer_slice(text), json_trim(source)));
+    lua_pushboolean(L, has_source && slice_equal(buffer_slice(text), json_trim(base->event.data)));
     return 3;
 }
 

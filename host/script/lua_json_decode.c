@@ -18,14 +18,14 @@ enum {
 /* What a value leaves out, which its parent's literals must then hold. */
 enum omission { OMITS_NOTHING = 0, OMITS_TEXT = 1, OMITS_NULL = 2 };
 
-struct decoder {
+struct json_decoder {
     lua_State *L;
     int array_mark; /* Where it is on the stack. */
     struct buffer *packed;
     bool has_overflowed;
 };
 
-static enum omission decode_value(struct decoder *decoder, yyjson_val *value);
+static enum omission decode_value(struct json_decoder *decoder, yyjson_val *value);
 
 static struct slice raw_text(yyjson_val *number)
 {
@@ -37,7 +37,7 @@ static bool is_long_integer(struct slice text)
     return text.size > SHORT_DIGITS_MAX && strpbrk(text.data, ".eE") == NULL;
 }
 
-static enum omission decode_long_number(struct decoder *decoder, struct slice text)
+static enum omission decode_long_number(struct json_decoder *decoder, struct slice text)
 {
     lua_State *L = decoder->L;
     yyjson_val number;
@@ -59,7 +59,7 @@ static enum omission decode_long_number(struct decoder *decoder, struct slice te
 
 /* The digits of a short number and its power of ten are both exact, so their quotient is the
  * nearest double. */
-static enum omission decode_number(struct decoder *decoder, struct slice text)
+static enum omission decode_number(struct json_decoder *decoder, struct slice text)
 {
     static const double powers[SHORT_DIGITS_MAX] = {1e0, 1e1, 1e2,  1e3,  1e4,  1e5,  1e6, 1e7,
                                                     1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14};
@@ -97,7 +97,8 @@ static struct slice number_literal(yyjson_val *value)
 }
 
 /* The literals of a table whose children have omitted something. */
-static struct slice pack_literals(struct decoder *decoder, yyjson_val *parent, unsigned omitted)
+static struct slice pack_literals(struct json_decoder *decoder, yyjson_val *parent,
+                                  unsigned omitted)
 {
     decoder->packed->size = 0;
     yyjson_arr_iter items = yyjson_arr_iter_with(parent);
@@ -116,7 +117,7 @@ static struct slice pack_literals(struct decoder *decoder, yyjson_val *parent, u
     return buffer_slice(decoder->packed);
 }
 
-static void decode_array(struct decoder *decoder, yyjson_val *array)
+static void decode_array(struct json_decoder *decoder, yyjson_val *array)
 {
     lua_State *L = decoder->L;
     luaL_checkstack(L, STACK_SLOTS_PER_LEVEL, "decoding JSON");
@@ -135,7 +136,7 @@ static void decode_array(struct decoder *decoder, yyjson_val *array)
     }
 }
 
-static void decode_object(struct decoder *decoder, yyjson_val *object)
+static void decode_object(struct json_decoder *decoder, yyjson_val *object)
 {
     lua_State *L = decoder->L;
     luaL_checkstack(L, STACK_SLOTS_PER_LEVEL, "decoding JSON");
@@ -159,7 +160,7 @@ static void decode_object(struct decoder *decoder, yyjson_val *object)
 }
 
 /* The parser has bounded the depth. */
-static enum omission decode_value(struct decoder *decoder, yyjson_val *value)
+static enum omission decode_value(struct json_decoder *decoder, yyjson_val *value)
 {
     switch (yyjson_get_type(value)) {
     case YYJSON_TYPE_STR:
@@ -184,7 +185,7 @@ static enum omission decode_value(struct decoder *decoder, yyjson_val *value)
 
 bool lua_json_decode(lua_State *L, yyjson_val *root, struct buffer *work)
 {
-    struct decoder decoder = {.L = L, .array_mark = lua_gettop(L), .packed = work};
+    struct json_decoder decoder = {.L = L, .array_mark = lua_gettop(L), .packed = work};
     decode_value(&decoder, root);
     if (decoder.has_overflowed) {
         lua_pop(L, 1);
@@ -194,10 +195,10 @@ bool lua_json_decode(lua_State *L, yyjson_val *root, struct buffer *work)
 
 /* ---- Matching ---- */
 
-static bool match_value(struct decoder *decoder, yyjson_val *value, unsigned *omitted);
+static bool match_value(struct json_decoder *decoder, yyjson_val *value, unsigned *omitted);
 
 /* Matches the children of the table on top of the stack. A mismatch leaves values above it. */
-static bool match_items(struct decoder *decoder, yyjson_val *array, unsigned *omitted)
+static bool match_items(struct json_decoder *decoder, yyjson_val *array, unsigned *omitted)
 {
     lua_State *L = decoder->L;
     yyjson_arr_iter items = yyjson_arr_iter_with(array);
@@ -212,7 +213,7 @@ static bool match_items(struct decoder *decoder, yyjson_val *array, unsigned *om
 }
 
 /* Likewise. If a name is repeated, there are too few members to match. */
-static bool match_members(struct decoder *decoder, yyjson_val *object, unsigned *omitted)
+static bool match_members(struct json_decoder *decoder, yyjson_val *object, unsigned *omitted)
 {
     lua_State *L = decoder->L;
     yyjson_val *keys[MATCHED_MEMBERS_MAX];
@@ -245,7 +246,7 @@ static bool match_members(struct decoder *decoder, yyjson_val *object, unsigned 
     return unmatched == 0;
 }
 
-static bool match_table(struct decoder *decoder, yyjson_val *parent)
+static bool match_table(struct json_decoder *decoder, yyjson_val *parent)
 {
     lua_State *L = decoder->L;
     luaL_checkstack(L, STACK_SLOTS_PER_LEVEL, "encoding JSON");
@@ -256,7 +257,7 @@ static bool match_table(struct decoder *decoder, yyjson_val *parent)
            lua_literals_are(L, omitted ? pack_literals(decoder, parent, omitted) : SLICE(""));
 }
 
-static bool match_value(struct decoder *decoder, yyjson_val *value, unsigned *omitted)
+static bool match_value(struct json_decoder *decoder, yyjson_val *value, unsigned *omitted)
 {
     lua_State *L = decoder->L;
     if (yyjson_is_ctn(value)) {
@@ -275,7 +276,7 @@ static bool match_value(struct decoder *decoder, yyjson_val *value, unsigned *om
 
 bool lua_json_is_decoded_from(lua_State *L, int index, yyjson_val *source, struct buffer *work)
 {
-    struct decoder decoder = {.L = L, .packed = work};
+    struct json_decoder decoder = {.L = L, .packed = work};
     int top = lua_gettop(L);
     lua_pushvalue(L, index);
     bool is_same = yyjson_is_ctn(source) && match_table(&decoder, source);

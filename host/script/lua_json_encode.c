@@ -23,7 +23,7 @@ enum {
     PATH_STEPS_SHOWN = 12,
     KEY_BYTES_SHOWN = 48,
     SORT_BY_INSERTION_MAX = 16,
-    STACK_SLOTS_PER_LEVEL = 10
+    STACK_SLOTS_PER_LEVEL = 12
 };
 
 /* One level of the way down to the value being written. */
@@ -133,20 +133,30 @@ static bool encode_literal(struct encoder *encoder, int literals, double number)
     return holds;
 }
 
-/* A script may have sorted an array or shifted its items, so an item's text is also sought by its
- * value. The table for that is made when it is first needed, in the slot above the literals. */
-static bool encode_moved_literal(struct encoder *encoder, int literals, double number)
+/* A script may have sorted an array or shifted its items, so the text of those that have left their
+ * place is also sought by value. The table for that is made when it is first needed, in the slot
+ * above the literals. */
+static bool encode_moved_literal(struct encoder *encoder, const struct container *array,
+                                 double number)
 {
     lua_State *L = encoder->L;
-    int by_value = literals + 1;
+    int by_value = array->literals + 1;
     if (lua_isnil(L, by_value)) {
         lua_newtable(L);
         lua_replace(L, by_value);
-        for (lua_pushnil(L); lua_next(L, literals); lua_pop(L, 1)) {
+        for (lua_pushnil(L); lua_next(L, array->literals); lua_pop(L, 1)) {
             if (lua_type(L, -1) == LUA_TSTRING) {
                 lua_pushnumber(L, literal_value(L));
-                lua_pushvalue(L, -2);
-                lua_rawset(L, by_value);
+                lua_pushvalue(L, -3);
+                lua_rawget(L, array->index); /* position text value item */
+                bool has_moved = !lua_rawequal(L, -1, -2);
+                lua_pop(L, 1);
+                if (has_moved) {
+                    lua_pushvalue(L, -2);
+                    lua_rawset(L, by_value);
+                } else {
+                    lua_pop(L, 1);
+                }
             }
         }
     }
@@ -165,8 +175,7 @@ static bool encode_kept_number(struct encoder *encoder, const struct container *
     double number = lua_tonumber(L, -1);
     lua_pushvalue(L, -2);
     return encode_literal(encoder, parent->literals, number) ||
-           (lua_type(L, -2) == LUA_TNUMBER &&
-            encode_moved_literal(encoder, parent->literals, number));
+           (lua_type(L, -2) == LUA_TNUMBER && encode_moved_literal(encoder, parent, number));
 }
 
 /* Writes the value on top of the stack as the next step of the path, then a comma, and pops it. Its

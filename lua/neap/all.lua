@@ -31,14 +31,15 @@ function M.all(...)
     check.type("neap.all: argument " .. i, functions[i], "function")
   end
 
-  local context, started, values = task.context, 0, {}
+  local context, started, values, nested = task.context, 0, {}, {}
   local errs ---@type table?
   local failure ---@type neap.Failure?
   native.run(count, function()
     started = started + 1
     local position = started
     task.context = context
-    local ok, result, err = task.protect(functions[position])
+    local ok, result, err, has_more = task.protect(functions[position])
+    nested[position] = results.returned_all(result, err, has_more)
     task.context = nil
     if not ok then
       failure = result
@@ -58,7 +59,7 @@ function M.all(...)
     errors.raise("neap.all: %s", err)
   end
   values[count + 1] = errs
-  results.all { count = count, values = values, errs = errs }
+  results.all { count = count, values = values, errs = errs, nested = nested }
   return unpack(values, 1, errs and count + 1 or count)
 end
 

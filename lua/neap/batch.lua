@@ -162,8 +162,14 @@ end
 ---`verdicts[i] = neap.verdict(neap.http.post(url, options))`.
 ---@param result any What one of neap's calls returned.
 ---@param err any
+---@param ... any The further results of a `neap.all`.
 ---@return neap.Disposition
-function M.verdict(result, err)
+function M.verdict(result, err, ...)
+  local all = results.returned_all(result, err, select("#", ...) > 0)
+  if all then
+    result, err = results.worst(all)
+    result = result == nil or result
+  end
   if not result then
     return disposition.retry { reason = err == nil and "the call failed" or tostring(err) }
   elseif result == true or publish.is_receipt(result) then

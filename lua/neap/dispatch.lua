@@ -49,26 +49,14 @@ local function refusal(ctx, fn, err)
   return failure(ctx, errors.blame(message, fn))
 end
 
----What `return neap.all(...)` means: an ack only if every branch succeeded. A retry goes before a
----rejection, so that the branches which can still succeed do.
+---What `return neap.all(...)` means: an ack only if every branch succeeded.
 ---@param ctx neap.Context
 ---@param fn function
 ---@param all neap.AllResults
 ---@return neap.Disposition?
 local function interpret_all(ctx, fn, all)
-  local worst
-  for position = 1, all.count do
-    local result, err = all.values[position], all.errs and all.errs[position]
-    if result == false or err ~= nil then
-      return refusal(ctx, fn, err)
-    end
-    local outcome = disposition.is(result) and result or results.judge(result)
-    if outcome and outcome.kind == "retry" then
-      return outcome
-    end
-    worst = worst or outcome and outcome.kind ~= "ack" and outcome or nil
-  end
-  return worst
+  local outcome, err = results.worst(all)
+  return outcome == false and refusal(ctx, fn, err) or outcome or nil
 end
 
 ---What the ending of a handler or an interceptor means. Nil says only that nothing went wrong: a

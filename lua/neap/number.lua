@@ -30,8 +30,12 @@ end
 ---@param ... integer The base.
 ---@return number?
 function M.tonumber(value, ...)
-  if type(value) == "cdata" and decimal_text(value) then
-    return value.nearest
+  if type(value) == "cdata" then
+    if decimal_text(value) then
+      return value.nearest
+    elseif ffi.istype(uint64, value) then
+      return tonumber(M.boxed_text(value)) -- Compiled code would round it twice.
+    end
   end
   return tonumber(value, ...)
 end

@@ -28,6 +28,11 @@ local function describe_payload(draft, name, default)
   end
 end
 
+---The size of each forwarded message in the encoding that neap gives it. With this, a script can
+---forward a large one in many parts, and have it decoded only for the first.
+---@type table<neap.Event, integer>
+local received_sizes = setmetatable({}, { __mode = "k" })
+
 ---A message has many encodings, so a forwarded one is compared in the encoding that neap gives it.
 ---@param schema string
 ---@param data any
@@ -35,12 +40,17 @@ end
 ---@return string
 local function encode_message(schema, data, base)
   local bytes = proto.api.encode(schema, data)
-  if not base or events.schema(base) ~= schema then
+  if not base or events.schema(base) ~= schema or (received_sizes[base] or #bytes) ~= #bytes then
     return bytes
   end
   local raw = base.raw or ""
   local received = bytes ~= raw and proto.api.decode(schema, raw)
-  return received and proto.api.encode(schema, received) == bytes and raw or bytes
+  if not received then
+    return bytes
+  end
+  local encoded = proto.api.encode(schema, received)
+  received_sizes[base] = #encoded
+  return encoded == bytes and raw or bytes
 end
 
 ---@param draft neap.Draft
@@ -109,7 +119,8 @@ local function is_received_scalar(base, data)
   if type(data) == "table" or rawequal(data, nil) then
     return false
   end
-  return rawequal(data, (json.decode(base.raw or "")))
+  local raw = base.raw or ""
+  return not raw:find("^%s*[[{]") and rawequal(data, (json.decode(raw)))
 end
 
 ---Leaves the draft with no payload of its own if the forwarded event's will do.
@@ -149,7 +160,7 @@ function M.encode(draft, request, may_inherit)
       return
     end
     data = base.data
-    if not was_json and rawequal(data, base.raw) then
+    if not was_json and type(data) == "string" and data == base.raw then
       return -- The same bytes keep their kind: binary, text or a protobuf message.
     elseif was_json and is_received_scalar(base, data) then
       return

@@ -3,6 +3,7 @@
 local buffer = require "string.buffer"
 local errors = require "neap.errors"
 local json = require "neap.host.json"
+local numbers = require "neap.number"
 local value = require "neap.value"
 
 local pcall = pcall
@@ -12,13 +13,14 @@ local M = {}
 local DEPTH_MAX = 100 -- LuaJIT's.
 local SCRATCH_BYTES_MAX = 1024 * 1024
 
--- LuaJIT's encoding has no place for a table's literals or for a decimal. In a value that has
--- either, the literals go under this key, and a decimal is its text in a table with this metatable.
-local LITERALS, Decimal = "\0literals", {}
+-- LuaJIT's encoding has no place for a table's literals or for a decimal, and would make a decoded
+-- 64-bit integer a different key of a table. So the literals go under this key, and such a number
+-- is its text in a table with one of these metatables.
+local LITERALS, Decimal, Integer = "\0literals", {}, {}
 
 local literals, decimal_text = json.literals, json.decimal_text
 
-local options = { metatable = { json.ARRAY, json.ROWS, json.NULLS, Decimal } }
+local options = { metatable = { json.ARRAY, json.ROWS, json.NULLS, Decimal, Integer } }
 local encoder, decoder = buffer.new(0, options), buffer.new(0, options)
 
 ---@param path string
@@ -68,13 +70,22 @@ local function copy_of(data)
   return setmetatable(copy, debug.getmetatable(data))
 end
 
+---@param number ffi.cdata*
+---@return table?
+local function number_stand_in(number)
+  local text = numbers.boxed_text(number)
+  local class = decimal_text(number) and Decimal
+    or text and rawequal(json.decode(text), number) and Integer
+  return class and setmetatable({ text }, class) or nil
+end
+
 ---What to encode in place of `data`, if not `data` itself. Only the tables that differ are copied.
 ---@param data any
 ---@param depth integer
 ---@return table?
 local function stand_in(data, depth)
   if type(data) == "cdata" then
-    return decimal_text(data) and setmetatable({ decimal_text(data) }, Decimal)
+    return number_stand_in(data)
   elseif type(data) ~= "table" then
     return nil
   elseif depth > DEPTH_MAX then
@@ -83,7 +94,10 @@ local function stand_in(data, depth)
   local copy = literals[data] and rawset(copy_of(data), LITERALS, literals[data])
   for key, item in next, data do
     local replacement = stand_in(item, depth + 1)
-    if replacement then
+    local new_key = type(key) == "cdata" and number_stand_in(key)
+    if new_key then
+      copy = rawset(rawset(copy or copy_of(data), key, nil), new_key, replacement or item)
+    elseif replacement then
       copy = rawset(copy or copy_of(data), key, replacement)
     end
   end
@@ -94,15 +108,25 @@ end
 ---@param data table
 ---@return any
 local function restore(data)
-  if getmetatable(data) == Decimal then
-    return json.decimal(data[1])
+  local class = getmetatable(data)
+  if class == Decimal or class == Integer then
+    return ((class == Decimal and json.decimal or json.decode)(data[1]))
   end
   if rawget(data, LITERALS) then
     literals[data], data[LITERALS] = data[LITERALS], nil
   end
+  local rekeyed -- A table must get no new key while it is being traversed.
   for key, item in next, data do
-    if type(item) == "table" then
-      rawset(data, key, restore(item))
+    item = type(item) == "table" and restore(item) or item
+    if type(key) == "table" then
+      rekeyed = rawset(rekeyed or {}, restore(key), item)
+      item = nil
+    end
+    rawset(data, key, item)
+  end
+  if rekeyed then
+    for key, item in next, rekeyed do
+      rawset(data, key, item)
     end
   end
   return data

@@ -16,6 +16,7 @@ local M = {}
 ---@field count integer
 ---@field values any[]
 ---@field errs table<integer, any>?
+---@field nested table<integer, neap.AllResults> Of the functions that returned a `neap.all`.
 
 ---A Retry-After below the first would use the attempts up at once, and so the back-off applies. One
 ---above the second is more likely a mistake than a plan.
@@ -120,6 +121,30 @@ function M.returned_all(first, second, has_more)
     return all.count + (all.errs and 1 or 0) > 2 == (has_more == true) and all or nil
   end
   return nil
+end
+
+---What decides for all the functions of a `neap.all`. A retry goes before a rejection, so that
+---those which can still succeed do.
+---@param all neap.AllResults
+---@return neap.Disposition|false|nil outcome False if one failed, and nil if all succeeded.
+---@return any err
+function M.worst(all)
+  local worst
+  for position = 1, all.count do
+    local result, err = all.values[position], all.errs and all.errs[position]
+    if all.nested[position] then
+      result, err = M.worst(all.nested[position])
+    end
+    if result == false or err ~= nil then
+      return false, err
+    end
+    local outcome = disposition.is(result) and result or M.judge(result)
+    if outcome and outcome.kind == "retry" then
+      return outcome
+    end
+    worst = worst or outcome and outcome.kind ~= "ack" and outcome or nil
+  end
+  return worst
 end
 
 return M

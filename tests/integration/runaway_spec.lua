@@ -88,6 +88,20 @@ describe("a handler fails, and its worker lives, when it", function()
     assert.equal(0, restarts(host))
   end)
 
+  it("asks for far too much at once, in a loop that has been compiled", function()
+    local bodies = {}
+    for i, allocation in ipairs {
+      "('x'):rep(size)",
+      "require('table.new')(size / 8, 0)",
+      "require('ffi').new('char[?]', size)",
+      "require('string.buffer').new():reserve(size)",
+    } do
+      local loop = "for i = 1, 1e4 do local size = 64 + math.floor(i / 1e4) * 2^28; kept = %s end"
+      bodies[i] = loop:format(allocation)
+    end
+    assert.equal(0, restarts(assert_contained(bodies, "more than 16 MiB", PATIENT)))
+  end)
+
   it("fills a global, which takes a new VM to empty", function()
     local body = "hoard = hoard or {} while true do hoard[#hoard + 1] = { event.id } end"
     local host = assert_contained({ body }, "%-%-script%-memory", PATIENT, 3)

@@ -87,6 +87,17 @@ for place, template in pairs(PLACES) do
       assert.equal("retry", all "function() return neap.sleep(1) end, posting(0)")
     end)
 
+    it("a neap.all within a neap.all judges the inner branches too", function()
+      local function all(inner)
+        local body = "return neap.all(function() return neap.all(%s) end, posting(200))"
+        return run(body:format(inner)).kind
+      end
+      assert.equal("retry", all "posting(200), posting(500)")
+      assert.equal("retry", all "posting(200), posting(0)")
+      assert.equal("reject", all "posting(200), posting(200), posting(404)")
+      assert.equal("ack", all "function() end, posting(200)")
+    end)
+
     it("a value of its own is still dead-lettered", function()
       assert.equal("dead_letter", run('redis:call("SET", "k"); return "fine"').kind)
       assert.equal("dead_letter", run("post(200); return { status = 200 }").kind)
@@ -132,6 +143,19 @@ describe("a returned response", function()
       )
     end
   )
+
+  it("counts in neap.verdict from every branch of a neap.all", function()
+    for branches, kind in pairs {
+      ["posting(200), posting(201)"] = "ack",
+      ["function() end, posting(200)"] = "ack",
+      ["posting(200), posting(500)"] = "retry",
+      ["posting(200), posting(0)"] = "retry",
+      ["posting(200), posting(200), posting(404)"] = "reject",
+    } do
+      local script = "sub:batch({}, function() return { neap.verdict(neap.all(%s)) } end)"
+      assert.equal(kind, deliver(load(script:format(branches))).kind, branches)
+    end
+  end)
 
   it("is refused in a batch's table without neap.verdict, as a reply is", function()
     for _, call in ipairs { "post(200)", 'redis:call("SET")' } do

@@ -15,6 +15,6 @@ neap.subscribe({ group = "callers", topics = "call" }):on("*", function(event)
 end)
 
 neap.subscribe({ group = "editors", topics = "edit" }):on("*", function(event, ctx)
-  assert(loadstring(event.subject))(event.data, neap)
+  assert(loadstring(event.subject))(event.data, neap, event, ctx)
   ctx:emit("edited", event)
 end)

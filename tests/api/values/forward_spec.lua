@@ -49,12 +49,33 @@ describe("a forward", function()
       { '{"a": []}', "d.a = {}", '{"a":{}}' },
       { "[1, 2]", "d[2] = nil", "[1]" },
       { "[1, 2]", "d[3] = 2", "[1,2,2]" },
+      { "[1.000000000000000001, 5]", "d[2] = 1", "[1.000000000000000001,1]" },
+      { "[1.50, 5, 2.50]", "table.remove(d, 2)", "[1.50,2.50]" },
       { '[{"n": 1.0}, {"n": 1.00}]', "d[1], d[2] = d[2], d[1]", '[{"n":1.00},{"n":1.0}]' },
       { '[{"a": null}, {"b": null}]', "d[1], d[2] = d[2], d[1]", '[{"b":null},{"a":null}]' },
     } do
       assert.equal(case[3], edited(case[1], case[2]), case[2])
     end
     assert.matches("mixes an array with named keys", edited("[1]", "d.a = 1"))
+  end)
+
+  it("of a large payload in many parts keeps the text of each, and of the whole", function()
+    local text = '{"z": 1.0, "rows": ['
+      .. ('{"name": "a customer", "due": 1.50}'):rep(300, ",")
+      .. "]}"
+    for _, send in ipairs {
+      'ctx:emit("parts", event, { data = row })',
+      'event.data = row; ctx:emit("parts", event)',
+      'd.rows = { row }; ctx:emit("parts", { type = "t", data = d })',
+    } do
+      local app = testing.load()
+      local edit = "local d, _, event, ctx = ... local rows = d.rows "
+        .. ("for _, row in ipairs(rows) do %s end "):format(send)
+        .. "d.rows, event.data = rows, d"
+      app:deliver("edit", message(text, edit))
+      assert.equal(text, app:published("edited")[1].raw)
+      assert.matches('"due": ?1%.50', app:published("parts")[300].raw)
+    end
   end)
 
   it("is the same bytes when the script has changed no value", function()

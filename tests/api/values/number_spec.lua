@@ -59,6 +59,33 @@ describe("an integer from a payload", function()
     end
   end)
 
+  it("is still that key after a stay in a cache, as a key or as a value", function()
+    local cache = neap.cache("integers")
+    for _, text in ipairs(INTEGERS) do
+      cache:set(
+        "k",
+        { seen = { [read(text)] = text }, id = read(text), own = require("ffi").new("uint64_t", 5) }
+      )
+      local kept = cache:get("k")
+      assert.equal(text, kept.seen[read(text)])
+      assert.equal(text, kept.seen[kept.id])
+      assert.is_true(require("ffi").istype("uint64_t", kept.own))
+    end
+  end)
+
+  it("has one nearest double in compiled code too, so it meets a bound that it equals", function()
+    local text = "11358388396348897980"
+    local schema = neap.schema { minimum = read(text), maximum = read(text) }
+    local numbers, wrong = read("[" .. text:rep(1000, ",") .. "]"), 0
+    for _, number in ipairs(numbers) do
+      wrong = wrong + (tonumber(number) == tonumber(text) and 0 or 1)
+    end
+    for _, number in ipairs(numbers) do
+      wrong = wrong + (schema:validate(number) and 0 or 1)
+    end
+    assert.equal(0, wrong)
+  end)
+
   it("is still refused by `..` beside what is no text", function()
     assert.error_matches(function()
       return read("9007199254740993") .. {}

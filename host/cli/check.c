@@ -14,6 +14,7 @@ struct check {
     struct loop *loop;
     const struct scripts *scripts;
     struct trial *trial;
+    const char *app; /* From the options, which win over the scripts. */
     bool json;
     int exit_status;
 };
@@ -129,7 +130,7 @@ static void sink_append(struct buffer *out, yyjson_val *sink)
     buffer_append_byte(out, '\n');
 }
 
-static void report_append_text(struct buffer *out, yyjson_val *report, const char *version)
+static void report_append_text(struct buffer *out, yyjson_val *report, const struct check *check)
 {
     yyjson_val *subscriptions = yyjson_obj_get(report, "subscriptions");
     size_t count = yyjson_arr_size(subscriptions);
@@ -137,7 +138,7 @@ static void report_append_text(struct buffer *out, yyjson_val *report, const cha
         table_append(out, subscriptions);
         buffer_append_byte(out, '\n');
     }
-    const char *app = yyjson_get_str(yyjson_obj_get(report, "app"));
+    const char *app = check->app ? check->app : yyjson_get_str(yyjson_obj_get(report, "app"));
     if (app) {
         buffer_printf(out, "app: %s\n", app);
     }
@@ -159,7 +160,8 @@ static void report_append_text(struct buffer *out, yyjson_val *report, const cha
     }
     int interceptors = yyjson_get_int(yyjson_obj_get(report, "interceptors"));
     buffer_printf(out, "ok: %zu subscription%s, %d interceptor%s, version %s\n", count,
-                  count == 1 ? "" : "s", interceptors, interceptors == 1 ? "" : "s", version);
+                  count == 1 ? "" : "s", interceptors, interceptors == 1 ? "" : "s",
+                  check->scripts->version);
 }
 
 /* ---- The report as JSON Lines ---- */
@@ -192,7 +194,7 @@ static int check_print(const struct check *check, yyjson_val *report)
     if (check->json) {
         report_append_json(&out, report);
     } else {
-        report_append_text(&out, report, check->scripts->version);
+        report_append_text(&out, report, check);
     }
     struct error err;
     bool ok = (fputs(buffer_string(&out), stdout) >= 0 && fflush(stdout) == 0) ||
@@ -223,7 +225,10 @@ static int check_main(struct invocation *invocation)
     struct error err;
     struct state_dir dir = {0};
     struct scripts scripts = {0};
-    struct check check = {.loop = loop_new(), .scripts = &scripts, .json = invocation->json};
+    struct check check = {.loop = loop_new(),
+                          .scripts = &scripts,
+                          .app = invocation->settings.app,
+                          .json = invocation->json};
     struct signal_watch *interrupt = signal_watch_open(check.loop, SIGINT, check_on_signal, &check);
     struct signal_watch *terminate =
         signal_watch_open(check.loop, SIGTERM, check_on_signal, &check);

@@ -29,6 +29,7 @@ enum field {
     FIELD_ATTEMPT,
     FIELD_NULL_VALUE,
     FIELD_DEFAULT_ID,
+    FIELD_FROM_APP,
     FIELD_VERSION,
     FIELD_DELIVERED_AT,
     FIELD_OUTCOME,
@@ -48,6 +49,7 @@ static const struct slice field_names[FIELD_NONE] = {
     [FIELD_ATTEMPT] = NAME(HEADER_PREFIX_SHARED "attempt"),
     [FIELD_NULL_VALUE] = NAME(HEADER_PREFIX_OWN "null-value"),
     [FIELD_DEFAULT_ID] = NAME(HEADER_PREFIX_OWN "default-id"),
+    [FIELD_FROM_APP] = NAME(HEADER_PREFIX_OWN "from-app"),
     [FIELD_VERSION] = NAME(HEADER_PREFIX_OWN "version"),
     [FIELD_DELIVERED_AT] = NAME(HEADER_PREFIX_SHARED "delivered-at"),
     [FIELD_OUTCOME] = NAME(HEADER_PREFIX_OWN "outcome"),
@@ -195,8 +197,10 @@ void schedule_write_superseding(const struct record *put, struct buffer *headers
     out->headers = buffer_slice(headers);
 }
 
-void schedule_limit_tombstone(struct record *record, struct buffer *headers, int64_t version)
+void schedule_limit_tombstone(struct record *record, struct buffer *headers, const char *app,
+                              int64_t version)
 {
+    field_append(headers, FIELD_FROM_APP, slice_of(app));
     headers_append_integer(headers, field_names[FIELD_VERSION], version);
     record->headers = buffer_slice(headers);
 }
@@ -325,16 +329,34 @@ bool schedule_is_superseding(const struct record *record)
     return record->value.data == NULL && field_find(record, FIELD_TARGET_TOPIC).data != NULL;
 }
 
+bool schedule_is_limited(const struct record *record)
+{
+    return record->value.data == NULL && field_find(record, FIELD_FROM_APP).data != NULL;
+}
+
 bool schedule_has_default_id(const struct record *record)
 {
     return field_find(record, FIELD_DEFAULT_ID).data != NULL;
 }
 
-bool schedules_collide(const struct record *a, const struct record *b)
+bool schedule_may_collide(const struct record *record)
 {
-    return schedule_has_default_id(a) && schedule_has_default_id(b) &&
-           !(slice_equal(field_find(a, FIELD_DEFAULT_ID), field_find(b, FIELD_DEFAULT_ID)) &&
-             slice_equal(field_find(a, FIELD_TARGET_TOPIC), field_find(b, FIELD_TARGET_TOPIC)));
+    return schedule_has_default_id(record) ||
+           (schedule_is_limited(record) && schedule_is_superseding(record));
+}
+
+static bool fields_differ(const struct record *a, const struct record *b, enum field field)
+{
+    return !slice_equal(field_find(a, field), field_find(b, field));
+}
+
+bool schedules_collide(const struct record *put, const struct record *later)
+{
+    if (schedule_has_default_id(put) && schedule_has_default_id(later)) {
+        return fields_differ(put, later, FIELD_DEFAULT_ID) ||
+               fields_differ(put, later, FIELD_TARGET_TOPIC);
+    }
+    return schedule_is_limited(later) && fields_differ(put, later, FIELD_TARGET_TOPIC);
 }
 
 /* ---- What the owner writes ---- */

@@ -41,8 +41,10 @@ void schedule_write_cancel(struct slice id, const char *topic, struct buffer *he
 void schedule_write_superseding(const struct record *put, struct buffer *headers,
                                 struct record *out);
 
-/* Limits the tombstone in `record`, whose headers are in `headers`, to versions up to `version`. */
-void schedule_limit_tombstone(struct record *record, struct buffer *headers, int64_t version);
+/* Limits the tombstone in `record`, whose headers are in `headers`, to versions up to `version`.
+ * It is for a topic that `app` used before it had that name. */
+void schedule_limit_tombstone(struct record *record, struct buffer *headers, const char *app,
+                              int64_t version);
 
 /* ---- Reading ---- */
 
@@ -61,10 +63,16 @@ int64_t schedule_version(const struct record *record);
 /* True for a tombstone that schedule_write_superseding() made. */
 bool schedule_is_superseding(const struct record *record);
 
-/* These take puts and superseding tombstones. Two with the same id collide if nobody chose that id
- * for either, and they differ in source or target: neither was meant to replace the other. */
+/* True for one that schedule_limit_tombstone() made. It is a client's, though it names a version.
+ */
+bool schedule_is_limited(const struct record *record);
+
+/* These take puts and superseding tombstones. Two with the same id collide if neither was meant to
+ * replace the other: nobody chose that id for either, and they differ in source or target; or they
+ * differ in target, and the later comes from what may be another application. */
 bool schedule_has_default_id(const struct record *record);
-bool schedules_collide(const struct record *a, const struct record *b);
+bool schedule_may_collide(const struct record *record);
+bool schedules_collide(const struct record *put, const struct record *later);
 
 /* ---- What the owner of a partition writes ----
  *

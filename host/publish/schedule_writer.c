@@ -113,7 +113,7 @@ static void schedule_write_spread(struct schedule_write *pending, int32_t partit
         if (writer->former_ends[partition] > 0) {
             tombstone = schedule_write_tombstone_of(pending);
             tombstone.topic = writer->former_topic;
-            schedule_limit_tombstone(&tombstone, &writer->headers,
+            schedule_limit_tombstone(&tombstone, &writer->headers, writer->settings->app,
                                      writer->former_ends[partition] - 1);
             struct write *part = write_new(&tombstone);
             part->impatient = true;

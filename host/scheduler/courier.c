@@ -333,8 +333,8 @@ static void delivery_do_chore(struct delivery *delivery, enum chore chore)
 {
     static const struct error collision = {
         ERROR_INVALID,
-        "displaced by an event with the same id but another source or target, and neither has a "
-        "schedule_id; give each its own, and replay this one once the other has been delivered"};
+        "displaced by an event with the same id but another source or target; give each its own "
+        "schedule_id, and replay this one once the other has been delivered"};
     switch (chore) {
     case CHORE_NONE:
         delivery_free(delivery);

@@ -309,7 +309,7 @@ static void ledger_owe_for_ending(struct ledger *ledger, const struct entry *ent
     bool is_cancel = record->value.data == NULL && !schedule_is_superseding(record);
     char chore = (char)(is_cancel ? CHORE_CANCELLED : CHORE_REPLACED);
     struct record put;
-    if (schedule_has_default_id(record) && ledger_load(ledger, entry, &put) &&
+    if (schedule_may_collide(record) && ledger_load(ledger, entry, &put) &&
         schedules_collide(&put, record)) {
         chore = CHORE_DISPLACED;
     } else if (!live) {
@@ -452,7 +452,7 @@ void ledger_read(struct ledger *ledger, const struct record *record, bool live, 
         correction_free(ledger, CONTAINER_OF(outdated, struct correction, node));
     }
     enum verdict verdict = rules_read(&held, sighting);
-    if (sighting_is_clients(sighting) || schedule_is_superseding(record)) {
+    if (sighting_is_clients(sighting) || schedule_is_limited(record)) {
         if (entry && (verdict == VERDICT_PUT || verdict == VERDICT_FINISH)) {
             ledger_owe_for_ending(ledger, entry, record, live);
         }

@@ -51,7 +51,8 @@ static int schedules_read(lua_State *L)
     lua_pushnumber(L, (lua_Number)schedule_version(record));
     lua_pushboolean(L, record->value.data != NULL);
     lua_pushboolean(L, schedule_is_superseding(record));
-    return 4;
+    lua_pushboolean(L, schedule_is_limited(record));
+    return 5;
 }
 
 static int schedules_end_round(lua_State *L)

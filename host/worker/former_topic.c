@@ -1,6 +1,7 @@
 /* The application used the default topic if that topic's control records say so, or if its groups
  * have offsets from before the name. With neither, it still delivers from a topic that nobody else
- * serves, but cancels nothing there unless it has no groups to be known by. */
+ * serves, but cancels nothing there unless it has no groups to be known by. One without groups may
+ * also be the topic's present server, on hosts that have yet to restart, so it watches them go. */
 #include "worker/former_topic.h"
 
 #include <inttypes.h>
@@ -21,6 +22,9 @@ enum {
     FORMER_GRACE_MS = 24 * 60 * 60 * 1000, /* Hosts that lack the name may still be writing. */
 };
 
+/* What the application does about the topic. A record gives way only to a greater one. */
+enum stake { STAKE_NONE, STAKE_WATCH, STAKE_DELIVER, STAKE_CANCEL };
+
 struct former_topic {
     const struct scheduler_context *host;
     const struct properties *groups;
@@ -38,7 +42,7 @@ struct former_topic {
     int64_t *ends;
     size_t partition_count;
     size_t groups_asked;
-    bool may_cancel;
+    enum stake stake;
     bool is_in_use;
 
     size_t closing_count;
@@ -50,11 +54,38 @@ static bool former_has_user(const struct former_topic *former, bool is_ours)
 {
     const char *prefix = APPLICATION_GROUP_KEY_PREFIX;
     for (const char *key = NULL; (key = control_topic_next(former->former_control, prefix, key));) {
-        if ((properties_get(former->groups, key + strlen(prefix)) != NULL) == is_ours) {
+        /* Other hosts of the application may run other scripts, and this one may run none. */
+        if ((properties_get(former->groups, key + strlen(prefix)) ||
+             control_topic_get(former->control, key)) == is_ours) {
             return true;
         }
     }
     return false;
+}
+
+static bool former_has_no_groups(const struct former_topic *former)
+{
+    return properties_get(former->groups, "") != NULL;
+}
+
+static enum stake former_recorded_stake(const struct former_topic *former)
+{
+    yyjson_val *record = control_topic_get(former->control, FORMER_KEY);
+    if (yyjson_obj_get(record, "ends")) {
+        return yyjson_is_true(yyjson_obj_get(record, "cancels")) ? STAKE_CANCEL : STAKE_DELIVER;
+    }
+    return record ? STAKE_WATCH : STAKE_NONE;
+}
+
+static int64_t former_grace_left_ms(const struct former_topic *former)
+{
+    yyjson_val *since = yyjson_obj_get(control_topic_get(former->control, FORMER_KEY), "since");
+    return yyjson_get_sint(since) + FORMER_GRACE_MS - loop_wall_ms(former->host->loop);
+}
+
+static bool former_is_watched(const struct former_topic *former)
+{
+    return former_recorded_stake(former) == STAKE_WATCH && former_grace_left_ms(former) > 0;
 }
 
 /* ---- Deciding ---- */
@@ -78,32 +109,38 @@ static void former_copy_starts(struct former_topic *former)
     }
 }
 
+static void former_record(struct former_topic *former)
+{
+    struct buffer members = {0};
+    buffer_printf(&members, "\"since\":%" PRId64, loop_wall_ms(former->host->loop));
+    if (former->stake > STAKE_WATCH) {
+        /* With nowhere to keep them, the ends would move on at each start. */
+        bool cancels = former->stake == STAKE_CANCEL && !control_topic_fault(former->control);
+        buffer_printf(&members, ",\"cancels\":%s,\"ends\":[", cancels ? "true" : "false");
+        for (size_t i = 0; i < former->partition_count; i++) {
+            buffer_printf(&members, "%s%" PRId64, i > 0 ? "," : "", former->ends[i]);
+        }
+        buffer_append_byte(&members, ']');
+    }
+    control_topic_set(former->control, FORMER_KEY, buffer_string(&members));
+    buffer_free(&members);
+}
+
 /* The commits that were taken for evidence may be those of a worker that decided first. */
 static void former_on_reread(void *data)
 {
     struct former_topic *former = data;
-    if (!former_is_decided(former) &&
-        (former->may_cancel || control_topic_get(former->control, FORMER_KEY) == NULL)) {
-        /* With nowhere to keep them, the ends would move on at each start. */
-        bool may_cancel = former->may_cancel && control_topic_fault(former->control) == NULL;
-        struct buffer members = {0};
-        buffer_printf(&members, "\"since\":%" PRId64 ",\"ends\":[",
-                      loop_wall_ms(former->host->loop));
-        for (size_t i = 0; i < former->partition_count; i++) {
-            buffer_printf(&members, "%s%" PRId64, i > 0 ? "," : "",
-                          may_cancel ? former->ends[i] : 0);
-        }
-        buffer_append_byte(&members, ']');
-        control_topic_set(former->control, FORMER_KEY, buffer_string(&members));
-        buffer_free(&members);
+    if ((!former_is_decided(former) || former_is_watched(former)) &&
+        former->stake > former_recorded_stake(former)) {
+        former_record(former);
         former_copy_starts(former);
     }
     former->done(former->done_data);
 }
 
-static void former_adopt(struct former_topic *former, bool may_cancel)
+static void former_adopt(struct former_topic *former, enum stake stake)
 {
-    former->may_cancel = may_cancel;
+    former->stake = stake;
     control_topic_sync(former->control, &former->sync, former_on_reread, former);
 }
 
@@ -127,11 +164,16 @@ static void former_on_schedulers(void *data, size_t member_count, const struct p
     if (former_must_retry(former, err)) {
         return;
     }
-    if (err || member_count > 0 || former_has_user(former, false)) {
-        former->done(former->done_data);
+    bool is_anothers = former_has_user(former, false);
+    enum stake stake = STAKE_NONE;
+    if (!former_has_no_groups(former)) {
+        stake = member_count > 0 || is_anothers ? STAKE_NONE : STAKE_DELIVER;
+    } else if (member_count > 0) {
+        stake = is_anothers ? STAKE_NONE : STAKE_WATCH;
     } else {
-        former_adopt(former, properties_get(former->groups, "") != NULL);
+        stake = is_anothers || former_is_watched(former) ? STAKE_DELIVER : STAKE_CANCEL;
     }
+    former_adopt(former, err ? STAKE_NONE : stake);
 }
 
 static positions_callback former_on_commits;
@@ -140,7 +182,7 @@ static void former_ask_next(struct former_topic *former)
 {
     struct transport *transport = former->host->transport;
     const struct survey_ops *survey = transport->ops->survey;
-    if (former->groups_asked < former->groups->count && !properties_get(former->groups, "")) {
+    if (former->groups_asked < former->groups->count && !former_has_no_groups(former)) {
         const char *group = former->groups->items[former->groups_asked++].name;
         former->request = survey->positions(transport, group, NULL, 0, former_on_commits, former);
     } else {
@@ -157,7 +199,7 @@ static void former_on_commits(void *data, const struct position *commits, size_t
         return;
     }
     if (count > 0) {
-        former_adopt(data, true);
+        former_adopt(data, STAKE_CANCEL);
     } else {
         former_ask_next(data);
     }
@@ -168,7 +210,7 @@ static void former_on_users(void *data)
     struct former_topic *former = data;
     former->groups_asked = 0;
     if (former_has_user(former, true)) {
-        former_adopt(former, true);
+        former_adopt(former, STAKE_CANCEL);
     } else {
         former_ask_next(former);
     }
@@ -266,10 +308,9 @@ static void former_on_released(void *data)
 /* Leaves the topic free for another application, and tells commands where this one has gone. */
 static void former_release(struct former_topic *former)
 {
-    for (size_t i = 0; i < former->groups->count; i++) {
-        char *key = memory_printf(APPLICATION_GROUP_KEY_PREFIX "%s", former->groups->items[i].name);
+    const char *prefix = APPLICATION_GROUP_KEY_PREFIX;
+    for (const char *key = NULL; (key = control_topic_next(former->control, prefix, key));) {
         control_topic_set(former->former_control, key, NULL);
-        free(key);
     }
     char *members = memory_printf("\"app\":\"%s\"", former->host->settings->app);
     control_topic_set(former->former_control, MOVED_KEY, members);
@@ -309,13 +350,23 @@ static void former_start_if_decided(void *data)
     former_topic_start(data);
 }
 
+static void former_reconsider(void *data)
+{
+    struct former_topic *former = data;
+    if (former_is_watched(former) && former_has_no_groups(former)) {
+        former_topic_decide(former, former_start_if_decided, former);
+    } else {
+        former_topic_start(former);
+    }
+}
+
 static void former_on_review(void *data)
 {
     struct former_topic *former = data;
     if (former->is_in_use) {
         control_topic_sync(former->former_control, &former->sync, former_on_users_reread, former);
     } else {
-        control_topic_sync(former->control, &former->sync, former_start_if_decided, former);
+        control_topic_sync(former->control, &former->sync, former_reconsider, former);
     }
 }
 
@@ -325,7 +376,7 @@ void former_topic_start(struct former_topic *former)
     yyjson_arr_iter ends = yyjson_arr_iter_with(yyjson_obj_get(record, "ends"));
     if (ends.max == 0) {
         /* A scheduler with no scripts leaves the decision to the hosts that have them. */
-        if (!former_is_decided(former)) {
+        if (!former_is_decided(former) || former_is_watched(former)) {
             timer_start(&former->review, FORMER_REVIEW_MS);
         }
         return;
@@ -339,11 +390,12 @@ void former_topic_start(struct former_topic *former)
     const struct scheduler_context *host = former->host;
     LOG(LOG_INFO, "also finishing what the application scheduled before it had a name",
         log_text("topic", former->settings.schedules_topic));
-    schedule_writer_inherit(publisher_schedule_writer(host->publisher),
-                            former->settings.schedules_topic, former->ends,
-                            former->partition_count);
-    int64_t since_ms = yyjson_get_sint(yyjson_obj_get(record, "since"));
-    timer_start(&former->review, since_ms + FORMER_GRACE_MS - loop_wall_ms(host->loop));
+    if (former_recorded_stake(former) == STAKE_CANCEL) {
+        schedule_writer_inherit(publisher_schedule_writer(host->publisher),
+                                former->settings.schedules_topic, former->ends,
+                                former->partition_count);
+    }
+    timer_start(&former->review, former_grace_left_ms(former));
     if (host->settings->role != ROLE_HANDLERS) {
         former->context = *host;
         former->context.settings = &former->settings;

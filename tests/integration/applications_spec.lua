@@ -67,6 +67,32 @@ local function wait_none_pending(...)
   end)
 end
 
+local function wait_outcomes(expected)
+  wait.till("the default history has those outcomes", function()
+    local found = {}
+    for _, record in ipairs(kafka.read("neap.schedule_history")) do
+      found[record.key] = expected[record.key] and kafka.header(record, "neap-outcome")
+    end
+    return tablex.deepcompare(expected, found), json.encode(found)
+  end)
+end
+
+local function control_of(app)
+  return ("neap.%s.schedules.__control"):format(app.name)
+end
+
+local function count_records(app, prefix)
+  return #tablex.filter(kafka.read(control_of(app)), function(record)
+    return record.key:find(prefix, 1, true) == 1
+  end)
+end
+
+local function pass_a_day(app)
+  local former = json.decode(list.where(kafka.read(control_of(app)), "key", "former")[1].value)
+  former.since = former.since - 24 * 3600 * 1000
+  kafka.produce(control_of(app), { { key = "former", value = json.encode(former) } })
+end
+
 describe("applications", function()
   setup(function()
     kafka.use(Broker.new():start().address)
@@ -156,6 +182,9 @@ describe("applications", function()
     })
     named:stop()
 
+    assert.matches("leave out %-%-app", command("schedules", "list", "--app", app.name).errors)
+    assert.matches("cancelled", command("schedules", "show", "remind-cancelled").output)
+
     named = start(app, NAMED):ready()
     assert.equal(UNNAMED, named:status().workers[1].former_schedules_topic)
     named:wait_report { retried = "failed" }
@@ -165,22 +194,49 @@ describe("applications", function()
     assert.same({ "theirs other" }, arrived(other))
   end)
 
+  it("that take a name park what they displace of another's, and record their cancels", function()
+    local app, other = new_app(), new_app()
+    local unnamed = start(app, REMINDERS)
+    handle(app, { { id = "own", type = "far" } })
+    unnamed:stop()
+    local sharer = start(other, REMINDERS, { ["schedules-topic"] = UNNAMED })
+    handle(other, { { id = "shared", type = "far" } })
+    sharer:stop()
+    start(app, NAMED):ready()
+    -- A scheduler records a cancel only if it has read its partition before that is written.
+    for partition = 0, 1 do
+      local probe = { key = "probe", value = "no schedule", partition = partition }
+      kafka.produce(UNNAMED, { probe })
+    end
+    wait_outcomes { probe = "parked" }
+    handle(app, { { id = "own", type = "cancel" }, { id = "shared", type = "far" } })
+    wait_outcomes { ["remind-own"] = "cancelled", ["remind-shared"] = "replaced" }
+    assert.equal(1, #list.where(kafka.read(UNNAMED .. ".__deadletter"), "key", "remind-shared"))
+  end)
+
+  it("with no groups that take a name host by host take over from the last scheduler", function()
+    local app = new_app()
+    local last = start(app, "", { role = "scheduler" }):ready()
+    assert.equal(0, command("publish", app.out, "--type=t", "--id=1", "--delay=1h").code)
+    local named = start(app, "neap.app($name)"):ready()
+    assert.is_nil(named:status().workers[1].former_schedules_topic)
+    last:stop()
+    assert.equal(0, command("schedules", "reschedule", "1", "--delay=0s", "--wait=0s").code)
+    wait_none_pending()
+    assert.same({ "1 t" }, arrived(app))
+  end)
+
   it("that take a name give the default topic up, a day on, once it has drained", function()
     local app = new_app()
     local unnamed = start(app, REMINDERS)
     handle(app, { { id = "1", type = "far" } })
     unnamed:stop()
     start(app, NAMED):ready():stop()
-    local control = ("neap.%s.schedules.__control"):format(app.name)
-    local former = json.decode(list.where(kafka.read(control), "key", "former")[1].value)
-    former.since = former.since - 24 * 3600 * 1000
-    kafka.produce(control, { { key = "former", value = json.encode(former) } })
+    pass_a_day(app)
 
     local named = start(app, NAMED):ready()
     wait.till("the empty partition is on record as drained", function()
-      return #tablex.filter(kafka.read(control), function(record)
-        return record.key:find("^drained/")
-      end) == 1
+      return count_records(app, "drained/") == 1
     end)
     assert.equal(UNNAMED, named:status().workers[1].former_schedules_topic)
     handle(app, { { id = "1", type = "cancel" } })
@@ -189,6 +245,25 @@ describe("applications", function()
     local result = command("publish", app.out, "--type=t", "--delay=1s")
     assert.equal(2, result.code)
     assert.matches("give --app " .. app.name, result.errors, 1, true)
+    start(new_app(), REMINDERS):ready()
+  end)
+
+  it("that take a name host by host wait for what the last host scheduled without it", function()
+    local app = new_app()
+    local last = start(app, REMINDERS):ready()
+    start(app, NAMED, { role = "handlers" }):ready():stop()
+    handle(app, { { id = "1", type = "far" } })
+    last:stop()
+    pass_a_day(app)
+
+    -- With no scripts, it cannot tell the application's groups from those of another.
+    local scheduler = start(app, "", { role = "scheduler", app = app.name }):ready()
+    wait.till("the empty partition is on record as drained", function()
+      return count_records(app, "drained/") > 0
+    end)
+    assert.equal(0, command("schedules", "reschedule", "remind-1", "--delay=0s").code)
+    scheduler:wait_log("the former schedules topic has drained")
+    assert.same({ "1 far" }, arrived(app))
     start(new_app(), REMINDERS):ready()
   end)
 
@@ -219,6 +294,7 @@ describe("neap.app", function()
 
   it("shows in neap check, and takes only one name that a topic can have", function()
     assert.matches("app: billing\n", check('require("neap").app "billing"').output)
+    assert.matches("app: b\n", check('require("neap").app "billing"', "--app", "b").output)
     assert.matches(
       "a.lua:1: neap.app: .*letters, digits",
       check('require("neap").app "a b"').errors

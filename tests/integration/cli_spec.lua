@@ -98,6 +98,7 @@ describe("neap", function()
     { "two topics", { "tail", "a", "b" }, "takes one TOPIC" },
     { "two payloads", { "publish", "t", "--type=t", "--data=1", "--file=f" }, "--data and --file" },
     { "two times", { "publish", "t", "--type=t", "--delay=1s", "--at=x" }, "--delay and --at" },
+    { "a time that is none", { "publish", "t", "--type=t", "--at=noon" }, "--at: " },
     { "an unsafe property", { "check", "d", "-X", "acks=1" }, "-X: acks cannot be set" },
     { "a missing properties file", { "check", "d", "-F", "none" }, "cannot read none" },
     { "a command meant for its own use", { "__worker" }, "neap --help" },

@@ -2,6 +2,7 @@
 
 local check = require "neap.check"
 local cluster = require "neap.commands.cluster"
+local command = require "neap.host.command"
 local commands = require "neap.commands"
 local control = require "neap.commands.control"
 local errors = require "neap.errors"
@@ -88,6 +89,10 @@ return function(arguments)
   local format = check.choice("--format", arguments.format or "ce_protobuf", formats.WRITTEN)
   if not arguments.type and format ~= true then
     errors.raise("--type is required, unless --format is a plain one such as json_object")
+  end
+  if arguments.at and not command.parse_time(arguments.at) then
+    local problem = '--at: "%s" is not a time such as 2030-01-01T09:00:00Z'
+    errors.raise(problem, output.safe(arguments.at))
   end
   local payload = read_payload(arguments)
   local event = {

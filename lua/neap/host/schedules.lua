@@ -24,15 +24,15 @@
 ---@field is_foreign boolean Written by @protoutil/pubsub.
 
 ---host/scheduler/census.h describes a census. `read` returns whether the record changed its id's
----state, the version that it is about, whether it has a value, and whether it is the tombstone of
----a put in another partition.
+---state, the version that it is about, whether it has a value, whether it is the tombstone of a
+---put in another partition, and whether it is one that an application sent to its former topic.
 ---
 ---`cancel` and `put` write to the partition of `record`, as a client. They begin a wait, which
 ---returns the partition and the offset, or nil and the cause.
 ---@class neap.host.schedules
 ---@field history_topic string
 ---@field census fun(keep_max: integer, topic?: string, due_before_ms?: integer): userdata
----@field read fun(census: userdata): boolean, integer, boolean, boolean
+---@field read fun(census: userdata): boolean, integer, boolean, boolean, boolean
 ---@field end_round fun(census: userdata): integer
 ---@field take fun(census: userdata): neap.Schedule?
 ---@field has_id fun(id: string): boolean

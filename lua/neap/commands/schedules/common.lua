@@ -3,6 +3,7 @@
 local cluster = require "neap.commands.cluster"
 local command = require "neap.host.command"
 local commands = require "neap.commands"
+local control = require "neap.commands.control"
 local errors = require "neap.errors"
 local host = require "neap.host"
 local native = require "neap.host.schedules"
@@ -48,6 +49,14 @@ function M.extent(topic, option)
     )
   end
   return extent --[[@as neap.Extent]]
+end
+
+---A command reads one schedules topic, and an application that has taken a name may have two.
+function M.note_former_topic()
+  local former = host.app and control.read(host.control_topic).former
+  if former and former.ends then
+    commands.note("for what was scheduled before the application had a name, leave out --app")
+  end
 end
 
 ---@param schedule neap.Schedule

@@ -75,6 +75,7 @@ return function(arguments)
     keep_max = check.integer("--limit", tonumber(arguments.limit) or arguments.limit, 1, ALL)
   end
 
+  common.note_former_topic()
   local began_ms = common.now_ms()
   local extent = common.extent(host.schedules_topic, "--schedules-topic")
   local census = native.census(keep_max, topic, due_before_ms)

@@ -38,8 +38,8 @@ Trail.__index = Trail
 ---@private
 ---@param record neap.ReadRecord
 function Trail:take(record)
-  local is_applied, version, has_value, is_superseding = native.read(self.census)
-  local is_clients = version == record.offset
+  local is_applied, version, has_value, is_superseding, is_limited = native.read(self.census)
+  local is_clients = version == record.offset or is_limited
   local place = self.places[record.partition] or { is_pending = false, version = -1, fired = {} }
   self.places[record.partition] = place
   if not has_value and not is_clients then
@@ -186,6 +186,7 @@ end
 ---@param id string
 ---@return neap.Trail
 function M.read(id)
+  common.note_former_topic()
   local trail = setmetatable({
     id = id,
     places = {},

@@ -1,6 +1,6 @@
 # Builds, tests and checks neap. `make help` lists the targets; docs/development.md explains them.
 
-VERSION := 0.1.0
+VERSION := 0.2.0
 
 PREFIX ?= /usr/local
 IMAGE ?= neap

@@ -115,6 +115,11 @@ const struct error *control_topic_fault(const struct control_topic *topic)
     return topic->has_fault ? &topic->fault : NULL;
 }
 
+bool control_topic_is_writable(const struct control_topic *topic)
+{
+    return !topic->has_fault && !topic->is_read_only;
+}
+
 bool control_topic_is_imitation(const struct control_topic *topic)
 {
     return topic->is_imitation;

@@ -40,6 +40,9 @@ void control_sync_cancel(struct control_sync *sync);
 /* Why the topic cannot be used, or NULL. */
 const struct error *control_topic_fault(const struct control_topic *topic);
 
+/* False if what is set is known not to reach the topic. */
+bool control_topic_is_writable(const struct control_topic *topic);
+
 /* True on a stand-in for a broker, where nothing lasts and so nothing is written. */
 bool control_topic_is_imitation(const struct control_topic *topic);
 

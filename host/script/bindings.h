@@ -38,7 +38,7 @@ struct lua_event {
     struct slice key;
     struct slice headers;
     int32_t attempt;
-    bool is_being_split; /* A small part of its JSON has been written as a payload. */
+    int32_t parts_written; /* Small parts of its JSON, as payloads. */
 
     /* What the userdata's environment is. */
     enum {

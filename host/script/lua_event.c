@@ -18,7 +18,7 @@
 #define BATCH_EVENTS "neap.event.by_data"
 
 /* A value whose JSON is this many times shorter than a payload is only a part of it. */
-enum { SPLIT_SHRINKAGE_MIN = 64 };
+enum { SPLIT_SHRINKAGE_MIN = 64, SPLIT_EXACT_PARTS_MAX = 64 };
 
 enum event_field {
     FIELD_ID,
@@ -66,7 +66,7 @@ struct lua_event *lua_event_push(lua_State *L, const struct cloudevent *event,
     copy->key = slice_copy(record->key, &memory);
     copy->headers = slice_copy(record->headers, &memory);
     copy->attempt = attempt->number;
-    copy->is_being_split = false;
+    copy->parts_written = 0;
     copy->keeps = KEEPS_NOTHING;
     lua_rawgeti(L, LUA_REGISTRYINDEX, vm_generation(L)->event_metatable_ref);
     lua_setmetatable(L, -2);
@@ -297,8 +297,8 @@ static struct lua_event *event_push_owner(lua_State *L, int index, int received_
 }
 
 /* Writes the value at `index` beside the payload of `self`, which may be NULL. That takes a pass
- * over the whole payload, so a script that sends it on in many small parts pays only for the first.
- */
+ * over the whole payload, so a script that sends it on in many small parts pays only for the first
+ * few. Later parts keep their numbers' text, but not their spacing, order or escapes. */
 static bool event_append_json(lua_State *L, struct lua_event *self, int index, struct buffer *out,
                               struct error *err)
 {
@@ -307,13 +307,13 @@ static bool event_append_json(lua_State *L, struct lua_event *self, int index, s
     }
     size_t start = out->size;
     size_t part_end = start + self->event.data.size / SPLIT_SHRINKAGE_MIN;
-    if (self->is_being_split && lua_json_append(L, index, SLICE_NULL, out, err) &&
-        out->size < part_end) {
+    if (self->parts_written >= SPLIT_EXACT_PARTS_MAX &&
+        lua_json_append(L, index, SLICE_NULL, out, err) && out->size < part_end) {
         return true;
     }
     out->size = start;
     bool valid = lua_json_append(L, index, self->event.data, out, err);
-    self->is_being_split = self->is_being_split || (valid && out->size < part_end);
+    self->parts_written += valid && out->size < part_end;
     return valid;
 }
 

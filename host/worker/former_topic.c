@@ -115,7 +115,7 @@ static void former_record(struct former_topic *former)
     buffer_printf(&members, "\"since\":%" PRId64, loop_wall_ms(former->host->loop));
     if (former->stake > STAKE_WATCH) {
         /* With nowhere to keep them, the ends would move on at each start. */
-        bool cancels = former->stake == STAKE_CANCEL && !control_topic_fault(former->control);
+        bool cancels = former->stake == STAKE_CANCEL && control_topic_is_writable(former->control);
         buffer_printf(&members, ",\"cancels\":%s,\"ends\":[", cancels ? "true" : "false");
         for (size_t i = 0; i < former->partition_count; i++) {
             buffer_printf(&members, "%s%" PRId64, i > 0 ? "," : "", former->ends[i]);

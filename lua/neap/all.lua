@@ -34,6 +34,7 @@ function M.all(...)
   local context, started, values, nested = task.context, 0, {}, {}
   local errs ---@type table?
   local failure ---@type neap.Failure?
+  results.all(nil) -- A function that returns nothing must not pass for an earlier call.
   native.run(count, function()
     started = started + 1
     local position = started

@@ -160,13 +160,12 @@ end
 
 ---The disposition that a handler's returning these would mean, for a batch's table of them:
 ---`verdicts[i] = neap.verdict(neap.http.post(url, options))`.
----@param result any What one of neap's calls returned.
----@param err any
----@param ... any The further results of a `neap.all`.
+---@param ... any What one of neap's calls returned.
 ---@return neap.Disposition
-function M.verdict(result, err, ...)
-  local all = results.returned_all(result, err, select("#", ...) > 0)
-  if all then
+function M.verdict(...)
+  local count, result, err = select("#", ...), ...
+  local all = results.returned_all(result, err, count > 2)
+  if all and count >= all.count then
     result, err = results.worst(all)
     result = result == nil or result
   end

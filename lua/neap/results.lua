@@ -74,8 +74,8 @@ function M.response(response, request)
   return response
 end
 
----Notes what `neap.all` is returning.
----@param all neap.AllResults
+---Notes what `neap.all` is returning, or with nil that it has yet to.
+---@param all neap.AllResults?
 function M.all(all)
   local results = notes()
   if results then

@@ -130,8 +130,8 @@ void commit_on_result(rd_kafka_t *rk, rd_kafka_resp_err_t code,
 
 /* ---- Asking ---- */
 
-/* The admin API would need no thread. But it keeps asking a coordinator that has moved, and in a
- * producer it crashes on that broker's refusal. */
+/* This blocks, and so has a thread. The admin API would not, but it would look the coordinator up
+ * and open a second connection to it, where this uses the member's own. */
 static void *commit_query_run(void *data)
 {
     struct member *member = data;

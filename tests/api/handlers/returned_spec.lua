@@ -157,6 +157,18 @@ describe("a returned response", function()
     end
   end)
 
+  it("counts in neap.verdict from only the neap.all that it is given", function()
+    local script = [[
+      sub:batch({}, function()
+        local function nothing() end
+        for _ = 1, 100 do neap.verdict(neap.all(nothing, nothing)) end
+        return { neap.verdict(%s) }
+      end)
+    ]]
+    assert.equal("ack", deliver(load(script:format "neap.all(nothing, nothing)")).kind)
+    assert.equal("retry", deliver(load(script:format "nil")).kind)
+  end)
+
   it("is refused in a batch's table without neap.verdict, as a reply is", function()
     for _, call in ipairs { "post(200)", 'redis:call("SET")' } do
       local outcome = deliver(load(("sub:batch({}, function() return { (%s) } end)"):format(call)))

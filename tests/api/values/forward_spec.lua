@@ -59,6 +59,15 @@ describe("a forward", function()
     assert.matches("mixes an array with named keys", edited("[1]", "d.a = 1"))
   end)
 
+  it("to several topics is the same bytes in each, however little is left", function()
+    local kept = '"o":{"z": 1.0, "a": 2},"s":"caf\\u00e9"'
+    local app = testing.load()
+    local edit = 'local d, _, event, ctx = ... d.blob = nil; ctx:emit("parts", event)'
+    app:deliver("edit", message(('{%s,"blob":"%s"}'):format(kept, ("x"):rep(10000)), edit))
+    assert.equal("{" .. kept .. "}", app:published("parts")[1].raw)
+    assert.equal("{" .. kept .. "}", app:published("edited")[1].raw)
+  end)
+
   it("of a large payload in many parts keeps the text of each, and of the whole", function()
     local text = '{"z": 1.0, "rows": ['
       .. ('{"name": "a customer", "due": 1.50}'):rep(300, ",")

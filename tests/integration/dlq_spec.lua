@@ -144,7 +144,7 @@ describe("neap dlq replay", function()
 
   it("fails if its output is closed halfway, and loses nothing by it", function()
     local app, topic = stage(events.numbered(1000))
-    local line = ("'%s' dlq replay %s --json | head -1"):format(neap.BINARY, topic)
+    local line = ("'%s' dlq replay %s --json | head -300"):format(neap.BINARY, topic)
     local env = { NEAP_BROKERS = kafka.BROKERS }
     local pipeline = process.spawn({ "bash", "-o", "pipefail", "-c", line }, { env = env })
     assert.equal(1, pipeline:wait(), pipeline:transcript())

@@ -71,6 +71,10 @@ function M.print(line)
   check_written(io.stdout:write(line, "\n"))
 end
 
+-- Compiled code repeats a write that has failed. By then stdio has dropped its buffer, so the
+-- second try succeeds and hides the loss.
+jit.off(M.print)
+
 ---For before a long wait, so that what has been printed is seen.
 function M.flush()
   check_written(io.stdout:flush())

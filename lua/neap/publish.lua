@@ -201,7 +201,7 @@ end
 ---@return integer slot
 local function check_record(name, record)
   local state = task.context and task.context[1] --[[@as any]]
-  local event = type(state) == "table" and state.described[record]
+  local event = type(state) == "table" and state.described[record] or nil
   if type(record) ~= "table" then
     errors.raise("call it with a colon, as ctx.records[i]:%s(...)", name)
   elseif not event then

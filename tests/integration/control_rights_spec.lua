@@ -8,7 +8,7 @@ local secured = require("support.secured")
 local tablex = require("pl.tablex")
 
 local REPORT = [[
-  neap.subscribe { group = $group, topics = { $topic }, retry = "in_place", dead_letter_topic = false }
+  neap.subscribe { group = $group, topics = $topic, retry = "in_place", dead_letter_topic = false }
     :on("*", function(event) report { id = event.id } end)
 ]]
 

@@ -212,8 +212,13 @@ static const struct record *last(const struct fake_topic *topic)
 #define ASSERT_HEADER(record, name, text) \
     ASSERT_SLICE(headers_find((record)->headers, SLICE(name)), text)
 
-static void assert_status(const char *expected)
+static void assert_status(const char *ready, const char *partitions, int pending)
 {
+    char expected[128];
+    (void)snprintf(expected, sizeof expected,
+                   "{\"ready\":%s,\"partitions\":%s,\"group\":\"schedulers\",\"stalled\":[],"
+                   "\"pending\":%d}",
+                   ready, partitions, pending);
     yyjson_mut_doc *doc = yyjson_mut_doc_new(NULL);
     char *text = yyjson_mut_val_write(scheduler_status(rig.scheduler, doc), 0, NULL);
     assert_string_equal(text, expected);
@@ -228,7 +233,7 @@ static void test_history_follows_the_target_and_the_tombstone_follows_history(vo
     put_to("target", "a", "one", 0, 1);
     start();
     settle();
-    assert_status("{\"ready\":true,\"partitions\":[0,1],\"pending\":1}");
+    assert_status("true", "[0,1]", 1);
     assert_int_equal(rig.notices[NOTICE_RECOVERED], 1);
 
     rig.history->stalled = false;
@@ -249,7 +254,7 @@ static void test_history_follows_the_target_and_the_tombstone_follows_history(vo
     ASSERT_HEADER(last(rig.schedules), "neap-version", "0");
     assert_int_equal(rig.notices[NOTICE_TOMBSTONED], 1);
     assert_string_equal(rig.last_notice, "a target");
-    assert_status("{\"ready\":true,\"partitions\":[0,1],\"pending\":0}");
+    assert_status("true", "[0,1]", 0);
 }
 
 static void test_a_timely_cancel_holds_however_far_behind_the_reader_is(void **state)
@@ -335,7 +340,7 @@ static void test_a_replacement_made_during_delivery_is_repaired_and_fires(void *
     settle();
     assert_int_equal(rig.target->count, 2);
     ASSERT_SLICE(last(rig.target)->value, "two");
-    assert_status("{\"ready\":true,\"partitions\":[0,1],\"pending\":0}");
+    assert_status("true", "[0,1]", 0);
 }
 
 static void test_a_stuck_target_leaves_slots_for_the_others(void **state)
@@ -452,7 +457,7 @@ static void test_a_partition_is_let_go_when_patience_ends(void **state)
     rig.history->stalled = false;
     settle();
     assert_int_equal(rig.schedules->count, 1);
-    assert_status("{\"ready\":false,\"partitions\":[],\"pending\":0}");
+    assert_status("false", "[]", 0);
 }
 
 static void test_a_partition_with_no_end_offset_holds_up_no_other(void **state)
@@ -507,7 +512,7 @@ static void test_a_log_that_is_cut_back_keeps_the_schedules_below_the_cut(void *
 
     stop();
     start();
-    assert_status("{\"ready\":true,\"partitions\":[0,1],\"pending\":2}");
+    assert_status("true", "[0,1]", 2);
 }
 
 static void test_a_log_that_is_replaced_is_read_afresh(void **state)
@@ -519,7 +524,7 @@ static void test_a_log_that_is_replaced_is_read_afresh(void **state)
     rig.fake.positions[0] = 0;
     settle();
     assert_string_equal(rig.failure.message, "");
-    assert_status("{\"ready\":true,\"partitions\":[0,1],\"pending\":2}");
+    assert_status("true", "[0,1]", 2);
 }
 
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)

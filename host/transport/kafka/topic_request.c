@@ -64,9 +64,14 @@ static bool topic_describe(struct topic_request *topic)
  * is down, or has not heard of the topic yet, may show it next time. */
 static bool topic_config_may_come(rd_kafka_resp_err_t code)
 {
-    return code == RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART ||
-           code == RD_KAFKA_RESP_ERR__TRANSPORT || code == RD_KAFKA_RESP_ERR__TIMED_OUT ||
-           code == RD_KAFKA_RESP_ERR__TIMED_OUT_QUEUE;
+    switch (code) {
+    case RD_KAFKA_RESP_ERR__UNSUPPORTED_FEATURE:
+    case RD_KAFKA_RESP_ERR__BAD_MSG:
+    case RD_KAFKA_RESP_ERR__UNDERFLOW:
+        return false;
+    default: /* The library's other codes of its own all mean that no answer came. */
+        return code < RD_KAFKA_RESP_ERR__END || code == RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART;
+    }
 }
 
 static void topic_note_limits(struct topic_request *topic)

@@ -21,7 +21,7 @@ static char *const *feed_topics(const struct feed *feed)
     return feed->is_for_retries ? subscription->retry_topics.names : subscription->spec.topics;
 }
 
-static bool feed_topic_is_former(const struct feed *feed, const char *topic)
+bool feed_topic_is_former(const struct feed *feed, const char *topic)
 {
     return feed->is_for_retries &&
            !slice_equal(slice_of(topic), slice_of(feed->subscription->spec.retry_topic));

@@ -266,6 +266,9 @@ bool feed_has_nothing(const struct feed *feed);
 void feed_report_replaced(struct feed *feed, const char *topic, const struct topic_id *old_id,
                           const struct topic_id *new_id);
 
+/* True for a retry topic that the subscription's options no longer name. */
+bool feed_topic_is_former(const struct feed *feed, const char *topic);
+
 /* Lets its revoked partitions go, if they have all drained. A spoiled consumer goes with them. */
 void feed_release_if_drained(struct feed *feed);
 

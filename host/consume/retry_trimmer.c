@@ -65,10 +65,8 @@ static bool trimmer_may_trim(const struct retry_trimmer *trimmer, const struct t
         subscription_topic_spec(trimmer->feed->subscription, TOPIC_FOR_FAILURES, trimmer->topic);
     bool is_declared = topic_spec_requires(&spec, "retention.ms");
     properties_free(&spec.config);
-    bool is_present = slice_equal(slice_of(trimmer->topic),
-                                  slice_of(trimmer->feed->subscription->spec.retry_topic));
-    return is_present && !is_declared && info && info->config &&
-           topic_is_managed(trimmer->topic, info->config) &&
+    return !feed_topic_is_former(trimmer->feed, trimmer->topic) && !is_declared && info &&
+           info->config && topic_is_managed(trimmer->topic, info->config) &&
            slice_equal(slice_of(properties_get(info->config, "retention.ms")), SLICE("-1"));
 }
 

@@ -69,7 +69,7 @@ static bool topic_config_may_come(rd_kafka_resp_err_t code)
     case RD_KAFKA_RESP_ERR__BAD_MSG:
     case RD_KAFKA_RESP_ERR__UNDERFLOW:
         return false;
-    default: /* The library's other codes of its own all mean that no answer came. */
+    default: /* The library's other local errors all mean that no answer came. */
         return code < RD_KAFKA_RESP_ERR__END || code == RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART;
     }
 }

@@ -3,7 +3,6 @@
 --   history.notes     what the handlers noted, in the order it happened
 --   history.topics    by name, its records as { id, key, partition, at, data }, in log order
 --   history.is_clean  true if there were only clean stops and reloads
---   history.has_doubtful_write  true if a batch overtook another, so that both were sent again
 
 local workload = require("chaos.workload")
 
@@ -116,15 +115,10 @@ local function check_emit_order(history, group, report)
   for index, event in ipairs(history.topics["in"]) do
     place[event.id] = index
   end
-  local emits, final_copy = history.topics[group .. ".out"], {}
-  for index, emit in ipairs(emits) do
-    final_copy[emit.id] = index
-  end
-  for index, emit in ipairs(emits) do
+  for _, emit in ipairs(history.topics[group .. ".out"]) do
     if not seen[emit.id] and (group == "in_place" or emit.data.attempt == 1) then
       local last = last_of_lane[lane_of(group, emit)]
-      local is_mended = last and history.has_doubtful_write and final_copy[last] > index
-      if last and place[last] > place[emit.id] and not is_mended then
+      if last and place[last] > place[emit.id] then
         report("disorder", "%s: the emit of %s came after that of %s", group, emit.id, last)
       end
       seen[emit.id], last_of_lane[lane_of(group, emit)] = true, emit.id

@@ -1,5 +1,5 @@
 -- One run: starts the hosts, feeds them events under the faults, heals, drains, and gathers the
--- history. Logs and history stay in build/chaos/SEED.
+-- history. The history and the logs stay in build/chaos/SEED, the brokers' only after a failure.
 
 local Dice = require("chaos.dice")
 local Nemesis = require("chaos.nemesis")
@@ -78,13 +78,16 @@ local function new_host(run, index)
   return host
 end
 
-local function keep_logs(run, nemesis)
+local function keep_logs(run, nemesis, passed)
   scratch.write(run.folder .. "/faults.log", table.concat(nemesis.log, "\n") .. "\n")
   for index, host in ipairs(run.hosts) do
     for life, child in ipairs(host.lives) do
       local file = ("%s/host-%d.%d.log"):format(run.folder, index, life)
       scratch.write(file, table.concat(child.stderr, "\n") .. "\n")
     end
+  end
+  for index, node in ipairs(passed and {} or run.cluster.nodes) do
+    scratch.write(("%s/broker-%d.log"):format(run.folder, index), node:log())
   end
 end
 
@@ -151,6 +154,14 @@ local function is_drained(run)
   return tablex.deepcompare(ends, kafka.end_offsets(schedules)), "new schedules"
 end
 
+-- A failure quotes these, since CI keeps no files.
+local function error_lines(child)
+  local errors = tablex.filter(child.stderr, function(line)
+    return line:find('"level":"error"', 1, true) and not line:find("as planned", 1, true)
+  end)
+  return table.concat(errors, "\n")
+end
+
 -- Only the nemesis may end a process, and a drain that it disturbs may run out of time.
 local function assert_no_crashes(run)
   for _, host in ipairs(run.hosts) do
@@ -160,7 +171,9 @@ local function assert_no_crashes(run)
       assert(not child:logs("grant DescribeConfigs")[1], "a fault was taken for a missing ACL")
       for _, entry in ipairs(child:logs("worker ended")) do
         local cause = entry.cause or "signal 9"
-        assert(not run.is_clean and cause:find("signal 9"), "a worker " .. cause)
+        if run.is_clean or not cause:find("signal 9") then
+          error(("a worker %s; its host's errors:\n%s"):format(cause, error_lines(child)))
+        end
       end
     end
   end
@@ -168,13 +181,6 @@ end
 
 local function read_history(run)
   local history = { is_clean = run.is_clean, notes = {}, topics = {} }
-  for _, host in ipairs(run.hosts) do
-    for _, child in ipairs(host.lives) do
-      if table.concat(child.stderr):find("after refusing the one before it", 1, true) then
-        history.has_doubtful_write = true
-      end
-    end
-  end
   for line in io.lines(run.folder .. "/history.jsonl") do
     table.insert(history.notes, (assert(json.decode(line, 1, nil, nil))))
   end
@@ -223,8 +229,8 @@ function M.perform(run)
   end, tablex.range(1, #M.WORKERS))
   local nemesis = Nemesis.new(Dice.new(run.seed), run)
   local fault_count = #nemesis.pending
-  cleanup.defer(function()
-    keep_logs(run, nemesis)
+  cleanup.defer(function(passed)
+    keep_logs(run, nemesis, passed)
     nemesis:heal(PATIENCE_SECONDS) -- After a failure, the next seed needs the cluster whole.
   end)
   for _, host in ipairs(run.hosts) do

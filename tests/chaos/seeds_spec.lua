@@ -4,6 +4,7 @@ local checker = require("chaos.checker")
 local chaos = require("chaos.run")
 local cluster = require("chaos.cluster")
 local list = require("support.list")
+local scratch = require("support.scratch")
 
 local function setting(name, default)
   local text = os.getenv(name)
@@ -25,15 +26,14 @@ describe("chaos", function()
   for seed = FIRST, FIRST + COUNT - 1 do
     local is_clean = seed % CLEAN_EVERY == 0
     it(("seed %d, %s"):format(seed, is_clean and "clean" or "with faults"), function()
-      local history, fault_count =
-        chaos.perform { cluster = brokers, seed = seed, seconds = SECONDS, is_clean = is_clean }
+      local run = { cluster = brokers, seed = seed, seconds = SECONDS, is_clean = is_clean }
+      local history, fault_count = chaos.perform(run)
       local violations, repeats = checker.check(history)
       local summary = "# seed %d: %d events, %d disturbances, %d repeats, %d violations"
       print(summary:format(seed, #history.topics["in"], fault_count, repeats, #violations))
-      assert.equal(
-        "",
-        table.concat(list.pluck(violations, "text"), "\n", 1, math.min(#violations, 20))
-      )
+      local texts = list.pluck(violations, "text")
+      scratch.write(run.folder .. "/violations.log", table.concat(texts, "\n"))
+      assert.equal("", table.concat(texts, "\n", 1, math.min(#texts, 20)))
     end)
   end
 end)

@@ -66,6 +66,12 @@ function Broker:kill()
   Broker.finish(self:begin_stop(true))
 end
 
+-- All that it has logged, over its restarts.
+function Broker:log()
+  local earlier = utils.readfile(self.dir .. "/earlier.log") or ""
+  return earlier .. assert(utils.readfile(self.dir .. "/kafka.log"))
+end
+
 function Broker:pid()
   return assert(tonumber(utils.readfile(self.dir .. "/pid")))
 end

@@ -12,7 +12,7 @@ start returns when the broker is ready, and stop when it is gone.
 
   --port N    where clients connect (19092)
   --dir DIR   holds the broker's data, settings and kafka.log (.deps/kafka/broker-N)
-  --keep      start from the data of the last run, instead of empty
+  --keep      start from the data of the last run, instead of empty, and add its log to earlier.log
   --kill      crash the broker, instead of shutting it down
   --listener NAME:PROTOCOL:PORT
               one more listener, beside the plaintext one
@@ -81,6 +81,9 @@ launch() {
     [[ $dir == "$home/broker-$port" ]] || java+=(-XX:TieredStopAtLevel=1)
 
     write_properties >"$dir/server.properties"
+    if $keep && [[ -f $dir/kafka.log ]]; then
+        cat "$dir/kafka.log" >>"$dir/earlier.log"
+    fi
     if ! $keep || [[ ! -d $dir/data ]]; then
         rm -rf "$dir/data"
         "${java[@]}" -XX:TieredStopAtLevel=1 kafka.tools.StorageTool format \

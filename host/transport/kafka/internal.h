@@ -32,8 +32,7 @@ struct kafka {
     struct outage outage;   /* The best explanation since the last probe that succeeded. */
     struct outage reported; /* The last that the owner was told. Its problem is empty if none. */
     int64_t refused_ms;
-    bool has_doubtful_write; /* The producer is then given up, as after a fatal error. */
-    struct timer fail;       /* A write has found the producer broken. */
+    struct timer fail; /* A write has found the producer broken. */
 
     struct {
         char *text; /* NULL while the one in the settings is current. */
@@ -78,7 +77,7 @@ int32_t partitioner_place_key(struct transport *transport, struct slice key, int
 /* ---- producer.c ---- */
 
 bool producer_write(struct transport *transport, struct transport_write *write, struct error *err);
-void producer_on_reports(struct kafka *kafka, rd_kafka_event_t *event);
+void producer_on_reports(rd_kafka_event_t *event);
 
 /* ---- request.c ---- */
 

@@ -87,11 +87,7 @@ static bool kafka_may_only_read(rd_kafka_t *rk)
 static void kafka_fail(struct kafka *kafka, rd_kafka_t *rk)
 {
     struct error err = {.code = ERROR_FAILED};
-    if (kafka->has_doubtful_write) {
-        error_set(&err, ERROR_FAILED,
-                  "a broker accepted a batch after refusing the one before it, which may be "
-                  "unwritten; a new Kafka client must send both again");
-    } else if (kafka_may_only_read(rk)) {
+    if (kafka_may_only_read(rk)) {
         error_set(&err, ERROR_DENIED,
                   "the cluster's ACLs deny every write; grant this user Write on the topics that "
                   "it writes to");
@@ -156,7 +152,7 @@ static bool kafka_serve_one(struct kafka *kafka)
     }
     switch (rd_kafka_event_type(event)) {
     case RD_KAFKA_EVENT_DR:
-        producer_on_reports(kafka, event);
+        producer_on_reports(event);
         break;
     case RD_KAFKA_EVENT_ERROR:
         if (kafka->closed == NULL) {

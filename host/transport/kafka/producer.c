@@ -14,16 +14,12 @@ static rd_kafka_headers_t *producer_headers_new(struct slice packed)
 bool producer_write(struct transport *transport, struct transport_write *write, struct error *err)
 {
     struct kafka *kafka = kafka_of(transport);
-    if (write->compression != COMPRESSION_USUAL && !kafka->has_doubtful_write) {
+    if (write->compression != COMPRESSION_USUAL) {
         kafka = side_producer_get(
             kafka, write->compression == COMPRESSION_GZIP ? SIDE_GZIP : SIDE_ZSTD, err);
         if (kafka == NULL) {
             return false;
         }
-    }
-    if (kafka->has_doubtful_write) {
-        client_error(err, RD_KAFKA_RESP_ERR__FATAL, NULL);
-        return false;
     }
     const struct record *record = &write->record;
     rd_kafka_headers_t *headers = producer_headers_new(record->headers);
@@ -61,36 +57,12 @@ static int64_t producer_appended_ms(const rd_kafka_message_t *report)
     return type == RD_KAFKA_TIMESTAMP_LOG_APPEND_TIME && at_ms > MOCK_BROKER_MS ? at_ms : 0;
 }
 
-/* When a batch fails and the next succeeds, the library takes the first for written, and reports it
- * with no offset. But a broker that knows nothing of a producer accepts any batch as its first. */
-static bool producer_is_guessing(const rd_kafka_message_t *report)
-{
-    return report->err == RD_KAFKA_RESP_ERR_NO_ERROR && report->offset == RD_KAFKA_OFFSET_INVALID &&
-           rd_kafka_message_status(report) == RD_KAFKA_MSG_STATUS_PERSISTED;
-}
-
-/* What it still holds could otherwise land after what its successor sends. */
-static void producer_give_up(struct kafka *kafka)
-{
-    kafka->has_doubtful_write = true;
-    if (kafka->closed == NULL) {
-        rd_kafka_purge(kafka->producer.rk, RD_KAFKA_PURGE_F_QUEUE | RD_KAFKA_PURGE_F_INFLIGHT |
-                                               RD_KAFKA_PURGE_F_NON_BLOCKING);
-        timer_soon(&kafka->fail);
-    }
-}
-
-void producer_on_reports(struct kafka *kafka, rd_kafka_event_t *event)
+void producer_on_reports(rd_kafka_event_t *event)
 {
     for (const rd_kafka_message_t *report; (report = rd_kafka_event_message_next(event));) {
         struct transport_write *write = report->_private;
         route_on_reported(write);
-        /* Sent again alone, a put could follow its cancel. So nothing later counts either. */
-        if (!kafka->has_doubtful_write && producer_is_guessing(report)) {
-            producer_give_up(kafka);
-        }
-        rd_kafka_resp_err_t code =
-            kafka->has_doubtful_write ? RD_KAFKA_RESP_ERR__FATAL : report->err;
+        rd_kafka_resp_err_t code = report->err;
         if (code == RD_KAFKA_RESP_ERR_UNSUPPORTED_COMPRESSION_TYPE &&
             write->compression != COMPRESSION_USUAL) {
             code = RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE; /* Which is why it was compressed. */

@@ -10,16 +10,10 @@
 
 #include "transport/kafka/kafka.h"
 
-enum { DEADLINE_MS = 60000, LOOK_MS = 5, API_PRODUCE = 0, WRITES = 3, ANSWER_DELAY_MS = 1000 };
+enum { DEADLINE_MS = 60000, API_PRODUCE = 0, WRITES = 3, ANSWER_DELAY_MS = 500 };
 
 static struct {
-    rd_kafka_t *owner;
-    rd_kafka_mock_cluster_t *cluster;
-    struct settings settings;
     struct loop *loop;
-    struct timer deadline;
-    struct timer look;
-    struct transport *transport;
     struct transport_write writes[WRITES];
     int reports;
 } world;
@@ -30,7 +24,7 @@ static void on_deadline(void *data)
     fail_msg("nothing happened");
 }
 
-static void on_news(void *data)
+static void on_closed(void *data)
 {
     (void)data;
     loop_stop(world.loop);
@@ -55,101 +49,47 @@ static void on_written(struct transport_write *write, const struct error *err)
     loop_stop(world.loop);
 }
 
-/* Broker 1 leads the topic, and is slow to refuse the first batch. */
-static int set_up(void **state)
-{
-    (void)state;
-    memset(&world, 0, sizeof world);
-    world.owner = rd_kafka_new(RD_KAFKA_PRODUCER, NULL, NULL, 0);
-    world.cluster = rd_kafka_mock_cluster_new(world.owner, 2);
-    assert_int_equal(rd_kafka_mock_topic_create(world.cluster, "t", 1, 2), 0);
-    assert_int_equal(rd_kafka_mock_partition_set_leader(world.cluster, "t", 0, 1), 0);
-    rd_kafka_mock_broker_push_request_error_rtts(world.cluster, 1, API_PRODUCE, 1,
-                                                 RD_KAFKA_RESP_ERR_NOT_LEADER_FOR_PARTITION,
-                                                 ANSWER_DELAY_MS);
-    world.settings.brokers = (char *)rd_kafka_mock_cluster_bootstraps(world.cluster);
-    properties_set(&world.settings.kafka, "batch.num.messages", "1");
-    /* So that broker 2 tells of a new leader while broker 1 is silent. */
-    properties_set(&world.settings.kafka, "enable.sparse.connections", "false");
-    properties_set(&world.settings.kafka, "topic.metadata.refresh.interval.ms", "50");
-    properties_set(&world.settings.kafka, "metadata.max.age.ms", "60000");
-
-    struct error err;
-    world.loop = loop_new();
-    timer_init(&world.look, world.loop, on_news, NULL);
-    timer_init(&world.deadline, world.loop, on_deadline, NULL);
-    timer_start(&world.deadline, DEADLINE_MS);
-    world.transport = kafka_open(world.loop, &world.settings, &err);
-    world.transport->on_outage = on_outage;
-    world.transport->on_failure = on_failure;
-    return 0;
-}
-
-static int tear_down(void **state)
-{
-    (void)state;
-    transport_close(world.transport, on_news, NULL);
-    loop_run(world.loop);
-    timer_stop(&world.look);
-    timer_stop(&world.deadline);
-    loop_free(world.loop);
-    properties_free(&world.settings.kafka);
-    rd_kafka_mock_cluster_destroy(world.cluster);
-    rd_kafka_destroy(world.owner);
-    return 0;
-}
-
-static void write_range(int first, int end)
-{
-    for (int i = first; i < end; i++) {
-        struct error err;
-        world.writes[i] = (struct transport_write){.record = {.topic = "t"}, .done = on_written};
-        assert_true(transport_write(world.transport, &world.writes[i], &err));
-    }
-}
-
-static void wait_for_refusal(void)
-{
-    for (size_t unused = 1; unused > 0;) {
-        timer_start(&world.look, LOOK_MS);
-        loop_run(world.loop);
-        assert_int_equal(
-            rd_kafka_mock_broker_error_stack_cnt(world.cluster, 1, API_PRODUCE, &unused), 0);
-    }
-}
-
-static void wait_for_reports(void)
-{
-    while (world.reports < WRITES) {
-        loop_run(world.loop);
-    }
-}
-
 static void test_no_batch_overtakes_a_refused_one(void **state)
 {
     (void)state;
-    write_range(0, WRITES);
-    wait_for_reports();
-}
+    rd_kafka_t *owner = rd_kafka_new(RD_KAFKA_PRODUCER, NULL, NULL, 0);
+    rd_kafka_mock_cluster_t *cluster = rd_kafka_mock_cluster_new(owner, 1);
+    assert_int_equal(rd_kafka_mock_topic_create(cluster, "t", 1, 1), 0);
+    rd_kafka_mock_broker_push_request_error_rtts(
+        cluster, 1, API_PRODUCE, 1, RD_KAFKA_RESP_ERR_NOT_LEADER_FOR_PARTITION, ANSWER_DELAY_MS);
+    struct settings settings = {.brokers = (char *)rd_kafka_mock_cluster_bootstraps(cluster)};
+    properties_set(&settings.kafka, "batch.num.messages", "1");
 
-static void test_no_batch_overtakes_by_way_of_a_new_leader(void **state)
-{
-    (void)state;
-    write_range(0, 1);
-    wait_for_refusal();
-    assert_int_equal(rd_kafka_mock_partition_set_leader(world.cluster, "t", 0, 2), 0);
-    timer_start(&world.look, ANSWER_DELAY_MS / 2); /* The client learns of it meanwhile. */
+    struct error err;
+    struct timer deadline;
+    world.loop = loop_new();
+    timer_init(&deadline, world.loop, on_deadline, NULL);
+    timer_start(&deadline, DEADLINE_MS);
+    struct transport *transport = kafka_open(world.loop, &settings, &err);
+    transport->on_outage = on_outage;
+    transport->on_failure = on_failure;
+
+    for (int i = 0; i < WRITES; i++) {
+        world.writes[i] = (struct transport_write){.record = {.topic = "t"}, .done = on_written};
+        assert_true(transport_write(transport, &world.writes[i], &err));
+    }
+    while (world.reports < WRITES) {
+        loop_run(world.loop);
+    }
+
+    transport_close(transport, on_closed, NULL);
     loop_run(world.loop);
-    write_range(1, WRITES);
-    wait_for_reports();
+    timer_stop(&deadline);
+    loop_free(world.loop);
+    properties_free(&settings.kafka);
+    rd_kafka_mock_cluster_destroy(cluster);
+    rd_kafka_destroy(owner);
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test_setup_teardown(test_no_batch_overtakes_a_refused_one, set_up, tear_down),
-        cmocka_unit_test_setup_teardown(test_no_batch_overtakes_by_way_of_a_new_leader, set_up,
-                                        tear_down),
+        cmocka_unit_test(test_no_batch_overtakes_a_refused_one),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -156,10 +156,11 @@ end
 
 -- A failure quotes these, since CI keeps no files.
 local function error_lines(child)
-  local errors = tablex.filter(child.stderr, function(line)
-    return line:find('"level":"error"', 1, true) and not line:find("as planned", 1, true)
+  local lines = tablex.imap(json.encode, child:logs(nil, "error"))
+  local unplanned = tablex.filter(lines, function(line)
+    return not line:find("as planned", 1, true)
   end)
-  return table.concat(errors, "\n")
+  return table.concat(unplanned, "\n")
 end
 
 -- Only the nemesis may end a process, and a drain that it disturbs may run out of time.

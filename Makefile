@@ -38,8 +38,8 @@ LIB_CFLAGS = $(call once,LIB_CFLAGS,$(patsubst -I%,-isystem %,$(filter-out -I/us
 LIBS = $(call once,LIBS,$$(call pkg_config,--libs $(LIBRARIES)) -lm -ldl -pthread)
 
 WARNINGS := -Wall -Wextra $(if $(filter true,$(CI))$(filter 1,$(WERROR)),-Werror)
-COMPILE_FLAGS = -std=c11 -D_GNU_SOURCE -DNEAP_VERSION='"$(VERSION)"' -Ihost -isystem build/gen \
-	$(PINNED_CFLAGS) $(LIB_CFLAGS) $(WARNINGS) $(CPPFLAGS)
+COMPILE_FLAGS = -std=c11 -D_GNU_SOURCE -DNEAP_VERSION='"$(VERSION)"' -Ihost -Itests \
+	-isystem build/gen $(PINNED_CFLAGS) $(LIB_CFLAGS) $(WARNINGS) $(CPPFLAGS)
 
 RELEASE_FLAGS := -O2 -g -flto=auto -fno-plt
 ASAN_FLAGS := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
@@ -61,19 +61,20 @@ PROTO_SOURCES := $(patsubst %,build/gen/%.pb-c.c,$(PROTOS) $(WELL_KNOWN_PROTOS))
 
 LIBRARY_SOURCES := $(HOST_SOURCES) $(PROTO_SOURCES)
 NEAP_SOURCES := $(MAIN) $(LIBRARY_SOURCES) build/gen/embedded_modules.c
-UNIT_PROGRAMS := $(patsubst tests/unit/%.c,build/asan/tests/%,$(wildcard tests/unit/*_test.c))
+UNIT_PROGRAMS := $(patsubst tests/unit/%.c,build/asan/tests/%,$(wildcard tests/unit/*/*_test.c))
 FUZZERS := $(patsubst tests/fuzz/%_fuzz.c,%,$(wildcard tests/fuzz/*_fuzz.c))
 BENCH_PROGRAMS := $(patsubst %.c,build/%,$(call find,bench,%.c))
 
 # T=text keeps only the test files with that text in their path.
 selected = $(strip $(foreach file,$(sort $(wildcard $(1))),\
 	$(if $(findstring $(or $(T),/),$(file)),$(file))))
-UNIT_TESTS := $(patsubst tests/unit/%.c,build/asan/tests/%,$(call selected,tests/unit/*_test.c))
+UNIT_TESTS := $(patsubst tests/unit/%.c,build/asan/tests/%,$(call selected,tests/unit/*/*_test.c))
 SELECTED_FUZZERS := $(patsubst tests/fuzz/%_fuzz.c,%,$(call selected,tests/fuzz/*_fuzz.c))
 UNIT_TESTS += $(SELECTED_FUZZERS:%=build/asan/tests/%_fuzz)
-SPECS := $(call selected,tests/integration/*_spec.lua)
+BROKER_SPECS := $(call selected,tests/integration/*/*_spec.lua)
+SPECS := $(BROKER_SPECS) $(call selected,tests/local/*/*_spec.lua)
 # What CI runs a second time, in another form. T picks from all the specs instead.
-again = $(if $(T),$(SPECS),$(1:%=tests/integration/%_spec.lua))
+again = $(if $(T),$(SPECS),$(wildcard $(1:%=tests/*/*/%_spec.lua)))
 OPTIMISED_SPECS := $(call again,api cloudevents dispositions reload_switch runaway scheduler)
 PROTOCOL_SPECS := $(call again,commits draining eviction rebalancing recreated scheduler_hosts)
 LONG_SPECS := $(call selected,tests/long/*_spec.lua)
@@ -88,7 +89,7 @@ all: build/neap ## Build build/neap
 run: build/neap ## Run the billing example on the embedded broker
 	BILLING_DEMO=1 exec build/neap dev scripts/billing
 
-test: deps-test $(UNIT_TESTS) $(if $(SPECS),build/asan/neap kafka) ## Run the tests; T=text picks files
+test: deps-test $(UNIT_TESTS) $(if $(SPECS),build/asan/neap) $(if $(BROKER_SPECS),kafka) ## Run the tests; T=text picks files
 	NEAP_BIN='$(CURDIR)/build/asan/neap' tests/run $(UNIT_TESTS) $(SPECS)
 
 test-optimised: deps-test build/neap kafka ## Run a few specs on the optimised build

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/error.h"
-#include "base/settings.h"
+#include "runtime/settings.h"
 
 /* One bit each, so that an option can belong to several. */
 enum command_id {

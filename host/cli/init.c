@@ -11,7 +11,7 @@
 #include "base/file.h"
 #include "base/memory.h"
 #include "cli/command.h"
-#include "script/embedded.h"
+#include "vm/embedded.h"
 
 /* Hidden, so that it is no part of the scripts. */
 #define STUBS ".neap-stubs"

@@ -5,12 +5,12 @@
 #include <unistd.h>
 
 #include "base/memory.h"
-#include "base/record.h"
 #include "base/spelling.h"
 #include "cli/kafka_properties.h"
 #include "cli/metric_labels.h"
 #include "cli/options.h"
 #include "cli/secrets.h"
+#include "runtime/record.h"
 
 struct flag {
     const struct option *option;

@@ -8,13 +8,13 @@
 
 #define BLANKS " \t\f"
 
-struct reader {
+struct properties_reader {
     const char *at;
     int line; /* How many have been read. */
 };
 
 /* The next line, without its leading blanks and its ending. */
-static struct slice reader_next_line(struct reader *reader)
+static struct slice reader_next_line(struct properties_reader *reader)
 {
     const char *start = reader->at + strspn(reader->at, BLANKS);
     const char *end = start + strcspn(start, "\r\n");
@@ -34,7 +34,7 @@ static bool line_is_continued(struct slice line)
 }
 
 /* Leaves `entry` empty for a blank line or a comment. */
-static void reader_next_entry(struct reader *reader, struct buffer *entry)
+static void reader_next_entry(struct properties_reader *reader, struct buffer *entry)
 {
     entry->size = 0;
     struct slice line = reader_next_line(reader);
@@ -126,7 +126,7 @@ bool java_properties_parse(const char *text, const char *origin, java_properties
     struct buffer name = {0};
     struct buffer value = {0};
     bool ok = true;
-    for (struct reader reader = {text, 0}; ok && *reader.at;) {
+    for (struct properties_reader reader = {text, 0}; ok && *reader.at;) {
         int line = reader.line + 1;
         reader_next_entry(&reader, &entry);
         ok = entry.size == 0 || (entry_split(buffer_string(&entry), &name, &value, err) &&

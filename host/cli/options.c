@@ -6,9 +6,9 @@
 #include <strings.h>
 
 #include "base/memory.h"
-#include "base/record.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "runtime/record.h"
 #include "supervisor/cpus.h"
 
 enum {

@@ -5,7 +5,7 @@
 #include "base/exit_status.h"
 #include "cli/command.h"
 #include "supervisor/snapshot.h"
-#include "worker/specs.h"
+#include "tools/specs.h"
 
 /* Open for as long as the specs run. An exit handler takes no argument. */
 static struct state_dir test_dir;

@@ -1,10 +1,10 @@
 /* One try at handling one event: what a subscription gives a handler, and what it gets back. */
 #pragma once
 
-#include "codec/cloudevent.h"
-#include "codec/failure.h"
 #include "engine/retry.h"
-#include "publish/publisher.h"
+#include "format/cloudevents/cloudevent.h"
+#include "format/failure.h"
+#include "produce/publisher.h"
 
 enum disposition {
     DISPOSITION_ACK,

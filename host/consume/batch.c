@@ -5,10 +5,10 @@
 
 #include "base/memory.h"
 #include "base/random.h"
-#include "base/suspects.h"
 #include "consume/internal.h"
 #include "consume/quarantine.h"
-#include "publish/message.h"
+#include "produce/message.h"
+#include "runtime/suspects.h"
 
 struct member {
     struct batch *batch;
@@ -34,8 +34,8 @@ struct batch {
     struct list writes;
     size_t write_bytes;
 
-    struct stretch *stretches;
-    size_t stretch_count;
+    struct record_range *ranges;
+    size_t record_range_count;
     size_t size;
     struct member members[];
 };
@@ -84,7 +84,7 @@ static void batch_release(struct batch *batch)
     if (--batch->references == 0) {
         CHECK(!batch->is_running);
         batch_drop_writes(batch);
-        free(batch->stretches);
+        free(batch->ranges);
         free(batch);
     }
 }
@@ -169,12 +169,12 @@ static void batch_settle_excluded(void *data)
 
 /* Partitions beyond the last stretch go unsuspected. If the culprit is among them, the next death
  * has fewer to choose from. */
-static void batch_find_stretches(struct batch *batch)
+static void batch_find_ranges(struct batch *batch)
 {
-    const struct claim *claims[VITALS_STRETCHES_MAX];
+    const struct claim *claims[WATCHDOG_PAGE_RANGES_MAX];
     size_t claim_count = batch->subscription->claim_count;
     size_t count_max = claim_count < COUNT_OF(claims) ? claim_count : COUNT_OF(claims);
-    batch->stretches = memory_alloc(count_max * sizeof *batch->stretches);
+    batch->ranges = memory_alloc(count_max * sizeof *batch->ranges);
     size_t count = 0;
     for (size_t i = 0; i < batch->size; i++) {
         const struct job *job = batch->members[i].job;
@@ -185,14 +185,14 @@ static void batch_find_stretches(struct batch *batch)
         }
         if (at == count && count < count_max) {
             claims[count++] = job->claim;
-            batch->stretches[at].first =
+            batch->ranges[at].first =
                 place_make(job->attempt.group, record->topic, record->partition, record->offset);
         }
         if (at < count) {
-            batch->stretches[at].last_offset = record->offset;
+            batch->ranges[at].last_offset = record->offset;
         }
     }
-    batch->stretch_count = count;
+    batch->record_range_count = count;
 }
 
 void batch_start(struct subscription *subscription, struct job *const *jobs, size_t count)
@@ -217,7 +217,7 @@ void batch_start(struct subscription *subscription, struct job *const *jobs, siz
         batch->bytes += job->entry.bytes;
     }
     if (count > 1) {
-        batch_find_stretches(batch);
+        batch_find_ranges(batch);
     }
 
     batch->is_running = true;
@@ -234,10 +234,10 @@ size_t batch_size(const struct batch *batch)
     return batch->size;
 }
 
-const struct stretch *batch_stretches(const struct batch *batch, size_t *count)
+const struct record_range *batch_ranges(const struct batch *batch, size_t *count)
 {
-    *count = batch->stretch_count;
-    return batch->stretches;
+    *count = batch->record_range_count;
+    return batch->ranges;
 }
 
 void batch_exclude(struct batch *batch, size_t index, struct slice reason)

@@ -1,8 +1,8 @@
 /* One attempt at several events: what a subscription gives a batch handler, and gets back. */
 #pragma once
 
-#include "base/vitals.h"
 #include "consume/attempt.h"
+#include "runtime/watchdog_page.h"
 
 /* Its events are numbered from 0, in the order they arrived. */
 size_t batch_size(const struct batch *batch);
@@ -22,7 +22,7 @@ bool batch_emit(struct batch *batch, size_t index, struct write *write, struct e
 
 /* The records to suspect if the worker dies in this batch. None for a batch of one, which is
  * blamed as any attempt is. */
-const struct stretch *batch_stretches(const struct batch *batch, size_t *count);
+const struct record_range *batch_ranges(const struct batch *batch, size_t *count);
 
 /* As attempt_finish(), with an outcome for each event. Those of excluded events are ignored. */
 void batch_finish(struct batch *batch, const struct outcome *outcomes);

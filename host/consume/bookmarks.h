@@ -2,7 +2,7 @@
  * consumer to the next. */
 #pragma once
 
-#include "base/record.h"
+#include "runtime/record.h"
 
 /* One topic's, and the head of a list. The empty list is NULL. */
 struct bookmark {

@@ -365,7 +365,7 @@ void claim_free(struct claim *claim)
     share_remember(claim);
     claim_retract_from(claim, 0);
     receipts_drop_from(claim, 0);
-    vitals_forget_names();
+    watchdog_page_forget_names();
     lanes_free(&claim->lanes);
     timer_stop(&claim->deadline);
     list_remove(&claim->link);

@@ -4,7 +4,7 @@
 #include "consume/first_start.h"
 #include "consume/internal.h"
 #include "consume/retry_trimmer.h"
-#include "publish/topics.h"
+#include "produce/topics.h"
 
 enum { FEED_WATCH_MS = 2000, FEED_LOCK_AGAIN_MS = 50 };
 
@@ -41,15 +41,15 @@ static void feed_on_assign(void *data, struct partition **partitions, size_t cou
     struct feed *feed = data;
     for (size_t i = 0; i < count; i++) {
         struct claim *claim = claim_new(feed, partitions[i]);
-        claim->is_revoked = feed->is_spoiled;
-        if (feed->subscription->state == SUBSCRIPTION_DRAINING || feed->is_spoiled) {
+        claim->is_revoked = feed->needs_restart;
+        if (feed->subscription->state == SUBSCRIPTION_DRAINING || feed->needs_restart) {
             claim_drain(claim, DURATION_MS_MAX);
         }
     }
     if (count > 0) {
         feed_log(feed, feed->is_for_retries ? LOG_DEBUG : LOG_INFO, "partitions assigned", count);
     }
-    feed->state = feed->is_spoiled ? FEED_JOINING : FEED_JOINED;
+    feed->state = feed->needs_restart ? FEED_JOINING : FEED_JOINED;
     subscription_review_soon(feed->subscription);
 }
 
@@ -128,10 +128,10 @@ static void feed_on_replaced(void *data, const char *topic, const struct topic_i
     feed_report_replaced(feed, topic, old_id, new_id);
 }
 
-static void feed_on_spoiled(void *data, int64_t patience_ms)
+static void feed_on_needs_restart(void *data, int64_t patience_ms)
 {
     struct feed *feed = data;
-    feed->is_spoiled = true;
+    feed->needs_restart = true;
     feed->is_revoking = true;
     feed->state = FEED_JOINING;
     LIST_EACH (link, &feed->subscription->claims) {
@@ -170,7 +170,7 @@ static void feed_consume(struct feed *feed, const struct position *positions, si
         .on_committed = feed_on_committed,
         .find_start = feed_find_start,
         .on_replaced = feed_on_replaced,
-        .on_spoiled = feed_on_spoiled,
+        .on_needs_restart = feed_on_needs_restart,
     };
     const struct subscription_context *context = feed->subscription->context;
     const struct subscription_spec *spec = &feed->subscription->spec;
@@ -244,7 +244,7 @@ static void feed_watch_topic(struct topic_search *search, const struct topic_inf
     struct feed *feed = search->feed;
     if (share_review_topic(search, info) &&
         (feed->state == FEED_JOINING || feed->state == FEED_JOINED)) {
-        feed_on_spoiled(feed, DURATION_MS_MAX);
+        feed_on_needs_restart(feed, DURATION_MS_MAX);
     }
     if (!info->is_imitation) {
         lookup_repeat(search->lookup, FEED_WATCH_MS);
@@ -280,7 +280,7 @@ void feed_review_topics(struct feed *feed)
         feed_join(feed);
     } else if (feed->consumer && feed->state != FEED_CLOSING &&
                feed->consumed_count < feed->search_count && feed_is_answered(feed)) {
-        feed_on_spoiled(feed, DURATION_MS_MAX);
+        feed_on_needs_restart(feed, DURATION_MS_MAX);
     }
     subscription_review_soon(feed->subscription);
 }
@@ -398,7 +398,7 @@ void feed_release_if_drained(struct feed *feed)
         }
     }
     feed->is_revoking = false;
-    if (feed->is_spoiled) {
+    if (feed->needs_restart) {
         feed_close(feed);
     } else {
         consumer_release(feed->consumer);
@@ -425,8 +425,8 @@ static void feed_on_closed(void *data)
     struct feed *feed = data;
     feed->state = FEED_CLOSED;
     feed->consumer = NULL;
-    if (feed->is_spoiled && !feed->subscription->must_stop) {
-        feed->is_spoiled = false;
+    if (feed->needs_restart && !feed->subscription->must_stop) {
+        feed->needs_restart = false;
         feed_join(feed);
     } else {
         share_unlock(feed);

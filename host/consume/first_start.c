@@ -5,7 +5,7 @@
 #include <inttypes.h>
 
 #include "base/memory.h"
-#include "transport/survey.h"
+#include "transport/admin.h"
 
 enum { FIRST_START_AGAIN_MS = 250 };
 
@@ -112,8 +112,8 @@ static void first_start_find(void *data)
     if (start->partition_count == 0 || control_topic_get(start->spec.control, start->key)) {
         first_start_record(start);
     } else {
-        start->request = transport->ops->survey->positions(transport, start->group, NULL, 0,
-                                                           first_start_on_commits, start);
+        start->request = transport->ops->admin->positions(transport, start->group, NULL, 0,
+                                                          first_start_on_commits, start);
     }
 }
 

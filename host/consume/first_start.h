@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "publish/control_topic.h"
+#include "produce/control_topic.h"
 
 #define FIRST_START_KEY_PREFIX "start/"
 

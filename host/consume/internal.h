@@ -2,12 +2,12 @@
  * each, and a claim holds a job for each record that is not yet settled. */
 #pragma once
 
-#include "codec/tombstone.h"
 #include "consume/retry_topics.h"
 #include "consume/subscription.h"
 #include "consume/tally.h"
 #include "engine/lanes.h"
 #include "engine/window.h"
+#include "format/tombstone.h"
 
 /* Beyond this many bytes of unacknowledged writes, a subscription starts no more handlers. One
  * attempt may emit as much. */
@@ -51,7 +51,7 @@ struct feed {
     struct consumer *consumer;
     size_t consumed_count;      /* Of the topics that there were when the consumer was opened. */
     bool is_revoking;           /* The consumer is waiting for consumer_release(). */
-    bool is_spoiled;            /* Its claims are draining, and then a new consumer takes over. */
+    bool needs_restart;         /* Its claims are draining, and then a new consumer takes over. */
     struct properties replaced; /* Topics that were replaced under it, each with its old id. */
 
     int lock_fd; /* See share_lock(). -1 when it holds none. */
@@ -352,7 +352,7 @@ void job_remove_write(struct job *job, struct write *write);
 void job_drop_writes(struct job *job);
 
 /* Why its writes are not getting through, or NULL. */
-const char *job_obstacle(const struct job *job);
+const char *job_blocked_reason(const struct job *job);
 
 /* Valid until the subscription next reads an event. */
 struct notice job_notice(const struct job *job, enum notice_kind kind);

@@ -193,13 +193,13 @@ void attempt_finish(struct attempt *attempt, const struct outcome *outcome)
     settle_begin(job, outcome);
 }
 
-const char *job_obstacle(const struct job *job)
+const char *job_blocked_reason(const struct job *job)
 {
     const struct list *writes = job->member ? batch_writes(job->member) : &job->writes;
     for (const struct list *link = writes->next; link != writes; link = link->next) {
-        const char *obstacle = write_obstacle(CONTAINER_OF(link, struct write, link));
-        if (obstacle) {
-            return obstacle;
+        const char *blocked_reason = write_blocked_reason(CONTAINER_OF(link, struct write, link));
+        if (blocked_reason) {
+            return blocked_reason;
         }
     }
     return job->refusal;

@@ -48,10 +48,10 @@ bool claim_is_stalled(const struct claim *claim)
 static void job_explain_stall(const struct job *job, struct buffer *reason)
 {
     const struct subscription *subscription = job->claim->subscription;
-    const char *obstacle = job_obstacle(job);
+    const char *blocked_reason = job_blocked_reason(job);
     buffer_printf(reason, "offset %" PRId64 " ", job->entry.offset);
-    if (obstacle) {
-        buffer_printf(reason, "has a write that is failing: %s", obstacle);
+    if (blocked_reason) {
+        buffer_printf(reason, "has a write that is failing: %s", blocked_reason);
     } else if (job->state == JOB_RUNNING) {
         buffer_printf(reason, "is still in its %shandler, on attempt %" PRId32,
                       job->member ? "batch's " : "", job->attempt.number);

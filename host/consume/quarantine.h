@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/loop.h"
-#include "base/suspects.h"
+#include "runtime/suspects.h"
 
 struct attempt;
 struct claim;

@@ -2,9 +2,9 @@
 #include "consume/retry_topics.h"
 
 #include "base/memory.h"
-#include "base/placement.h"
 #include "consume/internal.h"
-#include "transport/survey.h"
+#include "transport/admin.h"
+#include "transport/placement.h"
 
 /* The search is repeated, because another host of the group may run other options for a while. */
 enum {
@@ -113,8 +113,8 @@ static void retry_topics_search(void *data)
 {
     struct retry_topics *topics = data;
     struct transport *transport = topics->subscription->connection->transport;
-    topics->request = transport->ops->survey->positions(transport, topics->retry_group, NULL, 0,
-                                                        retry_topics_on_commits, topics);
+    topics->request = transport->ops->admin->positions(transport, topics->retry_group, NULL, 0,
+                                                       retry_topics_on_commits, topics);
 }
 
 void retry_topics_init(struct retry_topics *topics, struct subscription *subscription)
@@ -126,7 +126,7 @@ void retry_topics_init(struct retry_topics *topics, struct subscription *subscri
     timer_init(&topics->search, subscription->context->loop, retry_topics_search, topics);
     /* A broadcast has no group, and a transport in memory has no past. */
     topics->are_searched =
-        subscription->spec.is_broadcast || !subscription->connection->transport->ops->survey;
+        subscription->spec.is_broadcast || !subscription->connection->transport->ops->admin;
     if (!topics->are_searched) {
         timer_soon(&topics->search);
     }

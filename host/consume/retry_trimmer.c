@@ -3,7 +3,7 @@
 
 #include "base/memory.h"
 #include "consume/internal.h"
-#include "publish/topics.h"
+#include "produce/topics.h"
 
 enum {
     TRIM_LOOK_MS = 3000,

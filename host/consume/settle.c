@@ -5,9 +5,9 @@
 #include "base/memory.h"
 #include "base/random.h"
 #include "base/text.h"
-#include "codec/schedule.h"
 #include "consume/internal.h"
-#include "publish/message.h"
+#include "format/schedule.h"
+#include "produce/message.h"
 
 enum { SETTLE_REFUSED_PAUSE_MS = 1000 };
 

@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include "base/memory.h"
-#include "base/placement.h"
 #include "consume/internal.h"
+#include "transport/placement.h"
 
 /* The sorted list is dealt out in turn, so one number has one worker in every topic. */
 static bool share_includes(const struct subscription *subscription, size_t place)

@@ -2,7 +2,7 @@
  * letters too. */
 #pragma once
 
-#include "publish/connection.h"
+#include "produce/connection.h"
 
 /* All zero for the host's own connection. Owns what it points to. */
 struct source {

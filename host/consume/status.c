@@ -36,9 +36,10 @@ static void status_add_claim(yyjson_mut_doc *doc, yyjson_mut_val *claims, const 
     }
 
     const struct window_entry *first = window_first(&claim->window);
-    const char *obstacle = first ? job_obstacle(CONTAINER_OF(first, struct job, entry)) : NULL;
-    if (obstacle) {
-        yyjson_mut_obj_add_val(doc, entry, "held_by", text_to_json(doc, slice_of(obstacle)));
+    const char *blocked_reason =
+        first ? job_blocked_reason(CONTAINER_OF(first, struct job, entry)) : NULL;
+    if (blocked_reason) {
+        yyjson_mut_obj_add_val(doc, entry, "held_by", text_to_json(doc, slice_of(blocked_reason)));
     }
 }
 

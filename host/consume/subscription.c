@@ -2,7 +2,7 @@
 #include "base/memory.h"
 #include "base/units.h"
 #include "consume/internal.h"
-#include "publish/topics.h"
+#include "produce/topics.h"
 
 /* How often one that is starting on another cluster sees whether that can be reached. */
 enum { SUBSCRIPTION_REACH_MS = 100 };

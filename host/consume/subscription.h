@@ -5,11 +5,11 @@
 #include <yyjson.h>
 
 #include "base/metrics.h"
-#include "base/notice.h"
-#include "codec/plain.h"
 #include "consume/attempt.h"
 #include "consume/bookmarks.h"
 #include "consume/source.h"
+#include "format/plain.h"
+#include "runtime/notice.h"
 
 enum ordering { ORDERING_PARTITION, ORDERING_KEY, ORDERING_NONE };
 

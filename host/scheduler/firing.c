@@ -1,4 +1,5 @@
-/* One turn's work: announces recovered shards, and gives the courier what has passed a barrier. */
+/* One turn's work: announces recovered shards, and gives the delivery queue what has passed a
+ * barrier. */
 #include "base/log.h"
 #include "base/memory.h"
 #include "scheduler/internal.h"
@@ -12,7 +13,7 @@ static bool shard_announce(struct scheduler *scheduler, struct shard *shard)
     struct notifier *notifier = scheduler->context.notifier;
     struct record put;
     while (notifier_wants(notifier, NOTICE_RECOVERED) &&
-           ledger_next_pending(shard->ledger, shard->announced, &put) &&
+           schedule_table_next_pending(shard->table, shard->announced, &put) &&
            put.offset < shard->barrier.recovery_end) {
         shard->announced = put.offset + 1;
         notices_send(notifier, (struct notice){.kind = NOTICE_RECOVERED}, &put);
@@ -20,11 +21,11 @@ static bool shard_announce(struct scheduler *scheduler, struct shard *shard)
             return false;
         }
     }
-    ledger_rest(shard->ledger);
+    schedule_table_rest(shard->table);
     shard->ready = true;
     LOG(LOG_DEBUG, "schedules partition recovered",
         log_integer("partition", shard->partition->index),
-        log_integer("pending", (int64_t)ledger_index(shard->ledger)->count));
+        log_integer("pending", (int64_t)schedule_table_index(shard->table)->count));
     if (scheduler_is_ready(scheduler)) {
         memory_trim(); /* A replay fills the consumer's queue, which may never be so full again. */
     }
@@ -35,10 +36,10 @@ static bool shard_announce(struct scheduler *scheduler, struct shard *shard)
 static bool shard_fire(struct scheduler *scheduler, struct shard *shard)
 {
     for (int i = 0; i < FIRE_BURST; i++) {
-        struct entry *entry = index_first(ledger_index(shard->ledger));
+        struct entry *entry = index_first(schedule_table_index(shard->table));
         if (entry == NULL || !barrier_allows(&shard->barrier, entry->due_ms) ||
-            courier_is_full(scheduler->courier) ||
-            !courier_deliver(scheduler->courier, shard->ledger, entry)) {
+            delivery_queue_is_full(scheduler->deliveries) ||
+            !delivery_queue_deliver(scheduler->deliveries, shard->table, entry)) {
             return false;
         }
     }
@@ -59,7 +60,7 @@ int64_t scheduler_work(struct scheduler *scheduler)
             more |= !shard_announce(scheduler, shard);
         }
         if (shard->ready && loop_now_ms(loop) < shard->leave_by_ms) {
-            courier_do_chores(scheduler->courier, shard->ledger);
+            delivery_queue_do_housekeeping(scheduler->deliveries, shard->table);
         }
     }
     bool firing = false;
@@ -72,7 +73,7 @@ int64_t scheduler_work(struct scheduler *scheduler)
             }
         }
     } while (firing && !loop_turn_is_over(loop));
-    int64_t wait_ms = courier_resume(scheduler->courier);
+    int64_t wait_ms = delivery_queue_resume(scheduler->deliveries);
     wait_ms = lesser(wait_ms, scheduler_ask(scheduler, clock.now_ms));
     return more || firing ? 0 : wait_ms;
 }

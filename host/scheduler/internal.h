@@ -1,14 +1,14 @@
 /* What the scheduler's own files share.
  *
- *     shard.c      takes partitions from the group, feeds their ledgers, and lets them go
- *     question.c   asks for the end offsets that the barriers need
- *     firing.c     hands what may fire to the courier
+ *     shard.c      takes partitions from the group, feeds their schedule tables, and lets them go
+ *     end_request.c   asks for the end offsets that the barriers need
+ *     firing.c     hands what may fire to the delivery queue
  *
  * Callbacks only take note and wake scheduler_on_wake(), where everything is decided. */
 #pragma once
 
 #include "scheduler/clock.h"
-#include "scheduler/courier.h"
+#include "scheduler/delivery_queue.h"
 
 #define NEVER INT64_MAX
 
@@ -16,11 +16,11 @@
 struct shard {
     struct list link;
     struct partition *partition;
-    struct ledger *ledger;
+    struct schedule_table *table;
     struct barrier barrier;
     int64_t first_offset; /* Of the records that it has read. NEVER before the first. */
 
-    struct question *question;
+    struct end_request *end_request;
     bool unanswered; /* It is then asked about alone, so that it holds up no other. */
     int64_t ask_at_ms;
 
@@ -37,12 +37,12 @@ struct scheduler {
     struct clock clock;
     struct lookup *lookup;
     struct consumer *consumer;
-    struct courier *courier;
+    struct delivery_queue *deliveries;
     struct list shards; /* By partition. */
-    struct list questions;
+    struct list end_requests;
 
-    /* A spoiled consumer is closed once its shards have gone, and a new one joins. */
-    enum { CONSUMER_SOUND, CONSUMER_SPOILED, CONSUMER_CLOSING } consumer_state;
+    /* A consumer that needs a restart is closed once its shards have gone, and a new one joins. */
+    enum { CONSUMER_SOUND, CONSUMER_NEEDS_RESTART, CONSUMER_CLOSING } consumer_state;
     bool joined;
     bool owes_release;
     enum { FAILURE_NONE, FAILURE_NEW, FAILURE_REPORTED } failure_state;
@@ -70,7 +70,7 @@ static inline bool shard_is_leaving(const struct shard *shard)
 
 static inline int64_t shard_next_due_ms(const struct shard *shard)
 {
-    const struct entry *first = index_first(ledger_index(shard->ledger));
+    const struct entry *first = index_first(schedule_table_index(shard->table));
     return first ? first->due_ms : DUE_NEVER;
 }
 
@@ -88,11 +88,11 @@ void shard_leave(struct scheduler *scheduler, struct shard *shard, int64_t patie
 /* Lets go of the shards that have drained or run out of time. Returns how long the rest have. */
 int64_t scheduler_drain(struct scheduler *scheduler);
 
-/* ---- question.c ---- */
+/* ---- end_request.c ---- */
 
 /* Asks once for all the shards that need it. Returns how long until another may. */
 int64_t scheduler_ask(struct scheduler *scheduler, int64_t clock_ms);
-void scheduler_abandon_questions(struct scheduler *scheduler);
+void scheduler_abandon_end_requests(struct scheduler *scheduler);
 
 /* ---- firing.c ---- */
 

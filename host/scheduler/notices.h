@@ -1,8 +1,8 @@
 /* Tells interceptors what became of a schedule. */
 #pragma once
 
-#include "base/notice.h"
-#include "base/record.h"
+#include "runtime/notice.h"
+#include "runtime/record.h"
 
 /* Completes `notice`, which has its kind and any error or position, from `put`, and sends it. Does
  * nothing when nobody wants that kind. */

@@ -1,4 +1,5 @@
-/* The scheduler's rules. tests/unit/schedule_rules_test.c explores every interleaving of them. */
+/* The scheduler's rules. tests/unit/scheduler/schedule_rules_test.c explores every interleaving of
+ * them. */
 #include "scheduler/rules.h"
 
 #include "base/check.h"

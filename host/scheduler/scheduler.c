@@ -3,9 +3,9 @@
 
 #include "base/log.h"
 #include "base/memory.h"
-#include "io/store.h"
-#include "publish/topics.h"
+#include "produce/topics.h"
 #include "scheduler/internal.h"
+#include "store/store.h"
 
 void scheduler_fail(struct scheduler *scheduler, const struct error *err)
 {
@@ -54,7 +54,7 @@ static void scheduler_join(struct scheduler *scheduler)
     properties_free(&spec.config);
 }
 
-static void scheduler_on_spoiled_closed(void *data)
+static void scheduler_on_closed_for_restart(void *data)
 {
     struct scheduler *scheduler = data;
     scheduler->consumer = NULL;
@@ -78,8 +78,8 @@ static void scheduler_on_closed(void *data)
 
 static void scheduler_finish(struct scheduler *scheduler)
 {
-    scheduler_abandon_questions(scheduler);
-    courier_free(scheduler->courier);
+    scheduler_abandon_end_requests(scheduler);
+    delivery_queue_free(scheduler->deliveries);
     timer_stop(&scheduler->wake);
     if (scheduler->consumer) {
         consumer_close(scheduler->consumer, scheduler_on_closed, scheduler);
@@ -93,7 +93,7 @@ static void scheduler_on_wake(void *data)
     struct scheduler *scheduler = data;
     int64_t wait_ms = scheduler_work(scheduler);
     LIST_EACH (link, &scheduler->shards) {
-        const struct error *err = ledger_failure(shard_of(link)->ledger);
+        const struct error *err = schedule_table_failure(shard_of(link)->table);
         if (err) {
             scheduler_fail(scheduler, err);
         }
@@ -104,9 +104,9 @@ static void scheduler_on_wake(void *data)
             scheduler_finish(scheduler);
             return;
         }
-        if (scheduler->consumer_state == CONSUMER_SPOILED) {
+        if (scheduler->consumer_state == CONSUMER_NEEDS_RESTART) {
             scheduler->consumer_state = CONSUMER_CLOSING;
-            consumer_close(scheduler->consumer, scheduler_on_spoiled_closed, scheduler);
+            consumer_close(scheduler->consumer, scheduler_on_closed_for_restart, scheduler);
         }
     }
     if (wait_ms != NEVER && !timer_is_running(&scheduler->wake)) {
@@ -132,10 +132,10 @@ struct scheduler *scheduler_open(const struct scheduler_context *context, struct
     scheduler->context = *context;
     clock_init(&scheduler->clock, context->loop, context->settings->clock_margin_ms);
     list_init(&scheduler->shards);
-    list_init(&scheduler->questions);
+    list_init(&scheduler->end_requests);
     timer_init(&scheduler->wake, context->loop, scheduler_on_wake, scheduler);
     scheduler_join(scheduler);
-    scheduler->courier = courier_new(&scheduler->context, &scheduler->wake);
+    scheduler->deliveries = delivery_queue_new(&scheduler->context, &scheduler->wake);
     return scheduler;
 }
 
@@ -169,8 +169,8 @@ bool scheduler_find_oldest(struct scheduler *scheduler, int32_t partition, int64
         struct shard *shard = shard_of(link);
         if (shard->partition->index == partition && shard->ready) {
             struct record put;
-            *version = ledger_next_pending(shard->ledger, 0, &put) ? put.offset : INT64_MAX;
-            return ledger_failure(shard->ledger) == NULL;
+            *version = schedule_table_next_pending(shard->table, 0, &put) ? put.offset : INT64_MAX;
+            return schedule_table_failure(shard->table) == NULL;
         }
     }
     return false;
@@ -202,7 +202,7 @@ yyjson_mut_val *scheduler_status(const struct scheduler *scheduler, yyjson_mut_d
         if (partition->unreadable) {
             scheduler_add_stalled(scheduler, doc, stalled, partition);
         }
-        pending += ledger_index(shard_of(link)->ledger)->count;
+        pending += schedule_table_index(shard_of(link)->table)->count;
     }
     yyjson_mut_obj_add_uint(doc, status, "pending", pending);
     return status;

@@ -6,9 +6,9 @@
 
 #include "base/loop.h"
 #include "base/metrics.h"
-#include "base/notice.h"
-#include "base/settings.h"
-#include "publish/publisher.h"
+#include "produce/publisher.h"
+#include "runtime/notice.h"
+#include "runtime/settings.h"
 #include "transport/transport.h"
 
 struct scheduler;

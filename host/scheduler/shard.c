@@ -11,18 +11,18 @@ static void shard_new(struct scheduler *scheduler, struct partition *partition)
 {
     const struct settings *settings = scheduler->context.settings;
     struct error err;
-    struct ledger *ledger =
-        ledger_new(settings->state_dir, settings->schedules_topic, partition->index, &err);
-    if (ledger == NULL) {
+    struct schedule_table *table =
+        schedule_table_new(settings->state_dir, settings->schedules_topic, partition->index, &err);
+    if (table == NULL) {
         partition->data = NULL;
         scheduler_fail(scheduler, &err);
         return;
     }
     struct shard *shard = memory_alloc(sizeof *shard);
     *shard = (struct shard){
-        .partition = partition, .ledger = ledger, .first_offset = NEVER, .leave_by_ms = NEVER};
+        .partition = partition, .table = table, .first_offset = NEVER, .leave_by_ms = NEVER};
     barrier_init(&shard->barrier);
-    courier_attach(scheduler->courier, ledger, &shard->barrier);
+    delivery_queue_attach(scheduler->deliveries, table, &shard->barrier);
     partition->data = shard;
     LOG(LOG_DEBUG, "replaying a schedules partition", log_integer("partition", partition->index));
 
@@ -36,14 +36,14 @@ static void shard_new(struct scheduler *scheduler, struct partition *partition)
 
 static void shard_free(struct scheduler *scheduler, struct shard *shard)
 {
-    size_t unfinished = courier_abandon(scheduler->courier, shard->ledger);
+    size_t unfinished = delivery_queue_abandon(scheduler->deliveries, shard->table);
     if (unfinished > 0) {
         LOG(LOG_WARN, "left a schedules partition with deliveries unfinished; they may be repeated",
             log_integer("partition", shard->partition->index),
             log_integer("deliveries", (int64_t)unfinished));
     }
     shard->partition->data = NULL;
-    ledger_free(shard->ledger);
+    schedule_table_free(shard->table);
     list_remove(&shard->link);
     free(shard);
 }
@@ -53,7 +53,7 @@ void shard_leave(struct scheduler *scheduler, struct shard *shard, int64_t patie
     patience_ms = lesser(patience_ms, scheduler->context.settings->drain_timeout_ms);
     shard->leave_by_ms =
         lesser(shard->leave_by_ms, loop_now_ms(scheduler->context.loop) + patience_ms);
-    courier_detach(scheduler->courier, shard->ledger);
+    delivery_queue_detach(scheduler->deliveries, shard->table);
 }
 
 int64_t scheduler_drain(struct scheduler *scheduler)
@@ -66,8 +66,8 @@ int64_t scheduler_drain(struct scheduler *scheduler)
         if (!shard_is_leaving(shard)) {
             continue;
         }
-        bool busy = courier_is_busy_with(scheduler->courier, shard->ledger) ||
-                    (shard->ready && ledger_has_chores(shard->ledger));
+        bool busy = delivery_queue_is_busy_with(scheduler->deliveries, shard->table) ||
+                    (shard->ready && schedule_table_has_housekeeping(shard->table));
         if (busy && now_ms < shard->leave_by_ms) {
             wait_ms = lesser(wait_ms, shard->leave_by_ms - now_ms);
             holds_revoked |= shard->revoked;
@@ -146,8 +146,8 @@ static void scheduler_on_record(void *data, struct partition *partition,
         return;
     }
     shard->first_offset = lesser(shard->first_offset, record->offset);
-    ledger_read(shard->ledger, record, record->offset >= shard->barrier.recovery_end,
-                loop_now_ms(scheduler->context.loop));
+    schedule_table_read(shard->table, record, record->offset >= shard->barrier.recovery_end,
+                        loop_now_ms(scheduler->context.loop));
     barrier_on_read(&shard->barrier, record->offset + 1);
     timer_soon(&scheduler->wake);
 }
@@ -171,7 +171,7 @@ static void scheduler_on_replaced(void *data, const char *topic, const struct to
         log_text("new_id", new_id->text));
 }
 
-static void scheduler_on_spoiled(void *data, int64_t patience_ms)
+static void scheduler_on_needs_restart(void *data, int64_t patience_ms)
 {
     struct scheduler *scheduler = data;
     LIST_EACH (link, &scheduler->shards) {
@@ -180,7 +180,7 @@ static void scheduler_on_spoiled(void *data, int64_t patience_ms)
         shard_leave(scheduler, shard,
                     shard->partition->is_obsolete ? 0 : patience_ms - patience_ms / 10);
     }
-    scheduler->consumer_state = CONSUMER_SPOILED;
+    scheduler->consumer_state = CONSUMER_NEEDS_RESTART;
     scheduler->joined = false;
     scheduler->owes_release = false; /* Closing answers that. */
     timer_soon(&scheduler->wake);
@@ -192,5 +192,5 @@ const struct consumer_callbacks scheduler_consumer_callbacks = {
     .on_record = scheduler_on_record,
     .on_end = scheduler_on_end,
     .on_replaced = scheduler_on_replaced,
-    .on_spoiled = scheduler_on_spoiled,
+    .on_needs_restart = scheduler_on_needs_restart,
 };

@@ -2,7 +2,7 @@
  * little from one record to the next. */
 #pragma once
 
-#include "base/record.h"
+#include "runtime/record.h"
 
 enum { SHORTHAND_MODELS_MAX = 63 };
 

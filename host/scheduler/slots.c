@@ -6,7 +6,7 @@
 #include <stdio.h>
 
 #include "base/memory.h"
-#include "base/record.h"
+#include "runtime/record.h"
 
 enum { RESERVE_DIVISOR = 8 };
 

@@ -71,8 +71,8 @@ static int child_exec(struct child *child, struct loop *loop, int control_fd)
                            {.fd = output == CHILD_OUTPUT_SHARED ? STDOUT_FILENO : STDERR_FILENO}},
         [STDERR_FILENO] = {output_flags, {.fd = STDERR_FILENO}},
         [CONTROL_FD] = {UV_INHERIT_FD, {.fd = control_fd}},
-        [CONTROL_VITALS_FD] = {child->spec.vitals_fd ? UV_INHERIT_FD : UV_IGNORE,
-                               {.fd = child->spec.vitals_fd}},
+        [CONTROL_WATCHDOG_PAGE_FD] = {child->spec.watchdog_page_fd ? UV_INHERIT_FD : UV_IGNORE,
+                                      {.fd = child->spec.watchdog_page_fd}},
     };
     char *arguments[] = {"neap", (char *)child->spec.command, NULL};
     const uv_process_options_t options = {

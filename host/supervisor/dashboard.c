@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/check.h"
-#include "script/embedded.h"
+#include "vm/embedded.h"
 
 static const char *dashboard_content_type(const char *path)
 {

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "base/memory.h"
-#include "io/queue.h"
+#include "store/queue.h"
 
 static bool leftover_is_named(const char *folder, yyjson_val *report)
 {

@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "base/loop.h"
-#include "base/settings.h"
+#include "runtime/settings.h"
 
 /* Looks in the host's state folder and in the default one, before any worker has started. `report`
  * is the trial's. Fails with ERROR_INVALID and the remedy at the first such queue. */

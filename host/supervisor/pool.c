@@ -181,12 +181,12 @@ static void slot_spawn(struct slot *slot, const struct control_start *start, str
         .on_exit = slot_on_exit,
         .data = slot,
     };
-    slot->watchdog = watchdog_new(pool->loop, pool->settings, &spec.vitals_fd, err);
+    slot->watchdog = watchdog_new(pool->loop, pool->settings, &spec.watchdog_page_fd, err);
     if (slot->watchdog == NULL) {
         return;
     }
     slot->child = child_spawn(pool->loop, &spec, err);
-    close(spec.vitals_fd);
+    close(spec.watchdog_page_fd);
     if (slot->child == NULL) {
         watchdog_free(slot->watchdog);
         return;

@@ -2,9 +2,9 @@
  * a worker that restarts never meets a half-saved or unchecked file. */
 #pragma once
 
-#include "script/scripts.h"
 #include "supervisor/script_tree.h"
 #include "supervisor/state_dir.h"
+#include "vm/scripts.h"
 
 /* Copies `folders` into `dir`. Release `scripts` with scripts_free(); the files go when `dir` is
  * closed. The code is ERROR_INVALID when the folders are at fault. */

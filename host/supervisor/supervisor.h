@@ -3,7 +3,7 @@
 
 #include "base/listener.h"
 #include "base/loop.h"
-#include "base/settings.h"
+#include "runtime/settings.h"
 #include "supervisor/trial.h"
 
 struct supervisor_spec {

@@ -18,7 +18,7 @@ enum {
 
 struct watchdog {
     const struct settings *settings;
-    struct vitals *vitals;
+    struct watchdog_page *page;
     struct child *child;
     struct timer tick;
     uint64_t run; /* As last seen. */
@@ -47,7 +47,7 @@ static bool process_is_held_up(int pid)
 int64_t watchdog_limit_ms(const struct watchdog *watchdog)
 {
     int64_t stall_ms = watchdog->settings->script_stall_ms;
-    enum run_kind kind = watchdog->vitals->kind;
+    enum run_kind kind = watchdog->page->kind;
     bool may_be_slow = kind == RUN_LOAD || kind == RUN_UPKEEP;
     return may_be_slow && stall_ms < WATCHDOG_LOAD_MS ? WATCHDOG_LOAD_MS : stall_ms;
 }
@@ -55,7 +55,7 @@ int64_t watchdog_limit_ms(const struct watchdog *watchdog)
 static void watchdog_on_tick(void *data)
 {
     struct watchdog *watchdog = data;
-    uint64_t run = watchdog->vitals->run;
+    uint64_t run = watchdog->page->run;
     bool can_doze =
         !run_is_under_way(run) && watchdog->settings->script_stall_ms / 10 >= WATCHDOG_IDLE_MS;
     timer_start(&watchdog->tick, can_doze ? WATCHDOG_IDLE_MS : WATCHDOG_TICK_MS);
@@ -74,20 +74,20 @@ static void watchdog_on_tick(void *data)
         timer_stop(&watchdog->tick);
         child_kill(watchdog->child);
     } else if (over_ms >= 0) {
-        watchdog->vitals->overrun = run;
-        child_signal(watchdog->child, VITALS_INTERRUPT_SIGNAL);
+        watchdog->page->overrun = run;
+        child_signal(watchdog->child, WATCHDOG_PAGE_INTERRUPT_SIGNAL);
     }
 }
 
-struct watchdog *watchdog_new(struct loop *loop, const struct settings *settings, int *vitals_fd,
-                              struct error *err)
+struct watchdog *watchdog_new(struct loop *loop, const struct settings *settings,
+                              int *watchdog_page_fd, struct error *err)
 {
-    struct vitals *vitals = vitals_new(vitals_fd, err);
-    if (vitals == NULL) {
+    struct watchdog_page *page = watchdog_page_new(watchdog_page_fd, err);
+    if (page == NULL) {
         return NULL;
     }
     struct watchdog *watchdog = memory_alloc(sizeof *watchdog);
-    *watchdog = (struct watchdog){.settings = settings, .vitals = vitals};
+    *watchdog = (struct watchdog){.settings = settings, .page = page};
     timer_init(&watchdog->tick, loop, watchdog_on_tick, watchdog);
     return watchdog;
 }
@@ -103,7 +103,7 @@ void watchdog_start(struct watchdog *watchdog, struct child *child)
 void watchdog_free(struct watchdog *watchdog)
 {
     timer_stop(&watchdog->tick);
-    vitals_free(watchdog->vitals);
+    watchdog_page_free(watchdog->page);
     free(watchdog);
 }
 
@@ -117,26 +117,26 @@ const char *watchdog_cause(const struct watchdog *watchdog, const struct child_e
 /* A stray write through ffi may have reached the page, so its strings need not end. */
 static char *watchdog_verdict(const struct watchdog *watchdog, const struct child_exit *outcome)
 {
-    const char *line = watchdog->vitals->line;
+    const char *line = watchdog->page->line;
     return memory_printf(
         "%.*s%sthis event ended a worker, then another that ran nothing else, which %s; look for "
         "%s",
-        VITALS_NAME_BYTES, line, line[0] ? ": " : "", watchdog_cause(watchdog, outcome),
+        WATCHDOG_PAGE_NAME_BYTES, line, line[0] ? ": " : "", watchdog_cause(watchdog, outcome),
         watchdog->has_killed ? "an endless loop, a slow pattern or a call that blocks"
                              : "a faulty ffi call");
 }
 
 /* Nothing says which record of a batch was at fault, so each must show what it does alone. */
-static const struct suspect *watchdog_blame_batch(const struct vitals *vitals,
+static const struct suspect *watchdog_blame_batch(const struct watchdog_page *page,
                                                   struct suspects *suspects)
 {
     struct suspect *suspect = NULL;
-    for (size_t i = 0; i < vitals->stretch_count && i < VITALS_STRETCHES_MAX; i++) {
-        const struct place *noted = &vitals->stretches[i].first;
+    for (size_t i = 0; i < page->record_range_count && i < WATCHDOG_PAGE_RANGES_MAX; i++) {
+        const struct place *noted = &page->ranges[i].first;
         struct place place =
             place_make(noted->group, noted->topic, noted->partition, noted->offset);
         suspect = suspects_add(suspects, &place);
-        suspect->last_offset = vitals->stretches[i].last_offset;
+        suspect->last_offset = page->ranges[i].last_offset;
     }
     return suspect;
 }
@@ -144,19 +144,19 @@ static const struct suspect *watchdog_blame_batch(const struct vitals *vitals,
 const struct suspect *watchdog_blame(const struct watchdog *watchdog,
                                      const struct child_exit *outcome, struct suspects *suspects)
 {
-    const struct vitals *vitals = watchdog->vitals;
-    bool is_alone = vitals->kind == RUN_LONE_ATTEMPT;
-    bool is_batch = vitals->kind == RUN_BATCH;
+    const struct watchdog_page *page = watchdog->page;
+    bool is_alone = page->kind == RUN_LONE_ATTEMPT;
+    bool is_batch = page->kind == RUN_BATCH;
     bool is_attempt =
-        run_is_under_way(vitals->run) && (is_alone || is_batch || vitals->kind == RUN_ATTEMPT);
-    bool ended_in_time = watchdog->has_killed && vitals->run != watchdog->run;
+        run_is_under_way(page->run) && (is_alone || is_batch || page->kind == RUN_ATTEMPT);
+    bool ended_in_time = watchdog->has_killed && page->run != watchdog->run;
     if (!is_attempt || ended_in_time) {
         return NULL;
     }
     if (is_batch) {
-        return watchdog_blame_batch(vitals, suspects);
+        return watchdog_blame_batch(page, suspects);
     }
-    const struct place *noted = &vitals->place;
+    const struct place *noted = &page->place;
     struct place place = place_make(noted->group, noted->topic, noted->partition, noted->offset);
     struct suspect *suspect = suspects_find(suspects, &place);
     if (suspect == NULL) {

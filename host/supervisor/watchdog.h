@@ -1,15 +1,16 @@
-/* Watches one worker process through its vitals: interrupts Lua that runs for too long, kills the
- * worker if that does not help, and says afterwards which record may be to blame for its end. */
+/* Watches one worker process through its watchdog page: interrupts Lua that runs for too long,
+ * kills the worker if that does not help, and says afterwards which record may be to blame for its
+ * end. */
 #pragma once
 
-#include "base/suspects.h"
+#include "runtime/suspects.h"
 #include "supervisor/child.h"
 
 struct watchdog;
 
-/* The caller passes `*vitals_fd` to the worker, and closes it. Returns NULL on failure. */
-struct watchdog *watchdog_new(struct loop *loop, const struct settings *settings, int *vitals_fd,
-                              struct error *err);
+/* The caller passes `*watchdog_page_fd` to the worker, and closes it. Returns NULL on failure. */
+struct watchdog *watchdog_new(struct loop *loop, const struct settings *settings,
+                              int *watchdog_page_fd, struct error *err);
 
 /* Borrows `child`. Free the watchdog when that exits. */
 void watchdog_start(struct watchdog *watchdog, struct child *child);

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/properties.h"
-#include "base/record.h"
+#include "runtime/record.h"
 
 /* A place in a partition: the offset of the record to be read next. */
 struct position {
@@ -56,7 +56,8 @@ struct consumer_callbacks {
     void (*find_start)(void *data, const char *topic, int32_t partition, int64_t *offset);
 
     /* Only with a group, and may be NULL. The topic is not the one that the group has been
-     * reading under that name. on_spoiled follows at once. This must not close the consumer. */
+     * reading under that name. on_needs_restart follows at once. This must not close the consumer.
+     */
     void (*on_replaced)(void *data, const char *topic, const struct topic_id *old_id,
                         const struct topic_id *new_id);
 
@@ -64,7 +65,7 @@ struct consumer_callbacks {
      * takes no consumer_release(). Store what is settled and close it, within `patience_ms`,
      * which is as in on_revoke. May be NULL if on_replaced is, and then the whole transport fails
      * instead. */
-    void (*on_spoiled)(void *data, int64_t patience_ms);
+    void (*on_needs_restart)(void *data, int64_t patience_ms);
 };
 
 struct consumer_spec {

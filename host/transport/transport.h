@@ -5,12 +5,12 @@
 #include "base/error.h"
 #include "base/loop.h"
 #include "base/memory.h"
-#include "base/placement.h"
 #include "base/properties.h"
-#include "base/record.h"
-#include "base/settings.h"
+#include "runtime/record.h"
+#include "runtime/settings.h"
 #include "transport/consumer.h"
 #include "transport/outage.h"
+#include "transport/placement.h"
 
 /* ---- Writing ---- */
 
@@ -32,7 +32,7 @@ struct transport_write {
     /* These are the transport's own. */
     uint32_t turn; /* For spreading records that have no key. */
     uint32_t look_count;
-    void *route;
+    void *handle;
 };
 
 /* ---- Questions ---- */
@@ -120,7 +120,7 @@ struct transport {
     void *outage_data;
 };
 
-struct survey_ops;
+struct admin_ops;
 
 struct transport_ops {
     bool (*write)(struct transport *transport, struct transport_write *write, struct error *err);
@@ -144,7 +144,7 @@ struct transport_ops {
     /* Opens another transport of this kind, which borrows `settings`. May be NULL. */
     struct transport *(*connect)(struct loop *loop, const struct settings *settings,
                                  struct error *err);
-    const struct survey_ops *survey; /* See survey.h. NULL where commands cannot connect. */
+    const struct admin_ops *admin; /* See admin.h. NULL where commands cannot connect. */
 };
 
 /* On false, `done` will not be called. ERROR_UNAVAILABLE means that the send buffer is full. */

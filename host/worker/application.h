@@ -5,7 +5,7 @@
  * join no group and write no schedule. */
 #pragma once
 
-#include "publish/control_topic.h"
+#include "produce/control_topic.h"
 #include "scheduler/scheduler.h"
 
 /* Followed by a group, or a broadcast's name. Followed by nothing, for scripts that have neither.

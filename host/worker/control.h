@@ -5,15 +5,15 @@
 #include <yyjson.h>
 
 #include "base/loop.h"
-#include "base/settings.h"
-#include "base/suspects.h"
-#include "script/scripts.h"
+#include "runtime/settings.h"
+#include "runtime/suspects.h"
+#include "vm/scripts.h"
 
 /* The hidden commands that the supervisor runs, and where they find the socket. A worker also
- * gets the page for its vitals. */
+ * gets the page for its watchdog page. */
 #define CONTROL_WORKER_COMMAND "__worker"
 #define CONTROL_CHECK_COMMAND "__check"
-enum { CONTROL_FD = 3, CONTROL_VITALS_FD = 4 };
+enum { CONTROL_FD = 3, CONTROL_WATCHDOG_PAGE_FD = 4 };
 
 enum control_type {
     /* From the supervisor. */

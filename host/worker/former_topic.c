@@ -8,9 +8,9 @@
 
 #include "base/memory.h"
 #include "consume/first_start.h"
-#include "publish/schedule_writer.h"
-#include "publish/topics.h"
-#include "transport/survey.h"
+#include "produce/schedule_writer.h"
+#include "produce/topics.h"
+#include "transport/admin.h"
 #include "worker/application.h"
 
 #define FORMER_KEY "former"
@@ -181,13 +181,13 @@ static positions_callback former_on_commits;
 static void former_ask_next(struct former_topic *former)
 {
     struct transport *transport = former->host->transport;
-    const struct survey_ops *survey = transport->ops->survey;
+    const struct admin_ops *admin = transport->ops->admin;
     if (former->groups_asked < former->groups->count && !former_has_no_groups(former)) {
         const char *group = former->groups->items[former->groups_asked++].name;
-        former->request = survey->positions(transport, group, NULL, 0, former_on_commits, former);
+        former->request = admin->positions(transport, group, NULL, 0, former_on_commits, former);
     } else {
-        former->request = survey->members(transport, former->settings.scheduler_group,
-                                          former_on_schedulers, former);
+        former->request = admin->members(transport, former->settings.scheduler_group,
+                                         former_on_schedulers, former);
     }
 }
 

@@ -5,7 +5,7 @@
  * before the name was taken, since the topic may have other users whose ids are the same. */
 #pragma once
 
-#include "publish/control_topic.h"
+#include "produce/control_topic.h"
 #include "scheduler/scheduler.h"
 
 struct former_topic;

@@ -13,8 +13,8 @@
 #include "base/output.h"
 #include "base/signal_watch.h"
 #include "consume/quarantine.h"
-#include "script/limits.h"
 #include "transport/kafka/kafka.h"
+#include "vm/limits.h"
 #include "worker/control.h"
 #include "worker/worker.h"
 
@@ -323,7 +323,7 @@ static int process_run(const char *name, void (*begin)(struct process *process))
     (void)signal(SIGINT, SIG_IGN);
     (void)signal(SIGHUP, SIG_IGN);
     if (!process_tie_to_supervisor() ||
-        (begin == process_begin_worker && !vitals_attach(CONTROL_VITALS_FD))) {
+        (begin == process_begin_worker && !watchdog_page_attach(CONTROL_WATCHDOG_PAGE_FD))) {
         (void)fputs("neap: this command is only for neap's own use; see neap --help\n", stderr);
         return EXIT_USAGE;
     }

@@ -4,17 +4,17 @@
 #include "base/memory.h"
 #include "base/recent_errors.h"
 #include "base/text.h"
-#include "publish/schedule_writer.h"
-#include "publish/topics.h"
+#include "produce/schedule_writer.h"
+#include "produce/topics.h"
 #include "scheduler/scheduler.h"
-#include "worker/roster.h"
+#include "worker/reconciler.h"
 
 struct worker {
     struct worker_context context;
     struct publisher *publisher;
     struct control_topic *control;
     struct application *application;
-    struct roster *roster;
+    struct reconciler *reconciler;
     struct scheduler_context scheduler_context;
     struct scheduler *scheduler; /* From its admission until it closes, if its role has one. */
     size_t stopping_count;
@@ -43,7 +43,7 @@ static void worker_on_admitted(void *data)
 {
     struct worker *worker = data;
     schedule_writer_hold(publisher_schedule_writer(worker->publisher), false);
-    roster_on_admitted(worker->roster);
+    reconciler_on_admitted(worker->reconciler);
     if (worker->context.settings->role != ROLE_HANDLERS) {
         struct error err;
         worker->scheduler = scheduler_open(&worker->scheduler_context, &err);
@@ -61,7 +61,7 @@ static void worker_on_refusal(void *data, const struct error *err)
 
 static void worker_free(struct worker *worker)
 {
-    roster_free(worker->roster);
+    reconciler_free(worker->reconciler);
     application_free(worker->application);
     control_topic_free(worker->control);
     publisher_free(worker->publisher);
@@ -95,7 +95,7 @@ static struct worker *worker_new(const struct worker_context *context)
         .on_refusal = context->on_refusal ? worker_on_refusal : NULL,
         .data = worker,
     });
-    worker->roster = roster_new(&(struct roster_context){
+    worker->reconciler = reconciler_new(&(struct reconciler_context){
         .loop = context->loop,
         .settings = settings,
         .transport = context->transport,
@@ -109,7 +109,7 @@ static struct worker *worker_new(const struct worker_context *context)
         .on_failure = worker_on_failure,
         .data = worker,
     });
-    worker->scheduler_context.notifier = roster_notifier(worker->roster);
+    worker->scheduler_context.notifier = reconciler_notifier(worker->reconciler);
     worker->scheduler_context.metrics = worker_metrics(worker);
     return worker;
 }
@@ -117,18 +117,19 @@ static struct worker *worker_new(const struct worker_context *context)
 struct worker *worker_open(const struct worker_context *context, struct error *err)
 {
     struct worker *worker = worker_new(context);
-    if (!roster_load(worker->roster, context->scripts, err)) {
+    if (!reconciler_load(worker->reconciler, context->scripts, err)) {
         worker_free(worker);
         return NULL;
     }
-    topology_on_refusal(publisher_topology(worker->publisher), context->on_refusal, context->data);
-    topology_watch(publisher_topology(worker->publisher));
+    topic_check_on_refusal(publisher_topic_check(worker->publisher), context->on_refusal,
+                           context->data);
+    topic_check_watch(publisher_topic_check(worker->publisher));
     return worker;
 }
 
 bool worker_reload(struct worker *worker, const struct scripts *scripts, struct error *err)
 {
-    return roster_load(worker->roster, scripts, err);
+    return reconciler_load(worker->reconciler, scripts, err);
 }
 
 static void worker_on_control_stopped(void *data)
@@ -140,7 +141,7 @@ static void worker_on_control_stopped(void *data)
     closed(closed_data);
 }
 
-static void worker_on_roster_closed(void *data)
+static void worker_on_reconciler_closed(void *data)
 {
     struct worker *worker = data;
     control_topic_stop(worker->control, worker_on_control_stopped, worker);
@@ -151,7 +152,7 @@ static void worker_on_part_stopped(void *data)
 {
     struct worker *worker = data;
     if (--worker->stopping_count == 0) {
-        roster_close(worker->roster, worker_on_roster_closed, worker);
+        reconciler_close(worker->reconciler, worker_on_reconciler_closed, worker);
     }
 }
 
@@ -160,7 +161,7 @@ void worker_close(struct worker *worker, void (*closed)(void *data), void *data)
     CHECK(worker->closed == NULL);
     worker->closed = closed;
     worker->closed_data = data;
-    roster_drain(worker->roster);
+    reconciler_drain(worker->reconciler);
     worker->stopping_count = worker->scheduler ? 2 : 1;
     if (worker->scheduler) {
         scheduler_close(worker->scheduler, worker_on_part_stopped, worker);
@@ -171,18 +172,19 @@ void worker_close(struct worker *worker, void (*closed)(void *data), void *data)
 
 yyjson_mut_val *worker_status(const struct worker *worker, yyjson_mut_doc *doc)
 {
-    const struct topology *topology = publisher_topology(worker->publisher);
+    const struct topic_check *topic_check = publisher_topic_check(worker->publisher);
     yyjson_mut_val *status = yyjson_mut_obj(doc);
-    yyjson_mut_obj_add_bool(doc, status, "ready",
-                            !worker->has_failed && application_is_admitted(worker->application) &&
-                                topology_is_ready(topology) &&
-                                catalog_is_ready(publisher_catalog(worker->publisher)) &&
-                                roster_is_ready(worker->roster) &&
-                                (!worker->scheduler || scheduler_is_ready(worker->scheduler)));
-    roster_describe(worker->roster, doc, status);
+    yyjson_mut_obj_add_bool(
+        doc, status, "ready",
+        !worker->has_failed && application_is_admitted(worker->application) &&
+            topic_check_is_ready(topic_check) &&
+            declared_topics_is_ready(publisher_declared_topics(worker->publisher)) &&
+            reconciler_is_ready(worker->reconciler) &&
+            (!worker->scheduler || scheduler_is_ready(worker->scheduler)));
+    reconciler_describe(worker->reconciler, doc, status);
     application_describe(worker->application, doc, status);
     yyjson_mut_obj_add_val(doc, status, "blocked_topics", publisher_status(worker->publisher, doc));
-    yyjson_mut_obj_add_val(doc, status, "topic_faults", topology_status(topology, doc));
+    yyjson_mut_obj_add_val(doc, status, "topic_faults", topic_check_status(topic_check, doc));
     if (worker->scheduler) {
         yyjson_mut_obj_add_val(doc, status, "scheduler", scheduler_status(worker->scheduler, doc));
     }
@@ -196,20 +198,22 @@ yyjson_mut_val *worker_status(const struct worker *worker, yyjson_mut_doc *doc)
 
 struct metrics *worker_metrics(const struct worker *worker)
 {
-    return roster_metrics(worker->roster);
+    return reconciler_metrics(worker->reconciler);
 }
 
 bool worker_check(const struct settings *settings, const struct scripts *scripts,
                   struct buffer *report, struct error *err)
 {
-    struct generation_context context = {
-        .loop = loop_new(), .settings = settings, .commons = commons_new(), .is_check = true};
+    struct generation_context context = {.loop = loop_new(),
+                                         .settings = settings,
+                                         .shared_state = shared_state_new(),
+                                         .is_check = true};
     struct generation *generation = generation_new(&context, scripts, err);
     if (generation) {
         buffer_append(report, slice_of(generation_report(generation)));
         generation_free(generation);
     }
-    commons_free(context.commons);
+    shared_state_free(context.shared_state);
     loop_free(context.loop);
     return generation != NULL;
 }

@@ -4,11 +4,11 @@
 #include <yyjson.h>
 
 #include "base/loop.h"
-#include "base/settings.h"
 #include "consume/subscription.h"
-#include "publish/connection.h"
-#include "script/scripts.h"
+#include "produce/connection.h"
+#include "runtime/settings.h"
 #include "transport/transport.h"
+#include "vm/scripts.h"
 
 struct worker;
 

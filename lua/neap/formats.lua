@@ -1,4 +1,4 @@
----The options that choose how records are read and written. host/codec/plain.h has the formats.
+---The options that choose how records are read and written. host/format/plain.h has the formats.
 
 local check = require "neap.check"
 local errors = require "neap.errors"
@@ -54,7 +54,7 @@ local function read_columns(columns)
   return text or raise("columns: %s", err) --[[@as string]]
 end
 
----How records are written. host/script/draft.c reads these from a draft.
+---How records are written. host/vm/bind/publish/draft.c reads these from a draft.
 ---@class neap.Writing
 ---@field format integer?
 ---@field plain neap.PlainFormat?

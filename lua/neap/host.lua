@@ -1,5 +1,5 @@
 ---@meta neap.host
----The host's own functions, from host/script/lua_host.c. Not for scripts.
+---The host's own functions, from host/vm/bind/host.c. Not for scripts.
 
 ---@class neap.host
 ---@field source string

@@ -133,7 +133,7 @@ end
 
 ---@param folders neap.Folder[]
 ---@param is_check boolean Whether to look for likely mistakes too.
----@return table manifest For host/script/manifest.c.
+---@return table manifest For host/vm/manifest.c.
 function M.load(folders, is_check)
   task.install(_G)
   modules.install(folders, _G, is_check)

@@ -1,6 +1,6 @@
 ---Messages: from what a script passes, to the request that interceptors see, to the host's draft.
 ---
----host/script/draft_shortcut.c gives the usual message the same defaults.
+---host/vm/bind/publish/draft_shortcut.c gives the usual message the same defaults.
 
 local check = require "neap.check"
 local errors = require "neap.errors"
@@ -43,7 +43,7 @@ local M = {}
 ---@field topic string
 ---@field sink string? The name of the sink that it goes through.
 
----A request that has been checked. host/script/draft.c reads it.
+---A request that has been checked. host/vm/bind/publish/draft.c reads it.
 ---@class neap.Draft
 ---@field topic string? Nil for a cancel.
 ---@field id string?

@@ -1,7 +1,7 @@
 ---Encodes a message's `data`. A forwarded one keeps its form, unless the script asks for another,
 ---and its very bytes, unless the script has changed its value.
 ---
----host/script/draft_shortcut.c encodes the usual payload in the same way.
+---host/vm/bind/publish/draft_shortcut.c encodes the usual payload in the same way.
 
 local errors = require "neap.errors"
 local events = require "neap.host.event"

@@ -46,7 +46,7 @@ local DELIVERIES = { wait_for_ack = "wait_for_ack", fire_and_forget = "fire_and_
 local Sink = {}
 
 ---@class neap.SinkEntry
----@field spec table Complete, for the host. See host/script/manifest.c.
+---@field spec table Complete, for the host. See host/vm/manifest.c.
 ---@field where string
 ---@field format string
 ---@field writing neap.Writing

@@ -80,7 +80,7 @@ local function or_default(value, default)
   return value
 end
 
----The part of a sink's spec that the option decides. See host/script/manifest.c.
+---The part of a sink's spec that the option decides. See host/vm/manifest.c.
 ---@param options neap.StoreAndForwardOptions|false|nil
 ---@param spec { name: string, delivery: string }
 ---@return table?

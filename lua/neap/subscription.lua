@@ -72,7 +72,7 @@ local GROUP_BYTES_MAX = 255
 ---@alias neap.TombstoneHandler fun(ctx: neap.Context): any, any
 
 ---@class neap.Subscription
----@field spec table Complete, for the host. See host/script/manifest.c.
+---@field spec table Complete, for the host. See host/vm/manifest.c.
 ---@field router neap.Router
 ---@field batch_handler neap.BatchHandler? In place of routes.
 ---@field tombstone_handler neap.TombstoneHandler?

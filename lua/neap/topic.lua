@@ -1,4 +1,4 @@
----`neap.topic`: the topics that scripts declare. host/publish/catalog.h creates them.
+---`neap.topic`: the topics that scripts declare. host/produce/declared_topics.h creates them.
 
 local check = require "neap.check"
 local errors = require "neap.errors"
@@ -20,7 +20,7 @@ local OPTIONS = { name = true, partitions = true, replication_factor = true, con
 
 local SIZE_LIMIT = "max.message.bytes"
 
----Those that the scripts have declared, in order. See host/script/manifest.c.
+---Those that the scripts have declared, in order. See host/vm/manifest.c.
 ---@type table[]
 M.all = {}
 

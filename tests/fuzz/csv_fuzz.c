@@ -1,6 +1,6 @@
 /* CSV, and the other plain formats. Rows that were read must survive being written. */
-#include "codec/json.h"
-#include "codec/plain.h"
+#include "format/json/json.h"
+#include "format/plain.h"
 #include "fuzz.h"
 
 static void check_rows_survive(struct slice rows_text)

@@ -1,7 +1,7 @@
 /* CloudEvents in all their forms. What is read and then written must read back as the same event.
  */
 #include "base/memory.h"
-#include "codec/cloudevent.h"
+#include "format/cloudevents/cloudevent.h"
 #include "fuzz.h"
 
 static void check_same_attributes(const struct cloudevent *event, const struct cloudevent *again)

@@ -3,7 +3,7 @@
 
 #include <stdint.h>
 
-#include "base/record.h"
+#include "runtime/record.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

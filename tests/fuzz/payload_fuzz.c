@@ -7,10 +7,10 @@
 #include <lualib.h>
 
 #include "base/file.h"
+#include "format/protobuf/protoc.h"
 #include "fuzz.h"
-#include "io/protoc.h"
-#include "script/lua_json.h"
-#include "script/lua_proto.h"
+#include "vm/bind/json/json.h"
+#include "vm/bind/proto/proto.h"
 
 static const char *const messages[] = {"three.Node", "three.Known", "three.Maps", "two.Node"};
 

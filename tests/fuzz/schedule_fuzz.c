@@ -1,6 +1,6 @@
 /* The headers of schedules, of their history, and of retries and dead letters. */
-#include "codec/failure.h"
-#include "codec/schedule_admin.h"
+#include "format/failure.h"
+#include "format/schedule_admin.h"
 #include "fuzz.h"
 #include "scheduler/shorthand.h"
 

@@ -1,55 +1,61 @@
 /* Takes partitions on and gives them back. librdkafka waits for our answer to each rebalance, and
  * keeps the member alive meanwhile: that is the time for finding starts, and for draining. */
 #include "base/memory.h"
-#include "transport/kafka/member.h"
+#include "transport/kafka/kafka_consumer.h"
 
-enum { ASSIGNMENT_RETRY_MS = 200, HOLDING_KEY_BYTES_MAX = 4 + TOPIC_NAME_BYTES_MAX + 1 };
+enum { ASSIGNMENT_RETRY_MS = 200, KAFKA_PARTITION_KEY_BYTES_MAX = 4 + TOPIC_NAME_BYTES_MAX + 1 };
 
-static struct slice holding_key(char key[HOLDING_KEY_BYTES_MAX], const char *topic, int32_t index)
+static struct slice kafka_partition_key(char key[KAFKA_PARTITION_KEY_BYTES_MAX], const char *topic,
+                                        int32_t index)
 {
     size_t topic_bytes = strlen(topic) + 1;
-    CHECK(sizeof index + topic_bytes <= HOLDING_KEY_BYTES_MAX);
+    CHECK(sizeof index + topic_bytes <= KAFKA_PARTITION_KEY_BYTES_MAX);
     memcpy(key, &index, sizeof index);
     memcpy(key + sizeof index, topic, topic_bytes);
     return (struct slice){key, sizeof index + topic_bytes};
 }
 
-struct holding *assignment_find(struct member *member, const char *topic, int32_t index)
+struct kafka_partition *assignment_find(struct kafka_consumer *consumer, const char *topic,
+                                        int32_t index)
 {
-    struct holding *recent = member->recent;
+    struct kafka_partition *recent = consumer->recent;
     if (recent && recent->partition.index == index && strcmp(recent->partition.topic, topic) == 0) {
         return recent;
     }
-    char key[HOLDING_KEY_BYTES_MAX];
-    struct table_node *node = table_find(&member->holdings, holding_key(key, topic, index));
-    member->recent = node ? CONTAINER_OF(node, struct holding, node) : NULL;
-    return member->recent;
+    char key[KAFKA_PARTITION_KEY_BYTES_MAX];
+    struct table_node *node =
+        table_find(&consumer->partitions, kafka_partition_key(key, topic, index));
+    consumer->recent = node ? CONTAINER_OF(node, struct kafka_partition, node) : NULL;
+    return consumer->recent;
 }
 
-static struct holding *holding_new(struct member *member, const char *topic, int32_t index)
+static struct kafka_partition *kafka_partition_new(struct kafka_consumer *consumer,
+                                                   const char *topic, int32_t index)
 {
-    CHECK(assignment_find(member, topic, index) == NULL);
-    struct holding *holding = memory_zeroed(1, sizeof *holding + HOLDING_KEY_BYTES_MAX);
-    table_insert(&member->holdings, &holding->node, holding_key(holding->key, topic, index));
-    list_init(&holding->unflushed);
-    holding->partition.topic = holding->key + sizeof index;
-    holding->partition.index = index;
-    holding->stored = OFFSET_NONE;
-    holding->identity = identity_find(member, topic);
-    if (holding->identity) {
-        holding->partition.topic_id = holding->identity->id;
+    CHECK(assignment_find(consumer, topic, index) == NULL);
+    struct kafka_partition *assigned =
+        memory_zeroed(1, sizeof *assigned + KAFKA_PARTITION_KEY_BYTES_MAX);
+    table_insert(&consumer->partitions, &assigned->node,
+                 kafka_partition_key(assigned->key, topic, index));
+    list_init(&assigned->unflushed);
+    assigned->partition.topic = assigned->key + sizeof index;
+    assigned->partition.index = index;
+    assigned->stored = OFFSET_NONE;
+    assigned->identity = identity_find(consumer, topic);
+    if (assigned->identity) {
+        assigned->partition.topic_id = assigned->identity->id;
     }
-    return holding;
+    return assigned;
 }
 
-static void holding_free(struct member *member, struct holding *holding)
+static void kafka_partition_free(struct kafka_consumer *consumer, struct kafka_partition *assigned)
 {
-    member->recent = NULL;
-    list_remove(&holding->unflushed);
-    table_remove(&member->holdings, &holding->node);
-    leader_epochs_free(&holding->epochs);
-    free(holding->partition.unreadable);
-    free(holding);
+    consumer->recent = NULL;
+    list_remove(&assigned->unflushed);
+    table_remove(&consumer->partitions, &assigned->node);
+    leader_epochs_free(&assigned->epochs);
+    free(assigned->partition.unreadable);
+    free(assigned);
 }
 
 static void list_drop(rd_kafka_topic_partition_list_t **list)
@@ -60,26 +66,26 @@ static void list_drop(rd_kafka_topic_partition_list_t **list)
     }
 }
 
-static void assignment_fail(struct member *member, const struct error *err)
+static void assignment_fail(struct kafka_consumer *consumer, const struct error *err)
 {
-    struct transport *transport = &member->kafka->transport;
-    member->consumer.is_broken = true;
+    struct transport *transport = &consumer->kafka->transport;
+    consumer->base.is_broken = true;
     transport->on_failure(transport->data, err);
 }
 
-static bool assignment_is_incremental(struct member *member)
+static bool assignment_is_incremental(struct kafka_consumer *consumer)
 {
-    const char *protocol = rd_kafka_rebalance_protocol(member->client.rk);
+    const char *protocol = rd_kafka_rebalance_protocol(consumer->client.rk);
     return protocol && strcmp(protocol, "COOPERATIVE") == 0;
 }
 
 /* Tells librdkafka to start or stop reading `partitions`, in the way its protocol wants. */
-static void assignment_answer(struct member *member, bool taking,
+static void assignment_answer(struct kafka_consumer *consumer, bool taking,
                               const rd_kafka_topic_partition_list_t *partitions)
 {
-    rd_kafka_t *rk = member->client.rk;
+    rd_kafka_t *rk = consumer->client.rk;
     rd_kafka_resp_err_t code = RD_KAFKA_RESP_ERR_NO_ERROR;
-    if (assignment_is_incremental(member)) {
+    if (assignment_is_incremental(consumer)) {
         rd_kafka_error_t *error = taking ? rd_kafka_incremental_assign(rk, partitions)
                                          : rd_kafka_incremental_unassign(rk, partitions);
         code = rd_kafka_error_code(error);
@@ -87,11 +93,11 @@ static void assignment_answer(struct member *member, bool taking,
     } else {
         code = rd_kafka_assign(rk, taking ? partitions : NULL);
     }
-    if (code != RD_KAFKA_RESP_ERR_NO_ERROR && member->closed == NULL) {
+    if (code != RD_KAFKA_RESP_ERR_NO_ERROR && consumer->closed == NULL) {
         struct error err;
         client_error(&err, code, NULL);
         error_wrap(&err, "cannot change the partitions that are read");
-        assignment_fail(member, &err);
+        assignment_fail(consumer, &err);
     }
 }
 
@@ -118,17 +124,17 @@ static int32_t epoch_in(const rd_kafka_topic_partition_list_t *list,
 }
 
 /* All of such a topic was written after the group began, so none of it is to be passed over. */
-static bool assignment_is_in_successor(const struct member *member,
+static bool assignment_is_in_successor(const struct kafka_consumer *consumer,
                                        const rd_kafka_topic_partition_t *partition)
 {
-    const struct identity *identity = identity_find(member, partition->topic);
+    const struct topic_identity *identity = identity_find(consumer, partition->topic);
     return identity && identity->is_successor;
 }
 
-static void assignment_find_start(const struct member *member,
+static void assignment_find_start(const struct kafka_consumer *consumer,
                                   const rd_kafka_topic_partition_t *partition, int64_t *offset)
 {
-    const struct consumer_spec *spec = &member->spec;
+    const struct consumer_spec *spec = &consumer->spec;
     if (spec->is_new_from_end && spec->callbacks->find_start) {
         spec->callbacks->find_start(spec->data, partition->topic, partition->partition, offset);
     }
@@ -136,56 +142,58 @@ static void assignment_find_start(const struct member *member,
 
 /* `starts` has the partitions that are to be read from a given offset, such as their end. It may be
  * NULL, or `arriving` itself. */
-static void assignment_take(struct member *member, const rd_kafka_topic_partition_list_t *starts)
+static void assignment_take(struct kafka_consumer *consumer,
+                            const rd_kafka_topic_partition_list_t *starts)
 {
-    rd_kafka_topic_partition_list_t *arriving = member->arriving;
+    rd_kafka_topic_partition_list_t *arriving = consumer->arriving;
     size_t count = (size_t)arriving->cnt;
     struct partition **partitions = memory_zeroed(count, sizeof(struct partition *));
     for (size_t i = 0; i < count; i++) {
         rd_kafka_topic_partition_t *entry = &arriving->elems[i];
-        struct holding *holding = holding_new(member, entry->topic, entry->partition);
-        int64_t committed = offset_in(member->committed, entry);
+        struct kafka_partition *assigned =
+            kafka_partition_new(consumer, entry->topic, entry->partition);
+        int64_t committed = offset_in(consumer->committed, entry);
         int64_t start = offset_in(starts, entry);
-        if (committed == OFFSET_NONE && assignment_is_in_successor(member, entry)) {
+        if (committed == OFFSET_NONE && assignment_is_in_successor(consumer, entry)) {
             start = 0; /* As a number it can be committed at once, for other members to find. */
         } else if (committed == OFFSET_NONE) {
-            assignment_find_start(member, entry, &start);
+            assignment_find_start(consumer, entry, &start);
         }
-        holding->partition.committed = committed;
-        holding->partition.start = holding->expected = start != OFFSET_NONE ? start : committed;
-        holding->epoch =
-            epoch_in(committed != OFFSET_NONE ? member->committed : starts, &holding->partition);
-        leader_epochs_note(&holding->epochs, 0, holding->epoch);
-        rd_kafka_topic_partition_set_leader_epoch(entry, holding->epoch);
-        partitions[i] = &holding->partition;
+        assigned->partition.committed = committed;
+        assigned->partition.start = assigned->expected = start != OFFSET_NONE ? start : committed;
+        assigned->epoch =
+            epoch_in(committed != OFFSET_NONE ? consumer->committed : starts, &assigned->partition);
+        leader_epochs_note(&assigned->epochs, 0, assigned->epoch);
+        rd_kafka_topic_partition_set_leader_epoch(entry, assigned->epoch);
+        partitions[i] = &assigned->partition;
         if (committed != OFFSET_NONE) {
             /* Given no number, the library first waits for any commit of its own. */
-            entry->offset = member->spec.group ? RD_KAFKA_OFFSET_STORED : committed;
+            entry->offset = consumer->spec.group ? RD_KAFKA_OFFSET_STORED : committed;
         } else {
             entry->offset = start != OFFSET_NONE ? start : RD_KAFKA_OFFSET_BEGINNING;
         }
     }
-    assignment_answer(member, true, arriving);
-    list_drop(&member->arriving);
-    list_drop(&member->committed);
-    member->spec.callbacks->on_assign(member->spec.data, partitions, count);
+    assignment_answer(consumer, true, arriving);
+    list_drop(&consumer->arriving);
+    list_drop(&consumer->committed);
+    consumer->spec.callbacks->on_assign(consumer->spec.data, partitions, count);
     free((void *)partitions);
 }
 
 /* Returns true, having arranged another try, if the question failed. */
-static bool assignment_must_retry(struct member *member, const struct error *err)
+static bool assignment_must_retry(struct kafka_consumer *consumer, const struct error *err)
 {
-    member->request = NULL;
+    consumer->request = NULL;
     if (err == NULL) {
         return false;
     }
     if (err->code == ERROR_UNAVAILABLE) {
         LOG(LOG_DEBUG, "cannot find where to start reading", log_text("cause", err->message));
     } else {
-        member_complain(member, RD_KAFKA_RESP_ERR__NO_OFFSET, "cannot find where to start reading",
-                        err->message);
+        kafka_consumer_complain(consumer, RD_KAFKA_RESP_ERR__NO_OFFSET,
+                                "cannot find where to start reading", err->message);
     }
-    timer_start(&member->retry, ASSIGNMENT_RETRY_MS);
+    timer_start(&consumer->retry, ASSIGNMENT_RETRY_MS);
     return true;
 }
 
@@ -198,30 +206,31 @@ static void assignment_on_ends(void *data, const rd_kafka_topic_partition_list_t
 }
 
 /* Even if find_start knows the offset, only the broker's answer has the leader epoch for it. */
-static bool assignment_needs_end(const struct member *member,
+static bool assignment_needs_end(const struct kafka_consumer *consumer,
                                  const rd_kafka_topic_partition_t *partition)
 {
-    const struct consumer_spec *spec = &member->spec;
+    const struct consumer_spec *spec = &consumer->spec;
     if (spec->start != START_COMMITTED) {
         return spec->start == START_END;
     }
-    return spec->is_new_from_end && offset_in(member->committed, partition) == OFFSET_NONE &&
-           !assignment_is_in_successor(member, partition);
+    return spec->is_new_from_end && offset_in(consumer->committed, partition) == OFFSET_NONE &&
+           !assignment_is_in_successor(consumer, partition);
 }
 
-static void assignment_find_ends(struct member *member)
+static void assignment_find_ends(struct kafka_consumer *consumer)
 {
     rd_kafka_topic_partition_list_t *wanted = rd_kafka_topic_partition_list_new(0);
-    for (int i = 0; i < member->arriving->cnt; i++) {
-        const rd_kafka_topic_partition_t *entry = &member->arriving->elems[i];
-        if (assignment_needs_end(member, entry)) {
+    for (int i = 0; i < consumer->arriving->cnt; i++) {
+        const rd_kafka_topic_partition_t *entry = &consumer->arriving->elems[i];
+        if (assignment_needs_end(consumer, entry)) {
             rd_kafka_topic_partition_list_add(wanted, entry->topic, entry->partition);
         }
     }
     if (wanted->cnt > 0) {
-        member->request = offset_request_ends(member->kafka, wanted, assignment_on_ends, member);
+        consumer->request =
+            offset_request_ends(consumer->kafka, wanted, assignment_on_ends, consumer);
     } else {
-        assignment_take(member, member->spec.position_count > 0 ? member->arriving : NULL);
+        assignment_take(consumer, consumer->spec.position_count > 0 ? consumer->arriving : NULL);
     }
     rd_kafka_topic_partition_list_destroy(wanted);
 }
@@ -229,33 +238,33 @@ static void assignment_find_ends(struct member *member)
 static void assignment_on_committed(void *data, const rd_kafka_topic_partition_list_t *committed,
                                     const struct error *err)
 {
-    struct member *member = data;
-    if (!assignment_must_retry(member, err)) {
-        list_drop(&member->committed);
-        member->committed = rd_kafka_topic_partition_list_copy(committed);
-        if (identity_vet(member, member->committed)) {
-            assignment_find_ends(member);
+    struct kafka_consumer *consumer = data;
+    if (!assignment_must_retry(consumer, err)) {
+        list_drop(&consumer->committed);
+        consumer->committed = rd_kafka_topic_partition_list_copy(committed);
+        if (identity_vet(consumer, consumer->committed)) {
+            assignment_find_ends(consumer);
         }
     }
 }
 
-static void assignment_find_committed(struct member *member)
+static void assignment_find_committed(struct kafka_consumer *consumer)
 {
-    if (member->spec.start == START_COMMITTED && member->spec.group == NULL) {
-        list_drop(&member->committed);
-        member->committed = rd_kafka_topic_partition_list_copy(member->arriving);
-        assignment_find_ends(member);
-    } else if (member->spec.start == START_COMMITTED && member->arriving->cnt > 0) {
-        commit_ask(member, member->arriving, assignment_on_committed);
+    if (consumer->spec.start == START_COMMITTED && consumer->spec.group == NULL) {
+        list_drop(&consumer->committed);
+        consumer->committed = rd_kafka_topic_partition_list_copy(consumer->arriving);
+        assignment_find_ends(consumer);
+    } else if (consumer->spec.start == START_COMMITTED && consumer->arriving->cnt > 0) {
+        commit_ask(consumer, consumer->arriving, assignment_on_committed);
     } else {
-        assignment_find_ends(member);
+        assignment_find_ends(consumer);
     }
 }
 
-static void assignment_on_identities(struct member *member, const struct error *err)
+static void assignment_on_identities(struct kafka_consumer *consumer, const struct error *err)
 {
-    if (!assignment_must_retry(member, err)) {
-        assignment_find_committed(member);
+    if (!assignment_must_retry(consumer, err)) {
+        assignment_find_committed(consumer);
     }
 }
 
@@ -263,193 +272,196 @@ static void assignment_prepare(void *data);
 
 static void assignment_on_topic(void *data, const struct topic_info *info, const struct error *err)
 {
-    struct member *member = data;
-    if (!assignment_must_retry(member, err)) {
-        rd_kafka_topic_partition_list_add_range(member->arriving,
-                                                member->spec.topics[member->topics_listed++], 0,
+    struct kafka_consumer *consumer = data;
+    if (!assignment_must_retry(consumer, err)) {
+        rd_kafka_topic_partition_list_add_range(consumer->arriving,
+                                                consumer->spec.topics[consumer->topics_listed++], 0,
                                                 info->partitions - 1);
-        assignment_prepare(member);
+        assignment_prepare(consumer);
     }
 }
 
 /* Asks the next question that stands between `arriving` and reading. */
 static void assignment_prepare(void *data)
 {
-    struct member *member = data;
-    const struct consumer_spec *spec = &member->spec;
-    if (commit_is_asking(member)) {
-        timer_start(&member->retry, ASSIGNMENT_RETRY_MS); /* One question at a time. */
+    struct kafka_consumer *consumer = data;
+    const struct consumer_spec *spec = &consumer->spec;
+    if (commit_is_asking(consumer)) {
+        timer_start(&consumer->retry, ASSIGNMENT_RETRY_MS); /* One question at a time. */
     } else if (spec->group == NULL && spec->position_count == 0 &&
-               member->topics_listed < spec->topic_count) {
-        struct topic_spec topic = {.name = spec->topics[member->topics_listed],
+               consumer->topics_listed < spec->topic_count) {
+        struct topic_spec topic = {.name = spec->topics[consumer->topics_listed],
                                    .skips_config = true};
-        member->request =
-            topic_request(&member->kafka->transport, &topic, assignment_on_topic, member);
-    } else if (member->identities) {
+        consumer->request =
+            topic_request(&consumer->kafka->transport, &topic, assignment_on_topic, consumer);
+    } else if (consumer->identities) {
         /* Ids come first. An old id on a new offset repeats records; the reverse would skip them.
          */
-        member->request = identity_ask(member, assignment_on_identities);
+        consumer->request = identity_ask(consumer, assignment_on_identities);
     } else {
-        assignment_find_committed(member);
+        assignment_find_committed(consumer);
     }
 }
 
-void assignment_init(struct member *member)
+void assignment_init(struct kafka_consumer *consumer)
 {
-    timer_init(&member->retry, member->kafka->loop, assignment_prepare, member);
+    timer_init(&consumer->retry, consumer->kafka->loop, assignment_prepare, consumer);
 }
 
-void assignment_take_all(struct member *member, const struct position *positions, size_t count)
+void assignment_take_all(struct kafka_consumer *consumer, const struct position *positions,
+                         size_t count)
 {
-    member->arriving = survey_list_new(positions, count);
-    timer_soon(&member->retry);
+    consumer->arriving = admin_list_new(positions, count);
+    timer_soon(&consumer->retry);
 }
 
 /* ---- Leaving ---- */
 
 /* The group waits max.poll.interval.ms for a member to rejoin. Leave it time to do that. */
-static int64_t assignment_patience_ms(struct member *member)
+static int64_t assignment_patience_ms(struct kafka_consumer *consumer)
 {
-    return client_integer_property(&member->client, "max.poll.interval.ms") * 3 / 4;
+    return client_integer_property(&consumer->client, "max.poll.interval.ms") * 3 / 4;
 }
 
-static void assignment_revoke(struct member *member)
+static void assignment_revoke(struct kafka_consumer *consumer)
 {
-    const rd_kafka_topic_partition_list_t *leaving = member->leaving;
+    const rd_kafka_topic_partition_list_t *leaving = consumer->leaving;
     struct partition **partitions = memory_zeroed((size_t)leaving->cnt, sizeof(struct partition *));
     size_t count = 0;
     for (int i = 0; i < leaving->cnt; i++) {
-        struct holding *holding =
-            assignment_find(member, leaving->elems[i].topic, leaving->elems[i].partition);
-        if (holding) {
-            holding->revoked = true;
-            commit_restate(member, holding);
-            partitions[count++] = &holding->partition;
+        struct kafka_partition *assigned =
+            assignment_find(consumer, leaving->elems[i].topic, leaving->elems[i].partition);
+        if (assigned) {
+            assigned->revoked = true;
+            commit_restate(consumer, assigned);
+            partitions[count++] = &assigned->partition;
         }
     }
     int64_t patience_ms =
-        rd_kafka_assignment_lost(member->client.rk) ? 0 : assignment_patience_ms(member);
-    member->spec.callbacks->on_revoke(member->spec.data, partitions, count, patience_ms);
+        rd_kafka_assignment_lost(consumer->client.rk) ? 0 : assignment_patience_ms(consumer);
+    consumer->spec.callbacks->on_revoke(consumer->spec.data, partitions, count, patience_ms);
     free((void *)partitions);
 }
 
-void assignment_release(struct member *member)
+void assignment_release(struct kafka_consumer *consumer)
 {
-    const rd_kafka_topic_partition_list_t *leaving = member->leaving;
+    const rd_kafka_topic_partition_list_t *leaving = consumer->leaving;
     CHECK(leaving != NULL);
-    commit_flush(member);
+    commit_flush(consumer);
     for (int i = 0; i < leaving->cnt; i++) {
-        struct holding *holding =
-            assignment_find(member, leaving->elems[i].topic, leaving->elems[i].partition);
-        if (holding) {
-            member_set_paused(member, holding, false); /* A pause would outlast the assignment. */
-            holding_free(member, holding);
+        struct kafka_partition *assigned =
+            assignment_find(consumer, leaving->elems[i].topic, leaving->elems[i].partition);
+        if (assigned) {
+            kafka_consumer_set_paused(consumer, assigned,
+                                      false); /* A pause would outlast the assignment. */
+            kafka_partition_free(consumer, assigned);
         }
     }
-    assignment_answer(member, false, leaving); /* This commits what was stored. */
-    list_drop(&member->leaving);
-    member->ticks_unassigned = 0;
+    assignment_answer(consumer, false, leaving); /* This commits what was stored. */
+    list_drop(&consumer->leaving);
+    consumer->ticks_unassigned = 0;
 }
 
 /* The library keeps positions, commits and leader epochs for as long as it lives, and has no call
  * to forget them. Only a new client is sure to be rid of them. */
-static void assignment_spoil_within(struct member *member, int64_t patience_ms)
+static void assignment_ask_restart_within(struct kafka_consumer *consumer, int64_t patience_ms)
 {
-    member->is_spoiled = true;
-    member->owes_answer = member->arriving || member->leaving;
-    list_drop(&member->arriving);
-    list_drop(&member->leaving);
-    transport_abandon(&member->kafka->transport, member->request);
-    member->request = NULL;
-    timer_stop(&member->retry);
-    identity_stop_watching(member);
-    for (struct table_node *node = NULL; (node = table_next(&member->holdings, node));) {
-        struct holding *holding = CONTAINER_OF(node, struct holding, node);
-        holding->revoked = true;
-        holding->partition.is_obsolete = holding->identity && holding->identity->is_obsolete;
-        commit_restate(member, holding);
+    consumer->needs_restart = true;
+    consumer->owes_answer = consumer->arriving || consumer->leaving;
+    list_drop(&consumer->arriving);
+    list_drop(&consumer->leaving);
+    transport_abandon(&consumer->kafka->transport, consumer->request);
+    consumer->request = NULL;
+    timer_stop(&consumer->retry);
+    identity_stop_watching(consumer);
+    for (struct table_node *node = NULL; (node = table_next(&consumer->partitions, node));) {
+        struct kafka_partition *assigned = CONTAINER_OF(node, struct kafka_partition, node);
+        assigned->revoked = true;
+        assigned->partition.is_obsolete = assigned->identity && assigned->identity->is_obsolete;
+        commit_restate(consumer, assigned);
     }
-    commit_flush(member);
-    member->spec.callbacks->on_spoiled(member->spec.data, patience_ms);
+    commit_flush(consumer);
+    consumer->spec.callbacks->on_needs_restart(consumer->spec.data, patience_ms);
 }
 
-void assignment_spoil(struct member *member)
+void assignment_ask_restart(struct kafka_consumer *consumer)
 {
-    assignment_spoil_within(member, assignment_patience_ms(member));
+    assignment_ask_restart_within(consumer, assignment_patience_ms(consumer));
 }
 
 /* The library does not wait for our answer when a topic comes or goes. Our view of what we hold
  * can then no longer be trusted. */
-static void assignment_on_overtaken(struct member *member)
+static void assignment_on_overtaken(struct kafka_consumer *consumer)
 {
-    if (member->spec.callbacks->on_spoiled) {
+    if (consumer->spec.callbacks->on_needs_restart) {
         LOG(LOG_WARN, "the group's topics changed during a rebalance; joining it afresh",
-            log_text("group", member->spec.group));
-        assignment_spoil(member);
+            log_text("group", consumer->spec.group));
+        assignment_ask_restart(consumer);
         return;
     }
     struct error err;
     error_set(&err, ERROR_FAILED, "group %s rebalanced again before the last one was answered",
-              member->spec.group);
-    assignment_fail(member, &err);
+              consumer->spec.group);
+    assignment_fail(consumer, &err);
 }
 
 void assignment_on_rebalance(rd_kafka_t *rk, rd_kafka_resp_err_t change,
                              rd_kafka_topic_partition_list_t *partitions, void *opaque)
 {
     (void)rk;
-    struct member *member = member_of_opaque(opaque);
+    struct kafka_consumer *consumer = kafka_consumer_of_opaque(opaque);
     bool taking = change == RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS;
-    if (member->closed) {
-        assignment_answer(member, taking, partitions);
+    if (consumer->closed) {
+        assignment_answer(consumer, taking, partitions);
         return;
     }
-    member->ticks_unassigned = -1;
-    for (struct table_node *node = NULL; (node = table_next(&member->holdings, node));) {
-        CONTAINER_OF(node, struct holding, node)->may_repeat = true;
+    consumer->ticks_unassigned = -1;
+    for (struct table_node *node = NULL; (node = table_next(&consumer->partitions, node));) {
+        CONTAINER_OF(node, struct kafka_partition, node)->may_repeat = true;
     }
-    if (member->is_spoiled) {
-        member->owes_answer = true;
-    } else if (member->arriving || member->leaving ||
-               (taking && member->holdings.count > 0 && !assignment_is_incremental(member))) {
-        assignment_on_overtaken(member);
-        member->owes_answer = true;
+    if (consumer->needs_restart) {
+        consumer->owes_answer = true;
+    } else if (consumer->arriving || consumer->leaving ||
+               (taking && consumer->partitions.count > 0 && !assignment_is_incremental(consumer))) {
+        assignment_on_overtaken(consumer);
+        consumer->owes_answer = true;
     } else if (taking) {
-        member->arriving = rd_kafka_topic_partition_list_copy(partitions);
-        assignment_prepare(member);
+        consumer->arriving = rd_kafka_topic_partition_list_copy(partitions);
+        assignment_prepare(consumer);
     } else {
-        member->leaving = rd_kafka_topic_partition_list_copy(partitions);
-        assignment_revoke(member);
+        consumer->leaving = rd_kafka_topic_partition_list_copy(partitions);
+        assignment_revoke(consumer);
     }
 }
 
 /* A member that was overtaken unnoticed no longer hears of rebalances, or even of its eviction. The
  * library tells any other that its partitions are lost before it reports the refused commit. */
-void assignment_on_evicted(struct member *member)
+void assignment_on_evicted(struct kafka_consumer *consumer)
 {
-    if (member_joins_group(member) && !member->is_spoiled && member->leaving == NULL &&
-        member->spec.callbacks->on_spoiled && !rd_kafka_assignment_lost(member->client.rk)) {
+    if (kafka_consumer_joins_group(consumer) && !consumer->needs_restart &&
+        consumer->leaving == NULL && consumer->spec.callbacks->on_needs_restart &&
+        !rd_kafka_assignment_lost(consumer->client.rk)) {
         LOG(LOG_WARN, "the group no longer knows this member; joining it afresh",
-            log_text("group", member->spec.group));
-        assignment_spoil_within(member, 0); /* Its partitions are someone else's. */
+            log_text("group", consumer->spec.group));
+        assignment_ask_restart_within(consumer, 0); /* Its partitions are someone else's. */
     }
 }
 
-void assignment_close(struct member *member)
+void assignment_close(struct kafka_consumer *consumer)
 {
-    commit_flush(member);
-    if (member->leaving) {
-        assignment_release(member);
+    commit_flush(consumer);
+    if (consumer->leaving) {
+        assignment_release(consumer);
     }
-    if (member->arriving && member_joins_group(member)) {
-        assignment_answer(member, true, member->arriving);
+    if (consumer->arriving && kafka_consumer_joins_group(consumer)) {
+        assignment_answer(consumer, true, consumer->arriving);
     }
-    list_drop(&member->arriving);
-    list_drop(&member->committed);
-    for (struct table_node *node = table_next(&member->holdings, NULL); node;) {
-        struct holding *holding = CONTAINER_OF(node, struct holding, node);
-        node = table_next(&member->holdings, node);
-        holding_free(member, holding);
+    list_drop(&consumer->arriving);
+    list_drop(&consumer->committed);
+    for (struct table_node *node = table_next(&consumer->partitions, NULL); node;) {
+        struct kafka_partition *assigned = CONTAINER_OF(node, struct kafka_partition, node);
+        node = table_next(&consumer->partitions, node);
+        kafka_partition_free(consumer, assigned);
     }
-    table_free(&member->holdings);
+    table_free(&consumer->partitions);
 }

@@ -1,5 +1,5 @@
 /* A member's commits: gives librdkafka what was stored, and asks what the group has. */
-#include "transport/kafka/member.h"
+#include "transport/kafka/kafka_consumer.h"
 
 enum {
     COMMIT_POLL_MS = 2,
@@ -8,46 +8,46 @@ enum {
 
 /* ---- Writing ---- */
 
-static void commit_add_to(rd_kafka_topic_partition_list_t *list, struct holding *holding)
+static void commit_add_to(rd_kafka_topic_partition_list_t *list, struct kafka_partition *assigned)
 {
-    rd_kafka_topic_partition_t *commit = holding_add_to(list, holding);
-    commit->offset = holding->stored;
+    rd_kafka_topic_partition_t *commit = kafka_partition_add_to(list, assigned);
+    commit->offset = assigned->stored;
     rd_kafka_topic_partition_set_leader_epoch(
-        commit, leader_epochs_take(&holding->epochs, holding->stored));
-    identity_stamp(holding->identity, commit);
+        commit, leader_epochs_take(&assigned->epochs, assigned->stored));
+    identity_stamp(assigned->identity, commit);
 }
 
 /* With no group there is nobody to tell. */
-static void commit_confirm_stored(struct member *member)
+static void commit_confirm_stored(struct kafka_consumer *consumer)
 {
-    for (struct list *link; !member->closed && (link = list_shift(&member->unflushed));) {
-        struct holding *holding = CONTAINER_OF(link, struct holding, unflushed);
-        holding->partition.committed = holding->stored;
-        member->spec.callbacks->on_committed(member->spec.data, &holding->partition);
+    for (struct list *link; !consumer->closed && (link = list_shift(&consumer->unflushed));) {
+        struct kafka_partition *assigned = CONTAINER_OF(link, struct kafka_partition, unflushed);
+        assigned->partition.committed = assigned->stored;
+        consumer->spec.callbacks->on_committed(consumer->spec.data, &assigned->partition);
     }
 }
 
-void commit_flush(struct member *member)
+void commit_flush(struct kafka_consumer *consumer)
 {
-    timer_stop(&member->flush);
-    if (member->spec.group == NULL) {
-        commit_confirm_stored(member);
+    timer_stop(&consumer->flush);
+    if (consumer->spec.group == NULL) {
+        commit_confirm_stored(consumer);
         return;
     }
-    rd_kafka_t *rk = member->client.rk;
+    rd_kafka_t *rk = consumer->client.rk;
     rd_kafka_topic_partition_list_t *stored = rd_kafka_topic_partition_list_new(0);
     rd_kafka_topic_partition_list_t *urgent = rd_kafka_topic_partition_list_new(0);
-    for (struct list *link; (link = list_shift(&member->unflushed));) {
-        struct holding *holding = CONTAINER_OF(link, struct holding, unflushed);
-        if (holding->partition.is_obsolete) {
+    for (struct list *link; (link = list_shift(&consumer->unflushed));) {
+        struct kafka_partition *assigned = CONTAINER_OF(link, struct kafka_partition, unflushed);
+        if (assigned->partition.is_obsolete) {
             /* This withdraws the last offset, which the library would commit as it lets go. */
-            holding_add_to(stored, holding)->offset = RD_KAFKA_OFFSET_INVALID;
+            kafka_partition_add_to(stored, assigned)->offset = RD_KAFKA_OFFSET_INVALID;
             continue;
         }
-        commit_add_to(stored, holding);
+        commit_add_to(stored, assigned);
         /* The library's own commits wait out a rebalance, which a step back must not do either. */
-        if (holding->revoked || holding->stored < holding->partition.committed) {
-            commit_add_to(urgent, holding);
+        if (assigned->revoked || assigned->stored < assigned->partition.committed) {
+            commit_add_to(urgent, assigned);
         }
     }
     if (stored->cnt > 0) {
@@ -65,34 +65,34 @@ static void commit_on_flush(void *data)
     commit_flush(data);
 }
 
-void commit_restate(struct member *member, struct holding *holding)
+void commit_restate(struct kafka_consumer *consumer, struct kafka_partition *assigned)
 {
-    if (list_is_empty(&holding->unflushed) && holding->stored != OFFSET_NONE &&
-        (holding->stored != holding->partition.committed || holding->partition.is_obsolete)) {
-        list_append(&member->unflushed, &holding->unflushed);
-        timer_soon(&member->flush);
+    if (list_is_empty(&assigned->unflushed) && assigned->stored != OFFSET_NONE &&
+        (assigned->stored != assigned->partition.committed || assigned->partition.is_obsolete)) {
+        list_append(&consumer->unflushed, &assigned->unflushed);
+        timer_soon(&consumer->flush);
     }
 }
 
 /* Kafka expires an offset by its age, unless a member of the group subscribes to its topic at that
  * moment. A subscription with listed partitions has no member, and under group.protocol=consumer
  * a restart is absence enough for an idle partition to lose its offset. */
-void commit_renew(struct member *member)
+void commit_renew(struct kafka_consumer *consumer)
 {
-    int64_t now_ms = loop_now_ms(member->kafka->loop);
-    if (member->spec.group == NULL || now_ms < member->renew_at_ms) {
+    int64_t now_ms = loop_now_ms(consumer->kafka->loop);
+    if (consumer->spec.group == NULL || now_ms < consumer->renew_at_ms) {
         return;
     }
-    member->renew_at_ms = now_ms + COMMIT_RENEW_MS;
-    for (struct table_node *node = NULL; (node = table_next(&member->holdings, node));) {
-        struct holding *holding = CONTAINER_OF(node, struct holding, node);
-        if (holding->stored == OFFSET_NONE) {
-            holding->stored = holding->partition.committed;
+    consumer->renew_at_ms = now_ms + COMMIT_RENEW_MS;
+    for (struct table_node *node = NULL; (node = table_next(&consumer->partitions, node));) {
+        struct kafka_partition *assigned = CONTAINER_OF(node, struct kafka_partition, node);
+        if (assigned->stored == OFFSET_NONE) {
+            assigned->stored = assigned->partition.committed;
         }
-        if (holding->stored != OFFSET_NONE && !holding->revoked &&
-            list_is_empty(&holding->unflushed)) {
-            list_append(&member->unflushed, &holding->unflushed);
-            timer_soon(&member->flush);
+        if (assigned->stored != OFFSET_NONE && !assigned->revoked &&
+            list_is_empty(&assigned->unflushed)) {
+            list_append(&consumer->unflushed, &assigned->unflushed);
+            timer_soon(&consumer->flush);
         }
     }
 }
@@ -101,7 +101,7 @@ void commit_on_result(rd_kafka_t *rk, rd_kafka_resp_err_t code,
                       rd_kafka_topic_partition_list_t *offsets, void *opaque)
 {
     (void)rk;
-    struct member *member = member_of_opaque(opaque);
+    struct kafka_consumer *consumer = kafka_consumer_of_opaque(opaque);
     if (code == RD_KAFKA_RESP_ERR__NO_OFFSET || code == RD_KAFKA_RESP_ERR_REBALANCE_IN_PROGRESS) {
         return; /* There was nothing to commit, or the next try will do it. */
     }
@@ -111,19 +111,19 @@ void commit_on_result(rd_kafka_t *rk, rd_kafka_resp_err_t code,
         if (entry->offset < 0) {
             continue;
         }
-        struct holding *holding =
-            member->closed ? NULL : assignment_find(member, entry->topic, entry->partition);
+        struct kafka_partition *assigned =
+            consumer->closed ? NULL : assignment_find(consumer, entry->topic, entry->partition);
         if (fault != RD_KAFKA_RESP_ERR_NO_ERROR) {
-            member_complain(member, fault, "a commit failed", rd_kafka_err2str(fault));
-            if (holding && fault == RD_KAFKA_RESP_ERR_UNKNOWN_MEMBER_ID) {
-                assignment_on_evicted(member);
+            kafka_consumer_complain(consumer, fault, "a commit failed", rd_kafka_err2str(fault));
+            if (assigned && fault == RD_KAFKA_RESP_ERR_UNKNOWN_MEMBER_ID) {
+                assignment_on_evicted(consumer);
             }
             continue;
         }
-        member->last_complaint = RD_KAFKA_RESP_ERR_NO_ERROR;
-        if (holding && holding->partition.committed != entry->offset) {
-            holding->partition.committed = entry->offset;
-            member->spec.callbacks->on_committed(member->spec.data, &holding->partition);
+        consumer->last_complaint = RD_KAFKA_RESP_ERR_NO_ERROR;
+        if (assigned && assigned->partition.committed != entry->offset) {
+            assigned->partition.committed = entry->offset;
+            consumer->spec.callbacks->on_committed(consumer->spec.data, &assigned->partition);
         }
     }
 }
@@ -134,16 +134,17 @@ void commit_on_result(rd_kafka_t *rk, rd_kafka_resp_err_t code,
  * and open a second connection to it, where this uses the member's own. */
 static void *commit_query_run(void *data)
 {
-    struct member *member = data;
-    struct commit_query *query = &member->query;
-    query->code = rd_kafka_committed(member->client.rk, query->found, MEMBER_CLOSE_PATIENCE_MS);
+    struct kafka_consumer *consumer = data;
+    struct commit_query *query = &consumer->query;
+    query->code =
+        rd_kafka_committed(consumer->client.rk, query->found, KAFKA_CONSUMER_CLOSE_PATIENCE_MS);
     return NULL;
 }
 
 static void commit_on_poll(void *data)
 {
-    struct member *member = data;
-    struct commit_query *query = &member->query;
+    struct kafka_consumer *consumer = data;
+    struct commit_query *query = &consumer->query;
     if (pthread_tryjoin_np(query->thread, NULL) != 0) {
         timer_start(&query->poll, COMMIT_POLL_MS);
         return;
@@ -157,27 +158,27 @@ static void commit_on_poll(void *data)
     } else {
         client_error(&err, query->code, NULL);
     }
-    if (member->closed == NULL && !member->is_spoiled) {
-        query->done(member, succeeded ? found : NULL, succeeded ? NULL : &err);
+    if (consumer->closed == NULL && !consumer->needs_restart) {
+        query->done(consumer, succeeded ? found : NULL, succeeded ? NULL : &err);
     }
     rd_kafka_topic_partition_list_destroy(found);
 }
 
-void commit_ask(struct member *member, const rd_kafka_topic_partition_list_t *partitions,
+void commit_ask(struct kafka_consumer *consumer, const rd_kafka_topic_partition_list_t *partitions,
                 offsets_callback *done)
 {
-    struct commit_query *query = &member->query;
-    CHECK(!commit_is_asking(member));
+    struct commit_query *query = &consumer->query;
+    CHECK(!commit_is_asking(consumer));
     query->done = done;
     query->found = offset_list_like(partitions);
     offset_mark_unanswered(query->found);
-    CHECK(pthread_create(&query->thread, NULL, commit_query_run, member) == 0);
+    CHECK(pthread_create(&query->thread, NULL, commit_query_run, consumer) == 0);
     timer_start(&query->poll, COMMIT_POLL_MS);
 }
 
-void commit_init(struct member *member)
+void commit_init(struct kafka_consumer *consumer)
 {
-    list_init(&member->unflushed);
-    timer_init(&member->flush, member->kafka->loop, commit_on_flush, member);
-    timer_init(&member->query.poll, member->kafka->loop, commit_on_poll, member);
+    list_init(&consumer->unflushed);
+    timer_init(&consumer->flush, consumer->kafka->loop, commit_on_flush, consumer);
+    timer_init(&consumer->query.poll, consumer->kafka->loop, commit_on_poll, consumer);
 }

@@ -1,11 +1,12 @@
 /* Makes up for what librdkafka leaves unsaid under group.protocol=consumer. */
-#include "transport/kafka/member.h"
+#include "transport/kafka/kafka_consumer.h"
 
 enum { LOOKUP_TICKS = 4 };
 
-static bool member_has_epoch(const struct member *member)
+static bool kafka_consumer_has_epoch(const struct kafka_consumer *consumer)
 {
-    rd_kafka_consumer_group_metadata_t *group = rd_kafka_consumer_group_metadata(member->client.rk);
+    rd_kafka_consumer_group_metadata_t *group =
+        rd_kafka_consumer_group_metadata(consumer->client.rk);
     if (group == NULL) {
         return false;
     }
@@ -17,18 +18,19 @@ static bool member_has_epoch(const struct member *member)
 /* The library reports only changes, so a member that is given nothing hears nothing. Partitions
  * that came with its epoch are reported once their topics' names have been looked up. Nothing shows
  * that a lookup is under way, so it is given a few ticks. */
-static void consumer_protocol_report_empty(struct member *member)
+static void consumer_protocol_report_empty(struct kafka_consumer *consumer)
 {
-    if (member->ticks_unassigned >= 0 && member_has_epoch(member) &&
-        ++member->ticks_unassigned == LOOKUP_TICKS) {
-        member->ticks_unassigned = -1;
-        member->spec.callbacks->on_assign(member->spec.data, NULL, 0);
+    if (consumer->ticks_unassigned >= 0 && kafka_consumer_has_epoch(consumer) &&
+        ++consumer->ticks_unassigned == LOOKUP_TICKS) {
+        consumer->ticks_unassigned = -1;
+        consumer->spec.callbacks->on_assign(consumer->spec.data, NULL, 0);
     }
 }
 
-void consumer_protocol_on_tick(struct member *member)
+void consumer_protocol_on_tick(struct kafka_consumer *consumer)
 {
-    if (member_joins_group(member) && !member->is_spoiled && !client_is_classic(&member->client)) {
-        consumer_protocol_report_empty(member);
+    if (kafka_consumer_joins_group(consumer) && !consumer->needs_restart &&
+        !client_is_classic(&consumer->client)) {
+        consumer_protocol_report_empty(consumer);
     }
 }

@@ -1,7 +1,7 @@
 /* Parses a record's headers in place, for librdkafka's own parser allocates each one. */
 #include "transport/kafka/header_reader.h"
 
-#include "codec/wire.h"
+#include "format/protobuf/wire.h"
 
 /* A size in a record is a zigzag varint, and -1 stands for null. */
 WIRE_INLINE bool take_bytes(struct slice *rest, struct slice *bytes)

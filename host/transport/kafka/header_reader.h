@@ -3,7 +3,7 @@
 
 #include <librdkafka/rdkafka.h>
 
-#include "base/record.h"
+#include "runtime/record.h"
 
 /* Replaces the contents of `packed`, and returns them. Malformed headers read as none, as they do
  * in librdkafka. */

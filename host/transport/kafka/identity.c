@@ -7,7 +7,7 @@
 #include <stdio.h>
 
 #include "base/memory.h"
-#include "transport/kafka/member.h"
+#include "transport/kafka/kafka_consumer.h"
 
 #define STAMP_PREFIX "neap.topic.id="
 
@@ -15,33 +15,33 @@ enum { IDENTITY_INTERVAL_MS = 2000 };
 
 struct identity_request {
     struct request request;
-    struct member *member;
+    struct kafka_consumer *consumer;
     identity_callback *done;
 };
 
-struct identity *identity_find(const struct member *member, const char *topic)
+struct topic_identity *identity_find(const struct kafka_consumer *consumer, const char *topic)
 {
-    for (size_t i = 0; member->identities && i < member->spec.topic_count; i++) {
-        if (strcmp(member->spec.topics[i], topic) == 0) {
-            return &member->identities[i];
+    for (size_t i = 0; consumer->identities && i < consumer->spec.topic_count; i++) {
+        if (strcmp(consumer->spec.topics[i], topic) == 0) {
+            return &consumer->identities[i];
         }
     }
     return NULL;
 }
 
-static void identity_report(struct member *member, const char *topic, const struct topic_id *old_id,
-                            const struct topic_id *new_id)
+static void identity_report(struct kafka_consumer *consumer, const char *topic,
+                            const struct topic_id *old_id, const struct topic_id *new_id)
 {
-    identity_find(member, topic)->is_obsolete = true;
-    member->spec.callbacks->on_replaced(member->spec.data, topic, old_id, new_id);
+    identity_find(consumer, topic)->is_obsolete = true;
+    consumer->spec.callbacks->on_replaced(consumer->spec.data, topic, old_id, new_id);
 }
 
-/* Returns false, having spoiled the member, if a replacement has been reported. */
-static bool identity_all_hold(struct member *member)
+/* Returns false, having asked for a restart, if a replacement has been reported. */
+static bool identity_all_hold(struct kafka_consumer *consumer)
 {
-    for (size_t i = 0; i < member->spec.topic_count; i++) {
-        if (member->identities[i].is_obsolete) {
-            assignment_spoil(member);
+    for (size_t i = 0; i < consumer->spec.topic_count; i++) {
+        if (consumer->identities[i].is_obsolete) {
+            assignment_ask_restart(consumer);
             return false;
         }
     }
@@ -50,16 +50,17 @@ static bool identity_all_hold(struct member *member)
 
 /* ---- Asking the broker ---- */
 
-static void identity_learn(struct member *member, const rd_kafka_TopicDescription_t *description)
+static void identity_learn(struct kafka_consumer *consumer,
+                           const rd_kafka_TopicDescription_t *description)
 {
     const char *topic = rd_kafka_TopicDescription_name(description);
-    struct identity *identity = topic ? identity_find(member, topic) : NULL;
+    struct topic_identity *identity = topic ? identity_find(consumer, topic) : NULL;
     if (identity == NULL || rd_kafka_error_code(rd_kafka_TopicDescription_error(description))) {
         return; /* A topic that is missing keeps its id, for when it comes back. */
     }
-    struct topic_id id = topic_id_of(member->kafka, description);
+    struct topic_id id = topic_id_of(consumer->kafka, description);
     if (topic_ids_conflict(&identity->id, &id)) {
-        identity_report(member, topic, &identity->id, &id);
+        identity_report(consumer, topic, &identity->id, &id);
     } else if (topic_id_is_known(&id)) {
         identity->id = id;
     }
@@ -68,33 +69,33 @@ static void identity_learn(struct member *member, const rd_kafka_TopicDescriptio
 static bool identity_on_described(struct request *request, rd_kafka_event_t *result)
 {
     struct identity_request *asked = CONTAINER_OF(request, struct identity_request, request);
-    struct member *member = asked->member;
+    struct kafka_consumer *consumer = asked->consumer;
     struct error err;
     bool succeeded = request_succeeded(result, &err);
     size_t count = 0;
     const rd_kafka_TopicDescription_t **found =
         succeeded ? rd_kafka_DescribeTopics_result_topics(result, &count) : NULL;
     for (size_t i = 0; i < count; i++) {
-        identity_learn(member, found[i]);
+        identity_learn(consumer, found[i]);
     }
-    if (!identity_all_hold(member)) {
+    if (!identity_all_hold(consumer)) {
         return false;
     }
     /* Even with no id yet: the broker that answered may not have heard of a new topic. */
-    timer_start(&member->watch, IDENTITY_INTERVAL_MS);
-    asked->done(member, succeeded ? NULL : &err);
+    timer_start(&consumer->watch, IDENTITY_INTERVAL_MS);
+    asked->done(consumer, succeeded ? NULL : &err);
     return false;
 }
 
-struct request *identity_ask(struct member *member, identity_callback *done)
+struct request *identity_ask(struct kafka_consumer *consumer, identity_callback *done)
 {
-    struct client *client = &member->kafka->producer;
+    struct client *client = &consumer->kafka->producer;
     struct identity_request *asked =
-        request_new(member->kafka, sizeof *asked, identity_on_described);
-    asked->member = member;
+        request_new(consumer->kafka, sizeof *asked, identity_on_described);
+    asked->consumer = consumer;
     asked->done = done;
     rd_kafka_TopicCollection_t *names = rd_kafka_TopicCollection_of_topic_names(
-        (const char **)member->spec.topics, member->spec.topic_count);
+        (const char **)consumer->spec.topics, consumer->spec.topic_count);
     rd_kafka_AdminOptions_t *options =
         request_metadata_options(&asked->request, REQUEST_TIMEOUT_MS);
     rd_kafka_DescribeTopics(client->rk, names, options, client->queue);
@@ -103,44 +104,44 @@ struct request *identity_ask(struct member *member, identity_callback *done)
     return &asked->request;
 }
 
-static void identity_on_watched(struct member *member, const struct error *err)
+static void identity_on_watched(struct kafka_consumer *consumer, const struct error *err)
 {
     (void)err; /* The next look may do better. */
-    member->watch_request = NULL;
+    consumer->watch_request = NULL;
 }
 
 static void identity_on_watch(void *data)
 {
-    struct member *member = data;
-    if (member->watch_request == NULL) {
-        member->watch_request = identity_ask(member, identity_on_watched);
+    struct kafka_consumer *consumer = data;
+    if (consumer->watch_request == NULL) {
+        consumer->watch_request = identity_ask(consumer, identity_on_watched);
     }
 }
 
-void identity_init(struct member *member, const struct properties *replaced)
+void identity_init(struct kafka_consumer *consumer, const struct properties *replaced)
 {
-    timer_init(&member->watch, member->kafka->loop, identity_on_watch, member);
-    if (member->spec.group == NULL || member->spec.callbacks->on_replaced == NULL ||
-        member->kafka->cluster == CLUSTER_MOCK) {
+    timer_init(&consumer->watch, consumer->kafka->loop, identity_on_watch, consumer);
+    if (consumer->spec.group == NULL || consumer->spec.callbacks->on_replaced == NULL ||
+        consumer->kafka->cluster == CLUSTER_MOCK) {
         return;
     }
-    member->identities = memory_zeroed(member->spec.topic_count, sizeof *member->identities);
-    for (size_t i = 0; replaced && i < member->spec.topic_count; i++) {
-        member->identities[i].is_successor =
-            properties_get(replaced, member->spec.topics[i]) != NULL;
+    consumer->identities = memory_zeroed(consumer->spec.topic_count, sizeof *consumer->identities);
+    for (size_t i = 0; replaced && i < consumer->spec.topic_count; i++) {
+        consumer->identities[i].is_successor =
+            properties_get(replaced, consumer->spec.topics[i]) != NULL;
     }
 }
 
-void identity_stop_watching(struct member *member)
+void identity_stop_watching(struct kafka_consumer *consumer)
 {
-    timer_stop(&member->watch);
-    transport_abandon(&member->kafka->transport, member->watch_request);
-    member->watch_request = NULL;
+    timer_stop(&consumer->watch);
+    transport_abandon(&consumer->kafka->transport, consumer->watch_request);
+    consumer->watch_request = NULL;
 }
 
 /* ---- Stamps ---- */
 
-void identity_stamp(const struct identity *identity, rd_kafka_topic_partition_t *commit)
+void identity_stamp(const struct topic_identity *identity, rd_kafka_topic_partition_t *commit)
 {
     if (identity && topic_id_is_known(&identity->id)) {
         char stamp[sizeof STAMP_PREFIX + sizeof identity->id.text];
@@ -165,14 +166,14 @@ static struct topic_id identity_read_stamp(const rd_kafka_topic_partition_t *com
     return id;
 }
 
-bool identity_vet(struct member *member, rd_kafka_topic_partition_list_t *commits)
+bool identity_vet(struct kafka_consumer *consumer, rd_kafka_topic_partition_list_t *commits)
 {
-    if (member->identities == NULL) {
+    if (consumer->identities == NULL) {
         return true;
     }
     for (int i = 0; i < commits->cnt; i++) {
         rd_kafka_topic_partition_t *commit = &commits->elems[i];
-        struct identity *identity = identity_find(member, commit->topic);
+        struct topic_identity *identity = identity_find(consumer, commit->topic);
         if (identity == NULL || identity->is_obsolete) {
             continue;
         }
@@ -184,8 +185,8 @@ bool identity_vet(struct member *member, rd_kafka_topic_partition_list_t *commit
         if (identity->is_successor && (conflicts || !topic_id_is_known(&stamp))) {
             commit->offset = RD_KAFKA_OFFSET_INVALID;
         } else if (conflicts) {
-            identity_report(member, commit->topic, &stamp, &identity->id);
+            identity_report(consumer, commit->topic, &stamp, &identity->id);
         }
     }
-    return identity_all_hold(member);
+    return identity_all_hold(consumer);
 }

@@ -3,10 +3,10 @@
 
 #include "base/list.h"
 #include "base/table.h"
+#include "transport/admin.h"
 #include "transport/kafka/client.h"
 #include "transport/kafka/kafka.h"
 #include "transport/kafka/side_producer.h"
-#include "transport/survey.h"
 
 /* The library wants a group's name even of a consumer that joins none. */
 #define GROUP_IN_NAME_ONLY "neap.reader"
@@ -15,9 +15,10 @@ struct kafka {
     struct transport transport;
     struct loop *loop;
     const struct settings *settings;
-    struct client producer; /* It also asks the questions, but for the one that the clerk does. */
-    struct client clerk;    /* See survey.c. It has no `rk` until it is needed. */
-    struct table routes;    /* By topic. */
+    struct client
+        producer; /* It also asks the questions, but for the one that the admin client does. */
+    struct client admin_client; /* See admin.c. It has no `rk` until it is needed. */
+    struct table topics;        /* By topic. */
     struct list requests;
     struct side_producer sides[SIDE_COUNT];
     struct properties conceded; /* The settings that a policy has refused, as far as logged. */
@@ -161,11 +162,11 @@ struct request *trim_request(struct transport *transport, const struct position 
                              size_t count, int64_t before_ms, end_offsets_callback *done,
                              void *data);
 
-/* ---- survey.c ---- */
+/* ---- admin.c ---- */
 
-extern const struct survey_ops kafka_survey_ops;
+extern const struct admin_ops kafka_admin_ops;
 
-rd_kafka_topic_partition_list_t *survey_list_new(const struct position *positions, size_t count);
+rd_kafka_topic_partition_list_t *admin_list_new(const struct position *positions, size_t count);
 
 /* ---- consumer.c ---- */
 

@@ -4,7 +4,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "transport/kafka/diagnosis.h"
-#include "transport/kafka/route.h"
+#include "transport/kafka/kafka_topic.h"
 
 enum {
     PROBE_TIMEOUT_MS = 1500,
@@ -181,10 +181,10 @@ static void kafka_on_client_closed(void *data)
     closed(closed_data);
 }
 
-static void kafka_on_clerk_closed(void *data)
+static void kafka_on_admin_client_closed(void *data)
 {
     struct kafka *kafka = data;
-    kafka->clerk.rk = NULL;
+    kafka->admin_client.rk = NULL;
     timer_soon(&kafka->producer.serve);
 }
 
@@ -194,9 +194,9 @@ static void kafka_serve(void *data)
     if (kafka->closed && !side_producers_close(kafka)) {
         return;
     }
-    if (kafka->closed && kafka->clerk.rk) {
-        if (kafka->clerk.closed == NULL) {
-            client_close(&kafka->clerk, kafka_on_clerk_closed);
+    if (kafka->closed && kafka->admin_client.rk) {
+        if (kafka->admin_client.closed == NULL) {
+            client_close(&kafka->admin_client, kafka_on_admin_client_closed);
         }
         return;
     }
@@ -205,7 +205,7 @@ static void kafka_serve(void *data)
         rd_kafka_purge(kafka->producer.rk, RD_KAFKA_PURGE_F_QUEUE | RD_KAFKA_PURGE_F_INFLIGHT);
         while (kafka_serve_one(kafka)) {
         }
-        route_free_all(kafka);
+        kafka_topic_free_all(kafka);
         client_close(&kafka->producer, kafka_on_client_closed);
         return;
     }
@@ -247,7 +247,7 @@ static const struct transport_ops kafka_ops = {
     .outage = kafka_outage,
     .close = kafka_close,
     .connect = kafka_open,
-    .survey = &kafka_survey_ops,
+    .admin = &kafka_admin_ops,
 };
 
 struct transport *kafka_open(struct loop *loop, const struct settings *settings, struct error *err)

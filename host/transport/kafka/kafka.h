@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/loop.h"
-#include "base/settings.h"
+#include "runtime/settings.h"
 #include "transport/transport.h"
 
 /* Borrows `settings`. Connects in the background. Returns NULL for bad properties. */

@@ -1,5 +1,5 @@
 /* Hands writes to librdkafka's producer, and their reports back. */
-#include "transport/kafka/route.h"
+#include "transport/kafka/kafka_topic.h"
 
 static rd_kafka_headers_t *producer_headers_new(struct slice packed)
 {
@@ -23,15 +23,15 @@ bool producer_write(struct transport *transport, struct transport_write *write, 
     }
     const struct record *record = &write->record;
     rd_kafka_headers_t *headers = producer_headers_new(record->headers);
-    struct route *route = route_find(kafka, record->topic);
+    struct kafka_topic *handle = kafka_topic_find(kafka, record->topic);
     if (record->key.data == NULL && record->partition == PARTITION_ANY) {
-        write->turn = route->turn++;
+        write->turn = handle->turn++;
     }
     _Static_assert(PARTITION_ANY == RD_KAFKA_PARTITION_UA, "the two mean the same");
 
     /* With no flags the value is borrowed, until its report. */
     rd_kafka_resp_err_t code = rd_kafka_producev(
-        kafka->producer.rk, RD_KAFKA_V_RKT(route->rkt), RD_KAFKA_V_PARTITION(record->partition),
+        kafka->producer.rk, RD_KAFKA_V_RKT(handle->rkt), RD_KAFKA_V_PARTITION(record->partition),
         RD_KAFKA_V_KEY(record->key.data, record->key.size),
         RD_KAFKA_V_VALUE((void *)record->value.data, record->value.size),
         RD_KAFKA_V_HEADERS(headers), RD_KAFKA_V_TIMESTAMP(record->timestamp_ms),
@@ -44,7 +44,7 @@ bool producer_write(struct transport *transport, struct transport_write *write, 
         client_error(err, code, NULL);
         return false;
     }
-    route_on_sent(route, write);
+    kafka_topic_on_sent(handle, write);
     return true;
 }
 
@@ -61,7 +61,7 @@ void producer_on_reports(rd_kafka_event_t *event)
 {
     for (const rd_kafka_message_t *report; (report = rd_kafka_event_message_next(event));) {
         struct transport_write *write = report->_private;
-        route_on_reported(write);
+        kafka_topic_on_reported(write);
         rd_kafka_resp_err_t code = report->err;
         if (code == RD_KAFKA_RESP_ERR_UNSUPPORTED_COMPRESSION_TYPE &&
             write->compression != COMPRESSION_USUAL) {

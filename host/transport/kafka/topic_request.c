@@ -3,7 +3,7 @@
 
 #include "base/memory.h"
 #include "base/text.h"
-#include "transport/kafka/route.h"
+#include "transport/kafka/kafka_topic.h"
 #include "transport/kafka/topic_offer.h"
 
 /* A batch's own header, and the varints of the record that ends it. */
@@ -270,7 +270,7 @@ static bool topic_demand(struct topic_request *topic)
     struct error ignored;
     struct kafka *side = side_producer_get(topic->request.kafka, SIDE_AUTO_CREATE, &ignored);
     if (side) {
-        route_find(side, topic->name);
+        kafka_topic_find(side, topic->name);
     }
     return side == NULL || side->cluster != CLUSTER_UNKNOWN || side->probe == NULL;
 }

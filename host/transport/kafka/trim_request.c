@@ -87,7 +87,7 @@ struct request *trim_request(struct transport *transport, const struct position 
     struct kafka *kafka = kafka_of(transport);
     struct trim_request *trim = request_new(kafka, sizeof *trim, trim_on_listed);
     trim->request.release = trim_release;
-    trim->cuts = survey_list_new(positions, count);
+    trim->cuts = admin_list_new(positions, count);
     trim->done = done;
     trim->data = data;
 

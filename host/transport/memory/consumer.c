@@ -15,11 +15,11 @@ struct cursor {
 /* One of a member's topics. */
 struct interest {
     struct memory_topic *topic;
-    struct bookmark *bookmark;
+    struct group_offsets *offsets;
     struct cursor *cursors; /* By partition. NULL while another member has the topic. */
 };
 
-struct member {
+struct memory_consumer {
     struct consumer consumer;
     struct list link;
     struct broker *broker;
@@ -32,9 +32,9 @@ struct member {
     struct interest interests[];
 };
 
-static struct member *member_of(struct consumer *consumer)
+static struct memory_consumer *member_of(struct consumer *consumer)
 {
-    return CONTAINER_OF(consumer, struct member, consumer);
+    return CONTAINER_OF(consumer, struct memory_consumer, consumer);
 }
 
 static struct cursor *cursor_of(struct partition *partition)
@@ -42,25 +42,25 @@ static struct cursor *cursor_of(struct partition *partition)
     return CONTAINER_OF(partition, struct cursor, partition);
 }
 
-static struct bookmark *topic_bookmark(struct memory_topic *topic, const char *group)
+static struct group_offsets *topic_offsets_of(struct memory_topic *topic, const char *group)
 {
-    LIST_EACH (link, &topic->bookmarks) {
-        struct bookmark *bookmark = CONTAINER_OF(link, struct bookmark, link);
-        if (group && bookmark->group && strcmp(bookmark->group, group) == 0) {
-            return bookmark;
+    LIST_EACH (link, &topic->groups) {
+        struct group_offsets *offsets = CONTAINER_OF(link, struct group_offsets, link);
+        if (group && offsets->group && strcmp(offsets->group, group) == 0) {
+            return offsets;
         }
     }
-    struct bookmark *bookmark =
-        memory_zeroed(1, sizeof *bookmark + (size_t)topic->partition_count * sizeof(int64_t));
-    bookmark->group = group ? memory_strdup(group) : NULL;
+    struct group_offsets *offsets =
+        memory_zeroed(1, sizeof *offsets + (size_t)topic->partition_count * sizeof(int64_t));
+    offsets->group = group ? memory_strdup(group) : NULL;
     for (int32_t i = 0; i < topic->partition_count; i++) {
-        bookmark->committed[i] = OFFSET_NONE;
+        offsets->committed[i] = OFFSET_NONE;
     }
-    list_append(&topic->bookmarks, &bookmark->link);
-    return bookmark;
+    list_append(&topic->groups, &offsets->link);
+    return offsets;
 }
 
-static const struct position *member_position(const struct member *member,
+static const struct position *member_position(const struct memory_consumer *member,
                                               const struct memory_topic *topic, int32_t index)
 {
     for (size_t i = 0; i < member->spec.position_count; i++) {
@@ -71,14 +71,14 @@ static const struct position *member_position(const struct member *member,
     return NULL;
 }
 
-static struct cursor cursor_at_start(const struct member *member, const struct interest *interest,
-                                     int32_t index)
+static struct cursor cursor_at_start(const struct memory_consumer *member,
+                                     const struct interest *interest, int32_t index)
 {
     const struct consumer_spec *spec = &member->spec;
     const struct position *position = member_position(member, interest->topic, index);
     bool commits = spec->start == START_COMMITTED;
-    int64_t committed = commits ? interest->bookmark->committed[index] : OFFSET_NONE;
-    if (position && interest->bookmark->group == NULL) {
+    int64_t committed = commits ? interest->offsets->committed[index] : OFFSET_NONE;
+    if (position && interest->offsets->group == NULL) {
         committed = position->offset;
     }
     int64_t start = committed;
@@ -99,17 +99,17 @@ static struct cursor cursor_at_start(const struct member *member, const struct i
 }
 
 /* Takes the topics that no other member of the group has. */
-static void member_take_topics(struct member *member)
+static void member_take_topics(struct memory_consumer *member)
 {
     struct partition **taken = NULL;
     size_t count = 0;
     for (size_t i = 0; i < member->spec.topic_count; i++) {
         struct interest *interest = &member->interests[i];
-        if (interest->bookmark->is_taken) {
+        if (interest->offsets->is_taken) {
             continue;
         }
         size_t more = (size_t)interest->topic->partition_count;
-        interest->bookmark->is_taken = true;
+        interest->offsets->is_taken = true;
         interest->cursors = memory_zeroed(more, sizeof *interest->cursors);
         taken = memory_resize((void *)taken, (count + more) * sizeof(struct partition *));
         for (int32_t index = 0; index < interest->topic->partition_count; index++) {
@@ -127,14 +127,14 @@ static void member_take_topics(struct member *member)
 }
 
 /* Any callback may close the member, or pause the partition. */
-static void member_serve(struct member *member, struct interest *interest, int32_t index)
+static void member_serve(struct memory_consumer *member, struct interest *interest, int32_t index)
 {
     const struct consumer_callbacks *callbacks = member->spec.callbacks;
-    const struct shelf *shelf = &interest->topic->partitions[index];
+    const struct record_list *list = &interest->topic->partitions[index];
     struct cursor *cursor = &interest->cursors[index];
-    int64_t end = (int64_t)shelf->count; /* What the callbacks write waits for the next turn. */
+    int64_t end = (int64_t)list->count; /* What the callbacks write waits for the next turn. */
     while (!member->closed && !cursor->is_paused && cursor->next < end) {
-        callbacks->on_record(member->spec.data, &cursor->partition, shelf->records[cursor->next++]);
+        callbacks->on_record(member->spec.data, &cursor->partition, list->records[cursor->next++]);
     }
     if (!member->closed && cursor->next == end && cursor->told_end != end) {
         cursor->told_end = end;
@@ -147,16 +147,16 @@ static void member_serve(struct member *member, struct interest *interest, int32
 }
 
 /* The group's position matters to nobody else until the member leaves, so it is saved only here. */
-static void member_finish(struct member *member)
+static void member_finish(struct memory_consumer *member)
 {
     for (size_t i = 0; i < member->spec.topic_count; i++) {
         struct interest *interest = &member->interests[i];
         for (int32_t index = 0; interest->cursors && index < interest->topic->partition_count;
              index++) {
             if (interest->cursors[index].stored != OFFSET_NONE) {
-                interest->bookmark->committed[index] = interest->cursors[index].stored;
+                interest->offsets->committed[index] = interest->cursors[index].stored;
             }
-            interest->bookmark->is_taken = false;
+            interest->offsets->is_taken = false;
         }
         free(interest->cursors);
     }
@@ -171,7 +171,7 @@ static void member_finish(struct member *member)
 
 static void member_on_step(void *data)
 {
-    struct member *member = data;
+    struct memory_consumer *member = data;
     if (member->closed) {
         member_finish(member);
         return;
@@ -196,7 +196,7 @@ static void member_pause(struct consumer *consumer, struct partition *partition,
 
 static void member_store(struct consumer *consumer, struct partition *partition, int64_t offset)
 {
-    struct member *member = member_of(consumer);
+    struct memory_consumer *member = member_of(consumer);
     CHECK(member->spec.start == START_COMMITTED);
     cursor_of(partition)->stored = offset;
     timer_soon(&member->step);
@@ -204,7 +204,7 @@ static void member_store(struct consumer *consumer, struct partition *partition,
 
 static void member_close(struct consumer *consumer, void (*closed)(void *data), void *data)
 {
-    struct member *member = member_of(consumer);
+    struct memory_consumer *member = member_of(consumer);
     member->closed = closed;
     member->closed_data = data;
     timer_soon(&member->step);
@@ -220,7 +220,7 @@ struct consumer *broker_consume(struct transport *transport, const struct consum
         .close = member_close,
     };
     struct broker *broker = broker_of(transport);
-    struct member *member =
+    struct memory_consumer *member =
         memory_zeroed(1, sizeof *member + spec->topic_count * sizeof(struct interest));
     member->consumer.ops = &ops;
     member->broker = broker;
@@ -235,7 +235,7 @@ struct consumer *broker_consume(struct transport *transport, const struct consum
     for (size_t i = 0; i < spec->topic_count; i++) {
         struct interest *interest = &member->interests[i];
         interest->topic = broker_topic(broker, spec->topics[i]);
-        interest->bookmark = topic_bookmark(interest->topic, spec->group);
+        interest->offsets = topic_offsets_of(interest->topic, spec->group);
     }
     member->positions = memory_zeroed(spec->position_count + 1, sizeof *member->positions);
     for (size_t i = 0; i < spec->position_count; i++) {
@@ -251,7 +251,7 @@ struct consumer *broker_consume(struct transport *transport, const struct consum
 void broker_wake_members(struct broker *broker)
 {
     LIST_EACH (link, &broker->members) {
-        timer_soon(&CONTAINER_OF(link, struct member, link)->step);
+        timer_soon(&CONTAINER_OF(link, struct memory_consumer, link)->step);
     }
 }
 
@@ -260,7 +260,7 @@ size_t memory_transport_readers(const struct transport *transport, const char *t
 {
     size_t count = 0;
     LIST_EACH (link, &broker_of(transport)->members) {
-        const struct member *member = CONTAINER_OF(link, struct member, link);
+        const struct memory_consumer *member = CONTAINER_OF(link, struct memory_consumer, link);
         for (size_t i = 0; i < member->spec.topic_count; i++) {
             const struct interest *interest = &member->interests[i];
             count += interest->cursors && strcmp(interest->topic->name, topic) == 0 &&

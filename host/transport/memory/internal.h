@@ -4,7 +4,7 @@
 #include "base/list.h"
 #include "transport/memory/memory.h"
 
-struct shelf {
+struct record_list {
     struct record **records;
     size_t count;
     size_t capacity;
@@ -14,13 +14,13 @@ struct memory_topic {
     struct list link;
     char *name;
     int32_t partition_count;
-    struct shelf *partitions; /* A record's offset is its index. */
+    struct record_list *partitions; /* A record's offset is its index. */
     int32_t next_unkeyed;
-    struct list bookmarks;
+    struct list groups;
 };
 
 /* A group's place in one topic. */
-struct bookmark {
+struct group_offsets {
     struct list link;
     char *group;         /* NULL for a consumer that reads alone. */
     bool is_taken;       /* A consumer holds the topic's partitions. */
@@ -32,7 +32,7 @@ struct broker {
     struct loop *loop;
     int32_t default_partitions;
     struct list topics;
-    struct shelf landed; /* Owns the records. */
+    struct record_list landed; /* Owns the records. */
     struct list requests;
     struct list members;
     struct timer step;

@@ -1,7 +1,7 @@
 /* Topics, writes and questions. Each takes effect inside its call, and is answered by a timer. */
 #include "base/memory.h"
-#include "base/placement.h"
 #include "transport/memory/internal.h"
+#include "transport/placement.h"
 
 /* A write or a question, and its answer. One of the three callbacks is set. */
 struct request {
@@ -19,14 +19,14 @@ struct request {
 
 /* ---- Topics ---- */
 
-static void shelf_add(struct shelf *shelf, struct record *record)
+static void record_list_add(struct record_list *list, struct record *record)
 {
-    if (shelf->count == shelf->capacity) {
-        shelf->capacity = shelf->capacity * 2 + 8;
-        shelf->records =
-            memory_resize((void *)shelf->records, shelf->capacity * sizeof(struct record *));
+    if (list->count == list->capacity) {
+        list->capacity = list->capacity * 2 + 8;
+        list->records =
+            memory_resize((void *)list->records, list->capacity * sizeof(struct record *));
     }
-    shelf->records[shelf->count++] = record;
+    list->records[list->count++] = record;
 }
 
 static struct memory_topic *broker_find(const struct broker *broker, const char *name)
@@ -48,8 +48,9 @@ static struct memory_topic *broker_find_or_create(struct broker *broker, const c
         topic = memory_zeroed(1, sizeof *topic);
         topic->name = memory_strdup(name);
         topic->partition_count = partitions > 0 ? partitions : broker->default_partitions;
-        topic->partitions = memory_zeroed((size_t)topic->partition_count, sizeof(struct shelf));
-        list_init(&topic->bookmarks);
+        topic->partitions =
+            memory_zeroed((size_t)topic->partition_count, sizeof(struct record_list));
+        list_init(&topic->groups);
         list_append(&broker->topics, &topic->link);
     }
     return topic;
@@ -62,10 +63,10 @@ struct memory_topic *broker_topic(struct broker *broker, const char *name)
 
 static void topic_free(struct memory_topic *topic)
 {
-    for (struct list *link; (link = list_shift(&topic->bookmarks));) {
-        struct bookmark *bookmark = CONTAINER_OF(link, struct bookmark, link);
-        free(bookmark->group);
-        free(bookmark);
+    for (struct list *link; (link = list_shift(&topic->groups));) {
+        struct group_offsets *offsets = CONTAINER_OF(link, struct group_offsets, link);
+        free(offsets->group);
+        free(offsets);
     }
     for (int32_t i = 0; i < topic->partition_count; i++) {
         free((void *)topic->partitions[i].records);
@@ -110,8 +111,8 @@ const struct record *memory_transport_append(struct transport *transport,
     copy->partition = partition;
     copy->offset = (int64_t)topic->partitions[partition].count;
     copy->timestamp_ms = record->timestamp_ms ? record->timestamp_ms : loop_wall_ms(broker->loop);
-    shelf_add(&topic->partitions[partition], copy);
-    shelf_add(&broker->landed, copy);
+    record_list_add(&topic->partitions[partition], copy);
+    record_list_add(&broker->landed, copy);
     broker_wake_members(broker);
     return copy;
 }

@@ -4,7 +4,7 @@ local commands = require "neap.commands"
 local host = require "neap.host"
 local output = require "neap.commands.output"
 local reader = require "neap.host.reader"
-local survey = require "neap.host.survey"
+local admin = require "neap.host.admin"
 local task = require "neap.task"
 
 local M = {}
@@ -21,7 +21,7 @@ end
 
 ---Asks again for a moment after a failure, since a leader may be moving or a coordinator loading.
 ---@param purpose string
----@param question function One of the survey's.
+---@param question function One of the admin's.
 ---@param ... any Its arguments.
 ---@return any answer Nil, with the reason, if it is about something that is not there.
 ---@return string? reason
@@ -63,7 +63,7 @@ end
 ---@return string? reason The topic does not exist.
 function M.extent(topic)
   local purpose = "look at " .. topic
-  local found, reason = ask(purpose, survey.topic, topic)
+  local found, reason = ask(purpose, admin.topic, topic)
   if not found then
     return nil, reason
   end
@@ -72,8 +72,8 @@ function M.extent(topic)
     topic = topic,
     id = found.id,
     partition_count = count,
-    firsts = demand(purpose, survey.offsets, topic, count, false),
-    ends = demand(purpose, survey.offsets, topic, count, true),
+    firsts = demand(purpose, admin.offsets, topic, count, false),
+    ends = demand(purpose, admin.offsets, topic, count, true),
   }
 end
 
@@ -82,7 +82,7 @@ end
 ---@return string? reason It does not exist, or may not be read.
 ---@return boolean? is_missing
 function M.absence(topic)
-  survey.topic(topic)
+  admin.topic(topic)
   local found, reason, is_missing, is_denied = task.wait()
   if found and found.denies_read then
     return "this user lacks Read on " .. topic, false
@@ -93,7 +93,7 @@ end
 ---@return string[]? groups
 ---@return string? reason The broker cannot tell.
 function M.groups()
-  return ask("list the groups", survey.groups)
+  return ask("list the groups", admin.groups)
 end
 
 ---@class neap.Members
@@ -104,7 +104,7 @@ end
 ---@return neap.Members? members
 ---@return string? reason The broker cannot tell.
 function M.members(group)
-  return ask("look at the group " .. group, survey.members, group)
+  return ask("look at the group " .. group, admin.members, group)
 end
 
 ---A group's committed offsets, by topic.
@@ -113,7 +113,7 @@ end
 ---@return table<string, neap.Offsets>
 function M.positions(group, extent)
   local topic, partitions = extent and extent.topic, extent and extent.ends
-  local found = demand("read the offsets of " .. group, survey.positions, group, topic, partitions)
+  local found = demand("read the offsets of " .. group, admin.positions, group, topic, partitions)
   local topics = {}
   for _, position in ipairs(found) do
     topics[position.topic] = topics[position.topic] or {}
@@ -127,7 +127,7 @@ end
 ---@param topic string
 ---@param offsets neap.Offsets
 function M.store(group, topic, offsets)
-  demand("commit to the group " .. group, survey.store, group, topic, offsets)
+  demand("commit to the group " .. group, admin.store, group, topic, offsets)
 end
 
 ---@param topic string

@@ -1,4 +1,4 @@
----Reads and writes a control topic. host/publish/control_topic.h does the same for workers.
+---Reads and writes a control topic. host/produce/control_topic.h does the same for workers.
 
 local cluster = require "neap.commands.cluster"
 local host = require "neap.host"

@@ -6,7 +6,7 @@ local commands = require "neap.commands"
 local history = require "neap.commands.dlq.history"
 local host = require "neap.host"
 local output = require "neap.commands.output"
-local survey = require "neap.host.survey"
+local admin = require "neap.host.admin"
 local task = require "neap.task"
 
 local RETRY_SUFFIX = ".__retry"
@@ -89,7 +89,7 @@ local function is_visible(topic)
   if not host.check_topic(topic) then
     return false
   end
-  survey.topic(topic)
+  admin.topic(topic)
   return task.wait() ~= nil
 end
 

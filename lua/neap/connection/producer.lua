@@ -74,19 +74,19 @@ local function settle_idempotence(properties, is_waiting, warn)
   if acks > 1 then
     raise('properties: acks must be "all", 1 or 0')
   end
-  local obstacles = {}
+  local blocked_reasons = {}
   for _, range in ipairs(IDEMPOTENT_RANGES) do
     local number = number_of(properties, range.name)
     if number and (number < range.min or number > range.max) then
-      obstacles[#obstacles + 1] = range.name .. "=" .. properties[range.name]
+      blocked_reasons[#blocked_reasons + 1] = range.name .. "=" .. properties[range.name]
     end
   end
-  if is_wanted and #obstacles > 0 then
+  if is_wanted and #blocked_reasons > 0 then
     local warning = "idempotence is off for this sink because of %s: "
       .. "a failed request may repeat or reorder records%s"
-    warn(warning, table.concat(obstacles, " and "), ACKS_RISKS[acks] or "")
+    warn(warning, table.concat(blocked_reasons, " and "), ACKS_RISKS[acks] or "")
   end
-  properties[IDEMPOTENCE] = tostring(is_wanted and #obstacles == 0)
+  properties[IDEMPOTENCE] = tostring(is_wanted and #blocked_reasons == 0)
 end
 
 ---What librdkafka gives up is sent again, but by then later records may have passed it. So while

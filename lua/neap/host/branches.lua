@@ -1,5 +1,5 @@
 ---@meta neap.host.branches
----Tasks within a task, from host/script/lua_branches.c.
+---Tasks within a task, from host/vm/bind/branches.c.
 
 ---`run` begins a wait, during which `branch` is called `count` times side by side. The wait is over
 ---when all have returned true, or one has not. It returns true, or nil and why one was dropped.

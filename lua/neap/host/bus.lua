@@ -1,5 +1,5 @@
 ---@meta neap.host.bus
----The worker's bus, from host/script/lua_bus.c.
+---The worker's bus, from host/vm/bind/bus.c.
 
 ---@class neap.host.bus
 ---@field publish fun(key: string, value: string): integer

@@ -1,5 +1,5 @@
 ---@meta neap.host.cache
----Caches of bytes, from host/script/lua_cache.c. A `ttl_ms` of 0 is none.
+---Caches of bytes, from host/vm/bind/cache.c. A `ttl_ms` of 0 is none.
 
 ---@class neap.host.cache
 ---@field limit fun(name: string, entries: integer, bytes: integer, ttl_ms: integer)

@@ -1,5 +1,5 @@
 ---@meta neap.host.connection
----From host/script/lua_connection.c.
+---From host/vm/bind/connection.c.
 
 ---@alias neap.ClientKind "producer"|"consumer"
 

@@ -1,5 +1,5 @@
 ---@meta neap.host.crypto
----From host/script/lua_crypto.c.
+---From host/vm/bind/crypto.c.
 
 ---@class neap.host.crypto
 ---@field hmac fun(digest: string, key: string, message: string): string

@@ -1,5 +1,5 @@
 ---@meta neap.host.event
----Received events, from host/script/lua_event.c.
+---Received events, from host/vm/bind/event.c.
 
 ---A CloudEvent. It stays valid for as long as a script keeps it.
 ---@class neap.Event

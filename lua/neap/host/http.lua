@@ -1,5 +1,5 @@
 ---@meta neap.host.http
----The worker's HTTP client, from host/script/lua_http.c.
+---The worker's HTTP client, from host/vm/bind/http.c.
 
 ---@class neap.host.http
 ---@field origin fun(url: string): string?, string? Checks a URL, and gives what is safe to show.

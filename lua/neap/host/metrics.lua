@@ -1,5 +1,5 @@
 ---@meta neap.host.metrics
----The worker's metrics, from host/script/lua_metrics.c. `define` takes the labels' names with
+---The worker's metrics, from host/vm/bind/metrics.c. `define` takes the labels' names with
 ---commas between, and returns the metric's shape. `record` does nothing once that has changed.
 
 ---@alias neap.host.DefineMetric

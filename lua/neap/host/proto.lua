@@ -1,5 +1,5 @@
 ---@meta neap.host.proto
----Schemas and protobuf payloads, from host/script/lua_proto.c.
+---Schemas and protobuf payloads, from host/vm/bind/proto/proto.c.
 
 ---@class neap.host.proto
 ---@field decode fun(name: string, bytes: string, as_json?: boolean): any, string?

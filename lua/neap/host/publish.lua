@@ -1,5 +1,5 @@
 ---@meta neap.host.publish
----Writing records, from host/script/lua_publish.c.
+---Writing records, from host/vm/bind/publish/publish.c.
 
 ---@class neap.host.publish
 ---@field check fun(draft: neap.Draft): true?, string?

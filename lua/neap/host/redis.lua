@@ -1,5 +1,5 @@
 ---@meta neap.host.redis
----The worker's Redis clients, from host/script/lua_redis.c.
+---The worker's Redis clients, from host/vm/bind/redis.c.
 
 ---`send` begins a wait that returns the reply, where an error is `{ err = text }`, or else nil and
 ---the cause. When it returns nil and a cause itself, no wait has begun.

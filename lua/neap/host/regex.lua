@@ -1,5 +1,5 @@
 ---@meta neap.host.regex
----Regular expressions, from host/script/lua_regex.c.
+---Regular expressions, from host/vm/bind/regex.c.
 
 ---@class neap.Regex
 

@@ -1,5 +1,5 @@
 ---@meta neap.host.schedules
----The scheduler's rules and codec, from host/script/lua_schedules.c. What reads a record reads the
+---The scheduler's rules and codec, from host/vm/bind/schedules.c. What reads a record reads the
 ---one that the reader gave last.
 
 ---A record that is no schedule has only `id`, its position and perhaps `error`.
@@ -23,7 +23,7 @@
 ---@field at_ms integer
 ---@field is_foreign boolean Written by @protoutil/pubsub.
 
----host/scheduler/census.h describes a census. `read` returns whether the record changed its id's
+---host/scheduler/schedule_scan.h describes a scan. `read` returns whether the record changed its id's
 ---state, the version that it is about, whether it has a value, whether it is the tombstone of a
 ---put in another partition, and whether it is one that an application sent to its former topic.
 ---
@@ -31,10 +31,10 @@
 ---returns the partition and the offset, or nil and the cause.
 ---@class neap.host.schedules
 ---@field history_topic string
----@field census fun(keep_max: integer, topic?: string, due_before_ms?: integer): userdata
----@field read fun(census: userdata): boolean, integer, boolean, boolean, boolean
----@field end_round fun(census: userdata): integer
----@field take fun(census: userdata): neap.Schedule?
+---@field scan fun(keep_max: integer, topic?: string, due_before_ms?: integer): userdata
+---@field read fun(scan: userdata): boolean, integer, boolean, boolean, boolean
+---@field end_round fun(scan: userdata): integer
+---@field take fun(scan: userdata): neap.Schedule?
 ---@field has_id fun(id: string): boolean
 ---@field read_put fun(): neap.Schedule
 ---@field read_history fun(): neap.Outcome?

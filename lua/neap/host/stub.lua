@@ -1,5 +1,5 @@
 ---@meta neap.host.stub
----An app's way to its spec, from host/script/lua_stub.c.
+---An app's way to its spec, from host/vm/bind/stub.c.
 
 ---@class neap.host.stub
 ---@field ask? fun(question: string): string? Only under `neap test`.

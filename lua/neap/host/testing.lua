@@ -1,5 +1,5 @@
 ---@meta neap.host.testing
----Workers on a virtual clock, from host/worker/specs.c. Only the VM of `neap test` has it.
+---Workers on a virtual clock, from host/tools/specs.c. Only the VM of `neap test` has it.
 
 ---@class neap.Testbed
 

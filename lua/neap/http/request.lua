@@ -228,7 +228,7 @@ function M.complete(name, checked)
   end
 end
 
----The headers as host/io/http.h takes them.
+---The headers as host/net/http.h takes them.
 ---@param headers table<string, string>
 ---@return string
 function M.header_lines(headers)

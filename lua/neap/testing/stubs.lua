@@ -53,7 +53,7 @@ local function consult(service, question, where)
   return plain.pack("stub_" .. service, { answer = adapt(current[service], question) })
 end
 
----host/worker/specs.c calls this from inside the app.
+---host/tools/specs.c calls this from inside the app.
 ---@param bytes string
 ---@return string
 function M.answer(bytes)

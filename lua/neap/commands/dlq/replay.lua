@@ -167,9 +167,9 @@ return function(arguments)
       skipped = skipped + 1
       return
     end
-    local route, obstacle = route_for(letter)
+    local route, blocked_reason = route_for(letter)
     if not route then
-      replay.dead_end = describe_failure(letter, obstacle --[[@as string]])
+      replay.dead_end = describe_failure(letter, blocked_reason --[[@as string]])
     elseif letter.omitted_digest then
       reference = { letter = letter, route = route }
     else

@@ -32,8 +32,8 @@ end
 
 ---@param topic string
 ---@param group string? Whose retry topic it is.
----@return string? obstacle
-local function find_obstacle(topic, group)
+---@return string? blocked_reason
+local function find_blocked_reason(topic, group)
   if not host.check_topic(topic) or not cluster.extent(topic) then
     return ("the topic %s does not exist"):format(topic)
   end
@@ -80,9 +80,9 @@ function M.new(to)
       and (topic == letter.retry_topic or topic == group .. RETRY_SUFFIX)
     local key = is_retry and topic .. "/" .. group or topic
     if not checked[key] then
-      local obstacle = find_obstacle(topic, is_retry and group or nil)
-      if obstacle then
-        return nil, obstacle .. "; name another with --to TOPIC"
+      local blocked_reason = find_blocked_reason(topic, is_retry and group or nil)
+      if blocked_reason then
+        return nil, blocked_reason .. "; name another with --to TOPIC"
       end
       checked[key] = { topic = topic, is_retry = is_retry }
     end

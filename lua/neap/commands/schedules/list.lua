@@ -45,13 +45,13 @@ local function plan_rounds(extent)
   return rounds, total
 end
 
----@param census userdata
+---@param scan userdata
 ---@param listing neap.Listing
 ---@param began_ms integer What is due later may have been delivered on time, unseen.
 ---@return integer overdue
-local function print_kept(census, listing, began_ms)
+local function print_kept(scan, listing, began_ms)
   local overdue = 0
-  for schedule in native.take, census do
+  for schedule in native.take, scan do
     local row = common.row(schedule)
     row.kind = schedule.kind or "unreadable"
     row.overdue = (schedule.due_ms or -math.huge) < began_ms
@@ -78,7 +78,7 @@ return function(arguments)
   common.note_former_topic()
   local began_ms = common.now_ms()
   local extent = common.extent(host.schedules_topic, "--schedules-topic")
-  local census = native.census(keep_max, topic, due_before_ms)
+  local scan = native.scan(keep_max, topic, due_before_ms)
   local listing = output.listing(COLUMNS, arguments)
   local rounds, total = plan_rounds(extent)
   local count, overdue, done, runs = 0, 0, 0, 1
@@ -91,21 +91,21 @@ return function(arguments)
       whole = { done = done, total = total },
       is_bare = true,
       on_record = function()
-        native.read(census)
+        native.read(scan)
       end,
     }
     for partition, first in pairs(firsts) do
       done = done + extent.ends[partition] - first
     end
-    count = count + native.end_round(census)
+    count = count + native.end_round(scan)
     if keep_max == ALL and i < #rounds and count - listing.count > SORTED_ROWS then
-      overdue, runs = overdue + print_kept(census, listing, began_ms), runs + 1
+      overdue, runs = overdue + print_kept(scan, listing, began_ms), runs + 1
     end
   end
   if arguments.count then
     return commands.print((arguments.json and '{"count":%d}' or "%d"):format(count))
   end
-  overdue = overdue + print_kept(census, listing, began_ms)
+  overdue = overdue + print_kept(scan, listing, began_ms)
   listing:flush()
 
   local summary = output.count(count, "pending schedule")

@@ -29,7 +29,7 @@ local STALE_SECONDS = 1
 ---@field id string
 ---@field places table<integer, neap.Place> By partition.
 ---@field outcomes neap.Outcome[] In no order.
----@field private census userdata
+---@field private schedule_scan userdata
 ---@field private reached neap.Offsets
 ---@field private history_reached neap.Offsets
 local Trail = {}
@@ -38,7 +38,7 @@ Trail.__index = Trail
 ---@private
 ---@param record neap.ReadRecord
 function Trail:take(record)
-  local is_applied, version, has_value, is_superseding, is_limited = native.read(self.census)
+  local is_applied, version, has_value, is_superseding, is_limited = native.read(self.schedule_scan)
   local is_clients = version == record.offset or is_limited
   local place = self.places[record.partition] or { is_pending = false, version = -1, fired = {} }
   self.places[record.partition] = place
@@ -191,7 +191,7 @@ function M.read(id)
     id = id,
     places = {},
     outcomes = {},
-    census = native.census(0),
+    schedule_scan = native.scan(0),
     reached = {},
     history_reached = {},
   }, Trail)

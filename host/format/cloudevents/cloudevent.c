@@ -1,0 +1,262 @@
+/* Tells which form a record has, and applies the rules that all the forms share. */
+#include "format/cloudevents/cloudevent.h"
+
+#include "base/ascii.h"
+#include "format/cloudevents/cloudevent_binary.h"
+#include "format/cloudevents/cloudevent_json.h"
+#include "format/cloudevents/envelope.h"
+#include "format/json/json.h"
+#include "format/media_type.h"
+#include "format/protobuf/wire.h"
+
+enum { FRAME_HEAD_BYTES = 5, MIB = 1024 * 1024 };
+
+static struct slice content_type_find(struct slice headers)
+{
+    struct slice content_type = SLICE_NULL;
+    for (struct header header; headers_next(&headers, &header);) {
+        if (ascii_equal(header.name, SLICE("content-type"))) {
+            content_type = header.value;
+        }
+    }
+    return content_type;
+}
+
+/* What the other headers say about the form. */
+struct clues {
+    struct slice dashed_id;
+    bool underscored; /* There is a `ce_specversion`. */
+    bool dashed;      /* There is a `ce-specversion`. */
+};
+
+static struct clues clues_gather(struct slice headers)
+{
+    struct clues clues = {0};
+    for (struct header header; headers_next(&headers, &header);) {
+        if (ascii_equal(header.name, SLICE("ce-id"))) {
+            clues.dashed_id = header.value;
+        } else if (ascii_equal(header.name, SLICE("ce-specversion"))) {
+            clues.dashed = header.value.data != NULL;
+        } else if (ascii_equal(header.name, SLICE("ce_specversion"))) {
+            clues.underscored = header.value.data != NULL;
+        }
+    }
+    return clues;
+}
+
+/* A Confluent Schema Registry frame starts with a zero byte, as no envelope does, and a schema id.
+ * Returns what follows those, or all of an unframed value. */
+static struct slice frame_skip_head(struct slice value)
+{
+    if (value.size > FRAME_HEAD_BYTES && value.data[0] == '\0') {
+        return (struct slice){value.data + FRAME_HEAD_BYTES, value.size - FRAME_HEAD_BYTES};
+    }
+    return value;
+}
+
+/* Around protobuf, the frame goes on with a count and that many message indexes, all zigzagged. */
+static struct slice frame_skip_indexes(struct slice value)
+{
+    struct slice rest = frame_skip_head(value);
+    uint64_t count = 0;
+    if (rest.size == value.size || !wire_take_varint(&rest, WIRE_PREFIX_BYTES_MAX, &count)) {
+        return value;
+    }
+    for (uint64_t index = 0, left = count / 2; left > 0; left--) {
+        if (!wire_take_varint(&rest, WIRE_PREFIX_BYTES_MAX, &index)) {
+            return value;
+        }
+    }
+    return rest;
+}
+
+static bool cloudevent_suggest_plain(struct error *err, const char *format)
+{
+    struct error cause = *err;
+    return FAIL(err, cause.code, "%s; to read records with no envelope, set a format such as %s",
+                cause.message, format);
+}
+
+/* Reads an envelope whose format is not declared. */
+static bool cloudevent_guess(struct cloudevent *event, struct slice value,
+                             struct slice content_type, struct buffer *scratch, struct error *err)
+{
+    if (value.size == 0) {
+        return FAIL(err, ERROR_INVALID,
+                    "not a CloudEvent: the record has no value and no ce_specversion header");
+    }
+    struct slice text = frame_skip_head(value);
+    if (!slice_starts_with(json_trim(text), SLICE("{"))) {
+        if (envelope_read(event, frame_skip_indexes(value), err)) {
+            return true;
+        }
+        error_wrap(err, "not a CloudEvent: no ce_specversion header, no JSON object, and read as "
+                        "protobuf");
+        return cloudevent_suggest_plain(err, "raw or csv");
+    }
+    /* A protobuf envelope with an id of 123 bytes also starts with a line feed and a brace. */
+    struct error ignored;
+    if (cloudevent_json_read(event, text, content_type, scratch, err) ||
+        envelope_read(event, frame_skip_indexes(value), &ignored)) {
+        return true;
+    }
+    error_wrap(err, "not a CloudEvent");
+    return cloudevent_suggest_plain(err, "json_object");
+}
+
+/* Reads a record whose content type names an event format other than protobuf. */
+static bool cloudevent_read_structured(struct cloudevent *event, struct slice value,
+                                       struct slice content_type, struct buffer *scratch,
+                                       struct error *err)
+{
+    if (ascii_starts_with(content_type, SLICE(MEDIA_TYPE_CE_JSON))) {
+        return cloudevent_json_read(event, frame_skip_head(value), SLICE_NULL, scratch, err);
+    }
+    if (ascii_starts_with(content_type, SLICE(MEDIA_TYPE_CE "-batch"))) {
+        return FAIL(err, ERROR_INVALID,
+                    "a batch of CloudEvents is not allowed on Kafka; write one event a record");
+    }
+    if (ascii_equal(media_type_essence(content_type), SLICE(MEDIA_TYPE_CE))) {
+        return cloudevent_guess(event, value, SLICE_NULL, scratch, err);
+    }
+    return FAIL(err, ERROR_INVALID,
+                "content-type names an unsupported event format; use " MEDIA_TYPE_CE_PROTOBUF
+                " or " MEDIA_TYPE_CE_JSON);
+}
+
+static bool cloudevent_check_size(size_t value_bytes, size_t record_bytes, struct error *err)
+{
+    if (value_bytes <= RECORD_BYTES_MAX && record_bytes <= RECORD_WRAPPED_BYTES_MAX) {
+        return true;
+    }
+    return FAIL(err, ERROR_TOO_LARGE,
+                "the event is too large: %zu bytes, and a record holds %d MiB; store the payload "
+                "elsewhere and send a reference",
+                record_bytes, RECORD_BYTES_MAX / MIB);
+}
+
+/* Reads a record whose content type names no event format. */
+static bool cloudevent_read_by_clues(struct cloudevent *event, const struct record *record,
+                                     struct slice content_type, struct buffer *scratch,
+                                     struct error *err)
+{
+    struct clues clues = clues_gather(record->headers);
+    if (clues.underscored) {
+        return cloudevent_binary_read(event, record, SLICE("ce_"), scratch, err);
+    }
+    if (clues.dashed) {
+        /* @protoutil/pubsub puts these headers on a whole envelope. */
+        return (envelope_read(event, frame_skip_indexes(record->value), err) &&
+                slice_equal(event->id, clues.dashed_id)) ||
+               cloudevent_binary_read(event, record, SLICE("ce-"), scratch, err);
+    }
+    return cloudevent_guess(event, record->value, content_type, scratch, err);
+}
+
+bool cloudevent_read(struct cloudevent *event, const struct record *record, struct buffer *scratch,
+                     struct error *err)
+{
+    if (!cloudevent_check_size(record->value.size, record_size(record), err)) {
+        return false;
+    }
+    struct slice content_type = content_type_find(record->headers);
+    if (ascii_starts_with(content_type, SLICE(MEDIA_TYPE_CE_PROTOBUF))) {
+        return envelope_read(event, frame_skip_indexes(record->value), err);
+    }
+    if (ascii_starts_with(content_type, SLICE(MEDIA_TYPE_CE))) {
+        return cloudevent_read_structured(event, record->value, content_type, scratch, err);
+    }
+    return cloudevent_read_by_clues(event, record, content_type, scratch, err);
+}
+
+static bool cloudevent_check(const struct cloudevent *event, struct error *err)
+{
+    if (!cloudevent_check_size(event->data.size, event->data.size, err) ||
+        !envelope_check_fields(event, err) || !attributes_check(event->attributes, err)) {
+        return false;
+    }
+    if (event->data_kind == DATA_TEXT && !ascii_or_utf8(event->data)) {
+        return FAIL(err, ERROR_INVALID, "the data is not UTF-8; send it as binary data");
+    }
+    if (event->data_kind == DATA_JSON && !json_check(event->data, err)) {
+        error_wrap(err, "the data");
+        return false;
+    }
+    return true;
+}
+
+static bool cloudevent_append(const struct cloudevent *event, enum cloudevent_format format,
+                              struct buffer *value, struct buffer *headers, struct error *err)
+{
+    switch (format) {
+    case FORMAT_CE_PROTOBUF:
+        headers_append(headers, SLICE("content-type"), SLICE(MEDIA_TYPE_CE_PROTOBUF));
+        headers_append(headers, SLICE("ce-specversion"), event->specversion);
+        headers_append(headers, SLICE("ce-type"), event->type);
+        headers_append(headers, SLICE("ce-source"), event->source);
+        headers_append(headers, SLICE("ce-id"), event->id);
+        envelope_write(event, value);
+        break;
+    case FORMAT_CE_JSON:
+        headers_append(headers, SLICE("content-type"), SLICE(MEDIA_TYPE_CE_JSON));
+        return cloudevent_json_write(event, value, err);
+    case FORMAT_CE_BINARY:
+        cloudevent_binary_write(event, value, headers);
+        break;
+    }
+    return true;
+}
+
+bool cloudevent_write(const struct cloudevent *event, enum cloudevent_format format,
+                      struct buffer *value, struct buffer *headers, struct error *err)
+{
+    size_t value_start = value->size;
+    size_t headers_start = headers->size;
+    if (cloudevent_check(event, err) && cloudevent_append(event, format, value, headers, err)) {
+        size_t value_bytes = value->size - value_start;
+        if (cloudevent_check_size(value_bytes, value_bytes + headers->size - headers_start, err)) {
+            return true;
+        }
+    }
+    value->size = value_start;
+    headers->size = headers_start;
+    return false;
+}
+
+bool cloudevent_owns_header(struct slice name)
+{
+    return ascii_equal(name, SLICE("content-type")) || ascii_starts_with(name, SLICE("ce_")) ||
+           ascii_starts_with(name, SLICE("ce-"));
+}
+
+struct slice cloudevent_content_type(const struct cloudevent *event)
+{
+    struct attribute type;
+    bool found = attributes_find(event->attributes, SLICE("datacontenttype"), &type);
+    return found ? type.bytes : SLICE_NULL;
+}
+
+bool cloudevent_data_is_json(const struct cloudevent *event)
+{
+    return event->data_kind == DATA_JSON || media_type_is_json(cloudevent_content_type(event));
+}
+
+size_t cloudevent_size(const struct cloudevent *event)
+{
+    return event->id.size + event->source.size + event->specversion.size + event->type.size +
+           event->attributes.size + event->data.size + event->type_url.size + event->original.size;
+}
+
+void cloudevent_copy(struct cloudevent *copy, const struct cloudevent *event, char *memory)
+{
+    copy->id = slice_copy(event->id, &memory);
+    copy->source = slice_copy(event->source, &memory);
+    copy->specversion = slice_copy(event->specversion, &memory);
+    copy->type = slice_copy(event->type, &memory);
+    copy->attributes = slice_copy(event->attributes, &memory);
+    copy->data_kind = event->data_kind;
+    copy->data = slice_copy(event->data, &memory);
+    copy->type_url = slice_copy(event->type_url, &memory);
+    copy->original = slice_copy(event->original, &memory);
+    copy->plain_format = event->plain_format;
+}

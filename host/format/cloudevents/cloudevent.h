@@ -1,0 +1,54 @@
+/* A CloudEvent, and its three forms in a record. Reading is lenient and writing is strict. */
+#pragma once
+
+#include "format/cloudevents/attribute.h"
+#include "runtime/record.h"
+
+enum data_kind {
+    DATA_NONE,
+    DATA_BINARY,
+    DATA_TEXT,  /* UTF-8. */
+    DATA_JSON,  /* JSON text, whatever `datacontenttype` says: the JSON format's `data` member. */
+    DATA_PROTO, /* A serialized message of the type that `type_url` names. */
+};
+
+/* A view: it borrows all that it points to. */
+struct cloudevent {
+    struct slice id;
+    struct slice source;
+    struct slice specversion;
+    struct slice type;
+    struct slice attributes; /* All the others, `time` and `subject` included. See attribute.h. */
+    enum data_kind data_kind;
+    struct slice data; /* Null for DATA_NONE. */
+    struct slice type_url;
+    struct slice original; /* Null, unless `data` was made from other bytes: see plain.h. */
+    int plain_format;      /* The enum plain_format that `data` was read in; 0 if in none. */
+};
+
+enum cloudevent_format { FORMAT_CE_PROTOBUF, FORMAT_CE_JSON, FORMAT_CE_BINARY };
+
+/* Reads an event in any form. `event` then points into `record` and into `scratch`, which is
+ * overwritten. A protobuf envelope is read in place, with no allocation. Fails with ERROR_INVALID
+ * or ERROR_TOO_LARGE. */
+bool cloudevent_read(struct cloudevent *event, const struct record *record, struct buffer *scratch,
+                     struct error *err);
+
+/* Appends the event's form to `value` and `headers`. In binary mode, an event with DATA_NONE leaves
+ * `value` alone: the record's value is null. Fails with ERROR_INVALID, naming the attribute, or
+ * with ERROR_TOO_LARGE, and then appends nothing. The event must not point into either buffer. */
+bool cloudevent_write(const struct cloudevent *event, enum cloudevent_format format,
+                      struct buffer *value, struct buffer *headers, struct error *err);
+
+/* True for the headers that cloudevent_read() interprets: `content-type`, `ce_*` and `ce-*`. */
+bool cloudevent_owns_header(struct slice name);
+
+/* The `datacontenttype`, or null. */
+struct slice cloudevent_content_type(const struct cloudevent *event);
+
+/* True when the payload is to be read as JSON: DATA_JSON, or a JSON `datacontenttype`. */
+bool cloudevent_data_is_json(const struct cloudevent *event);
+
+/* The bytes that cloudevent_copy() needs. */
+size_t cloudevent_size(const struct cloudevent *event);
+void cloudevent_copy(struct cloudevent *copy, const struct cloudevent *event, char *memory);

@@ -1,0 +1,219 @@
+/* The JSON form. Reading transcodes it to an envelope with no data, followed by the data. */
+#include "format/cloudevents/cloudevent_json.h"
+
+#include "base/base64.h"
+#include "base/text.h"
+#include "format/cloudevents/envelope.h"
+#include "format/json/json.h"
+#include "format/media_type.h"
+#include "format/protobuf/wire.h"
+
+/* What the members say about the payload. */
+struct payload {
+    struct json_node data;
+    yyjson_val *base64;
+    struct slice content_type;
+};
+
+/* A value that no attribute type can hold, such as 1.5 or an object, is kept as its JSON text. */
+static void transcode_attribute(struct buffer *out, struct slice name, yyjson_val *value)
+{
+    struct attribute attribute = {
+        .name = name, .kind = ATTRIBUTE_STRING, .bytes = json_text(value)};
+    struct buffer nested = {0};
+    int64_t integer = 0;
+    if (yyjson_is_bool(value)) {
+        attribute.kind = ATTRIBUTE_BOOLEAN;
+        attribute.integer = yyjson_get_bool(value);
+    } else if (yyjson_is_raw(value) && text_to_integer(attribute.bytes, &integer) &&
+               integer >= INT32_MIN && integer <= INT32_MAX) {
+        attribute.kind = ATTRIBUTE_INTEGER;
+        attribute.integer = (int32_t)integer;
+    } else if (yyjson_is_ctn(value)) {
+        json_append_value(&nested, value);
+        attribute.bytes = buffer_slice(&nested);
+    }
+    attributes_append(out, &attribute);
+    buffer_free(&nested);
+}
+
+static bool transcode_member(struct buffer *out, struct slice name, struct json_node member,
+                             struct payload *payload, struct error *err)
+{
+    yyjson_val *value = member.value;
+    if (slice_equal(name, SLICE("data"))) {
+        payload->data = member;
+        return true;
+    }
+    if (yyjson_is_null(value)) {
+        return true;
+    }
+    enum envelope_field field = envelope_field_of(name);
+    if (field != ENVELOPE_ATTRIBUTES) {
+        if (json_text(value).data == NULL) {
+            return FAIL(err, ERROR_INVALID, "the attribute \"%.*s\" is not a string",
+                        SLICE_ARGS(name));
+        }
+        wire_append_bytes(out, field, json_text(value));
+    } else if (slice_equal(name, SLICE("data_base64"))) {
+        payload->base64 = value;
+    } else {
+        if (slice_equal(name, SLICE("datacontenttype"))) {
+            payload->content_type = json_text(value);
+        }
+        transcode_attribute(out, name, value);
+    }
+    return true;
+}
+
+static bool transcode_payload(struct buffer *out, const struct payload *payload,
+                              enum data_kind *kind, struct error *err)
+{
+    yyjson_val *data = payload->data.value;
+    if (payload->base64) {
+        if (data && !yyjson_is_null(data)) {
+            return FAIL(err, ERROR_INVALID, "the event has both data and data_base64");
+        }
+        *kind = DATA_BINARY;
+        return (yyjson_is_str(payload->base64) && base64_decode(out, json_text(payload->base64))) ||
+               FAIL(err, ERROR_INVALID, "data_base64 is not base64");
+    }
+    if (data == NULL) {
+        *kind = DATA_NONE;
+    } else if (yyjson_is_str(data) && payload->content_type.size > 0 &&
+               !media_type_is_json(payload->content_type)) {
+        *kind = DATA_TEXT;
+        buffer_append(out, json_text(data));
+    } else {
+        *kind = DATA_JSON;
+        buffer_append(out, payload->data.text);
+    }
+    return true;
+}
+
+static bool transcode_event(struct cloudevent *event, struct json_node root,
+                            struct slice content_type, struct buffer *scratch, struct error *err)
+{
+    if (!yyjson_is_obj(root.value)) {
+        return FAIL(err, ERROR_INVALID, "the JSON is not an object");
+    }
+    scratch->size = 0;
+    struct payload payload = {0};
+    struct json_children members = json_children_of(root);
+    struct slice name;
+    for (struct json_node member; json_children_next(&members, &name, &member);) {
+        if (!transcode_member(scratch, name, member, &payload, err)) {
+            return false;
+        }
+    }
+    if (payload.content_type.data == NULL && content_type.size > 0) {
+        payload.content_type = content_type;
+        attributes_append(scratch, &(struct attribute){.name = SLICE("datacontenttype"),
+                                                       .kind = ATTRIBUTE_STRING,
+                                                       .bytes = content_type});
+    }
+    size_t envelope_size = scratch->size;
+    enum data_kind kind = DATA_NONE;
+    /* The scratch may move until the payload is in it, so nothing points into it before then. */
+    if (!transcode_payload(scratch, &payload, &kind, err) ||
+        !envelope_read(event, (struct slice){scratch->data, envelope_size}, err)) {
+        return false;
+    }
+    event->data_kind = kind;
+    event->data = kind == DATA_NONE ? SLICE_NULL : buffer_from(scratch, envelope_size);
+    return true;
+}
+
+bool cloudevent_json_read(struct cloudevent *event, struct slice text, struct slice content_type,
+                          struct buffer *scratch, struct error *err)
+{
+    yyjson_doc *doc = json_parse(text, JSON_RAW_NUMBERS | JSON_ENVELOPE, err);
+    bool valid = doc && transcode_event(event, json_root(doc, text), content_type, scratch, err);
+    yyjson_doc_free(doc);
+    return valid;
+}
+
+static void write_name(struct buffer *out, struct slice name)
+{
+    buffer_append_byte(out, ',');
+    json_append_string(out, name);
+    buffer_append_byte(out, ':');
+}
+
+static void write_attribute(struct buffer *out, const struct attribute *attribute)
+{
+    write_name(out, attribute->name);
+    switch (attribute->kind) {
+    case ATTRIBUTE_BOOLEAN:
+    case ATTRIBUTE_INTEGER:
+        attribute_append_text(out, attribute);
+        break;
+    case ATTRIBUTE_STRING:
+    case ATTRIBUTE_URI:
+    case ATTRIBUTE_URI_REF:
+        json_append_string(out, attribute->bytes);
+        break;
+    case ATTRIBUTE_BYTES:
+    case ATTRIBUTE_TIMESTAMP: /* Their text needs no escapes. */
+        buffer_append_byte(out, '"');
+        attribute_append_text(out, attribute);
+        buffer_append_byte(out, '"');
+        break;
+    }
+}
+
+static bool write_payload(struct buffer *out, const struct cloudevent *event, struct error *err)
+{
+    if (event->data_kind == DATA_NONE) {
+        return true;
+    }
+    if (event->data_kind != DATA_PROTO && cloudevent_data_is_json(event)) {
+        if (event->data_kind != DATA_JSON && !json_check(event->data, err)) {
+            error_wrap(err, "datacontenttype says that the data is JSON");
+            return false;
+        }
+        write_name(out, SLICE("data"));
+        buffer_append(out, json_trim(event->data));
+    } else if (event->data_kind == DATA_TEXT) {
+        write_name(out, SLICE("data"));
+        json_append_string(out, event->data);
+    } else {
+        write_attribute(out, &(struct attribute){.name = SLICE("data_base64"),
+                                                 .kind = ATTRIBUTE_BYTES,
+                                                 .bytes = event->data});
+    }
+    return true;
+}
+
+static bool name_is_reserved(struct slice name)
+{
+    return envelope_field_of(name) != ENVELOPE_ATTRIBUTES || slice_equal(name, SLICE("data")) ||
+           slice_equal(name, SLICE("data_base64"));
+}
+
+bool cloudevent_json_write(const struct cloudevent *event, struct buffer *out, struct error *err)
+{
+    buffer_append(out, SLICE("{\"specversion\":"));
+    json_append_string(out, event->specversion);
+    write_name(out, SLICE("id"));
+    json_append_string(out, event->id);
+    write_name(out, SLICE("source"));
+    json_append_string(out, event->source);
+    write_name(out, SLICE("type"));
+    json_append_string(out, event->type);
+
+    size_t count = 0;
+    struct attribute *attributes = attributes_distinct(event->attributes, &count);
+    for (size_t i = 0; i < count; i++) {
+        if (!name_is_reserved(attributes[i].name)) {
+            write_attribute(out, &attributes[i]);
+        }
+    }
+    free(attributes);
+
+    if (!write_payload(out, event, err)) {
+        return false;
+    }
+    buffer_append_byte(out, '}');
+    return true;
+}

@@ -1,0 +1,316 @@
+/* Every plain format but raw is brought to JSON, so that the rest of neap knows only that. */
+#include "format/plain.h"
+
+#include "format/json/json.h"
+#include "format/media_type.h"
+
+static const struct {
+    const char *name;
+    const char *content_type;
+} formats[PLAIN_FORMAT_COUNT] = {
+    [PLAIN_JSON_OBJECT] = {"json_object", MEDIA_TYPE_JSON},
+    [PLAIN_JSON_ARRAY] = {"json_array", MEDIA_TYPE_JSON},
+    [PLAIN_JSON_OBJECT_LINE] = {"json_object_line", "application/x-ndjson"},
+    [PLAIN_CSV] = {"csv", "text/csv"},
+    [PLAIN_RAW] = {"raw", NULL},
+};
+
+enum plain_format plain_format_named(struct slice name)
+{
+    for (enum plain_format format = PLAIN_JSON_OBJECT; format < PLAIN_FORMAT_COUNT; format++) {
+        if (slice_equal(name, plain_format_name(format))) {
+            return format;
+        }
+    }
+    return PLAIN_NONE;
+}
+
+struct slice plain_format_name(enum plain_format format)
+{
+    return slice_of(formats[format].name);
+}
+
+bool plain_format_has_rows(enum plain_format format)
+{
+    return format == PLAIN_JSON_ARRAY || format == PLAIN_JSON_OBJECT_LINE || format == PLAIN_CSV;
+}
+
+enum plain_format plain_format_guess(const struct record *record)
+{
+    struct slice content_type = headers_find(record->headers, SLICE("content-type"));
+    bool is_array = slice_starts_with(json_trim(record->value), SLICE("["));
+    for (enum plain_format format = PLAIN_JSON_OBJECT; format < PLAIN_RAW; format++) {
+        if (slice_equal(content_type, slice_of(formats[format].content_type))) {
+            return format == PLAIN_JSON_OBJECT && is_array ? PLAIN_JSON_ARRAY : format;
+        }
+    }
+    return PLAIN_RAW;
+}
+
+/* ---- Reading ---- */
+
+/* A part of the scratch buffer, which may yet move. */
+struct span {
+    size_t start;
+    size_t end;
+};
+
+static struct slice span_slice(struct span span, const struct buffer *scratch)
+{
+    return (struct slice){buffer_from(scratch, span.start).data, span.end - span.start};
+}
+
+static const char *json_kind(yyjson_val *value)
+{
+    if (yyjson_is_ctn(value)) {
+        return yyjson_is_obj(value) ? "an object" : "an array";
+    }
+    return "a single value";
+}
+
+static bool plain_gather_lines(struct slice text, struct buffer *json, struct error *err)
+{
+    size_t count = 0;
+    for (size_t number = 1; text.size > 0; number++) {
+        const char *end = memchr(text.data, '\n', text.size);
+        size_t size = end ? (size_t)(end - text.data) + 1 : text.size;
+        struct slice line = json_trim((struct slice){text.data, size});
+        text = (struct slice){text.data + size, text.size - size};
+        if (line.size == 0) {
+            continue;
+        }
+        bool is_object =
+            line.data[0] == '{' || FAIL(err, ERROR_INVALID, "it is not a JSON object%s",
+                                        line.data[0] == '[' ? "; json_array reads [...]" : "");
+        if (!is_object || !json_check(line, err)) {
+            error_wrap(err, "line %zu of the record", number);
+            return false;
+        }
+        buffer_append_byte(json, count++ == 0 ? '[' : ',');
+        buffer_append(json, line);
+    }
+    buffer_append(json, count == 0 ? SLICE("[]") : SLICE("]"));
+    return true;
+}
+
+/* Parses the record as a document of the shape that its format has. Where the value is not JSON as
+ * it stands, the JSON is left in `scratch`. */
+static yyjson_doc *plain_parse(enum plain_format format, struct slice value, struct buffer *scratch,
+                               struct error *err)
+{
+    if (slice_starts_with(value, SLICE("\xff\xfe")) ||
+        slice_starts_with(value, SLICE("\xfe\xff"))) {
+        error_set(err, ERROR_INVALID, "the text is UTF-16; save it as UTF-8");
+        return NULL;
+    }
+    if ((format == PLAIN_CSV && !csv_read(value, scratch, err)) ||
+        (format == PLAIN_JSON_OBJECT_LINE && !plain_gather_lines(value, scratch, err))) {
+        return NULL;
+    }
+    yyjson_doc *doc =
+        json_parse(scratch->size > 0 ? buffer_slice(scratch) : value, JSON_RAW_NUMBERS, err);
+    yyjson_val *root = yyjson_doc_get_root(doc);
+    if (doc && !(format == PLAIN_JSON_OBJECT ? yyjson_is_obj(root) : yyjson_is_arr(root))) {
+        error_set(err, ERROR_INVALID, "the JSON is %s; json_object reads {...}, json_array [...]",
+                  json_kind(root));
+        yyjson_doc_free(doc);
+        return NULL;
+    }
+    return doc;
+}
+
+/* The text or number that `pointer` leads to in every row, or null. */
+static struct slice plain_shared_text(yyjson_val *data, const char *pointer)
+{
+    yyjson_arr_iter rows = yyjson_arr_iter_with(data);
+    struct slice shared = json_text(yyjson_ptr_get(yyjson_arr_iter_next(&rows), pointer));
+    for (yyjson_val *row; shared.data && (row = yyjson_arr_iter_next(&rows));) {
+        shared = slice_equal(json_text(yyjson_ptr_get(row, pointer)), shared) ? shared : SLICE_NULL;
+    }
+    return shared;
+}
+
+/* Appends the text or number that `pointer` leads to, if any. */
+static struct span plain_pick(yyjson_val *data, const char *pointer, struct buffer *scratch)
+{
+    size_t start = scratch->size;
+    if (pointer) {
+        struct slice text = json_text(yyjson_ptr_get(data, pointer));
+        buffer_append(scratch, text.data ? text : plain_shared_text(data, pointer));
+    }
+    return (struct span){start, scratch->size};
+}
+
+static void plain_append_position(struct buffer *out, const struct origin *origin)
+{
+    buffer_append(out, origin->topic);
+    buffer_append_byte(out, '/');
+    json_append_integer(out, origin->partition);
+    buffer_append_byte(out, '/');
+    json_append_integer(out, origin->offset);
+}
+
+static struct span plain_describe(const struct origin *origin, bool is_json, struct buffer *scratch)
+{
+    size_t start = scratch->size;
+    struct attribute time = {.name = SLICE("time"),
+                             .kind = ATTRIBUTE_TIMESTAMP,
+                             .time = timestamp_from_ms(origin->timestamp_ms)};
+    if (origin->timestamp_ms > 0 && timestamp_is_valid(time.time)) {
+        attributes_append(scratch, &time);
+    }
+    if (is_json) {
+        attributes_append(scratch, &(struct attribute){.name = SLICE("datacontenttype"),
+                                                       .kind = ATTRIBUTE_STRING,
+                                                       .bytes = SLICE(MEDIA_TYPE_JSON)});
+    }
+    return (struct span){start, scratch->size};
+}
+
+bool plain_read(struct cloudevent *event, const struct plain_reading *reading, struct slice value,
+                const struct origin *origin, struct buffer *scratch, struct error *err)
+{
+    CHECK(reading->format != PLAIN_NONE);
+    if (value.size > RECORD_BYTES_MAX) {
+        return FAIL(err, ERROR_TOO_LARGE, "it has %zu bytes, and a record holds %d MiB", value.size,
+                    RECORD_BYTES_MAX >> 20);
+    }
+    scratch->size = 0;
+    bool is_json = reading->format != PLAIN_RAW && value.data != NULL;
+    yyjson_doc *doc = is_json ? plain_parse(reading->format, value, scratch, err) : NULL;
+    if (is_json && doc == NULL) {
+        error_wrap(err, "not %s", formats[reading->format].name);
+        return false;
+    }
+    struct span converted = {0, scratch->size};
+    yyjson_val *data = yyjson_doc_get_root(doc);
+    struct span type = plain_pick(data, reading->type_from, scratch);
+    struct span id = plain_pick(data, reading->id_from, scratch);
+    yyjson_doc_free(doc);
+    if (id.end == id.start) {
+        plain_append_position(scratch, origin);
+        id.end = scratch->size;
+    }
+    struct span attributes = plain_describe(origin, is_json, scratch);
+
+    *event = (struct cloudevent){
+        .id = span_slice(id, scratch),
+        .source = origin->topic,
+        .specversion = SLICE("1.0"),
+        .type = type.end > type.start ? span_slice(type, scratch) : origin->topic,
+        .attributes = span_slice(attributes, scratch),
+        .data_kind = value.data ? DATA_BINARY : DATA_NONE,
+        .data = value,
+        .plain_format = reading->format,
+    };
+    if (is_json) {
+        event->data_kind = DATA_JSON;
+        event->data = json_trim(converted.end > 0 ? span_slice(converted, scratch) : value);
+        event->original = event->data.size == value.size && converted.end == 0 ? SLICE_NULL : value;
+    }
+    return true;
+}
+
+/* ---- Writing ---- */
+
+static bool plain_check_row(struct json_node row, struct error *err)
+{
+    return yyjson_is_obj(row.value) ||
+           FAIL(err, ERROR_INVALID, "it takes an object, not %s; use json_array or raw",
+                json_kind(row.value));
+}
+
+static bool plain_append_object(struct json_node data, struct buffer *out, struct error *err)
+{
+    size_t count = yyjson_arr_size(data.value);
+    if (count > 1) {
+        return FAIL(err, ERROR_INVALID,
+                    "it takes an object, not an array of %zu; write each row as a message of its "
+                    "own, or use json_array",
+                    count);
+    }
+    if (count == 1) {
+        struct json_children rows = json_children_of(data);
+        struct slice no_name;
+        json_children_next(&rows, &no_name, &data);
+    }
+    buffer_append(out, data.text);
+    return plain_check_row(data, err);
+}
+
+static bool plain_append_line(struct json_node row, struct buffer *out, struct error *err)
+{
+    if (memchr(row.text.data, '\n', row.text.size) || memchr(row.text.data, '\r', row.text.size)) {
+        json_append_compact(out, row.text);
+    } else {
+        buffer_append(out, row.text);
+    }
+    buffer_append_byte(out, '\n');
+    return plain_check_row(row, err);
+}
+
+static bool plain_append_lines(struct json_node data, struct buffer *out, struct error *err)
+{
+    if (!yyjson_is_arr(data.value)) {
+        return plain_append_line(data, out, err);
+    }
+    struct json_children rows = json_children_of(data);
+    struct slice no_name;
+    for (struct json_node row; json_children_next(&rows, &no_name, &row);) {
+        if (!plain_append_line(row, out, err)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool plain_append(struct json_node data, const struct plain_writing *writing,
+                         struct buffer *out, struct error *err)
+{
+    switch (writing->format) {
+    case PLAIN_JSON_ARRAY:
+        buffer_append(out, yyjson_is_arr(data.value) ? SLICE("") : SLICE("["));
+        buffer_append(out, data.text);
+        buffer_append(out, yyjson_is_arr(data.value) ? SLICE("") : SLICE("]"));
+        return true;
+    case PLAIN_JSON_OBJECT_LINE:
+        return plain_append_lines(data, out, err);
+    case PLAIN_CSV:
+        return csv_write(data.value, writing->csv, out, err);
+    default:
+        return plain_append_object(data, out, err);
+    }
+}
+
+bool plain_write(const struct cloudevent *event, const struct plain_writing *writing,
+                 struct buffer *value, struct buffer *headers, struct error *err)
+{
+    CHECK(writing->format != PLAIN_NONE);
+    if (event->data_kind == DATA_NONE) {
+        return true;
+    }
+    struct slice bytes = event->original.data ? event->original : event->data;
+    if (writing->format == PLAIN_RAW) {
+        struct slice content_type = cloudevent_content_type(event);
+        /* plain_read() calls its data JSON, which the original bytes need not be. */
+        bool is_assumed = event->original.data && slice_equal(content_type, SLICE(MEDIA_TYPE_JSON));
+        if (content_type.data && !is_assumed) {
+            headers_append(headers, SLICE("content-type"), content_type);
+        }
+        buffer_append(value, bytes);
+        return true;
+    }
+    headers_append(headers, SLICE("content-type"), slice_of(formats[writing->format].content_type));
+    bool is_restyled = writing->csv.columns.data || writing->csv.is_for_spreadsheet;
+    if (event->plain_format == (int)writing->format && !is_restyled) {
+        buffer_append(value, bytes);
+        return true;
+    }
+    yyjson_doc *doc = json_parse(event->data, JSON_RAW_NUMBERS, err);
+    bool ok = doc && plain_append(json_root(doc, event->data), writing, value, err);
+    yyjson_doc_free(doc);
+    if (!ok) {
+        error_wrap(err, "cannot write the data as %s", formats[writing->format].name);
+    }
+    return ok;
+}

@@ -1,0 +1,89 @@
+/* What the parts of the schema pool share. Adding a set unpacks it and declares its names
+ * (schema_add.c). Linking then defines each name from its descriptor (schema_link.c). */
+#pragma once
+
+#include <google/protobuf/descriptor.pb-c.h>
+
+#include "base/memory.h"
+#include "base/table.h"
+#include "format/protobuf/schema.h"
+
+typedef Google__Protobuf__FileDescriptorSet set_descriptor;
+typedef Google__Protobuf__FileDescriptorProto file_descriptor;
+typedef Google__Protobuf__DescriptorProto message_descriptor;
+typedef Google__Protobuf__FieldDescriptorProto field_descriptor;
+typedef Google__Protobuf__EnumDescriptorProto enum_descriptor;
+typedef Google__Protobuf__ServiceDescriptorProto service_descriptor;
+
+/* Allocations that are freed together. A zeroed struct is an empty arena. */
+struct schema_arena {
+    struct schema_block *last;
+};
+
+/* The memory is zeroed. */
+ALLOCATES void *schema_arena_alloc(struct schema_arena *arena, size_t count, size_t bytes_each);
+void schema_arena_free(struct schema_arena *arena);
+
+/* The copy has a NUL after it. */
+struct slice schema_arena_copy(struct schema_arena *arena, struct slice text);
+
+/* How many bytes were asked for. */
+size_t schema_arena_size_of(const void *allocation);
+
+enum symbol_kind { SYMBOL_MESSAGE, SYMBOL_ENUM, SYMBOL_SERVICE, SYMBOL_KIND_COUNT };
+
+struct schema_symbol {
+    struct table_node node; /* Keyed by the full name. */
+    enum symbol_kind kind;
+    union {
+        struct schema_message message;
+        struct schema_enum enumeration;
+        struct schema_service service;
+    };
+
+    /* These last until the pool is linked. */
+    const file_descriptor *file;
+    union {
+        const void *any;
+        const message_descriptor *message;
+        const enum_descriptor *enumeration;
+        const service_descriptor *service;
+    } source;
+};
+
+struct symbol_list {
+    struct schema_symbol **items;
+    size_t count;
+    size_t capacity;
+};
+
+struct schema_pool {
+    struct schema_arena kept;
+    struct schema_arena scratch; /* Freed by linking. The descriptors are here. */
+    struct table names;
+    struct symbol_list symbols[SYMBOL_KIND_COUNT]; /* In the order of their declaration. */
+    bool is_linked;
+};
+
+/* NULL when the name is not declared. */
+struct schema_symbol *schema_symbol_find(const struct schema_pool *pool, struct slice name);
+
+/* Copies `name`, which must not be declared yet. */
+struct schema_symbol *schema_symbol_new(struct schema_pool *pool, enum symbol_kind kind,
+                                        struct slice name);
+
+/* What a descriptor means, where it may leave that unsaid. A name is put in `arena`. */
+bool descriptor_is_proto2(const file_descriptor *file);
+bool descriptor_is_map_entry(const message_descriptor *message);
+bool descriptor_is_packed(const field_descriptor *field, const file_descriptor *file);
+struct slice descriptor_json_name(const field_descriptor *field, struct schema_arena *arena);
+
+/* Null when the field declares no default. */
+struct slice descriptor_default(const field_descriptor *field);
+
+/* Sets the default of a field whose type is resolved, from `text` unless that is null. Returns
+ * false when the text is no value of the type. */
+bool schema_default_set(struct schema_field *field, struct slice text, struct schema_arena *arena);
+
+/* Sets `known` in each well-known message that has its usual fields. */
+void schema_known_mark(struct schema_pool *pool);

@@ -1,0 +1,32 @@
+/* Tells tombstones from events, and gives them the look of one. */
+#include "format/tombstone.h"
+
+#include "base/ascii.h"
+#include "format/media_type.h"
+#include "format/plain.h"
+
+/* In structured mode the value is the event, whatever other headers there are. */
+bool tombstone_is_event(const struct record *record)
+{
+    bool has_version = false;
+    bool is_structured = false;
+    struct slice rest = record->headers;
+    for (struct header header; headers_next(&rest, &header);) {
+        if (ascii_equal(header.name, SLICE("content-type"))) {
+            is_structured = ascii_starts_with(header.value, SLICE(MEDIA_TYPE_CE));
+        } else if (ascii_equal(header.name, SLICE("ce_specversion")) ||
+                   ascii_equal(header.name, SLICE("ce-specversion"))) {
+            has_version = has_version || header.value.data != NULL;
+        }
+    }
+    return has_version && !is_structured;
+}
+
+void tombstone_describe(struct cloudevent *event, const struct origin *origin,
+                        struct buffer *scratch)
+{
+    struct error ignored;
+    struct plain_reading reading = {.format = PLAIN_RAW};
+    CHECK(plain_read(event, &reading, SLICE_NULL, origin, scratch, &ignored));
+    event->type = SLICE("neap.tombstone");
+}

@@ -1,0 +1,28 @@
+/* Makes a cancel or a replacement reach its schedule, in whichever partition that lies.
+ *
+ * A key does not tell: the topic may have gained partitions, and other clients hash keys in other
+ * ways. So a cancel is written to every partition, and a put that may be a replacement is written
+ * to one and sends a superseding tombstone to the rest. Each partition's own order then decides,
+ * and no clocks are compared. */
+#pragma once
+
+#include "produce/publisher.h"
+
+/* Borrows its arguments. */
+struct schedule_writer *schedule_writer_new(struct loop *loop, struct transport *transport,
+                                            const struct settings *settings,
+                                            struct publisher *publisher);
+
+/* Every write must be done or abandoned. */
+void schedule_writer_free(struct schedule_writer *writer);
+
+/* NULL unless the record is a put or a cancel that names no partition. */
+struct writer *schedule_writer_writer(struct schedule_writer *writer, const struct record *record);
+
+/* While it is held, writes wait in order. */
+void schedule_writer_hold(struct schedule_writer *writer, bool is_held);
+
+/* From now on, tombstones also end what a former schedules topic has below `ends`, which has an
+ * offset for each of its `count` partitions. A count of 0 stops that. Copies its arguments. */
+void schedule_writer_inherit(struct schedule_writer *writer, const char *topic, const int64_t *ends,
+                             size_t count);

@@ -1,0 +1,55 @@
+/* The topics that neap creates, and waiting for a topic to exist. */
+#pragma once
+
+#include "base/loop.h"
+#include "runtime/settings.h"
+#include "transport/transport.h"
+
+enum topic_purpose {
+    TOPIC_FOR_EVENTS,    /* One that scripts subscribe to. */
+    TOPIC_FOR_FAILURES,  /* Retries, dead letters and parked schedules. */
+    TOPIC_FOR_SCHEDULES, /* Compacted. */
+    TOPIC_FOR_HISTORY,
+    TOPIC_FOR_CONTROL, /* Compacted, with one partition. */
+};
+
+/* How long the schedules topic keeps every record. The scheduler's rules rely on it. */
+enum { SCHEDULES_COMPACTION_LAG_MS = 6 * 60 * 60 * 1000 };
+
+/* How long it keeps a tombstone after that, which bounds how long a replay may take. */
+enum { SCHEDULES_TOMBSTONE_LIFE_MS = 24 * 60 * 60 * 1000 };
+
+/* Where schedules are parked. Free the result. */
+char *topic_name_for_parking(const struct settings *settings);
+
+/* What a name says that its topic is for, whichever application it belongs to. */
+enum topic_purpose topic_purpose_of(const struct settings *settings, const char *name);
+
+/* Whether a topic of failures is neap's to alter and trim: it has one of neap's names, or the size
+ * limit that neap creates topics with. */
+bool topic_is_managed(const char *name, const struct properties *config);
+
+/* Borrows `name`. Free the result's `config`. With TOPIC_FOR_EVENTS, the name may know better. */
+struct topic_spec topic_spec_for(const struct settings *settings, enum topic_purpose purpose,
+                                 const char *name);
+
+/* Adds a setting that the topic must have, in place of any that neap prefers. */
+void topic_spec_require(struct topic_spec *spec, const char *name, const char *value);
+bool topic_spec_requires(const struct topic_spec *spec, const char *name);
+
+/* How long a topic may be missing before that counts as a fault. */
+enum { TOPIC_GRACE_MS = 1000 };
+
+/* A lookup asks for a topic again and again until it exists, and logs what is in the way once. */
+struct lookup;
+
+/* Copies `spec`. `answered` runs after every try, the last time with `info`. It may free the
+ * lookup, which is the owner's to do in any case. */
+struct lookup *lookup_new(struct loop *loop, struct transport *transport,
+                          const struct topic_spec *spec, topic_callback *answered, void *data);
+
+/* Once it has found the topic: looks again after a while, and from now on creates nothing. */
+void lookup_repeat(struct lookup *lookup, int64_t delay_ms);
+
+/* `lookup` may be NULL. */
+void lookup_free(struct lookup *lookup);

@@ -1,0 +1,459 @@
+/* Opens and closes librdkafka's consumer, and reads records from it. */
+#include <inttypes.h>
+
+#include "base/memory.h"
+#include "transport/kafka/header_reader.h"
+#include "transport/kafka/kafka_consumer.h"
+#include "transport/kafka/property.h"
+
+enum {
+    /* An idle consumer has no events to wake it, yet must poll within max.poll.interval.ms. */
+    KAFKA_CONSUMER_TICK_MS = 500,
+    KAFKA_CONSUMER_CLOSE_TICK_MS = 2,
+};
+
+static struct kafka_consumer *kafka_consumer_of(struct consumer *base)
+{
+    return CONTAINER_OF(base, struct kafka_consumer, base);
+}
+
+static struct kafka_partition *kafka_partition_of(struct partition *partition)
+{
+    return CONTAINER_OF(partition, struct kafka_partition, partition);
+}
+
+void kafka_consumer_complain(struct kafka_consumer *consumer, rd_kafka_resp_err_t code,
+                             const char *message, const char *cause)
+{
+    bool is_news = code != consumer->last_complaint && !consumer->kafka->unreachable;
+    consumer->last_complaint = code;
+    if (code == RD_KAFKA_RESP_ERR_GROUP_AUTHORIZATION_FAILED) {
+        is_news = is_news && consumer->spec.group; /* A reader has one only in name. */
+        message = "the cluster's ACLs deny the group; grant this user Read on it";
+    } else if (code == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED) {
+        message = "the cluster's ACLs deny a topic; grant this user Read on the group's topics";
+    } else if (code == RD_KAFKA_RESP_ERR_UNKNOWN_MEMBER_ID &&
+               !kafka_consumer_joins_group(consumer)) {
+        message = "commits are refused while the group has ordinary members; stop those, or give "
+                  "the subscription with `partitions` a group of its own";
+    }
+    LOG(is_news ? LOG_WARN : LOG_DEBUG, message, log_text("group", consumer->spec.group),
+        log_text("cause", cause));
+}
+
+static void kafka_consumer_note_error(struct kafka_consumer *consumer, rd_kafka_resp_err_t code,
+                                      const char *reason)
+{
+    consumer->base.is_broken |= code == RD_KAFKA_RESP_ERR__FATAL;
+    kafka_note_error(consumer->kafka, consumer->client.rk, code, reason);
+}
+
+/* ---- Reading ---- */
+
+/* The library follows a truncation, and resets an offset that is out of range, by itself. Either
+ * shows as a step back, or as a step forward over the start of the log. */
+static void kafka_consumer_check_step(struct kafka_consumer *consumer,
+                                      struct kafka_partition *assigned, int64_t offset)
+{
+    int64_t expected = assigned->expected;
+    if (offset == expected || expected == OFFSET_NONE || consumer->spec.start != START_COMMITTED) {
+        return;
+    }
+    struct partition *partition = &assigned->partition;
+    int64_t low = 0;
+    int64_t high = 0;
+    rd_kafka_get_watermark_offsets(consumer->client.rk, partition->topic, partition->index, &low,
+                                   &high);
+    if (offset < expected || (expected < low && low <= offset)) {
+        consumer->spec.callbacks->on_reset(consumer->spec.data, partition, expected, offset);
+    }
+}
+
+/* The library fetches such a batch again and again, and reports it each time. */
+static void kafka_consumer_on_unreadable(struct kafka_consumer *consumer,
+                                         struct kafka_partition *assigned,
+                                         const rd_kafka_message_t *message)
+{
+    struct partition *partition = &assigned->partition;
+    if (partition->unreadable) {
+        return;
+    }
+    bool is_corrupt = message->err != RD_KAFKA_RESP_ERR__BAD_COMPRESSION;
+    partition->unreadable_since_ms = loop_now_ms(consumer->kafka->loop);
+    partition->unreadable = memory_printf(
+        "the batch at offset %" PRId64 " %s (%s); %s, or give up its records by moving past it",
+        message->offset, is_corrupt ? "is corrupt" : "cannot be decompressed",
+        rd_kafka_message_errstr(message),
+        is_corrupt ? "have an intact replica lead the partition"
+                   : "raise receive.message.max.bytes if it expands to more than that");
+    if (consumer->spec.callbacks->on_unreadable) {
+        consumer->spec.callbacks->on_unreadable(consumer->spec.data, partition);
+        return;
+    }
+    LOG(LOG_ERROR, "a partition is held at a batch that cannot be read",
+        log_text("group", consumer->spec.group), log_text("topic", partition->topic),
+        log_integer("partition", partition->index), log_integer("offset", message->offset),
+        log_text("cause", partition->unreadable));
+}
+
+/* NULL unless the message is from a partition that is being read. */
+static struct kafka_partition *kafka_consumer_assigned_for(struct kafka_consumer *consumer,
+                                                           const rd_kafka_message_t *message)
+{
+    struct kafka_partition *assigned =
+        message->rkt
+            ? assignment_find(consumer, rd_kafka_topic_name(message->rkt), message->partition)
+            : NULL;
+    return assigned && !assigned->revoked ? assigned : NULL;
+}
+
+static void kafka_consumer_on_consume_error(struct kafka_consumer *consumer,
+                                            const rd_kafka_message_t *message)
+{
+    struct kafka_partition *assigned = kafka_consumer_assigned_for(consumer, message);
+    rd_kafka_resp_err_t code = message->err;
+    if (code == RD_KAFKA_RESP_ERR__FATAL) {
+        kafka_consumer_note_error(consumer, code, "");
+    } else if (assigned && (code == RD_KAFKA_RESP_ERR__BAD_MSG || /* Its checksum is wrong. */
+                            code == RD_KAFKA_RESP_ERR__NOT_IMPLEMENTED || /* Its magic byte is. */
+                            code == RD_KAFKA_RESP_ERR_INVALID_MSG || /* The broker has noticed. */
+                            code == RD_KAFKA_RESP_ERR__BAD_COMPRESSION)) {
+        kafka_consumer_on_unreadable(consumer, assigned, message);
+    } else {
+        kafka_consumer_complain(consumer, code, "trouble consuming",
+                                rd_kafka_message_errstr(message));
+    }
+}
+
+static void kafka_consumer_on_message(struct kafka_consumer *consumer,
+                                      const rd_kafka_message_t *message)
+{
+    bool at_end = message->err == RD_KAFKA_RESP_ERR__PARTITION_EOF;
+    if (message->err != RD_KAFKA_RESP_ERR_NO_ERROR && !at_end) {
+        kafka_consumer_on_consume_error(consumer, message);
+        return;
+    }
+    struct kafka_partition *assigned = kafka_consumer_assigned_for(consumer, message);
+    if (assigned == NULL) {
+        return;
+    }
+    int32_t epoch = at_end ? assigned->epoch : rd_kafka_message_leader_epoch(message);
+    bool is_repeat = assigned->may_repeat && !at_end && message->offset == assigned->expected - 1 &&
+                     epoch == assigned->epoch;
+    assigned->may_repeat = false;
+    if (is_repeat) {
+        return;
+    }
+    if (assigned->partition.unreadable) {
+        free(assigned->partition.unreadable);
+        assigned->partition.unreadable = NULL;
+    }
+    bool went_back = message->offset < assigned->expected;
+    if (epoch != assigned->epoch || went_back) {
+        /* A hole before the record counts as the record's, since a commit may land after it. */
+        leader_epochs_note(&assigned->epochs, went_back ? message->offset : assigned->expected,
+                           epoch);
+        assigned->epoch = epoch;
+    }
+    kafka_consumer_check_step(consumer, assigned, message->offset);
+    if (consumer->closed) {
+        return;
+    }
+    const struct consumer_callbacks *callbacks = consumer->spec.callbacks;
+    if (at_end) {
+        assigned->expected = message->offset;
+        callbacks->on_end(consumer->spec.data, &assigned->partition, message->offset);
+        return;
+    }
+    assigned->expected = message->offset + 1;
+    struct record record = {
+        .topic = assigned->partition.topic,
+        .partition = message->partition,
+        .offset = message->offset,
+        .timestamp_ms = rd_kafka_message_timestamp(message, NULL),
+        .key = {message->key, message->key_len},
+        .value = {message->payload, message->len},
+        .headers = header_reader_read(&consumer->headers, message),
+    };
+    callbacks->on_record(consumer->spec.data, &assigned->partition, &record);
+}
+
+/* In a backlog, records wait long enough to leave the cache. The next ones follow this one in the
+ * fetch buffer, and their messages mostly follow its message in the heap. A wrong guess is
+ * harmless, for a prefetch cannot fault. Unless this is inlined, GCC drops it as having no effect.
+ */
+static inline __attribute__((always_inline)) void
+kafka_consumer_prefetch(const rd_kafka_message_t *message)
+{
+    enum { LINE_BYTES = 64, AHEAD_BYTES = 512, SPAN_BYTES = 640 };
+    for (uintptr_t at = AHEAD_BYTES; at < AHEAD_BYTES + SPAN_BYTES; at += LINE_BYTES) {
+        /* NOLINTBEGIN(performance-no-int-to-ptr): the addresses may be outside either object. */
+        __builtin_prefetch((const void *)((uintptr_t)message->payload + message->len + at), 0, 0);
+        __builtin_prefetch((const void *)((uintptr_t)message + at), 1, 0);
+        /* NOLINTEND(performance-no-int-to-ptr) */
+    }
+}
+
+/* One message at a time: the library's batch call has lost offsets in several versions. */
+static void kafka_consumer_serve(void *data)
+{
+    struct kafka_consumer *consumer = data;
+    while (consumer->closed == NULL) {
+        rd_kafka_message_t *message = rd_kafka_consumer_poll(consumer->client.rk, 0);
+        if (message == NULL) {
+            break;
+        }
+        kafka_consumer_prefetch(message);
+        kafka_consumer_on_message(consumer, message);
+        rd_kafka_message_destroy(message);
+        if (loop_turn_is_over(consumer->kafka->loop)) {
+            timer_soon(&consumer->client.serve);
+            break;
+        }
+    }
+}
+
+static void kafka_consumer_on_error(rd_kafka_t *rk, int code, const char *reason, void *opaque)
+{
+    (void)rk;
+    struct kafka_consumer *consumer = kafka_consumer_of_opaque(opaque);
+    if (consumer->closed == NULL) {
+        kafka_consumer_note_error(consumer, (rd_kafka_resp_err_t)code, reason);
+    }
+}
+
+void kafka_consumer_set_paused(struct kafka_consumer *consumer, struct kafka_partition *assigned,
+                               bool paused)
+{
+    if (assigned->paused == paused) {
+        return;
+    }
+    assigned->paused = paused;
+    rd_kafka_t *rk = consumer->client.rk;
+    rd_kafka_topic_partition_list_t *list = rd_kafka_topic_partition_list_new(1);
+    kafka_partition_add_to(list, assigned)->offset = RD_KAFKA_OFFSET_SPEC_LATEST;
+    if (paused) {
+        rd_kafka_pause_partitions(rk, list);
+    } else {
+        rd_kafka_resume_partitions(rk, list);
+    }
+    if (!paused && !assigned->revoked) {
+        /* A broker thread with nothing to fetch sleeps for a second. Any request wakes it. */
+        rd_kafka_ListOffsets(rk, list, NULL, consumer->side_queue);
+    }
+    rd_kafka_topic_partition_list_destroy(list);
+}
+
+static void kafka_consumer_pause(struct consumer *base, struct partition *partition, bool paused)
+{
+    kafka_consumer_set_paused(kafka_consumer_of(base), kafka_partition_of(partition), paused);
+}
+
+static void kafka_consumer_store(struct consumer *base, struct partition *partition, int64_t offset)
+{
+    struct kafka_consumer *consumer = kafka_consumer_of(base);
+    struct kafka_partition *assigned = kafka_partition_of(partition);
+    CHECK(consumer->spec.start == START_COMMITTED && offset >= 0);
+    assigned->stored = offset;
+    commit_restate(consumer, assigned);
+}
+
+static void kafka_consumer_release(struct consumer *base)
+{
+    assignment_release(kafka_consumer_of(base));
+}
+
+/* ---- Opening and closing ---- */
+
+static void kafka_consumer_free(void *data)
+{
+    struct kafka_consumer *consumer = data;
+    for (size_t i = 0; i < consumer->spec.topic_count; i++) {
+        free((void *)consumer->spec.topics[i]);
+    }
+    free((void *)consumer->spec.topics);
+    free((void *)consumer->spec.group);
+    free(consumer->identities);
+    buffer_free(&consumer->headers);
+    free(consumer);
+}
+
+static void kafka_consumer_on_client_closed(void *data)
+{
+    struct kafka_consumer *consumer = data;
+    void (*closed)(void *data) = consumer->closed;
+    void *closed_data = consumer->closed_data;
+    kafka_consumer_free(consumer);
+    closed(closed_data);
+}
+
+static void kafka_consumer_on_client_abandoned(void *data)
+{
+    struct kafka_consumer *consumer = data;
+    consumer->closed(consumer->closed_data);
+}
+
+static void kafka_consumer_serve_side_queue(struct kafka_consumer *consumer)
+{
+    for (rd_kafka_event_t *event; (event = rd_kafka_queue_poll(consumer->side_queue, 0));) {
+        /* These come here only while it is closing. */
+        if (rd_kafka_event_type(event) == RD_KAFKA_EVENT_REBALANCE && !consumer->has_let_go) {
+            assignment_on_rebalance(consumer->client.rk, rd_kafka_event_error(event),
+                                    rd_kafka_event_topic_partition_list(event), &consumer->client);
+        }
+        rd_kafka_event_destroy(event);
+    }
+}
+
+static void kafka_consumer_continue_closing(struct kafka_consumer *consumer)
+{
+    struct client *client = &consumer->client;
+    int64_t now_ms = loop_now_ms(consumer->kafka->loop);
+    if (consumer->close_by_ms == 0) {
+        consumer->close_by_ms = now_ms + KAFKA_CONSUMER_CLOSE_PATIENCE_MS;
+        assignment_close(consumer);
+        client_drop_queue(client);
+        rd_kafka_error_destroy(rd_kafka_consumer_close_queue(client->rk, consumer->side_queue));
+        if (consumer->owes_answer) {
+            /* Once it is closing, the library takes this for the answer to any rebalance. */
+            rd_kafka_assign(client->rk, NULL);
+            consumer->has_let_go = true;
+        }
+    }
+    kafka_consumer_serve_side_queue(consumer);
+    bool has_left = rd_kafka_consumer_closed(client->rk);
+    if ((!has_left && now_ms < consumer->close_by_ms) || commit_is_asking(consumer)) {
+        timer_start(&consumer->tick, KAFKA_CONSUMER_CLOSE_TICK_MS);
+        return;
+    }
+    rd_kafka_queue_destroy(consumer->side_queue);
+    if (has_left) {
+        client_close(client, kafka_consumer_on_client_closed);
+    } else {
+        /* The library keeps a commit that it cannot send for a whole session timeout. */
+        client_abandon(client, kafka_consumer_on_client_abandoned, kafka_consumer_free);
+    }
+}
+
+static void kafka_consumer_on_tick(void *data)
+{
+    struct kafka_consumer *consumer = data;
+    atomic_store(&consumer->client.hushed, consumer->kafka->unreachable);
+    if (consumer->closed) {
+        kafka_consumer_continue_closing(consumer);
+        return;
+    }
+    password_apply(consumer->kafka, &consumer->client);
+    kafka_consumer_serve_side_queue(consumer);
+    timer_soon(&consumer->client.serve);
+    timer_start(&consumer->tick, KAFKA_CONSUMER_TICK_MS);
+    commit_renew(consumer);
+    consumer_protocol_on_tick(consumer);
+}
+
+static void kafka_consumer_close(struct consumer *base, void (*closed)(void *data), void *data)
+{
+    struct kafka_consumer *consumer = kafka_consumer_of(base);
+    consumer->closed = closed;
+    consumer->closed_data = data;
+    transport_abandon(&consumer->kafka->transport, consumer->request);
+    timer_stop(&consumer->retry);
+    identity_stop_watching(consumer);
+    timer_soon(&consumer->tick); /* This may be inside one of the library's callbacks. */
+}
+
+static const struct consumer_ops kafka_consumer_ops = {
+    .pause = kafka_consumer_pause,
+    .store = kafka_consumer_store,
+    .release = kafka_consumer_release,
+    .close = kafka_consumer_close,
+};
+
+/* Static members with one name would fence each other. */
+static void kafka_consumer_conf_number_instance(rd_kafka_conf_t *conf,
+                                                const struct settings *settings)
+{
+    char name[KAFKA_INSTANCE_ID_BYTES_MAX + 2] = "";
+    size_t size = sizeof name - 1;
+    if (settings->worker_index > 0 &&
+        rd_kafka_conf_get(conf, "group.instance.id", name, &size) == RD_KAFKA_CONF_OK && *name) {
+        char *numbered = memory_printf("%s.%d", name, (int)settings->worker_index);
+        client_conf_set(conf, "group.instance.id", numbered);
+        free(numbered);
+    }
+}
+
+static rd_kafka_conf_t *kafka_consumer_conf_new(const struct settings *settings,
+                                                const struct consumer_spec *spec, struct error *err)
+{
+    rd_kafka_conf_t *conf = client_conf_new(RD_KAFKA_CONSUMER, settings->brokers, &settings->kafka,
+                                            spec->properties, err);
+    if (conf == NULL) {
+        return NULL;
+    }
+    client_conf_set(conf, "group.id", spec->group ? spec->group : GROUP_IN_NAME_ONLY);
+    /* We store what is settled. The library commits it, for it alone knows when that can work. */
+    client_conf_set(conf, "enable.auto.offset.store", "false");
+    client_conf_set(conf, "enable.auto.commit",
+                    spec->group && spec->start == START_COMMITTED ? "true" : "false");
+    client_conf_set(conf, "auto.offset.reset", "earliest");
+    client_conf_set(conf, "enable.partition.eof", "true");
+    client_conf_set(conf, "allow.auto.create.topics", "false");
+    kafka_consumer_conf_number_instance(conf, settings);
+    rd_kafka_conf_set_rebalance_cb(conf, assignment_on_rebalance);
+    rd_kafka_conf_set_offset_commit_cb(conf, commit_on_result);
+    rd_kafka_conf_set_error_cb(conf, kafka_consumer_on_error);
+    return conf;
+}
+
+static void kafka_consumer_subscribe(struct kafka_consumer *consumer)
+{
+    rd_kafka_topic_partition_list_t *topics = rd_kafka_topic_partition_list_new(0);
+    for (size_t i = 0; i < consumer->spec.topic_count; i++) {
+        rd_kafka_topic_partition_list_add(topics, consumer->spec.topics[i], RD_KAFKA_PARTITION_UA);
+    }
+    /* It refuses only empty, repeated and malformed names. */
+    CHECK(rd_kafka_subscribe(consumer->client.rk, topics) == RD_KAFKA_RESP_ERR_NO_ERROR);
+    rd_kafka_topic_partition_list_destroy(topics);
+}
+
+struct consumer *kafka_consume(struct transport *transport, const struct consumer_spec *spec,
+                               struct error *err)
+{
+    struct kafka *kafka = kafka_of(transport);
+    rd_kafka_conf_t *conf = kafka_consumer_conf_new(kafka->settings, spec, err);
+    if (conf == NULL) {
+        return NULL;
+    }
+    password_configure(kafka, conf);
+    struct kafka_consumer *consumer = memory_zeroed(1, sizeof *consumer);
+    if (!client_open(&consumer->client, kafka->loop, RD_KAFKA_CONSUMER, conf, kafka_consumer_serve,
+                     consumer, err)) {
+        kafka_consumer_free(consumer);
+        return NULL;
+    }
+    const char **topics = memory_zeroed(spec->topic_count, sizeof(const char *));
+    for (size_t i = 0; i < spec->topic_count; i++) {
+        topics[i] = memory_strdup(spec->topics[i]);
+    }
+    consumer->base.ops = &kafka_consumer_ops;
+    consumer->kafka = kafka;
+    consumer->spec = *spec;
+    consumer->spec.group = spec->group ? memory_strdup(spec->group) : NULL;
+    consumer->spec.topics = topics;
+    consumer->spec.positions = NULL;
+    consumer->spec.properties = NULL;
+    consumer->spec.replaced = NULL;
+    consumer->side_queue = rd_kafka_queue_new(consumer->client.rk);
+    timer_init(&consumer->tick, kafka->loop, kafka_consumer_on_tick, consumer);
+    timer_start(&consumer->tick, KAFKA_CONSUMER_TICK_MS);
+    commit_init(consumer);
+    assignment_init(consumer);
+    identity_init(consumer, spec->replaced);
+    if (kafka_consumer_joins_group(consumer)) {
+        kafka_consumer_subscribe(consumer);
+    } else {
+        assignment_take_all(consumer, spec->positions, spec->position_count);
+    }
+    return &consumer->base;
+}

@@ -1,0 +1,271 @@
+/* The module `neap.host.admin`: questions about topics and groups, for the commands. Each begins
+ * a wait, which ends with the answer, or with nil, a message, and whether something is missing and
+ * whether it is forbidden. */
+#include "transport/admin.h"
+#include "base/memory.h"
+#include "vm/bind/bindings.h"
+#include "vm/task.h"
+
+struct admin_call {
+    struct task *task;
+    struct transport *transport;
+    struct request *request;
+};
+
+/* Whichever of these the question has. */
+struct answer {
+    const struct topic_info *topic;
+    const char *const *names;
+    const struct position *positions;
+    const struct end_offset *offsets;
+    size_t count;
+    size_t number;
+};
+
+static void admin_call_on_cancel(void *data)
+{
+    struct admin_call *call = data;
+    transport_abandon(call->transport, call->request);
+    free(call);
+}
+
+/* The caller must set `request` without raising. */
+static struct admin_call *admin_call_new(lua_State *L)
+{
+    struct task *task = command_task(L);
+    struct admin_call *call = memory_alloc(sizeof *call);
+    *call = (struct admin_call){.task = task, .transport = task->generation->context->transport};
+    task_wait(task, admin_call_on_cancel, call);
+    return call;
+}
+
+static const struct admin_ops *admin_call_ops(const struct admin_call *call)
+{
+    return call->transport->ops->admin;
+}
+
+static int admin_call_push_error(lua_State *L, void *data)
+{
+    const struct error *err = data;
+    int count = vm_fail(L, err);
+    lua_pushboolean(L, err->code == ERROR_MISSING);
+    lua_pushboolean(L, err->code == ERROR_DENIED);
+    return count + 2;
+}
+
+static void admin_call_end(struct admin_call *call, task_results *push, struct answer answer,
+                           const struct error *err)
+{
+    struct task *task = call->task;
+    const char *outage = transport_outage(call->transport);
+    free(call);
+    if (err == NULL) {
+        task_wake(task, push, &answer);
+        return;
+    }
+    struct error failure = *err;
+    if (outage) {
+        error_set(&failure, ERROR_UNAVAILABLE, "%s", outage);
+    }
+    task_wake(task, admin_call_push_error, &failure);
+}
+
+/* ---- Answers ---- */
+
+static int answer_push_topic(lua_State *L, void *data)
+{
+    const struct answer *answer = data;
+    lua_newtable(L);
+    vm_set_number(L, "partition_count", answer->topic->partitions);
+    vm_set_slice(L, "id", slice_of(answer->topic->id.text));
+    lua_pushboolean(L, answer->topic->denies_read);
+    lua_setfield(L, -2, "denies_read");
+    return 1;
+}
+
+static int answer_push_names(lua_State *L, void *data)
+{
+    const struct answer *answer = data;
+    lua_newtable(L);
+    for (size_t i = 0; i < answer->count; i++) {
+        lua_pushstring(L, answer->names[i]);
+        lua_rawseti(L, -2, (int)i + 1);
+    }
+    return 1;
+}
+
+static int answer_push_offsets(lua_State *L, void *data)
+{
+    const struct answer *answer = data;
+    lua_newtable(L);
+    for (size_t i = 0; i < answer->count; i++) {
+        lua_pushnumber(L, (lua_Number)answer->offsets[i].offset);
+        lua_rawseti(L, -2, answer->offsets[i].partition);
+    }
+    return 1;
+}
+
+static int answer_push_positions(lua_State *L, void *data)
+{
+    const struct answer *answer = data;
+    lua_newtable(L);
+    for (size_t i = 0; i < answer->count; i++) {
+        const struct position *position = &answer->positions[i];
+        lua_createtable(L, 0, 3);
+        vm_set_slice(L, "topic", slice_of(position->topic));
+        vm_set_number(L, "partition", position->partition);
+        vm_set_number(L, "offset", (double)position->offset);
+        lua_rawseti(L, -2, (int)i + 1);
+    }
+    return 1;
+}
+
+static int answer_push_members(lua_State *L, void *data)
+{
+    const struct answer *answer = data;
+    lua_newtable(L);
+    vm_set_number(L, "count", (double)answer->number);
+    answer_push_positions(L, data);
+    lua_setfield(L, -2, "held");
+    return 1;
+}
+
+static void admin_on_topic(void *data, const struct topic_info *info, const struct error *err)
+{
+    admin_call_end(data, answer_push_topic, (struct answer){.topic = info}, err);
+}
+
+static void admin_on_offsets(void *data, const struct end_offset *offsets, size_t count,
+                             const struct error *err)
+{
+    admin_call_end(data, answer_push_offsets, (struct answer){.offsets = offsets, .count = count},
+                   err);
+}
+
+static void admin_on_groups(void *data, const char *const *groups, size_t count,
+                            const struct error *err)
+{
+    admin_call_end(data, answer_push_names, (struct answer){.names = groups, .count = count}, err);
+}
+
+static void admin_on_members(void *data, size_t member_count, const struct position *held,
+                             size_t held_count, const struct error *err)
+{
+    struct answer answer = {.positions = held, .count = held_count, .number = member_count};
+    admin_call_end(data, answer_push_members, answer, err);
+}
+
+static void admin_on_positions(void *data, const struct position *positions, size_t count,
+                               const struct error *err)
+{
+    struct answer answer = {.positions = positions, .count = count};
+    admin_call_end(data, answer_push_positions, answer, err);
+}
+
+/* ---- Questions ---- */
+
+static const char *admin_check_topic(lua_State *L, int index)
+{
+    struct slice topic = vm_check_slice(L, index);
+    struct error err;
+    if (!topic_name_check(topic, &err)) {
+        luaL_error(L, "%s", err.message);
+    }
+    return topic.data;
+}
+
+struct position *lua_admin_push_positions(lua_State *L, const char *topic, int index, size_t *count)
+{
+    luaL_checktype(L, index, LUA_TTABLE);
+    *count = 0;
+    for (lua_pushnil(L); lua_next(L, index) != 0; lua_pop(L, 1)) {
+        ++*count;
+    }
+    struct position *positions = lua_newuserdata(L, *count * sizeof *positions);
+    struct position *next = positions;
+    for (lua_pushnil(L); lua_next(L, index) != 0; lua_pop(L, 1)) {
+        *next++ = (struct position){topic, (int32_t)lua_tointeger(L, -2), lua_tointeger(L, -1)};
+    }
+    return positions;
+}
+
+static int admin_topic(lua_State *L)
+{
+    struct topic_spec spec = {
+        .name = admin_check_topic(L, 1), .skips_config = true, .checks_rights = true};
+    struct admin_call *call = admin_call_new(L);
+    call->request = transport_find_topic(call->transport, &spec, admin_on_topic, call);
+    return 0;
+}
+
+static int admin_offsets(lua_State *L)
+{
+    const char *topic = admin_check_topic(L, 1);
+    int count = luaL_checkint(L, 2);
+    luaL_argcheck(L, count > 0, 2, "no partitions");
+    bool wants_ends = lua_toboolean(L, 3);
+    int32_t *partitions = lua_newuserdata(L, (size_t)count * sizeof *partitions);
+    for (int32_t i = 0; i < count; i++) {
+        partitions[i] = i;
+    }
+    struct admin_call *call = admin_call_new(L);
+    call->request = (wants_ends ? transport_end_offsets : admin_call_ops(call)->first_offsets)(
+        call->transport, topic, partitions, (size_t)count, admin_on_offsets, call);
+    return 0;
+}
+
+static int admin_groups(lua_State *L)
+{
+    struct admin_call *call = admin_call_new(L);
+    call->request = admin_call_ops(call)->groups(call->transport, admin_on_groups, call);
+    return 0;
+}
+
+static int admin_members(lua_State *L)
+{
+    const char *group = luaL_checkstring(L, 1);
+    struct admin_call *call = admin_call_new(L);
+    call->request = admin_call_ops(call)->members(call->transport, group, admin_on_members, call);
+    return 0;
+}
+
+static int admin_positions(lua_State *L)
+{
+    const char *group = luaL_checkstring(L, 1);
+    const struct position *partitions = NULL;
+    size_t count = 0;
+    if (!lua_isnoneornil(L, 2)) {
+        partitions = lua_admin_push_positions(L, admin_check_topic(L, 2), 3, &count);
+    }
+    struct admin_call *call = admin_call_new(L);
+    call->request = admin_call_ops(call)->positions(call->transport, group, partitions, count,
+                                                    admin_on_positions, call);
+    return 0;
+}
+
+static int admin_store(lua_State *L)
+{
+    const char *group = luaL_checkstring(L, 1);
+    size_t count = 0;
+    const struct position *positions =
+        lua_admin_push_positions(L, admin_check_topic(L, 2), 3, &count);
+    struct admin_call *call = admin_call_new(L);
+    call->request = admin_call_ops(call)->store(call->transport, group, positions, count,
+                                                admin_on_positions, call);
+    return 0;
+}
+
+int lua_admin_open(lua_State *L)
+{
+    static const luaL_Reg functions[] = {
+        {"topic", admin_topic},
+        {"offsets", admin_offsets},
+        {"groups", admin_groups},
+        {"members", admin_members},
+        {"positions", admin_positions},
+        {"store", admin_store},
+        {NULL, NULL},
+    };
+    vm_push_module(L, functions);
+    return 1;
+}

@@ -1,0 +1,120 @@
+/* The C modules beneath lua/neap. lua/neap/host.lua and host/ describe them as Lua sees them. */
+#pragma once
+
+#include "vm/vm.h"
+
+int lua_host_open(lua_State *L);
+int lua_branches_open(lua_State *L);
+int lua_bus_open(lua_State *L);
+int lua_cache_open(lua_State *L);
+int lua_command_open(lua_State *L);
+int lua_connection_open(lua_State *L);
+int lua_crypto_open(lua_State *L);
+int lua_event_open(lua_State *L);
+int lua_http_open(lua_State *L);
+int lua_metrics_open(lua_State *L);
+int lua_proto_open(lua_State *L);
+int lua_publish_open(lua_State *L);
+int lua_reader_open(lua_State *L);
+int lua_redis_open(lua_State *L);
+int lua_regex_open(lua_State *L);
+int lua_replay_open(lua_State *L);
+int lua_schedules_open(lua_State *L);
+int lua_stub_open(lua_State *L);
+int lua_admin_open(lua_State *L);
+int lua_time_open(lua_State *L);
+
+/* ---- command.c ---- */
+
+/* The running task. Raises unless it is a command's. */
+struct task *command_task(lua_State *L);
+
+/* ---- lua_event.c ---- */
+
+/* An event in Lua's own memory, with all of its bytes, so that a script may keep it for good. */
+struct lua_event {
+    struct cloudevent event;
+    struct origin origin;
+    struct slice key;
+    struct slice headers;
+    int32_t attempt;
+    int32_t parts_written; /* Small parts of its JSON, as payloads. */
+
+    /* What the userdata's environment is. */
+    enum {
+        KEEPS_NOTHING,
+        KEEPS_DATA,    /* The payload's table. Most handlers need no more. */
+        KEEPS_CHANGES, /* A table of what was set or decoded. */
+    } keeps;
+};
+
+struct lua_event *lua_event_push(lua_State *L, const struct cloudevent *event,
+                                 const struct attempt *attempt);
+
+/* NULL unless the value is an event. */
+struct lua_event *lua_event_test(lua_State *L, int index);
+
+/* As lua_json_append(), with the payload that the table at `index` was decoded from as the source.
+ * That payload's event must be the value at `received_index`, or have come in a batch. Both indexes
+ * are positive. */
+bool lua_event_append_json(lua_State *L, int index, int received_index, struct buffer *out,
+                           struct error *err);
+
+void lua_event_push_attribute(lua_State *L, const struct attribute *attribute);
+
+/* Pushes a table of the last value under each name, with JSON's null for a null one. */
+void lua_event_push_headers(lua_State *L, struct slice headers);
+
+/* ---- lua_publish.c ---- */
+
+/* Takes `write`, and begins a wait that returns its partition and offset, or nil and the cause. */
+void lua_publish_await(struct task *task, struct write *write, int64_t timeout_ms);
+
+/* ---- lua_reader.c ---- */
+
+/* Closes the generation's reader, if it has one. `closed` may be called inside this call. */
+void lua_reader_close(struct generation *generation, void (*closed)(void *data), void *data);
+
+/* The record that the reader gave last, until it gives another. Raises if there is none. */
+const struct record *lua_reader_current(lua_State *L);
+
+/* ---- lua_admin.c ---- */
+
+/* Reads the table of offsets by partition at `index`, into a userdata that it pushes. */
+struct position *lua_admin_push_positions(lua_State *L, const char *topic, int index,
+                                          size_t *count);
+
+/* ---- manifest.c ---- */
+
+/* Copies what the scripts declared, from the table on top of the stack. May raise. */
+void manifest_read(struct generation *generation, lua_State *L);
+
+/* ---- dispatch.c ---- */
+
+extern const struct handler dispatch_handler;
+
+struct task;
+bool dispatch_is_attempt(const struct task *task);
+
+/* The attempt that the running task is making. Raises if it is making none. */
+struct attempt *dispatch_attempt(lua_State *L);
+
+/* Bindings that fetch a task's input, where running out of memory can be caught. */
+int dispatch_take_event(lua_State *L);
+int dispatch_take_notice(lua_State *L);
+
+/* Reads a disposition's number at `index`, then for a failure: reason, delay_ms, is_free. */
+struct outcome dispatch_read_outcome(lua_State *L, int index);
+
+/* ---- dispatch_batch.c ---- */
+
+void dispatch_start_batch(struct handler *handler, struct attempt *attempt);
+
+/* Bindings, for a batch's task before it first waits. */
+int dispatch_batch_size(lua_State *L);
+int dispatch_take_batch(lua_State *L);
+int dispatch_exclude(lua_State *L);
+
+/* ---- hooks.c ---- */
+
+void hooks_on_period(void *data);

@@ -1,0 +1,97 @@
+/* The module `neap.host.connection`: Kafka properties and secret files, by the host's own rules. */
+#include "base/file.h"
+#include "transport/kafka/kafka.h"
+#include "transport/kafka/property.h"
+#include "vm/bind/bindings.h"
+
+/* Returns a table of the properties that one stands for. */
+static int connection_translate(lua_State *L)
+{
+    const char *name = luaL_checkstring(L, 1);
+    const char *value = luaL_checkstring(L, 2);
+    struct properties properties = {0};
+    struct error err;
+    bool is_valid = lua_toboolean(L, 3) ? kafka_property_add_to_sink(&properties, name, value, &err)
+                                        : kafka_property_add(&properties, name, value, &err);
+    /* Pushing can raise, so they move to the generation's buffer first. */
+    struct buffer *text = &vm_scratch(L)->text;
+    text->size = 0;
+    for (size_t i = 0; i < properties.count; i++) {
+        buffer_printf(text, "%s%c%s%c", properties.items[i].name, 0, properties.items[i].value, 0);
+    }
+    properties_free(&properties);
+    if (!is_valid) {
+        return vm_fail(L, &err);
+    }
+    lua_newtable(L);
+    for (size_t at = 0; at < text->size;) {
+        const char *own_name = text->data + at;
+        at += strlen(own_name) + 1;
+        lua_pushstring(L, text->data + at);
+        lua_setfield(L, -2, own_name);
+        at += strlen(text->data + at) + 1;
+    }
+    return 1;
+}
+
+/* Takes the type of client, a table of strings, and whether the host's properties lie beneath. */
+static int connection_try(lua_State *L)
+{
+    static const char *const types[] = {"producer", "consumer", NULL};
+    bool is_producer = luaL_checkoption(L, 1, NULL, types) == 0;
+    luaL_checktype(L, 2, LUA_TTABLE);
+    const struct settings *settings = vm_generation(L)->context->settings;
+    const struct properties *host = lua_toboolean(L, 3) ? &settings->kafka : NULL;
+    struct properties own = {0};
+    for (lua_pushnil(L); lua_next(L, 2); lua_pop(L, 1)) {
+        if (lua_type(L, -2) == LUA_TSTRING && lua_type(L, -1) == LUA_TSTRING) {
+            properties_set(&own, lua_tostring(L, -2), lua_tostring(L, -1));
+        }
+    }
+    struct error err;
+    bool ok = kafka_try_properties(is_producer, host, &own, &err);
+    properties_free(&own);
+    if (!ok) {
+        return vm_fail(L, &err);
+    }
+    lua_pushboolean(L, true);
+    return 1;
+}
+
+static int connection_read_secret(lua_State *L)
+{
+    const char *path = luaL_checkstring(L, 1);
+    struct buffer *text = &vm_scratch(L)->text;
+    struct error err;
+    text->size = 0;
+    if (!file_read_value(path, text, &err)) {
+        return vm_fail(L, &err);
+    }
+    lua_pushstring(L, buffer_string(text));
+    return 1;
+}
+
+static int connection_credential(lua_State *L)
+{
+    const struct settings *settings = vm_generation(L)->context->settings;
+    lua_pushstring(L, properties_get(&settings->credentials, luaL_checkstring(L, 1)));
+    return 1;
+}
+
+int lua_connection_open(lua_State *L)
+{
+    static const luaL_Reg functions[] = {
+        {"translate", connection_translate},
+        {"try", connection_try},
+        {"read_secret", connection_read_secret},
+        {"credential", connection_credential},
+        {NULL, NULL},
+    };
+    const struct generation_context *context = vm_generation(L)->context;
+    vm_push_module(L, functions);
+    lua_pushboolean(L, context->is_check);
+    lua_setfield(L, -2, "is_check");
+    lua_pushboolean(L, context->stubs != NULL);
+    lua_setfield(L, -2, "is_test");
+    return 1;
+}

@@ -1,0 +1,596 @@
+/* The `event` that handlers get, and the module `neap.host.event`.
+ *
+ * Fields are read from the envelope when they are asked for. What a script sets, and what is costly
+ * to make, is kept in a table of changes, where the table itself stands for nil. */
+#include "format/json/json.h"
+#include "format/media_type.h"
+#include "format/plain.h"
+#include "vm/bind/bindings.h"
+#include "vm/bind/json/json.h"
+#include "vm/bind/json/literals.h"
+#include "vm/bind/proto/proto.h"
+#include "vm/task.h"
+
+#define EVENT_METATABLE "neap.event"
+
+/* The registry's table, with weak keys and values, from a payload that was decoded for a batch to
+ * its event. A handler of single events has only one event to look at. */
+#define BATCH_EVENTS "neap.event.by_data"
+
+/* A value whose JSON is this many times shorter than a payload is only a part of it. */
+enum { SPLIT_SHRINKAGE_MIN = 64, SPLIT_EXACT_PARTS_MAX = 64 };
+
+enum event_field {
+    FIELD_ID,
+    FIELD_SOURCE,
+    FIELD_TYPE,
+    FIELD_SUBJECT, /* From here to FIELD_DATASCHEMA they are among the attributes. */
+    FIELD_TIME,
+    FIELD_DATACONTENTTYPE,
+    FIELD_DATASCHEMA,
+    FIELD_DATA,
+    FIELD_EXTENSIONS,
+    FIELD_SPECVERSION, /* From here on they cannot be set. */
+    FIELD_RAW,
+    FIELD_END,
+};
+
+#define FIELD_NAME(text) {text, sizeof(text) - 1}
+
+static const struct slice field_names[FIELD_END] = {
+    [FIELD_ID] = FIELD_NAME("id"),
+    [FIELD_SOURCE] = FIELD_NAME("source"),
+    [FIELD_TYPE] = FIELD_NAME("type"),
+    [FIELD_SUBJECT] = FIELD_NAME("subject"),
+    [FIELD_TIME] = FIELD_NAME("time"),
+    [FIELD_DATACONTENTTYPE] = FIELD_NAME("datacontenttype"),
+    [FIELD_DATASCHEMA] = FIELD_NAME("dataschema"),
+    [FIELD_DATA] = FIELD_NAME("data"),
+    [FIELD_EXTENSIONS] = FIELD_NAME("extensions"),
+    [FIELD_SPECVERSION] = FIELD_NAME("specversion"),
+    [FIELD_RAW] = FIELD_NAME("raw"),
+};
+
+struct lua_event *lua_event_push(lua_State *L, const struct cloudevent *event,
+                                 const struct attempt *attempt)
+{
+    const struct record *record = &attempt->record;
+    size_t event_bytes = cloudevent_size(event);
+    size_t record_bytes = attempt->origin.topic.size + record->key.size + record->headers.size;
+    struct lua_event *copy = lua_newuserdata(L, sizeof *copy + event_bytes + record_bytes);
+    char *memory = (char *)(copy + 1);
+    cloudevent_copy(&copy->event, event, memory);
+    memory += event_bytes;
+    copy->origin = attempt->origin;
+    copy->origin.topic = slice_copy(attempt->origin.topic, &memory);
+    copy->key = slice_copy(record->key, &memory);
+    copy->headers = slice_copy(record->headers, &memory);
+    copy->attempt = attempt->number;
+    copy->parts_written = 0;
+    copy->keeps = KEEPS_NOTHING;
+    lua_rawgeti(L, LUA_REGISTRYINDEX, vm_generation(L)->event_metatable_ref);
+    lua_setmetatable(L, -2);
+    return copy;
+}
+
+struct lua_event *lua_event_test(lua_State *L, int index)
+{
+    if (lua_type(L, index) != LUA_TUSERDATA || !lua_getmetatable(L, index)) {
+        return NULL;
+    }
+    lua_rawgeti(L, LUA_REGISTRYINDEX, vm_generation(L)->event_metatable_ref);
+    bool is_event = lua_rawequal(L, -1, -2);
+    lua_pop(L, 2);
+    return is_event ? lua_touserdata(L, index) : NULL;
+}
+
+void lua_event_push_attribute(lua_State *L, const struct attribute *attribute)
+{
+    char text[TIMESTAMP_TEXT_BYTES];
+    switch (attribute->kind) {
+    case ATTRIBUTE_BOOLEAN:
+        lua_pushboolean(L, attribute->integer);
+        break;
+    case ATTRIBUTE_INTEGER:
+        lua_pushinteger(L, attribute->integer);
+        break;
+    case ATTRIBUTE_TIMESTAMP:
+        vm_push_slice(L, timestamp_format(attribute->time, text));
+        break;
+    default:
+        lua_pushlstring(L, attribute->bytes.data ? attribute->bytes.data : "",
+                        attribute->bytes.size);
+        break;
+    }
+}
+
+static void event_push_named(lua_State *L, const struct cloudevent *event, struct slice name)
+{
+    struct attribute attribute;
+    if (attributes_find(event->attributes, name, &attribute)) {
+        lua_event_push_attribute(L, &attribute);
+    } else {
+        lua_pushnil(L);
+    }
+}
+
+static bool event_is_extension(struct slice name)
+{
+    for (int field = FIELD_SUBJECT; field <= FIELD_DATASCHEMA; field++) {
+        if (slice_equal(name, field_names[field])) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static void event_push_extensions(lua_State *L, const struct cloudevent *event)
+{
+    lua_newtable(L);
+    struct slice rest = event->attributes;
+    for (struct attribute attribute; attributes_next(&rest, &attribute);) {
+        if (event_is_extension(attribute.name)) {
+            lua_pushlstring(L, attribute.name.data ? attribute.name.data : "", attribute.name.size);
+            lua_event_push_attribute(L, &attribute);
+            lua_rawset(L, -3);
+        }
+    }
+}
+
+/* The message that the payload says it is, if the schemas have it. */
+static const struct schema_message *event_message(lua_State *L, const struct cloudevent *event)
+{
+    const struct schema_pool *pool = vm_generation(L)->schemas;
+    if (event->data_kind == DATA_PROTO) {
+        return schema_find_message(pool, event->type_url);
+    }
+    /* Binary mode cannot tell an empty message from no data. */
+    struct attribute named;
+    bool is_empty_message =
+        event->data_kind == DATA_NONE && media_type_is_protobuf(cloudevent_content_type(event));
+    if ((event->data_kind != DATA_BINARY && !is_empty_message) || schema_message_count(pool) == 0 ||
+        cloudevent_data_is_json(event) ||
+        !attributes_find(event->attributes, SLICE("dataschema"), &named)) {
+        return NULL;
+    }
+    return schema_find_message(pool, named.bytes);
+}
+
+static bool event_decode(lua_State *L, const struct cloudevent *event, struct error *err)
+{
+    const struct schema_message *message = event_message(L, event);
+    if (message) {
+        struct proto_type type = {vm_generation(L)->schemas, message, PROTO_STYLE_LUA};
+        if (!lua_proto_push(L, type, event->data.data ? event->data : SLICE(""), err)) {
+            error_wrap(err, "cannot decode the payload as %s", message->name.data);
+            return false;
+        }
+    } else if (!cloudevent_data_is_json(event)) {
+        vm_push_slice(L, event->data);
+    } else if (event->data.size == 0) {
+        lua_pushnil(L);
+    } else if (!lua_json_push(L, event->data, err)) {
+        error_wrap(err, "cannot decode the payload");
+        return false;
+    } else if (plain_format_has_rows(event->plain_format)) {
+        lua_json_mark_rows(L);
+    }
+    return true;
+}
+
+/* A payload that cannot be decoded never will be, so it rejects the event. */
+static void event_push_data(lua_State *L, const struct cloudevent *event)
+{
+    struct error err;
+    if (!event_decode(L, event, &err)) {
+        vm_push_from_module(L, "neap.disposition", "reject");
+        lua_pushstring(L, err.message);
+        lua_call(L, 1, 1);
+        lua_error(L);
+    }
+}
+
+/* FIELD_END for any other key. Unrolled, the search is a few comparisons with constants, which cost
+ * a third of what a lookup in a Lua table does. */
+static enum event_field event_field_at_2(lua_State *L)
+{
+    struct slice name = SLICE_NULL;
+    name.data = lua_tolstring(L, 2, &name.size);
+#pragma GCC unroll 16
+    for (enum event_field field = 0; field < FIELD_END; field++) {
+        struct slice known = field_names[field];
+        if (name.size == known.size && memcmp(name.data, known.data, known.size) == 0) {
+            return field;
+        }
+    }
+    return FIELD_END;
+}
+
+/* Records the value on top of the stack as `field`, whose name is at index 2, for the event at
+ * index 1. */
+static void event_keep(lua_State *L, struct lua_event *self, enum event_field field)
+{
+    if (self->keeps != KEEPS_CHANGES && field == FIELD_DATA && lua_istable(L, -1)) {
+        lua_pushvalue(L, -1);
+        lua_setfenv(L, 1);
+        self->keeps = KEEPS_DATA;
+        return;
+    }
+    if (self->keeps != KEEPS_CHANGES) {
+        lua_createtable(L, 0, 2);
+        if (self->keeps == KEEPS_DATA) {
+            lua_getfenv(L, 1);
+            lua_setfield(L, -2, "data");
+        }
+        lua_setfenv(L, 1);
+        self->keeps = KEEPS_CHANGES;
+    }
+    lua_getfenv(L, 1); /* value changes */
+    lua_pushvalue(L, 2);
+    lua_pushvalue(L, lua_isnil(L, -3) ? -2 : -3);
+    lua_rawset(L, -3);
+    lua_pop(L, 1);
+}
+
+/* If the event at index 1 keeps something as `field`, whose name is at index 2, pushes it. */
+static bool event_push_change(lua_State *L, const struct lua_event *self, enum event_field field)
+{
+    if (self->keeps == KEEPS_NOTHING || (self->keeps == KEEPS_DATA && field != FIELD_DATA)) {
+        return false;
+    }
+    lua_getfenv(L, 1);
+    if (self->keeps == KEEPS_DATA) {
+        return true;
+    }
+    lua_pushvalue(L, 2);
+    lua_rawget(L, -2); /* changes value */
+    if (lua_isnil(L, -1)) {
+        return false;
+    }
+    if (lua_rawequal(L, -1, -2)) {
+        lua_pushnil(L);
+    }
+    return true;
+}
+
+/* Keeps the payload on top of the stack, which has just been decoded, for the event at index 1. Nil
+ * is not kept, so that it is not taken for a script's removing the payload. */
+static void event_keep_decoded(lua_State *L, struct lua_event *self)
+{
+    if (lua_isnil(L, -1)) {
+        return;
+    }
+    event_keep(L, self, FIELD_DATA);
+    const struct task *task = vm_generation(L)->current;
+    if (task && task->attempt && task->attempt->batch && lua_istable(L, -1) &&
+        cloudevent_data_is_json(&self->event)) {
+        lua_getfield(L, LUA_REGISTRYINDEX, BATCH_EVENTS);
+        lua_pushvalue(L, -2);
+        lua_pushvalue(L, 1); /* data events data event */
+        lua_rawset(L, -3);
+        lua_pop(L, 1);
+    }
+}
+
+/* Returns the event whose payload is the table at `index`, or NULL, and pushes what keeps it alive.
+ */
+static struct lua_event *event_push_owner(lua_State *L, int index, int received_index)
+{
+    int slot = lua_gettop(L) + 1;
+    struct lua_event *owner = lua_event_test(L, received_index);
+    if (owner) {
+        lua_getfenv(L, received_index);
+        if (owner->keeps == KEEPS_CHANGES) {
+            vm_push_field(L, -1, "data");
+        }
+        owner = lua_istable(L, index) && lua_rawequal(L, -1, index) ? owner : NULL;
+        lua_pushvalue(L, received_index);
+    } else {
+        lua_getfield(L, LUA_REGISTRYINDEX, BATCH_EVENTS);
+        lua_pushvalue(L, index);
+        lua_rawget(L, -2);
+        owner = lua_touserdata(L, -1);
+    }
+    lua_replace(L, slot);
+    lua_settop(L, slot);
+    return owner;
+}
+
+/* Writes the value at `index` beside the payload of `self`, which may be NULL. That takes a pass
+ * over the whole payload, so a script that sends it on in many small parts pays only for the first
+ * few. Later parts keep their numbers' text, but not their spacing, order or escapes. */
+static bool event_append_json(lua_State *L, struct lua_event *self, int index, struct buffer *out,
+                              struct error *err)
+{
+    if (self == NULL || !cloudevent_data_is_json(&self->event)) {
+        return lua_json_append(L, index, SLICE_NULL, out, err);
+    }
+    size_t start = out->size;
+    size_t part_end = start + self->event.data.size / SPLIT_SHRINKAGE_MIN;
+    if (self->parts_written >= SPLIT_EXACT_PARTS_MAX &&
+        lua_json_append(L, index, SLICE_NULL, out, err) && out->size < part_end) {
+        return true;
+    }
+    out->size = start;
+    bool valid = lua_json_append(L, index, self->event.data, out, err);
+    self->parts_written += valid && out->size < part_end;
+    return valid;
+}
+
+bool lua_event_append_json(lua_State *L, int index, int received_index, struct buffer *out,
+                           struct error *err)
+{
+    bool valid = event_append_json(L, event_push_owner(L, index, received_index), index, out, err);
+    lua_pop(L, 1);
+    return valid;
+}
+
+/* The metatable is hidden, so the first argument of a metamethod is always an event. */
+static int event_index(lua_State *L)
+{
+    struct lua_event *self = lua_touserdata(L, 1);
+    const struct cloudevent *event = &self->event;
+    enum event_field field = event_field_at_2(L);
+    if (event_push_change(L, self, field)) {
+        return 1;
+    }
+    switch (field) {
+    case FIELD_ID:
+        vm_push_slice(L, event->id);
+        return 1;
+    case FIELD_SOURCE:
+        vm_push_slice(L, event->source);
+        return 1;
+    case FIELD_TYPE:
+        vm_push_slice(L, event->type);
+        return 1;
+    case FIELD_SPECVERSION:
+        vm_push_slice(L, event->specversion);
+        return 1;
+    case FIELD_RAW:
+        vm_push_slice(L, event->original.data ? event->original : event->data);
+        return 1;
+    case FIELD_SUBJECT:
+    case FIELD_TIME:
+    case FIELD_DATACONTENTTYPE:
+    case FIELD_DATASCHEMA:
+        event_push_named(L, event, vm_to_slice(L, 2));
+        return 1;
+    case FIELD_DATA:
+        event_push_data(L, event);
+        event_keep_decoded(L, self);
+        return 1;
+    case FIELD_EXTENSIONS:
+        event_push_extensions(L, event);
+        event_keep(L, self, field);
+        return 1;
+    default:
+        return 0;
+    }
+}
+
+static int event_newindex(lua_State *L)
+{
+    enum event_field field = event_field_at_2(L);
+    if (field >= FIELD_SPECVERSION) {
+        return luaL_error(L,
+                          "event.%s cannot be set; use event.data, event.extensions or ctx.values",
+                          lua_isstring(L, 2) ? lua_tostring(L, 2) : "?");
+    }
+    lua_settop(L, 3);
+    event_keep(L, lua_touserdata(L, 1), field);
+    return 0;
+}
+
+static int event_tostring(lua_State *L)
+{
+    const struct lua_event *self = lua_touserdata(L, 1);
+    lua_pushliteral(L, "event ");
+    vm_push_slice(L, self->event.id);
+    lua_pushliteral(L, " of type ");
+    vm_push_slice(L, self->event.type);
+    lua_concat(L, 4);
+    return 1;
+}
+
+/* ---- The module ---- */
+
+static struct lua_event *event_check(lua_State *L)
+{
+    struct lua_event *self = lua_event_test(L, 1);
+    return self ? self : luaL_checkudata(L, 1, EVENT_METATABLE); /* Which raises. */
+}
+
+static int event_is_event(lua_State *L)
+{
+    lua_pushboolean(L, lua_event_test(L, 1) != NULL);
+    return 1;
+}
+
+static int event_is_changed(lua_State *L)
+{
+    lua_pushboolean(L, event_push_change(L, event_check(L), event_field_at_2(L)));
+    return 1;
+}
+
+static int event_has_json(lua_State *L)
+{
+    lua_pushboolean(L, cloudevent_data_is_json(&event_check(L)->event));
+    return 1;
+}
+
+/* Takes an event, or any other value, then data and whether that event is being forwarded. Returns
+ * the data as JSON, or nil and the cause; and then whether it is the forwarded payload's text. */
+static int event_encode_json(lua_State *L)
+{
+    lua_settop(L, 3);
+    struct lua_event *base = lua_toboolean(L, 3) ? event_check(L) : NULL;
+    bool has_source = base && cloudevent_data_is_json(&base->event);
+    struct lua_event *owner = has_source ? base : event_push_owner(L, 2, 1);
+    struct buffer *text = &vm_scratch(L)->text;
+    struct error err;
+    text->size = 0;
+    if (!event_append_json(L, owner, 2, text, &err)) {
+        return vm_fail(L, &err);
+    }
+    vm_push_slice(L, buffer_slice(text));
+    lua_pushnil(L);
+    lua_pushboolean(L, has_source && slice_equal(buffer_slice(text), json_trim(base->event.data)));
+    return 3;
+}
+
+/* Returns the payload's message, or nil; its type URL, for proto_data; and for any other payload
+ * that is no message, what it is instead. */
+static int event_schema(lua_State *L)
+{
+    const struct cloudevent *event = &event_check(L)->event;
+    const struct schema_message *message = event_message(L, event);
+    vm_push_slice(L, message ? message->name : SLICE_NULL);
+    vm_push_slice(L, event->data_kind == DATA_PROTO ? event->type_url : SLICE_NULL);
+    if (message || event->data_kind == DATA_PROTO) {
+        return 2;
+    }
+    if (event->data_kind == DATA_NONE) {
+        lua_pushliteral(L, "missing");
+    } else if (cloudevent_data_is_json(event)) {
+        lua_pushliteral(L, "JSON");
+    } else {
+        lua_pushstring(L,
+                       event->data_kind == DATA_TEXT ? "text" : "bytes with no known dataschema");
+    }
+    return 3;
+}
+
+/* Returns "json" or "protobuf" for a content type that is either. */
+static int event_encoding_of(lua_State *L)
+{
+    struct slice content_type = vm_to_slice(L, 1);
+    if (media_type_is_json(content_type)) {
+        lua_pushliteral(L, "json");
+    } else if (media_type_is_protobuf(content_type)) {
+        lua_pushliteral(L, "protobuf");
+    } else {
+        lua_pushnil(L);
+    }
+    return 1;
+}
+
+static int event_attribute(lua_State *L)
+{
+    event_push_named(L, &event_check(L)->event, vm_check_slice(L, 2));
+    return 1;
+}
+
+static int event_header(lua_State *L)
+{
+    vm_push_slice(L, headers_find(event_check(L)->headers, vm_check_slice(L, 2)));
+    return 1;
+}
+
+static void event_push_headers(lua_State *L, struct slice headers, bool shows_nulls)
+{
+    lua_newtable(L);
+    for (struct header header; headers_next(&headers, &header);) {
+        vm_push_slice(L, header.name);
+        if (header.value.data) {
+            vm_push_slice(L, header.value);
+        } else {
+            lua_pushlightuserdata(L, NULL);
+        }
+        if (shows_nulls) {
+            lua_rawset(L, -3);
+        } else {
+            lua_literals_set_member(L);
+        }
+    }
+}
+
+void lua_event_push_headers(lua_State *L, struct slice headers)
+{
+    event_push_headers(L, headers, true);
+}
+
+/* What `ctx` says of the record, by name. */
+static int event_record_field(lua_State *L)
+{
+    const struct lua_event *self = event_check(L);
+    struct slice name = vm_to_slice(L, 2);
+    if (slice_equal(name, SLICE("attempt"))) {
+        lua_pushinteger(L, self->attempt);
+    } else if (slice_equal(name, SLICE("key"))) {
+        vm_push_slice(L, self->key);
+    } else if (slice_equal(name, SLICE("topic"))) {
+        vm_push_slice(L, self->origin.topic);
+    } else if (slice_equal(name, SLICE("partition"))) {
+        lua_pushinteger(L, self->origin.partition);
+    } else if (slice_equal(name, SLICE("offset"))) {
+        lua_pushnumber(L, (lua_Number)self->origin.offset);
+    } else if (slice_equal(name, SLICE("timestamp"))) {
+        lua_pushnumber(L, (lua_Number)self->origin.timestamp_ms / 1000);
+    } else if (slice_equal(name, SLICE("headers"))) {
+        event_push_headers(L, self->headers, false);
+    } else {
+        lua_pushnil(L);
+    }
+    return 1;
+}
+
+/* The event as it was received, in the CloudEvents JSON format. JSON text as the second argument
+ * takes the place of its payload. */
+static int event_to_json(lua_State *L)
+{
+    struct message_scratch *scratch = &vm_scratch(L)->message;
+    struct cloudevent event = event_check(L)->event;
+    if (lua_isstring(L, 2)) {
+        event.data_kind = DATA_JSON;
+        event.data = vm_to_slice(L, 2);
+    }
+    struct error err;
+    scratch->value.size = 0;
+    scratch->headers.size = 0;
+    if (!cloudevent_write(&event, FORMAT_CE_JSON, &scratch->value, &scratch->headers, &err)) {
+        return vm_fail(L, &err);
+    }
+    vm_push_slice(L, buffer_slice(&scratch->value));
+    return 1;
+}
+
+static void event_make_metatable(lua_State *L)
+{
+    static const luaL_Reg metamethods[] = {
+        {"__index", event_index},
+        {"__newindex", event_newindex},
+        {"__tostring", event_tostring},
+        {NULL, NULL},
+    };
+    luaL_newmetatable(L, EVENT_METATABLE);
+    lua_pushlightuserdata(L, vm_generation(L));
+    luaL_setfuncs(L, metamethods, 1);
+    vm_set_slice(L, "__metatable", SLICE(EVENT_METATABLE));
+    vm_generation(L)->event_metatable_ref = luaL_ref(L, LUA_REGISTRYINDEX);
+}
+
+int lua_event_open(lua_State *L)
+{
+    static const luaL_Reg functions[] = {
+        {"is_event", event_is_event},
+        {"is_changed", event_is_changed},
+        {"has_json", event_has_json},
+        {"attribute", event_attribute},
+        {"schema", event_schema},
+        {"encoding_of", event_encoding_of},
+        {"header", event_header},
+        {"record_field", event_record_field},
+        {"to_json", event_to_json},
+        {"encode_json", event_encode_json},
+        {NULL, NULL},
+    };
+    lua_newtable(L);
+    lua_newtable(L);
+    vm_set_slice(L, "__mode", SLICE("kv"));
+    lua_setmetatable(L, -2);
+    lua_setfield(L, LUA_REGISTRYINDEX, BATCH_EVENTS);
+    event_make_metatable(L);
+    vm_push_module(L, functions);
+    return 1;
+}

@@ -1,0 +1,297 @@
+/* The JSON module: the marks of arrays, and the memory that a call borrows. */
+#include "vm/bind/json/json.h"
+
+#include <lauxlib.h>
+
+#include "format/json/json.h"
+#include "vm/bind/json/decode.h"
+#include "vm/bind/json/encode.h"
+#include "vm/bind/json/literals.h"
+#include "vm/decimal.h"
+#include "vm/int64.h"
+
+#define WORKSPACE_TYPE "neap.host.json.workspace"
+
+enum { WORKSPACE_KEPT_BYTES_MAX = 256 * 1024 };
+
+/* Their addresses are registry keys. */
+static char array_mark_key;
+static char rows_mark_key;
+static char idle_workspace_key;
+
+/* The C memory of one call, in a userdata. The call takes it out of the registry and puts it back
+ * at the end. So if Lua raises meanwhile the collector frees it, and a finalizer that uses JSON in
+ * the middle of the call gets one of its own. */
+struct workspace {
+    yyjson_doc *doc;
+    struct buffer text;
+    struct json_encoder_memory encoder;
+    bool finalized; /* While a state closes, later finalizers can still reach the idle one. */
+};
+
+static void registry_push(lua_State *L, char *key)
+{
+    lua_pushlightuserdata(L, key);
+    lua_rawget(L, LUA_REGISTRYINDEX);
+}
+
+/* Pops the value on top of the stack into the registry. */
+static void registry_store(lua_State *L, char *key)
+{
+    lua_pushlightuserdata(L, key);
+    lua_insert(L, -2);
+    lua_rawset(L, LUA_REGISTRYINDEX);
+}
+
+static void workspace_free_buffers(struct workspace *workspace)
+{
+    buffer_free(&workspace->text);
+    buffer_free(&workspace->encoder.members);
+    buffer_free(&workspace->encoder.sources);
+    buffer_free(&workspace->encoder.literals);
+}
+
+static int workspace_on_gc(lua_State *L)
+{
+    struct workspace *workspace = luaL_checkudata(L, 1, WORKSPACE_TYPE);
+    yyjson_doc_free(workspace->doc);
+    workspace->doc = NULL;
+    workspace_free_buffers(workspace);
+    workspace->finalized = true;
+    return 0;
+}
+
+/* Pushes a workspace. */
+static struct workspace *workspace_take(lua_State *L)
+{
+    luaL_checkstack(L, 8, "using JSON");
+    registry_push(L, &idle_workspace_key);
+    struct workspace *workspace = lua_touserdata(L, -1);
+    if (workspace) {
+        lua_pushboolean(L, false);
+        registry_store(L, &idle_workspace_key);
+        return workspace;
+    }
+    lua_pop(L, 1);
+    workspace = lua_newuserdata(L, sizeof *workspace);
+    *workspace = (struct workspace){0};
+    luaL_getmetatable(L, WORKSPACE_TYPE);
+    CHECK(lua_istable(L, -1));
+    lua_setmetatable(L, -2);
+    return workspace;
+}
+
+/* Pops the workspace. */
+static void workspace_return(lua_State *L, struct workspace *workspace)
+{
+    yyjson_doc_free(workspace->doc);
+    workspace->doc = NULL;
+    workspace->text.size = 0;
+    size_t bytes = workspace->text.capacity + workspace->encoder.members.capacity +
+                   workspace->encoder.sources.capacity + workspace->encoder.literals.capacity;
+    if (workspace->finalized || bytes > WORKSPACE_KEPT_BYTES_MAX) {
+        workspace_free_buffers(workspace);
+    }
+    registry_store(L, &idle_workspace_key);
+}
+
+bool lua_json_push(lua_State *L, struct slice text, struct error *err)
+{
+    struct workspace *workspace = workspace_take(L);
+    workspace->doc = json_parse(text, JSON_RAW_NUMBERS, err);
+    bool is_decoded = false;
+    if (workspace->doc) {
+        registry_push(L, &array_mark_key);
+        is_decoded = lua_json_decode(L, yyjson_doc_get_root(workspace->doc), &workspace->text);
+        if (is_decoded) {
+            lua_insert(L, -3); /* value workspace mark */
+        } else {
+            CHECK(json_parse(text, 0, err) == NULL); /* Which says where the number is. */
+        }
+        lua_pop(L, 1);
+    }
+    workspace_return(L, workspace);
+    return is_decoded;
+}
+
+static bool workspace_encode(lua_State *L, struct workspace *workspace, int index,
+                             struct slice source, struct buffer *out, struct error *err)
+{
+    struct error ignored;
+    workspace->doc = source.data ? json_parse(source, JSON_RAW_NUMBERS, &ignored) : NULL;
+    return lua_json_encode(L, index, json_root(workspace->doc, source), out, &workspace->encoder,
+                           err);
+}
+
+bool lua_json_append(lua_State *L, int index, struct slice source, struct buffer *out,
+                     struct error *err)
+{
+    CHECK(index > LUA_REGISTRYINDEX);
+    index = index < 0 ? lua_gettop(L) + 1 + index : index;
+    struct workspace *workspace = workspace_take(L);
+    bool valid = workspace_encode(L, workspace, index, source, out, err);
+    workspace_return(L, workspace);
+    return valid;
+}
+
+void lua_json_mark_array(lua_State *L)
+{
+    registry_push(L, &array_mark_key);
+    lua_setmetatable(L, -2);
+}
+
+void lua_json_mark_rows(lua_State *L)
+{
+    registry_push(L, &rows_mark_key);
+    lua_setmetatable(L, -2);
+}
+
+static bool is_mark(lua_State *L, char *key)
+{
+    registry_push(L, key);
+    bool is_same = lua_rawequal(L, -1, -2);
+    lua_pop(L, 1);
+    return is_same;
+}
+
+bool lua_json_is_array(lua_State *L, int index)
+{
+    if (!lua_getmetatable(L, index)) {
+        return false;
+    }
+    bool is_array = is_mark(L, &array_mark_key) || is_mark(L, &rows_mark_key);
+    lua_pop(L, 1);
+    return is_array;
+}
+
+static int rows_on_index(lua_State *L)
+{
+    if (lua_type(L, 2) == LUA_TSTRING) {
+        return luaL_error(L,
+                          "the data of a csv, json_array or json_object_line record is a list of "
+                          "rows, even when there is one, so it has no field \"%s\"; loop over it "
+                          "with ipairs(event.data), or take event.data[1]",
+                          lua_tostring(L, 2));
+    }
+    return 0;
+}
+
+static int rows_on_newindex(lua_State *L)
+{
+    luaL_checktype(L, 1, LUA_TTABLE);
+    rows_on_index(L);
+    lua_settop(L, 3);
+    lua_rawset(L, 1);
+    return 0;
+}
+
+static int module_fail(lua_State *L, const struct error *err)
+{
+    lua_pushnil(L);
+    lua_pushstring(L, err->message);
+    return 2;
+}
+
+static int module_encode(lua_State *L)
+{
+    lua_settop(L, 1);
+    struct workspace *workspace = workspace_take(L);
+    struct buffer *text = &workspace->text;
+    struct error err;
+    bool valid = workspace_encode(L, workspace, 1, SLICE_NULL, text, &err);
+    if (valid) {
+        lua_pushlstring(L, text->data, text->size);
+        lua_insert(L, -2); /* value text workspace */
+    }
+    workspace_return(L, workspace);
+    return valid ? 1 : module_fail(L, &err);
+}
+
+static int module_decode(lua_State *L)
+{
+    luaL_checktype(L, 1, LUA_TSTRING);
+    struct slice text;
+    text.data = lua_tolstring(L, 1, &text.size);
+    struct error err;
+    return lua_json_push(L, text, &err) ? 1 : module_fail(L, &err);
+}
+
+static int module_array(lua_State *L)
+{
+    if (lua_isnoneornil(L, 1)) {
+        lua_settop(L, 0);
+        lua_newtable(L);
+    }
+    luaL_checktype(L, 1, LUA_TTABLE);
+    lua_settop(L, 1);
+    if (!lua_json_is_array(L, 1)) {
+        luaL_argcheck(L, !lua_getmetatable(L, 1), 1,
+                      "the table has a metatable; copy its items to a plain table");
+        lua_json_mark_array(L);
+    }
+    return 1;
+}
+
+static int module_with_nulls(lua_State *L)
+{
+    lua_settop(L, 1);
+    lua_literals_push_with_nulls(L, 1);
+    return 1;
+}
+
+static int module_literals_of(lua_State *L)
+{
+    luaL_checktype(L, 1, LUA_TTABLE);
+    return lua_literals_push(L, 1);
+}
+
+static void marks_make(lua_State *L)
+{
+    static const luaL_Reg rows_metamethods[] = {
+        {"__index", rows_on_index},
+        {"__newindex", rows_on_newindex},
+        {NULL, NULL},
+    };
+    lua_newtable(L);
+    registry_store(L, &array_mark_key);
+    lua_newtable(L);
+    luaL_setfuncs(L, rows_metamethods, 0);
+    registry_store(L, &rows_mark_key);
+}
+
+int lua_json_open(lua_State *L)
+{
+    static const luaL_Reg functions[] = {
+        {"encode", module_encode},
+        {"decode", module_decode},
+        {"array", module_array},
+        {"with_nulls", module_with_nulls},
+        {"literals_of", module_literals_of},
+        {NULL, NULL},
+    };
+    lua_int64_prepare(L);
+    if (luaL_newmetatable(L, WORKSPACE_TYPE)) { /* Not again: arrays keep the mark they have. */
+        lua_pushcfunction(L, workspace_on_gc);
+        lua_setfield(L, -2, "__gc");
+        marks_make(L);
+    }
+    lua_pop(L, 1);
+
+    lua_newtable(L);
+    luaL_setfuncs(L, functions, 0);
+    int module = lua_gettop(L);
+    lua_pushlightuserdata(L, NULL);
+    lua_setfield(L, module, "null");
+    registry_push(L, &array_mark_key);
+    lua_setfield(L, module, "ARRAY");
+    registry_push(L, &rows_mark_key);
+    lua_setfield(L, module, "ROWS");
+    lua_literals_open(L);
+    lua_setfield(L, module, "NULLS");
+    lua_setfield(L, module, "literals");
+    lua_decimal_open(L);
+    lua_setfield(L, module, "decimal_text");
+    lua_setfield(L, module, "decimal");
+    lua_setfield(L, module, "Decimal");
+    return 1;
+}

@@ -1,0 +1,226 @@
+/* Protobuf's scalars and enums as Lua values, in both styles. */
+#include "vm/bind/proto/decode.h"
+
+#include <float.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/ascii.h"
+#include "base/base64.h"
+#include "vm/int64.h"
+
+#define EXACT_MAX (UINT64_C(1) << 53)
+
+enum { NUMBER_TEXT_BYTES = 32 };
+
+/* An integer of any of protobuf's types. */
+struct integer {
+    uint64_t bits; /* Sign-extended. */
+    bool is_unsigned;
+    bool is_wide;
+};
+
+static inline struct integer integer_of(enum schema_type type, uint64_t wire)
+{
+    switch (type) {
+    case SCHEMA_UINT64:
+    case SCHEMA_FIXED64:
+        return (struct integer){.bits = wire, .is_unsigned = true, .is_wide = true};
+    case SCHEMA_INT64:
+    case SCHEMA_SFIXED64:
+        return (struct integer){.bits = wire, .is_wide = true};
+    case SCHEMA_SINT64:
+        return (struct integer){.bits = (wire >> 1) ^ -(wire & 1), .is_wide = true};
+    case SCHEMA_UINT32:
+    case SCHEMA_FIXED32:
+        return (struct integer){.bits = (uint32_t)wire, .is_unsigned = true};
+    case SCHEMA_SINT32:
+        return (struct integer){.bits = ((wire & UINT32_MAX) >> 1) ^ -(wire & 1)};
+    default:
+        return (struct integer){.bits = (uint64_t)(int32_t)wire};
+    }
+}
+
+static inline bool integer_is_exact(struct integer integer)
+{
+    return integer.bits <= EXACT_MAX || (!integer.is_unsigned && -integer.bits <= EXACT_MAX);
+}
+
+static void push_decimal(lua_State *L, struct integer integer)
+{
+    char text[NUMBER_TEXT_BYTES];
+    if (integer.is_unsigned) {
+        snprintf(text, sizeof text, "%" PRIu64, integer.bits);
+    } else {
+        snprintf(text, sizeof text, "%" PRId64, (int64_t)integer.bits);
+    }
+    lua_pushstring(L, text);
+}
+
+static void push_integer(struct decoder *decoder, struct integer integer)
+{
+    if (decoder->is_json && integer.is_wide) {
+        push_decimal(decoder->L, integer);
+    } else if (integer.is_unsigned) {
+        lua_uint64_push(decoder->L, integer.bits);
+    } else {
+        lua_int64_push(decoder->L, (int64_t)integer.bits);
+    }
+}
+
+/* The double of the shortest decimal that narrows to `value` again: 0.1 for 0.1f. */
+static double float_widen(float value)
+{
+    if (!isfinite(value) || value == 0) {
+        return value;
+    }
+    /* Here the powers of ten that are needed are exact, so dividing rounds as parsing would. */
+    if (fabsf(value) >= 1e-12F && fabsf(value) < 0x1p24F) {
+        double scale = 1;
+        for (int decimals = 0; decimals <= 22; decimals++) {
+            double rounded = rint(value * scale) / scale;
+            if ((float)rounded == value) {
+                return rounded;
+            }
+            scale *= 10;
+        }
+    }
+    for (int digits = 1; digits <= FLT_DECIMAL_DIG; digits++) {
+        char text[NUMBER_TEXT_BYTES];
+        snprintf(text, sizeof text, "%.*g", digits, value);
+        double rounded = strtod(text, NULL);
+        if ((float)rounded == value) {
+            return rounded;
+        }
+    }
+    return value;
+}
+
+static void push_real(struct decoder *decoder, double value)
+{
+    if (!decoder->is_json || isfinite(value)) {
+        lua_pushnumber(decoder->L, value);
+    } else if (isnan(value)) {
+        lua_pushliteral(decoder->L, "NaN");
+    } else {
+        lua_pushstring(decoder->L, value > 0 ? "Infinity" : "-Infinity");
+    }
+}
+
+static void push_enum(lua_State *L, const struct schema_enum *enumeration, int32_t number)
+{
+    const struct schema_enum_value *value = schema_value_numbered(enumeration, number);
+    if (enumeration->is_null) {
+        lua_pushlightuserdata(L, NULL);
+    } else if (value) {
+        lua_pushlstring(L, value->name.data, value->name.size);
+    } else {
+        lua_pushnumber(L, number);
+    }
+}
+
+void decode_bytes(struct decoder *decoder, struct slice bytes)
+{
+    lua_State *L = decoder->L;
+    if (!decoder->is_json || bytes.size == 0) {
+        lua_pushlstring(L, bytes.data, bytes.size);
+        return;
+    }
+    /* The text passes through a userdata, since making a string may raise and leak the buffer. */
+    size_t size = (bytes.size + 2) / 3 * 4;
+    char *copy = lua_newuserdata(L, size);
+    struct buffer text = {0};
+    base64_encode(&text, bytes);
+    CHECK(text.size == size);
+    memcpy(copy, text.data, size);
+    buffer_free(&text);
+    lua_pushlstring(L, copy, size);
+    lua_replace(L, -2);
+}
+
+/* The two floating-point types, and their bits. */
+union real {
+    double wide;
+    uint64_t wide_bits;
+    float narrow;
+    uint32_t narrow_bits;
+};
+
+bool decode_scalar(struct decoder *decoder, const struct schema_message *owner,
+                   const struct schema_field *field, struct occurrence occurrence)
+{
+    uint64_t wire = occurrence.value;
+    switch (field->type) {
+    case SCHEMA_STRING:
+        /* proto2 lets a string hold anything, but JSON does not. */
+        if ((!owner->is_proto2 || decoder->is_json) &&
+            !ascii_or_utf8(occurrence_bytes(occurrence))) {
+            return FAIL(decoder->err, ERROR_INVALID,
+                        "the string is not valid UTF-8; binary data needs a field of type bytes");
+        }
+        lua_pushlstring(decoder->L, occurrence.data, occurrence.value);
+        break;
+    case SCHEMA_BYTES:
+        decode_bytes(decoder, occurrence_bytes(occurrence));
+        break;
+    case SCHEMA_BOOL:
+        lua_pushboolean(decoder->L, wire != 0);
+        break;
+    case SCHEMA_ENUM:
+        push_enum(decoder->L, field->enumeration, (int32_t)wire);
+        break;
+    case SCHEMA_DOUBLE:
+        push_real(decoder, (union real){.wide_bits = wire}.wide);
+        break;
+    case SCHEMA_FLOAT:
+        push_real(decoder, float_widen((union real){.narrow_bits = (uint32_t)wire}.narrow));
+        break;
+    default:
+        push_integer(decoder, integer_of(field->type, wire));
+    }
+    return true;
+}
+
+bool decode_map_key(struct decoder *decoder, const struct schema_message *owner,
+                    const struct schema_field *field, struct occurrence occurrence)
+{
+    if (field->type == SCHEMA_BOOL && decoder->is_json) {
+        lua_pushstring(decoder->L, occurrence.value ? "true" : "false");
+        return true;
+    }
+    if (field->type != SCHEMA_BOOL && field->type != SCHEMA_STRING) {
+        /* Two boxed integers are different keys even when they are equal. */
+        struct integer integer = integer_of(field->type, occurrence.value);
+        if (decoder->is_json || !integer_is_exact(integer)) {
+            push_decimal(decoder->L, integer);
+            return true;
+        }
+    }
+    return decode_scalar(decoder, owner, field, occurrence);
+}
+
+struct occurrence decode_default(const struct schema_field *field)
+{
+    uint64_t integer = field->default_integer;
+    switch (field->type) {
+    case SCHEMA_MESSAGE:
+    case SCHEMA_GROUP:
+        return (struct occurrence){.data = ""};
+    case SCHEMA_STRING:
+    case SCHEMA_BYTES:
+        return (struct occurrence){.data = field->default_bytes.data,
+                                   .value = field->default_bytes.size};
+    case SCHEMA_DOUBLE:
+        return (struct occurrence){.value = (union real){.wide = field->default_real}.wide_bits};
+    case SCHEMA_FLOAT:
+        return (struct occurrence){
+            .value = (union real){.narrow = (float)field->default_real}.narrow_bits};
+    case SCHEMA_SINT32:
+    case SCHEMA_SINT64:
+        return (struct occurrence){.value = (integer << 1) ^ -(integer >> 63)};
+    default:
+        return (struct occurrence){.value = integer};
+    }
+}

@@ -1,0 +1,350 @@
+/* Sorts a message's bytes by field, checking their framing and applying the merge rules. */
+#include "vm/bind/proto/decode.h"
+
+enum {
+    FIELD_NUMBER_MAX = (1 << 29) - 1,
+    FIELDS_PER_VALUE = 16, /* So many unset fields take about as long as making one value. */
+};
+
+static const char *const wire_type_names[] = {
+    [WIRE_VARINT] = "a varint",
+    [WIRE_FIXED64] = "a 64-bit number",
+    [WIRE_BYTES] = "length-delimited data",
+    [WIRE_GROUP_START] = "a group",
+    [WIRE_FIXED32] = "a 32-bit number",
+};
+
+static const struct {
+    const char *name;
+    enum wire_type wire;
+} types[] = {
+    [SCHEMA_DOUBLE] = {"a double", WIRE_FIXED64},
+    [SCHEMA_FLOAT] = {"a float", WIRE_FIXED32},
+    [SCHEMA_INT64] = {"an int64", WIRE_VARINT},
+    [SCHEMA_UINT64] = {"a uint64", WIRE_VARINT},
+    [SCHEMA_INT32] = {"an int32", WIRE_VARINT},
+    [SCHEMA_FIXED64] = {"a fixed64", WIRE_FIXED64},
+    [SCHEMA_FIXED32] = {"a fixed32", WIRE_FIXED32},
+    [SCHEMA_BOOL] = {"a bool", WIRE_VARINT},
+    [SCHEMA_STRING] = {"a string", WIRE_BYTES},
+    [SCHEMA_GROUP] = {"a group", WIRE_GROUP_START},
+    [SCHEMA_MESSAGE] = {"a message", WIRE_BYTES},
+    [SCHEMA_BYTES] = {"bytes", WIRE_BYTES},
+    [SCHEMA_UINT32] = {"a uint32", WIRE_VARINT},
+    [SCHEMA_ENUM] = {"an enum", WIRE_VARINT},
+    [SCHEMA_SFIXED32] = {"an sfixed32", WIRE_FIXED32},
+    [SCHEMA_SFIXED64] = {"an sfixed64", WIRE_FIXED64},
+    [SCHEMA_SINT32] = {"an sint32", WIRE_VARINT},
+    [SCHEMA_SINT64] = {"an sint64", WIRE_VARINT},
+};
+
+static bool fail_truncated(struct decoder *decoder)
+{
+    return FAIL(decoder->err, ERROR_INVALID,
+                "truncated: the bytes end in the middle of a field; the payload was cut short, or "
+                "is not protobuf");
+}
+
+static bool fail_malformed(struct decoder *decoder, const char *fault)
+{
+    return FAIL(decoder->err, ERROR_INVALID,
+                "malformed: %s; the payload is damaged, or is not protobuf", fault);
+}
+
+/* Explains why no varint could be taken from `rest`. */
+static bool fail_varint(struct decoder *decoder, struct slice rest, size_t bytes_max)
+{
+    return rest.size < bytes_max ? fail_truncated(decoder)
+                                 : fail_malformed(decoder, "a varint is too long");
+}
+
+static bool cells_grow(struct decoder *decoder, size_t count)
+{
+    if (decoder->cell_count + count > DECODE_VALUES_MAX) {
+        return decode_spend(decoder, SIZE_MAX);
+    }
+    size_t capacity = 2 * (decoder->cell_count + count);
+    capacity = capacity < DECODE_VALUES_MAX ? capacity : DECODE_VALUES_MAX;
+    union cell *cells = lua_newuserdata(decoder->L, capacity * sizeof *cells);
+    memcpy(cells, decoder->cells, decoder->cell_count * sizeof *cells);
+    lua_replace(decoder->L, decoder->cells_anchor);
+    decoder->cells = cells;
+    decoder->cell_capacity = capacity;
+    return true;
+}
+
+static inline bool cells_reserve(struct decoder *decoder, size_t count)
+{
+    return decoder->cell_count + count <= decoder->cell_capacity || cells_grow(decoder, count);
+}
+
+/* Adds to the chain of the field at `position`, or of the unknown fields after the last. */
+static inline bool chain_append(struct decoder *decoder, struct scan scan, size_t position,
+                                struct occurrence occurrence)
+{
+    if (!cells_reserve(decoder, 1)) {
+        return false;
+    }
+    uint32_t cell = (uint32_t)decoder->cell_count++;
+    struct chain *chain = &decoder->cells[scan.base + position].chain;
+    decoder->cells[cell].occurrence = occurrence;
+    if (chain->count++ == 0) {
+        chain->first = cell;
+    } else {
+        decoder->cells[chain->last].occurrence.next = cell;
+    }
+    chain->last = cell;
+    return true;
+}
+
+/* `whole` is a field with its tag. Neighbours are kept as one. */
+static bool keep_unknown(struct decoder *decoder, struct scan scan, struct slice whole)
+{
+    struct chain unknown = scan_unknown(decoder, scan);
+    if (unknown.count > 0) {
+        struct occurrence *last = &decoder->cells[unknown.last].occurrence;
+        if (last->data && last->data + last->value == whole.data) {
+            last->value += whole.size;
+            return true;
+        }
+    }
+    return chain_append(decoder, scan, scan.message->field_count,
+                        (struct occurrence){.data = whole.data, .value = whole.size});
+}
+
+static bool take_group(struct decoder *decoder, struct slice *rest, int depth,
+                       struct wire_field *group);
+
+/* Takes what wire_next() stopped at if it is a group or the end of one, and else explains it. */
+static bool take_unusual(struct decoder *decoder, struct slice *rest, int depth,
+                         struct wire_field *field)
+{
+    uint64_t tag = 0;
+    *field = (struct wire_field){0};
+    if (!wire_take_varint(rest, WIRE_PREFIX_BYTES_MAX, &tag)) {
+        return fail_varint(decoder, *rest, WIRE_PREFIX_BYTES_MAX);
+    }
+    if (tag >> WIRE_TYPE_BITS == 0 || tag >> WIRE_TYPE_BITS > FIELD_NUMBER_MAX) {
+        return fail_malformed(decoder, "a field number is out of range");
+    }
+    field->number = (uint32_t)(tag >> WIRE_TYPE_BITS);
+    field->type = (enum wire_type)(tag & ((1U << WIRE_TYPE_BITS) - 1));
+    switch (field->type) {
+    case WIRE_GROUP_START:
+        return take_group(decoder, rest, depth + 1, field);
+    case WIRE_GROUP_END:
+        return true;
+    case WIRE_VARINT:
+        return fail_varint(decoder, *rest, WIRE_VARINT_BYTES_MAX);
+    case WIRE_BYTES:
+    case WIRE_FIXED32:
+    case WIRE_FIXED64:
+        return fail_truncated(decoder);
+    }
+    return fail_malformed(decoder, "a wire type does not exist");
+}
+
+/* After a failure, `field->number` is that of the field at fault, or 0. */
+WIRE_INLINE bool take_field(struct decoder *decoder, struct slice *rest, int depth,
+                            struct wire_field *field)
+{
+    struct slice after = *rest;
+    if (wire_next(&after, field) && field->number > 0 && field->number <= FIELD_NUMBER_MAX) {
+        *rest = after;
+        return true;
+    }
+    return take_unusual(decoder, rest, depth, field);
+}
+
+/* Takes a group's fields, as its bytes, and its end. Groups have no length, so what is in one is
+ * passed over once for each level around it; the allowance bounds that. */
+static bool take_group(struct decoder *decoder, struct slice *rest, int depth,
+                       struct wire_field *group)
+{
+    if (depth > PROTO_DEPTH_MAX) {
+        return decode_fail_depth(decoder);
+    }
+    const char *start = rest->data;
+    for (;;) {
+        group->bytes = (struct slice){start, (size_t)(rest->data - start)};
+        struct wire_field field;
+        if (!take_field(decoder, rest, depth, &field) || !decode_spend(decoder, 1)) {
+            return false;
+        }
+        if (field.type == WIRE_GROUP_END) {
+            return field.number == group->number ||
+                   fail_malformed(decoder, "a group ends with another's number");
+        }
+    }
+}
+
+size_t packed_count(const struct schema_field *field, struct slice packed)
+{
+    enum wire_type wire = types[field->type].wire;
+    if (wire != WIRE_VARINT) {
+        size_t size = wire == WIRE_FIXED64 ? 8 : 4;
+        return (packed.size + size - 1) / size;
+    }
+    size_t count = packed.size > 0;
+    for (size_t i = 0; i + 1 < packed.size; i++) {
+        count += (uint8_t)packed.data[i] < 0x80;
+    }
+    return count;
+}
+
+bool packed_take(struct decoder *decoder, const struct schema_field *field, struct slice *rest,
+                 uint64_t *value)
+{
+    enum wire_type wire = types[field->type].wire;
+    if (wire == WIRE_VARINT) {
+        return wire_take_varint(rest, WIRE_VARINT_BYTES_MAX, value) ||
+               fail_varint(decoder, *rest, WIRE_VARINT_BYTES_MAX);
+    }
+    return wire_take_fixed(rest, wire == WIRE_FIXED64 ? 8 : 4, value) || fail_truncated(decoder);
+}
+
+static bool is_closed_enum(const struct schema_field *field)
+{
+    return field->type == SCHEMA_ENUM && field->enumeration->is_closed;
+}
+
+static bool enum_lacks(const struct schema_field *field, uint64_t value)
+{
+    return schema_value_numbered(field->enumeration, (int32_t)value) == NULL;
+}
+
+/* A number that a closed enum lacks makes an unknown field, and so does a map's entry with one. */
+static bool has_unknown_value(const struct schema_field *field, const struct wire_field *wire)
+{
+    if (field->shape != SCHEMA_MAP) {
+        return is_closed_enum(field) && enum_lacks(field, wire->integer);
+    }
+    const struct schema_field *value = &field->message->fields[1];
+    bool lacks = false;
+    if (is_closed_enum(value)) {
+        struct slice rest = wire->bytes;
+        for (struct wire_field part; wire_next(&rest, &part);) {
+            if (part.number == value->number && part.type == WIRE_VARINT) {
+                lacks = enum_lacks(value, part.integer);
+            }
+        }
+    }
+    return lacks;
+}
+
+/* A packed run stays whole, unless some of its numbers may be unknown. */
+static bool keep_packed(struct decoder *decoder, struct scan scan, const struct schema_field *field,
+                        struct slice packed)
+{
+    size_t position = (size_t)(field - scan.message->fields);
+    if (!is_closed_enum(field)) {
+        struct occurrence run = {.data = packed.data, .value = packed.size};
+        return packed.size == 0 || chain_append(decoder, scan, position, run);
+    }
+    while (packed.size > 0) {
+        struct occurrence item = {.number = field->number};
+        if (!packed_take(decoder, field, &packed, &item.value) ||
+            !chain_append(decoder, scan,
+                          enum_lacks(field, item.value) ? scan.message->field_count : position,
+                          item)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* Makes `field` the member of its oneof that is set, and forgets the one that was. */
+static void oneof_choose(struct decoder *decoder, struct scan scan,
+                         const struct schema_field *field)
+{
+    union cell *cells = &decoder->cells[scan.base];
+    union cell *oneof = &cells[scan.message->field_count + 1 + field->oneof];
+    if (oneof->oneof_member && oneof->oneof_member != field) {
+        cells[oneof->oneof_member - scan.message->fields].chain = (struct chain){0};
+    }
+    oneof->oneof_member = field;
+}
+
+static inline bool keep_known(struct decoder *decoder, struct scan scan,
+                              const struct schema_field *field, const struct wire_field *wire,
+                              struct slice whole)
+{
+    enum wire_type expected = types[field->type].wire;
+    if (wire->type != expected) {
+        if (wire->type == WIRE_BYTES && field->shape == SCHEMA_REPEATED && !field->message) {
+            return keep_packed(decoder, scan, field, wire->bytes);
+        }
+        return FAIL(decoder->err, ERROR_INVALID,
+                    "wrongly typed: field %u should be %s, but is %s; the payload may be another "
+                    "message than %s",
+                    field->number, field->shape == SCHEMA_MAP ? "a map" : types[field->type].name,
+                    wire_type_names[wire->type], scan.message->name.data);
+    }
+    if (has_unknown_value(field, wire)) {
+        return keep_unknown(decoder, scan, whole);
+    }
+    if (field->oneof != SCHEMA_NO_ONEOF) {
+        oneof_choose(decoder, scan, field);
+    }
+    struct occurrence occurrence = {
+        .data = wire->bytes.data,
+        .value = wire->bytes.data ? wire->bytes.size : wire->integer,
+    };
+    struct chain chain = scan_chain(decoder, scan, field);
+    if (chain.count > 0 && field->shape == SCHEMA_SINGULAR && !field->message) {
+        decoder->cells[chain.first].occurrence = occurrence; /* The last scalar wins. */
+        return true;
+    }
+    return chain_append(decoder, scan, (size_t)(field - scan.message->fields), occurrence);
+}
+
+static inline const struct schema_field *field_find(const struct schema_message *message,
+                                                    uint32_t number)
+{
+    /* Most messages number their fields from 1, with no gaps. */
+    if (number - 1 < message->field_count && message->fields[number - 1].number == number) {
+        return &message->fields[number - 1];
+    }
+    return schema_field_numbered(message, number);
+}
+
+static bool scan_part(struct decoder *decoder, struct scan scan, struct slice rest)
+{
+    while (rest.size > 0) {
+        const char *start = rest.data;
+        struct wire_field wire;
+        bool valid = take_field(decoder, &rest, decoder->depth, &wire) &&
+                     (wire.type != WIRE_GROUP_END ||
+                      fail_malformed(decoder, "a group ends that never began"));
+        const struct schema_field *field = field_find(scan.message, wire.number);
+        struct slice whole = {start, (size_t)(rest.data - start)};
+        if (!field) {
+            if (!valid || !keep_unknown(decoder, scan, whole)) {
+                return false;
+            }
+        } else if (!valid || !keep_known(decoder, scan, field, &wire, whole)) {
+            return decode_blame(decoder, ".%s", field->name.data);
+        }
+    }
+    return true;
+}
+
+bool scan_open(struct decoder *decoder, const struct schema_message *message,
+               struct occurrence first, struct scan *scan)
+{
+    size_t count = message->field_count + 1 + message->oneof_count;
+    if (!decode_spend(decoder, 1 + count / FIELDS_PER_VALUE) || !cells_reserve(decoder, count)) {
+        return false;
+    }
+    *scan = (struct scan){message, (uint32_t)decoder->cell_count};
+    memset(&decoder->cells[scan->base], 0, count * sizeof *decoder->cells);
+    decoder->cell_count += count;
+    for (struct occurrence part = first;; part = decoder->cells[part.next].occurrence) {
+        if (!scan_part(decoder, *scan, occurrence_bytes(part))) {
+            return false;
+        }
+        if (part.next == 0) {
+            return true;
+        }
+    }
+}

@@ -1,0 +1,416 @@
+/* Writes Lua tables as protobuf messages, with no metamethods. The output is deterministic: fields
+ * go by number and map entries by key. All scratch memory is Lua's, so a raise leaks nothing. */
+#include "vm/bind/proto/encode.h"
+
+#include <stdlib.h>
+
+#include <lauxlib.h>
+
+#include "format/protobuf/wire.h"
+#include "runtime/record.h"
+
+/* The most of Lua's stack that is used between one message and the next. */
+enum { LEVEL_STACK_SLOTS = 16 };
+
+struct map_entry {
+    struct encode_step key;
+    int slot; /* Of its key in the list of keys and values. The value is in the next. */
+};
+
+/* Writes one value: a singular field's, an item of a list, or a map's value. */
+static bool encode_item(struct proto_encoder *encoder, const struct schema_field *field, int index,
+                        enum encode_form form)
+{
+    struct buffer *out = encoder->out;
+    if (field->type == SCHEMA_MESSAGE) {
+        size_t begun = wire_begin(out, field->number);
+        if (!proto_encode_message(encoder, field->message, index)) {
+            return false;
+        }
+        wire_end(out, begun);
+    } else if (field->type == SCHEMA_GROUP) {
+        proto_encode_tag(out, field->number, WIRE_GROUP_START);
+        if (!proto_encode_message(encoder, field->message, index)) {
+            return false;
+        }
+        proto_encode_tag(out, field->number, WIRE_GROUP_END);
+    } else if (!proto_encode_scalar(encoder, field, index, form)) {
+        return false;
+    }
+    /* Checked as the output grows, since a few shared tables can spell out terabytes. */
+    return proto_encode_check_room(encoder, 0);
+}
+
+/* Finds n, if the keys are exactly 1 to n. */
+static bool list_measure(struct proto_encoder *encoder, int index, int *count)
+{
+    lua_State *L = encoder->L;
+    double highest = 0;
+    bool positions = true;
+    for (lua_pushnil(L); lua_next(L, index); lua_pop(L, 1)) {
+        if (lua_type(L, -2) != LUA_TNUMBER) {
+            return proto_encode_fail(encoder, "expected a list, got a table with named keys; put "
+                                              "even a single item in a list");
+        }
+        double key = lua_tonumber(L, -2);
+        positions = positions && key >= 1 && key <= INT32_MAX && key == (int)key;
+        highest = key > highest ? key : highest;
+        (*count)++;
+    }
+    return (positions && highest == *count) ||
+           proto_encode_fail(encoder, "the list's keys are not 1 to n; close its gaps");
+}
+
+static bool encode_list(struct proto_encoder *encoder, const struct schema_field *field, int index)
+{
+    lua_State *L = encoder->L;
+    if (!lua_istable(L, index) || (encoder->is_json && !lua_json_is_array(L, index))) {
+        return proto_encode_fail_kind(encoder, index, "a list", "put even a single item in a list");
+    }
+    int count = 0;
+    if (!list_measure(encoder, index, &count)) {
+        return false;
+    }
+    bool is_packed = field->is_packed && count > 0;
+    size_t begun = is_packed ? wire_begin(encoder->out, field->number) : 0;
+    struct encode_step step = {.parent = encoder->path, .kind = STEP_UNSIGNED};
+    encoder->path = &step;
+    bool valid = true;
+    for (int i = 1; valid && i <= count; i++) {
+        step.integer = (uint64_t)i;
+        lua_rawgeti(L, index, i);
+        valid = encode_item(encoder, field, lua_gettop(L), is_packed ? FORM_PACKED : FORM_TAGGED);
+        lua_pop(L, 1);
+    }
+    encoder->path = step.parent;
+    if (is_packed) {
+        wire_end(encoder->out, begun);
+    }
+    return valid;
+}
+
+/* Reads the key on top of the stack into the step that leads to its value. */
+static bool map_read_key(struct proto_encoder *encoder, const struct schema_field *field,
+                         struct encode_step *key)
+{
+    lua_State *L = encoder->L;
+    int index = lua_gettop(L);
+    bool is_text = lua_type(L, index) == LUA_TSTRING;
+    key->text = is_text ? proto_encode_string_at(L, index) : SLICE("");
+    if (field->type == SCHEMA_STRING) {
+        key->kind = STEP_TEXT_KEY;
+        return is_text ||
+               proto_encode_fail_kind(encoder, index, "string", "convert it with neap.str");
+    }
+    if (field->type == SCHEMA_BOOL) {
+        bool says_true = slice_equal(key->text, SLICE("true"));
+        key->kind = STEP_BOOL_KEY;
+        key->integer = is_text ? says_true : lua_toboolean(L, index) != 0;
+        return lua_isboolean(L, index) || says_true || slice_equal(key->text, SLICE("false")) ||
+               proto_encode_fail_kind(encoder, index, "bool", "give true or false");
+    }
+    key->kind = proto_encode_is_signed(field->type) ? STEP_SIGNED : STEP_UNSIGNED;
+    return proto_encode_read_integer(encoder, field, index, &key->integer);
+}
+
+static int map_entry_compare(const void *left, const void *right)
+{
+    const struct encode_step *a = &((const struct map_entry *)left)->key;
+    const struct encode_step *b = &((const struct map_entry *)right)->key;
+    if (a->kind == STEP_SIGNED) {
+        return ((int64_t)a->integer > (int64_t)b->integer) -
+               ((int64_t)a->integer < (int64_t)b->integer);
+    }
+    if (a->kind != STEP_TEXT_KEY) {
+        return (a->integer > b->integer) - (a->integer < b->integer);
+    }
+    int order = memcmp(a->text.data, b->text.data,
+                       a->text.size < b->text.size ? a->text.size : b->text.size);
+    return order != 0 ? order : (a->text.size > b->text.size) - (a->text.size < b->text.size);
+}
+
+/* Pushes a list of the table's keys and values by turns, and returns how many pairs it has. */
+static int map_push_pairs(lua_State *L, int index)
+{
+    int slots = 0;
+    lua_newtable(L);
+    for (lua_pushnil(L); lua_next(L, index); slots += 2) { /* pairs key value */
+        lua_pushvalue(L, -2);
+        lua_rawseti(L, -4, slots + 1);
+        lua_rawseti(L, -3, slots + 2);
+    }
+    return slots / 2;
+}
+
+static bool map_read_entries(struct proto_encoder *encoder, const struct schema_field *key,
+                             int pairs, struct map_entry *entries, int count)
+{
+    struct encode_step step = {.parent = encoder->path, .kind = STEP_FIELD, .text = SLICE("<key>")};
+    encoder->path = &step;
+    bool valid = true;
+    for (int i = 0; valid && i < count; i++) {
+        entries[i] = (struct map_entry){.key.parent = step.parent, .slot = 2 * i + 1};
+        lua_rawgeti(encoder->L, pairs, entries[i].slot);
+        valid = map_read_key(encoder, key, &entries[i].key);
+        lua_pop(encoder->L, 1);
+    }
+    encoder->path = step.parent;
+    return valid;
+}
+
+static bool map_encode_entry(struct proto_encoder *encoder, const struct schema_field *field,
+                             int pairs, const struct map_entry *entry)
+{
+    lua_State *L = encoder->L;
+    const struct schema_field *key = &field->message->fields[0];
+    const struct schema_field *value = &field->message->fields[1];
+    size_t begun = wire_begin(encoder->out, field->number);
+    lua_rawgeti(L, pairs, entry->slot);
+    lua_rawgeti(L, pairs, entry->slot + 1);
+    int top = lua_gettop(L);
+    if (key->type != SCHEMA_STRING) {
+        proto_encode_bits(encoder->out, key, entry->key.integer, FORM_TAGGED);
+    } else if (!proto_encode_scalar(encoder, key, top - 1, FORM_TAGGED)) {
+        return false;
+    }
+    if (!encode_item(encoder, value, top, FORM_TAGGED)) {
+        return false;
+    }
+    lua_pop(L, 2);
+    wire_end(encoder->out, begun);
+    return true;
+}
+
+static bool encode_map(struct proto_encoder *encoder, const struct schema_field *field, int index)
+{
+    lua_State *L = encoder->L;
+    if (!lua_istable(L, index) || lua_json_is_array(L, index)) {
+        return proto_encode_fail_kind(encoder, index, "a map", "give its values by their keys");
+    }
+    lua_literals_push_with_nulls(L, index);
+    lua_pushnil(L);
+    if (!lua_next(L, -2)) {
+        lua_pop(L, 1);
+        return true;
+    }
+    lua_pop(L, 2);
+
+    int count = map_push_pairs(L, lua_gettop(L));
+    int pairs = lua_gettop(L);
+    struct map_entry *entries = lua_newuserdata(L, (size_t)count * sizeof *entries);
+    if (!map_read_entries(encoder, &field->message->fields[0], pairs, entries, count)) {
+        return false;
+    }
+    qsort(entries, (size_t)count, sizeof *entries, map_entry_compare);
+    for (int i = 0; i < count; i++) {
+        encoder->path = &entries[i].key;
+        if (i > 0 && map_entry_compare(&entries[i - 1], &entries[i]) == 0) {
+            return proto_encode_fail(encoder, "the key is there twice, in two forms; keep one");
+        }
+        if (!map_encode_entry(encoder, field, pairs, &entries[i])) {
+            return false;
+        }
+        encoder->path = entries[i].key.parent;
+    }
+    lua_pop(L, 3);
+    return true;
+}
+
+bool proto_encode_field(struct proto_encoder *encoder, const struct schema_field *field, int index)
+{
+    switch (field->shape) {
+    case SCHEMA_REPEATED:
+        return encode_list(encoder, field, index);
+    case SCHEMA_MAP:
+        return encode_map(encoder, field, index);
+    default:
+        return encode_item(encoder, field, index,
+                           field->has_presence ? FORM_TAGGED : FORM_UNLESS_DEFAULT);
+    }
+}
+
+/* A table whose keys have been found to be fields of its message. */
+struct fields {
+    const struct schema_message *message;
+    int index;
+    bool has_json_names;
+};
+
+static void push_member(lua_State *L, int index, struct slice name)
+{
+    lua_pushlstring(L, name.data, name.size);
+    lua_rawget(L, index);
+}
+
+static bool fields_check_keys(struct proto_encoder *encoder, struct fields *fields, bool is_in_any)
+{
+    lua_State *L = encoder->L;
+    const struct schema_message *message = fields->message;
+    if (!lua_istable(L, fields->index) || lua_json_is_array(L, fields->index)) {
+        return proto_encode_fail_kind(encoder, fields->index, message->name.data,
+                                      "give its fields by name");
+    }
+    for (lua_pushnil(L); lua_next(L, fields->index); lua_pop(L, 1)) {
+        if (lua_type(L, -2) != LUA_TSTRING) {
+            return proto_encode_fail(encoder,
+                                     "expected %s, got a table with %s as a key; give its fields "
+                                     "by name",
+                                     message->name.data,
+                                     proto_encode_kind(encoder, lua_gettop(L) - 1));
+        }
+        struct slice name = proto_encode_string_at(L, -2);
+        const struct schema_field *field = schema_field_named(message, name);
+        if (field == NULL && !(is_in_any && slice_equal(name, SLICE("@type")))) {
+            return proto_encode_fail_name(encoder, message, name);
+        }
+        if (field && !slice_equal(name, field->name)) {
+            fields->has_json_names = true;
+            push_member(L, fields->index, field->name);
+            if (!lua_isnil(L, -1)) {
+                return proto_encode_fail(encoder, "\"%s\" and \"%s\" are the same field; keep one",
+                                         field->name.data, name.data);
+            }
+            lua_pop(L, 1);
+        }
+    }
+    return true;
+}
+
+/* If the field is set, pushes its value and returns the name that it is under. Else returns NULL.
+ */
+static const struct slice *fields_push(lua_State *L, const struct fields *fields,
+                                       const struct schema_field *field)
+{
+    const struct slice *name = &field->name;
+    push_member(L, fields->index, *name);
+    /* In proto2, one field's JSON name can be another's own. */
+    if (lua_isnil(L, -1) && fields->has_json_names &&
+        schema_field_named(fields->message, field->json_name) == field) {
+        lua_pop(L, 1);
+        name = &field->json_name;
+        push_member(L, fields->index, *name);
+    }
+    if (lua_isnil(L, -1) || (lua_is_null(L, -1) && !proto_field_holds_null(field))) {
+        lua_pop(L, 1);
+        return NULL;
+    }
+    return name;
+}
+
+/* Fails if a later member of the field's oneof is set too. */
+static bool fields_check_oneof(struct proto_encoder *encoder, const struct fields *fields,
+                               const struct schema_field *field)
+{
+    const struct schema_message *message = fields->message;
+    const struct schema_field *end = message->fields + message->field_count;
+    for (const struct schema_field *other = field + 1; other < end; other++) {
+        if (other->oneof == field->oneof && fields_push(encoder->L, fields, other)) {
+            return proto_encode_fail(encoder,
+                                     "\"%s\" is set too, and the oneof \"%s\" holds only one; "
+                                     "unset either",
+                                     other->name.data, message->oneof_names[field->oneof].data);
+        }
+    }
+    return true;
+}
+
+static bool fields_encode_one(struct proto_encoder *encoder, const struct fields *fields,
+                              const struct schema_field *field)
+{
+    lua_State *L = encoder->L;
+    const struct slice *name = fields_push(L, fields, field);
+    if (name == NULL && !field->is_required) {
+        return true;
+    }
+    struct encode_step step = {encoder->path, STEP_FIELD, name ? *name : field->name, 0};
+    encoder->path = &step;
+    bool valid = false;
+    if (name == NULL) {
+        proto_encode_fail(encoder, "%s requires this field; set it", fields->message->name.data);
+    } else if (field->oneof == SCHEMA_NO_ONEOF || fields_check_oneof(encoder, fields, field)) {
+        valid = proto_encode_field(encoder, field, lua_gettop(L));
+        lua_pop(L, 1);
+    }
+    encoder->path = step.parent;
+    return valid;
+}
+
+static bool encode_fields(struct proto_encoder *encoder, const struct schema_message *message,
+                          int index, bool is_in_any)
+{
+    lua_State *L = encoder->L;
+    lua_literals_push_with_nulls(L, index);
+    struct fields fields = {.message = message, .index = lua_gettop(L)};
+    if (!fields_check_keys(encoder, &fields, is_in_any)) {
+        return false;
+    }
+    for (size_t i = 0; i < message->field_count; i++) {
+        if (!fields_encode_one(encoder, &fields, &message->fields[i])) {
+            return false;
+        }
+    }
+    lua_pop(L, 1);
+    if (lua_istable(L, encoder->unknown_fields)) {
+        lua_pushvalue(L, index);
+        lua_rawget(L, encoder->unknown_fields);
+        struct slice owner = {(const char *)&message->index, sizeof message->index};
+        struct slice kept = lua_isstring(L, -1) ? proto_encode_string_at(L, -1) : SLICE("");
+        if (slice_starts_with(kept, owner)) {
+            buffer_append(encoder->out,
+                          (struct slice){kept.data + owner.size, kept.size - owner.size});
+        }
+        lua_pop(L, 1);
+    }
+    return true;
+}
+
+static bool encode_level(struct proto_encoder *encoder, const struct schema_message *message,
+                         int index, bool is_in_any)
+{
+    if (encoder->depth == PROTO_DEPTH_MAX) {
+        return proto_encode_fail_depth(encoder);
+    }
+    luaL_checkstack(encoder->L, LEVEL_STACK_SLOTS, "encoding protobuf");
+    encoder->levels[encoder->depth++] =
+        (struct encode_level){message, lua_topointer(encoder->L, index), encoder->path};
+    bool valid = message->known == KNOWN_NONE ? encode_fields(encoder, message, index, is_in_any)
+                                              : proto_encode_known(encoder, message, index);
+    encoder->depth--;
+    return valid;
+}
+
+bool proto_encode_message(struct proto_encoder *encoder, const struct schema_message *message,
+                          int index)
+{
+    return encode_level(encoder, message, index, false);
+}
+
+bool proto_encode_inlined(struct proto_encoder *encoder, const struct schema_message *message,
+                          int index)
+{
+    return encode_level(encoder, message, index, true);
+}
+
+bool lua_proto_append(lua_State *L, struct proto_type type, int index, struct buffer *out,
+                      struct error *err)
+{
+    int top = lua_gettop(L);
+    luaL_checkstack(L, 2, "encoding protobuf");
+    lua_pushvalue(L, index);
+    lua_getfield(L, LUA_REGISTRYINDEX, PROTO_UNKNOWN_FIELDS);
+    struct encode_level levels[PROTO_DEPTH_MAX];
+    struct proto_encoder encoder = {
+        .L = L,
+        .pool = type.pool,
+        .is_json = type.style == PROTO_STYLE_JSON,
+        .unknown_fields = top + 2,
+        .out = out,
+        .out_max = out->size + RECORD_BYTES_MAX,
+        .err = err,
+        .levels = levels,
+    };
+    bool valid = proto_encode_message(&encoder, type.message, top + 1) &&
+                 proto_encode_check_room(&encoder, 0);
+    lua_settop(L, top);
+    return valid;
+}

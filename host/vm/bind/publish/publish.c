@@ -1,0 +1,162 @@
+/* The module `neap.host.publish`: emits, publishes and cancels. */
+#include "consume/batch.h"
+#include "produce/topics.h"
+#include "vm/bind/bindings.h"
+#include "vm/bind/publish/draft.h"
+#include "vm/task.h"
+
+/* Reads which event of a batch an emit belongs to: its slot, from 1, or nil for all of them. */
+static size_t publish_check_owner(lua_State *L, const struct attempt *attempt, int argument)
+{
+    if (lua_isnoneornil(L, argument)) {
+        return BATCH_WHOLE;
+    }
+    size_t index = (size_t)luaL_checkinteger(L, argument) - 1;
+    luaL_argcheck(L, attempt->batch && index < batch_size(attempt->batch), argument,
+                  "no such event");
+    return index;
+}
+
+static bool publish_queue(struct attempt *attempt, size_t owner, struct write *write,
+                          struct error *err)
+{
+    return attempt->batch ? batch_emit(attempt->batch, owner, write, err)
+                          : attempt_emit(attempt, write, err);
+}
+
+static int publish_emit(lua_State *L)
+{
+    struct attempt *attempt = dispatch_attempt(L);
+    size_t owner = publish_check_owner(L, attempt, 2);
+    struct error err;
+    struct write *write = draft_write_new(L, &err);
+    if (write == NULL || !publish_queue(attempt, owner, write, &err)) {
+        return vm_fail(L, &err);
+    }
+    lua_pushboolean(L, true);
+    return 1;
+}
+
+/* Returns nothing if the message must go the long way, as one that does not fit does too. */
+static int publish_emit_shortcut(lua_State *L)
+{
+    struct attempt *attempt = dispatch_attempt(L);
+    size_t owner = publish_check_owner(L, attempt, 4);
+    struct write *write = draft_shortcut(L, NULL);
+    struct error ignored;
+    return write && publish_queue(attempt, owner, write, &ignored) ? task_push_true(L, NULL) : 0;
+}
+
+/* Encodes a draft only to learn whether that can be done. */
+static int publish_check(lua_State *L)
+{
+    struct error err;
+    struct write *write = draft_write_new(L, &err);
+    if (write == NULL) {
+        return vm_fail(L, &err);
+    }
+    write_abandon(write);
+    return task_push_true(L, NULL);
+}
+
+static int publish_push_position(lua_State *L, void *data)
+{
+    const struct record *record = data;
+    lua_pushinteger(L, record->partition);
+    lua_pushnumber(L, (lua_Number)record->offset);
+    return 2;
+}
+
+/* Even a write that waits may have reached the broker, in an attempt that seemed to fail. */
+static int publish_push_timeout(lua_State *L, void *data)
+{
+    const struct write *write = data;
+    const char *blocked_reason = write_blocked_reason(write);
+    lua_pushnil(L);
+    lua_pushfstring(L, "timed out waiting for the broker%s%s; the record may still be written",
+                    blocked_reason ? ": " : "", blocked_reason ? blocked_reason : "");
+    return 2;
+}
+
+static void publish_on_written(struct write *write, const struct error *err)
+{
+    struct task *task = write->data;
+    if (err) {
+        task_wake(task, task_push_error, (void *)err);
+        return;
+    }
+    const struct generation_context *context = task->generation->context;
+    message_on_written(write, context->settings, context->notifier);
+    task_wake(task, publish_push_position, &write->send.record);
+}
+
+static void publish_on_cancel(void *data)
+{
+    write_abandon(data);
+}
+
+void lua_publish_await(struct task *task, struct write *write, int64_t timeout_ms)
+{
+    write->data = task;
+    write->impatient = true;
+    task_wait(task, publish_on_cancel, write);
+    task_limit_wait(task, timeout_ms, publish_push_timeout);
+    publisher_send(task->generation->context->publisher, write, publish_on_written);
+}
+
+static int publish_send(lua_State *L)
+{
+    struct task *task = task_current(L);
+    int64_t timeout_ms = luaL_checkinteger(L, 2);
+    struct error err;
+    struct write *write = draft_write_new(L, &err);
+    if (write == NULL) {
+        return vm_fail(L, &err);
+    }
+    lua_publish_await(task, write, timeout_ms);
+    lua_pushboolean(L, true);
+    return 1;
+}
+
+/* Returns the event's id, or nothing if the message must go the long way. */
+static int publish_send_shortcut(lua_State *L)
+{
+    struct task *task = task_current(L);
+    struct slice id;
+    struct write *write = draft_shortcut(L, &id);
+    if (write == NULL) {
+        return 0;
+    }
+    lua_publish_await(task, write, task->generation->context->settings->publish_timeout_ms);
+    vm_push_slice(L, id);
+    return 1;
+}
+
+static int publish_declare_topic(lua_State *L)
+{
+    const struct generation_context *context = task_current(L)->generation->context;
+    struct slice name = vm_check_slice(L, 1);
+    struct error err;
+    if (topic_name_check(name, &err) &&
+        strcmp(name.data, context->settings->schedules_topic) != 0) {
+        struct topic_spec spec = topic_spec_for(context->settings, TOPIC_FOR_EVENTS, name.data);
+        publisher_declare(context->publisher, &spec);
+        properties_free(&spec.config);
+    }
+    return 0;
+}
+
+int lua_publish_open(lua_State *L)
+{
+    static const luaL_Reg functions[] = {
+        {"check", publish_check},
+        {"emit", publish_emit},
+        {"emit_shortcut", publish_emit_shortcut},
+        {"send", publish_send},
+        {"send_shortcut", publish_send_shortcut},
+        {"declare_topic", publish_declare_topic},
+        {NULL, NULL},
+    };
+    vm_push_module(L, functions);
+    return 1;
+}

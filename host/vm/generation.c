@@ -1,0 +1,242 @@
+/* Builds a Lua VM, gives it our modules, and has it load the scripts. */
+#include "vm/generation.h"
+
+#include <lualib.h>
+
+#include "base/memory.h"
+#include "vm/bind/bindings.h"
+#include "vm/bind/json/json.h"
+#include "vm/embedded.h"
+#include "vm/int64.h"
+#include "vm/limits.h"
+#include "vm/recycler.h"
+#include "vm/schemas.h"
+#include "vm/task.h"
+
+static const luaL_Reg native_modules[] = {
+    {"neap.host", lua_host_open},
+    /* The rest, by name. */
+    {"neap.host.branches", lua_branches_open},
+    {"neap.host.bus", lua_bus_open},
+    {"neap.host.cache", lua_cache_open},
+    {"neap.host.command", lua_command_open},
+    {"neap.host.connection", lua_connection_open},
+    {"neap.host.crypto", lua_crypto_open},
+    {"neap.host.event", lua_event_open},
+    {"neap.host.http", lua_http_open},
+    {"neap.host.json", lua_json_open},
+    {"neap.host.metrics", lua_metrics_open},
+    {"neap.host.proto", lua_proto_open},
+    {"neap.host.publish", lua_publish_open},
+    {"neap.host.reader", lua_reader_open},
+    {"neap.host.redis", lua_redis_open},
+    {"neap.host.regex", lua_regex_open},
+    {"neap.host.replay", lua_replay_open},
+    {"neap.host.schedules", lua_schedules_open},
+    {"neap.host.stub", lua_stub_open},
+    {"neap.host.admin", lua_admin_open},
+    {"neap.host.time", lua_time_open},
+    {NULL, NULL},
+};
+
+/* The collector runs each time the heap doubles, and each run visits all that is alive. With a heap
+ * as small as most scripts have, that is every few hundred events. Memory that is counted but never
+ * touched spaces the runs out, and longer steps leave compiled code less often. */
+enum { GC_BALLAST_BYTES = 1024 * 1024, GC_STEP_PERCENT = 2000 };
+
+struct loading {
+    struct generation *generation;
+    const struct scripts *scripts;
+};
+
+/* Our chunks are named "=neap...", which is how errors tell our frames from a script's. Their
+ * globals are the second upvalue. */
+static int generation_open_embedded(lua_State *L)
+{
+    const struct embedded_module *module = lua_touserdata(L, lua_upvalueindex(1));
+    const char *chunk = lua_pushfstring(L, "=%s", module->name);
+    if (luaL_loadbuffer(L, module->source, module->size, chunk) != LUA_OK) {
+        return lua_error(L);
+    }
+    lua_pushvalue(L, lua_upvalueindex(2));
+    lua_setfenv(L, -2);
+    lua_call(L, 0, 1);
+    return 1;
+}
+
+/* Our modules get a copy, so that a script's `type = event.type` breaks only that script. */
+static void generation_push_globals_copy(lua_State *L)
+{
+    lua_newtable(L);
+    for (lua_pushnil(L); lua_next(L, LUA_GLOBALSINDEX) != 0;) {
+        lua_pushvalue(L, -2);
+        lua_insert(L, -2); /* copy name name value */
+        lua_rawset(L, -4);
+    }
+}
+
+static void generation_preload(lua_State *L, struct generation *generation)
+{
+    generation_push_globals_copy(L);
+    lua_getglobal(L, "package");
+    lua_getfield(L, -1, "preload"); /* globals package preload */
+    lua_pushlightuserdata(L, generation);
+    luaL_setfuncs(L, native_modules, 1);
+    for (const struct embedded_module *module = embedded_modules; module->name; module++) {
+        lua_pushlightuserdata(L, (void *)module);
+        lua_pushvalue(L, -4);
+        lua_pushcclosure(L, generation_open_embedded, 2);
+        lua_setfield(L, -2, module->name);
+    }
+    lua_pop(L, 3);
+    lua_getglobal(L, "require"); /* Scripts get another, and may replace that. */
+    lua_setfield(L, LUA_REGISTRYINDEX, "neap.require");
+}
+
+/* Every new VM has the same seed, which suits only the apps of specs. */
+static void generation_seed(lua_State *L, const struct generation_context *context)
+{
+    if (context->stubs == NULL) {
+        lua_getglobal(L, "math");
+        lua_getfield(L, -1, "randomseed");
+        lua_pushnumber(L, (lua_Number)random_integer());
+        lua_call(L, 1, 0);
+        lua_pop(L, 1);
+    }
+}
+
+static int generation_load(lua_State *L)
+{
+    const struct loading *loading = lua_touserdata(L, 1);
+    lua_newuserdata(L, GC_BALLAST_BYTES);
+    luaL_ref(L, LUA_REGISTRYINDEX);
+    lua_gc(L, LUA_GCSETSTEPMUL, GC_STEP_PERCENT);
+    luaL_openlibs(L);
+    lua_int64_prepare(L);
+    generation_seed(L, loading->generation->context);
+    generation_preload(L, loading->generation);
+    vm_push_from_module(L, "neap.number", "install");
+    lua_pushvalue(L, LUA_GLOBALSINDEX);
+    lua_call(L, 1, 0);
+
+    vm_push_from_module(L, "neap.loader", "load");
+    lua_newtable(L);
+    for (size_t i = 0; !loading->scripts->only_schemas && i < loading->scripts->folder_count; i++) {
+        lua_newtable(L);
+        vm_set_slice(L, "path", slice_of(loading->scripts->folders[i].path));
+        vm_set_slice(L, "origin", slice_of(loading->scripts->folders[i].origin));
+        lua_rawseti(L, -2, (int)i + 1);
+    }
+    lua_pushboolean(L, loading->generation->context->is_check);
+    lua_call(L, 2, 1);
+    manifest_read(loading->generation, L);
+    return 0;
+}
+
+struct generation *generation_new(const struct generation_context *context,
+                                  const struct scripts *scripts, struct error *err)
+{
+    struct schema_pool *schemas = schemas_load(scripts, err);
+    if (schemas == NULL) {
+        return NULL;
+    }
+    struct generation *generation = memory_zeroed(1, sizeof *generation);
+    generation->schemas = schemas;
+    generation->context = context;
+    generation->loaded_ns = loop_precise_ns(context->loop) + 1; /* A virtual clock may be at 0. */
+    generation->draft_metrics = metrics_new();
+    list_init(&generation->tasks);
+    list_init(&generation->idle_tasks);
+    generation->L = luaL_newstate();
+    CHECK(generation->L != NULL);
+    generation->limits = limits_new(generation->L, context->settings);
+    generation->recycler = recycler_new(generation->L);
+    struct limits *outer = limits_enter(generation->limits, RUN_LOAD);
+    bool is_loaded =
+        vm_call(generation, generation_load, &(struct loading){generation, scripts}, err);
+    limits_leave(generation->limits, outer);
+    if (!is_loaded) {
+        generation_free(generation);
+        return NULL;
+    }
+    metrics_move_changes(shared_state_metrics(context->shared_state), generation->draft_metrics);
+    metrics_free(generation->draft_metrics);
+    generation->draft_metrics = NULL;
+    return generation;
+}
+
+void generation_free(struct generation *generation)
+{
+    CHECK(generation->current == NULL && generation->reader == NULL);
+    generation_pause(generation);
+    task_free_all(generation);
+    timer_stop(&generation->stop.step);
+    recycler_free(generation->recycler, generation->L);
+    limits_close_vm(generation->limits); /* Finalizers may still use what is freed below. */
+    for (size_t i = 0; i < generation->declaration_count; i++) {
+        subscription_spec_free(&generation->declarations[i].spec);
+    }
+    if (generation->draft_metrics) {
+        metrics_free(generation->draft_metrics);
+    }
+    free(generation->declarations);
+    for (size_t i = 0; i < generation->topic_count; i++) {
+        free(generation->topics[i].name);
+        properties_free(&generation->topics[i].config);
+    }
+    free(generation->topics);
+    for (size_t i = 0; i < generation->sink_count; i++) {
+        sink_spec_free(&generation->sinks[i]);
+    }
+    free(generation->sinks);
+    free(generation->periodics);
+    free(generation->report);
+    schema_pool_free(generation->schemas);
+    for (size_t i = 0; i < COUNT_OF(generation->scratch); i++) {
+        struct scratch *scratch = &generation->scratch[i];
+        buffer_free(&scratch->attributes);
+        buffer_free(&scratch->headers);
+        buffer_free(&scratch->text);
+        message_scratch_free(&scratch->message);
+    }
+    free(generation);
+}
+
+struct declaration *generation_declarations(struct generation *generation, size_t *count)
+{
+    *count = generation->declaration_count;
+    return generation->declarations;
+}
+
+const struct sink_spec *generation_sinks(const struct generation *generation, size_t *count)
+{
+    *count = generation->sink_count;
+    return generation->sinks;
+}
+
+const struct declared_topic *generation_topics(const struct generation *generation, size_t *count)
+{
+    *count = generation->topic_count;
+    return generation->topics;
+}
+
+const char *generation_report(const struct generation *generation)
+{
+    return generation->report;
+}
+
+size_t generation_memory_bytes(const struct generation *generation)
+{
+    return (size_t)lua_gc(generation->L, LUA_GCCOUNT, 0) * 1024;
+}
+
+bool generation_is_handling(const struct generation *generation, const char *group)
+{
+    LIST_EACH (link, &generation->tasks) {
+        const struct attempt *attempt = CONTAINER_OF(link, struct task, link)->attempt;
+        if (attempt && strcmp(attempt->group, group) == 0) {
+            return true;
+        }
+    }
+    return false;
+}

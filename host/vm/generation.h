@@ -1,0 +1,89 @@
+/* A generation: one Lua VM, holding one version of the scripts. */
+#pragma once
+
+#include "consume/subscription.h"
+#include "sink/sink.h"
+#include "vm/scripts.h"
+#include "vm/shared_state.h"
+
+struct generation;
+
+/* Borrowed, with all it points to, until the generation is freed. To load scripts and no more, the
+ * loop, the settings and the shared state are enough. */
+struct generation_context {
+    struct loop *loop;
+    const struct settings *settings;
+    struct shared_state *shared_state;
+    struct transport *transport;
+    struct publisher *publisher;
+    struct sinks *sinks; /* They must adopt the generation's before it runs anything. */
+    struct notifier *notifier;
+    const struct stubs *stubs; /* NULL outside `neap test`. */
+    bool is_check;             /* Takes the time to look for likely mistakes, for the report. */
+
+    /* Scripts ask for these. They are called from inside Lua, and must not act at once. */
+    void (*on_stop_request)(void *data, int status);
+    void (*on_unsubscribe)(void *data, const char *group);
+    void *data;
+};
+
+/* A subscription that the scripts declare, and what runs its handlers. */
+struct declaration {
+    struct subscription_spec spec;
+    struct handler handler;
+
+    /* The rest is the generation's. */
+    struct generation *generation;
+    int dispatch_ref;
+    int tombstone_ref; /* Only if `spec.handles_tombstones`. */
+    int64_t timeout_ms;
+};
+
+/* Loads `scripts`. On failure it returns NULL, and the error begins with their file and line. */
+struct generation *generation_new(const struct generation_context *context,
+                                  const struct scripts *scripts, struct error *err);
+
+/* Drops whatever is still running. No attempt may be. */
+void generation_free(struct generation *generation);
+
+struct declaration *generation_declarations(struct generation *generation, size_t *count);
+const struct declared_topic *generation_topics(const struct generation *generation, size_t *count);
+const struct sink_spec *generation_sinks(const struct generation *generation, size_t *count);
+
+/* One line of JSON about what the scripts declare. See worker_check(). */
+const char *generation_report(const struct generation *generation);
+
+/* What its VM holds, garbage included. */
+size_t generation_memory_bytes(const struct generation *generation);
+
+/* The kinds of notice that have an interceptor, as struct notifier has them. */
+uint32_t generation_notices_wanted(const struct generation *generation);
+void generation_notify(struct generation *generation, const struct notice *notice);
+
+/* True while one of its handlers is under way for that group. */
+bool generation_is_handling(const struct generation *generation, const char *group);
+
+/* Runs the on_start hooks, and sets the periodic ones going. */
+void generation_start(struct generation *generation);
+
+/* Starts no more periodic hooks. */
+void generation_pause(struct generation *generation);
+
+/* Waits for its handlers to finish. Then, if the generation was started, runs the on_stop hooks,
+ * for at most `timeout_ms`. Other hooks and interceptors get a moment to finish. Then `stopped` is
+ * called, never inside this call. */
+void generation_stop(struct generation *generation, int64_t timeout_ms, void (*stopped)(void *data),
+                     void *data);
+
+/* Runs a command's Lua module in a generation with no scripts. `done` gets its exit status, perhaps
+ * inside this call. */
+void generation_run_command(struct generation *generation, const char *module,
+                            const struct properties *arguments,
+                            void (*done)(void *data, int status), void *data);
+
+/* Drops the command if it is still running, and closes what it opened. `ended` may be called inside
+ * this call. */
+void generation_end_command(struct generation *generation, void (*ended)(void *data), void *data);
+
+/* Ends the command as a failure, unless it has asked for something else. */
+void generation_interrupt_command(struct generation *generation);

@@ -1,0 +1,85 @@
+/* Keeps a list of freed blocks for each size. */
+#include "vm/recycler.h"
+
+#include <stdbool.h>
+
+#include "base/memory.h"
+
+enum {
+    RECYCLER_BLOCK_BYTES_MAX = 1024,
+    RECYCLER_HELD_BYTES_MAX = 16 * 1024 * 1024,
+};
+
+struct block {
+    struct block *next;
+};
+
+struct recycler {
+    lua_Alloc allocate; /* The VM's own. Every block came from it. */
+    void *allocate_data;
+    size_t held_bytes;
+    struct block *blocks[RECYCLER_BLOCK_BYTES_MAX + 1];
+};
+
+static bool recycler_takes(size_t size)
+{
+    return size >= sizeof(struct block) && size <= RECYCLER_BLOCK_BYTES_MAX;
+}
+
+/* Garbage has left the cache by the time it is reused. Unless this is inlined, GCC drops it. */
+static inline __attribute__((always_inline)) void block_prefetch(const void *block, size_t size)
+{
+    enum { LINE_BYTES = 64 };
+    for (size_t at = 0; block && at < size; at += LINE_BYTES) {
+        __builtin_prefetch((const char *)block + at, 1);
+    }
+}
+
+static void recycler_empty(struct recycler *recycler)
+{
+    for (size_t size = 0; size <= RECYCLER_BLOCK_BYTES_MAX; size++) {
+        for (struct block *block; (block = recycler->blocks[size]);) {
+            recycler->blocks[size] = block->next;
+            recycler->allocate(recycler->allocate_data, block, size, 0);
+        }
+    }
+    recycler->held_bytes = 0;
+}
+
+static void *recycler_allocate(void *data, void *memory, size_t old_size, size_t size)
+{
+    struct recycler *recycler = data;
+    if (memory == NULL && recycler_takes(size) && recycler->blocks[size]) {
+        struct block *block = recycler->blocks[size];
+        recycler->blocks[size] = block->next;
+        recycler->held_bytes -= size;
+        block_prefetch(block->next, size);
+        return block;
+    }
+    if (memory != NULL && size == 0 && recycler_takes(old_size)) {
+        struct block *block = memory;
+        block->next = recycler->blocks[old_size];
+        recycler->blocks[old_size] = block;
+        recycler->held_bytes += old_size;
+        if (recycler->held_bytes > RECYCLER_HELD_BYTES_MAX) {
+            recycler_empty(recycler); /* Much of it is in sizes that are no longer asked for. */
+        }
+        return NULL;
+    }
+    return recycler->allocate(recycler->allocate_data, memory, old_size, size);
+}
+
+struct recycler *recycler_new(lua_State *L)
+{
+    struct recycler *recycler = memory_zeroed(1, sizeof *recycler);
+    recycler->allocate = lua_getallocf(L, &recycler->allocate_data);
+    lua_setallocf(L, recycler_allocate, recycler);
+    return recycler;
+}
+
+void recycler_free(struct recycler *recycler, lua_State *L)
+{
+    recycler_empty(recycler);
+    lua_setallocf(L, recycler->allocate, recycler->allocate_data);
+    free(recycler);
+}

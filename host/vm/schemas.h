@@ -1,0 +1,12 @@
+/* Finds the `.proto` and `.binpb` files of script folders, and makes one pool of them. */
+#pragma once
+
+#include "format/protobuf/schema.h"
+#include "vm/scripts.h"
+
+/* Returns a linked pool, which is empty if the folders have no schemas, or NULL. An error in a
+ * `.proto` file begins with that file and line, as its author names it.
+ *
+ * Compiling runs protoc and waits for it. In a snapshot (`scripts->version` is set) the result is
+ * kept beside the folders, so that only the trial compiles, and workers need no protoc. */
+struct schema_pool *schemas_load(const struct scripts *scripts, struct error *err);

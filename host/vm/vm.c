@@ -1,0 +1,77 @@
+/* Small moves on the Lua stack that the bindings share. */
+#include "vm/vm.h"
+
+void vm_push_module(lua_State *L, const luaL_Reg *functions)
+{
+    lua_newtable(L);
+    lua_pushlightuserdata(L, vm_generation(L));
+    luaL_setfuncs(L, functions, 1);
+}
+
+bool vm_call(struct generation *generation, lua_CFunction function, void *data, struct error *err)
+{
+    if (lua_cpcall(generation->L, function, data) != LUA_OK) {
+        vm_take_error(generation->L, err);
+        return false;
+    }
+    return true;
+}
+
+void vm_take_error(lua_State *L, struct error *err)
+{
+    struct slice text = vm_to_slice(L, -1);
+    error_set(err, ERROR_INVALID, "%s", text.data ? text.data : "a script raised an error");
+    lua_pop(L, 1);
+}
+
+void vm_push_from_module(lua_State *L, const char *module, const char *name)
+{
+    lua_getfield(L, LUA_REGISTRYINDEX, "neap.require");
+    lua_pushstring(L, module);
+    lua_call(L, 1, 1);
+    lua_getfield(L, -1, name);
+    lua_remove(L, -2);
+}
+
+int vm_fail(lua_State *L, const struct error *err)
+{
+    lua_pushnil(L);
+    lua_pushstring(L, err->message);
+    return 2;
+}
+
+void vm_set_slice(lua_State *L, const char *name, struct slice value)
+{
+    if (value.data) {
+        lua_pushlstring(L, value.data, value.size);
+        lua_setfield(L, -2, name);
+    }
+}
+
+void vm_set_number(lua_State *L, const char *name, double value)
+{
+    lua_pushnumber(L, value);
+    lua_setfield(L, -2, name);
+}
+
+void vm_push_field(lua_State *L, int index, const char *name)
+{
+    lua_pushstring(L, name);
+    lua_rawget(L, index < 0 ? index - 1 : index);
+}
+
+struct slice vm_field_slice(lua_State *L, int index, const char *name)
+{
+    vm_push_field(L, index, name);
+    struct slice value = vm_to_slice(L, -1); /* The table keeps the string alive. */
+    lua_pop(L, 1);
+    return value;
+}
+
+double vm_field_number(lua_State *L, int index, const char *name, double otherwise)
+{
+    vm_push_field(L, index, name);
+    double value = lua_type(L, -1) == LUA_TNUMBER ? lua_tonumber(L, -1) : otherwise;
+    lua_pop(L, 1);
+    return value;
+}

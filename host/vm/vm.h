@@ -1,0 +1,144 @@
+/* The inside of a generation, for the files of vm/. */
+#pragma once
+
+#include <lauxlib.h>
+#include <lua.h>
+
+#include "base/random.h"
+#include "format/protobuf/schema.h"
+#include "produce/message.h"
+#include "vm/generation.h"
+
+struct periodic {
+    struct generation *generation;
+    struct timer timer;
+    int64_t interval_ms;
+    int run_ref;
+    bool is_running;
+};
+
+/* For bindings, which cannot own memory across a call that may raise. */
+struct scratch {
+    struct buffer attributes;
+    struct buffer headers;
+    struct buffer text;
+    char uuid[UUID_TEXT_BYTES];
+    struct message_scratch message;
+};
+
+struct generation {
+    const struct generation_context *context;
+    struct schema_pool *schemas;
+    lua_State *L;
+    struct limits *limits;
+    struct recycler *recycler;
+    int event_metatable_ref;
+
+    /* What the scripts declared. The refs are of functions in the registry. */
+    struct declaration *declarations;
+    size_t declaration_count;
+    struct declared_topic *topics;
+    size_t topic_count;
+    struct sink_spec *sinks;
+    size_t sink_count;
+    struct periodic *periodics;
+    size_t periodic_count;
+    uint32_t notices_wanted;
+    int notify_ref;
+    int start_ref;
+    int stop_ref;
+    char *report;
+
+    int64_t loaded_ns;
+    struct metrics *draft_metrics; /* NULL once the scripts have loaded. */
+
+    struct task *current; /* The one that Lua is running now, or NULL. */
+    struct list tasks;    /* Those that have begun and not ended. */
+    size_t task_count;
+    struct list idle_tasks;
+    size_t idle_count;
+
+    bool has_started;
+    size_t notices_running;
+
+    struct {
+        void (*done)(void *data); /* NULL until it is stopping. */
+        void *data;
+        int64_t timeout_ms;
+        bool has_run_hooks;
+        struct timer step;
+    } stop;
+
+    void (*command_done)(void *data, int status);
+    void *command_data;
+    enum { INTERRUPT_FAILS, INTERRUPT_SUCCEEDS, INTERRUPT_IS_NOTED } on_interrupt;
+    bool is_interrupted;
+    struct reader *reader;
+    struct replay *replay;
+
+    struct scratch scratch[2]; /* See vm_scratch(). */
+};
+
+/* Inside a binding. Each has its generation as its first upvalue. */
+static inline struct generation *vm_generation(lua_State *L)
+{
+    return lua_touserdata(L, lua_upvalueindex(1));
+}
+
+/* Any allocation may run a script's finalizer, which may call a binding in the middle of another.
+ * It gets a scratch of its own, known by the collector's being stopped. Ask once in a binding. */
+static inline struct scratch *vm_scratch(lua_State *L)
+{
+    return &vm_generation(L)->scratch[!lua_gc(L, LUA_GCISRUNNING, 0)];
+}
+
+/* Inside a module's opener: pushes a table of `functions`, with the opener's generation. */
+void vm_push_module(lua_State *L, const luaL_Reg *functions);
+
+/* Calls `function` protected, with `data` as a light userdata at index 1. */
+bool vm_call(struct generation *generation, lua_CFunction function, void *data, struct error *err);
+
+/* Takes the error value off the top of the stack. */
+void vm_take_error(lua_State *L, struct error *err);
+
+/* Pushes a field of one of our Lua modules. */
+void vm_push_from_module(lua_State *L, const char *module, const char *name);
+
+/* Pushes nil and the message, and returns 2: how a binding reports a failure. */
+int vm_fail(lua_State *L, const struct error *err);
+
+/* Pushes nil for a null slice. */
+static inline void vm_push_slice(lua_State *L, struct slice slice)
+{
+    if (slice.data) {
+        lua_pushlstring(L, slice.data, slice.size);
+    } else {
+        lua_pushnil(L);
+    }
+}
+
+/* Null unless the value is a string, which must then stay where Lua can reach it. */
+static inline struct slice vm_to_slice(lua_State *L, int index)
+{
+    struct slice slice = SLICE_NULL;
+    if (lua_type(L, index) == LUA_TSTRING) {
+        slice.data = lua_tolstring(L, index, &slice.size);
+    }
+    return slice;
+}
+
+static inline struct slice vm_check_slice(lua_State *L, int index)
+{
+    struct slice slice;
+    slice.data = luaL_checklstring(L, index, &slice.size);
+    return slice;
+}
+
+/* These set a field of the table on top of the stack. */
+void vm_set_slice(lua_State *L, const char *name, struct slice value);
+void vm_set_number(lua_State *L, const char *name, double value);
+
+/* These read a field of the table at `index`, ignoring its metatable. */
+void vm_push_field(lua_State *L, int index, const char *name);
+struct slice vm_field_slice(lua_State *L, int index, const char *name);
+double vm_field_number(lua_State *L, int index, const char *name, double otherwise);

@@ -1,0 +1,22 @@
+---@meta neap.host.admin
+---Questions about topics and groups, from host/vm/bind/admin.c. Each begins a wait: see
+---neap.commands.cluster for the answers.
+
+---Offsets by partition, from 0.
+---@alias neap.Offsets table<integer, integer>
+
+---@class neap.Position
+---@field topic string
+---@field partition integer
+---@field offset integer
+
+---@class neap.host.admin
+---@field topic fun(topic: string)
+---@field offsets fun(topic: string, partition_count: integer, wants_ends: boolean)
+---@field groups fun()
+---@field members fun(group: string)
+---@field positions fun(group: string, topic?: string, partitions?: neap.Offsets)
+---@field store fun(group: string, topic: string, offsets: neap.Offsets)
+local admin = {}
+
+return admin

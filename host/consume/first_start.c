@@ -78,7 +78,7 @@ static void first_start_on_ends(void *data, const struct end_offset *ends, size_
     }
 }
 
-static void first_start_on_commits(void *data, const struct position *commits, size_t count,
+static void first_start_on_commits(void *data, const struct partition_offset *commits, size_t count,
                                    const struct error *err)
 {
     struct first_start *start = data;

@@ -2,7 +2,6 @@
 #include "consume/retry_topics.h"
 
 #include "base/memory.h"
-#include "consume/internal.h"
 #include "transport/admin.h"
 #include "transport/placement.h"
 
@@ -35,27 +34,23 @@ void retry_topics_add(struct retry_topics *topics, const char *name)
     topics->names =
         (char **)memory_resize((void *)topics->names, (topics->count + 1) * sizeof(char *));
     topics->names[topics->count++] = memory_strdup(name);
-    if (topics->feed) {
-        feed_search(topics->feed);
-    } else {
-        topics->feed = feed_open(topics->subscription, true);
-    }
+    topics->on_change(topics->data, true);
 }
 
 /* A topic that the subscription now uses for something else no longer holds its retries. */
 static bool retry_topics_lack(const struct retry_topics *topics, const char *name)
 {
-    const struct subscription_spec *spec = &topics->subscription->spec;
+    const struct subscription_spec *spec = topics->spec;
     return !names_include(topics->names, topics->count, name) &&
-           !names_include(spec->topics, spec->topic_count, name) &&
-           !slice_equal(slice_of(spec->dead_letter_topic), slice_of(name));
+           !subscription_spec_has_topic(spec, name) &&
+           !slice_equal(slice_of(spec->engine.dead_letter_topic), slice_of(name));
 }
 
 static void retry_topics_add_former(struct retry_topics *topics, const char *name)
 {
     if (retry_topics_lack(topics, name)) {
-        LOG(LOG_INFO, "reading a former retry topic",
-            log_text("group", topics->subscription->spec.group), log_text("topic", name));
+        LOG(LOG_INFO, "reading a former retry topic", log_text("group", topics->spec->group),
+            log_text("topic", name));
         retry_topics_add(topics, name);
     }
 }
@@ -70,14 +65,12 @@ static void retry_topics_end_search(struct retry_topics *topics, const struct er
     }
     if (err && err->code != ERROR_MISSING) {
         LOG(LOG_DEBUG, "cannot look for former retry topics",
-            log_text("group", topics->subscription->spec.group), log_text("cause", err->message));
+            log_text("group", topics->spec->group), log_text("cause", err->message));
     }
     topics->request = NULL;
     timer_start(&topics->search, pause_ms);
     topics->are_searched = true;
-    if (topics->feed) {
-        feed_review_topics(topics->feed);
-    }
+    topics->on_change(topics->data, false);
 }
 
 static void retry_topics_on_default(void *data, const struct topic_info *info,
@@ -90,8 +83,8 @@ static void retry_topics_on_default(void *data, const struct topic_info *info,
     retry_topics_end_search(topics, err);
 }
 
-static void retry_topics_on_commits(void *data, const struct position *commits, size_t count,
-                                    const struct error *err)
+static void retry_topics_on_commits(void *data, const struct partition_offset *commits,
+                                    size_t count, const struct error *err)
 {
     struct retry_topics *topics = data;
     for (size_t i = 0; i < count; i++) {
@@ -102,7 +95,7 @@ static void retry_topics_on_commits(void *data, const struct position *commits, 
     struct error ignored;
     if (err == NULL && retry_topics_lack(topics, usual.name) &&
         topic_name_check(slice_of(usual.name), &ignored)) {
-        topics->request = transport_find_topic(topics->subscription->connection->transport, &usual,
+        topics->request = transport_find_topic(topics->engine->source->transport, &usual,
                                                retry_topics_on_default, topics);
     } else {
         retry_topics_end_search(topics, err);
@@ -112,21 +105,24 @@ static void retry_topics_on_commits(void *data, const struct position *commits, 
 static void retry_topics_search(void *data)
 {
     struct retry_topics *topics = data;
-    struct transport *transport = topics->subscription->connection->transport;
+    struct transport *transport = topics->engine->source->transport;
     topics->request = transport->ops->admin->positions(transport, topics->retry_group, NULL, 0,
                                                        retry_topics_on_commits, topics);
 }
 
-void retry_topics_init(struct retry_topics *topics, struct subscription *subscription)
+void retry_topics_init(struct retry_topics *topics, const struct subscription_spec *spec,
+                       const struct engine *engine, retry_topics_callback *on_change, void *data)
 {
     *topics = (struct retry_topics){
-        .subscription = subscription,
-        .retry_group = memory_printf("%s" RETRY_SUFFIX, subscription->spec.group),
+        .spec = spec,
+        .engine = engine,
+        .on_change = on_change,
+        .data = data,
+        .retry_group = memory_printf("%s" RETRY_SUFFIX, spec->group),
     };
-    timer_init(&topics->search, subscription->context->loop, retry_topics_search, topics);
+    timer_init(&topics->search, engine->runtime->loop, retry_topics_search, topics);
     /* A broadcast has no group, and a transport in memory has no past. */
-    topics->are_searched =
-        subscription->spec.is_broadcast || !subscription->connection->transport->ops->admin;
+    topics->are_searched = spec->is_broadcast || !engine->source->transport->ops->admin;
     if (!topics->are_searched) {
         timer_soon(&topics->search);
     }
@@ -136,10 +132,9 @@ void retry_topics_init(struct retry_topics *topics, struct subscription *subscri
  * more topics. So it goes by another name for each set of them. */
 void retry_topics_configure(const struct retry_topics *topics, struct properties *properties)
 {
-    const struct subscription *subscription = topics->subscription;
     const char *id = properties_get(properties, "group.instance.id");
-    if (id == NULL && !source_is_remote(&subscription->spec.source)) {
-        id = properties_get(&subscription->context->settings->kafka, "group.instance.id");
+    if (id == NULL && !source_is_remote(&topics->spec->source)) {
+        id = properties_get(&topics->engine->runtime->settings->kafka, "group.instance.id");
     }
     if (id == NULL || topics->count == 1) {
         return;
@@ -157,7 +152,7 @@ void retry_topics_configure(const struct retry_topics *topics, struct properties
 
 void retry_topics_stop_searching(struct retry_topics *topics)
 {
-    transport_abandon(topics->subscription->connection->transport, topics->request);
+    transport_abandon(topics->engine->source->transport, topics->request);
     topics->request = NULL;
     timer_stop(&topics->search);
 }

@@ -6,28 +6,38 @@
  * group that never had durable retries only asks about those two, and takes a denial for a no. */
 #pragma once
 
-#include "transport/transport.h"
+#include "consume/subscription_spec.h"
 
 /* After a group's name, it makes the name of its retry group and of its default retry topic. */
 #define RETRY_SUFFIX ".__retry"
 
-struct subscription;
+/* The first search has ended or, with `has_more`, a topic has been added. */
+typedef void retry_topics_callback(void *data, bool has_more);
 
 struct retry_topics {
     char **names;
     size_t count;
+    char *retry_group;
     bool are_searched; /* The first search has ended, well or not, or none is needed. */
 
     /* The rest is private. */
-    struct subscription *subscription;
-    struct feed *feed; /* Reads them all. NULL while there are none. */
-    char *retry_group;
+    const struct subscription_spec *spec;
+    const struct engine *engine;
+    retry_topics_callback *on_change;
+    void *data;
     struct request *request;
     struct timer search;
 };
 
-/* Begins to look for former topics. */
-void retry_topics_init(struct retry_topics *topics, struct subscription *subscription);
+/* True for a retry topic that the subscription's options no longer name. */
+static inline bool retry_topic_is_former(const struct subscription_spec *spec, const char *topic)
+{
+    return !slice_equal(slice_of(topic), slice_of(spec->engine.retry_topic));
+}
+
+/* Borrows its arguments, and begins to look for former topics. */
+void retry_topics_init(struct retry_topics *topics, const struct subscription_spec *spec,
+                       const struct engine *engine, retry_topics_callback *on_change, void *data);
 
 /* Has the subscription read this topic too, if it does not yet. */
 void retry_topics_add(struct retry_topics *topics, const char *name);

@@ -1,8 +1,9 @@
-/* While a claim's commit is ahead of what has been trimmed, looks at the topic and trims it. */
+/* While a partition's commit is ahead of what has been trimmed, looks at the topic and trims it. */
 #include "consume/retry_trimmer.h"
 
 #include "base/memory.h"
-#include "consume/internal.h"
+#include "consume/assigned.h"
+#include "consume/retry_topics.h"
 #include "produce/topics.h"
 
 enum {
@@ -16,7 +17,9 @@ enum {
 };
 
 struct retry_trimmer {
-    struct feed *feed;
+    const struct subscription_spec *spec;
+    const struct engine *engine;
+    const struct ownership *ownership;
     const char *topic;
     struct transport *transport;
     struct timer timer;
@@ -24,15 +27,17 @@ struct retry_trimmer {
     bool has_warned;
 };
 
-static bool trimmer_covers(const struct retry_trimmer *trimmer, const struct claim *claim)
+static bool trimmer_covers(const struct retry_trimmer *trimmer, const struct assigned *assigned)
 {
-    return claim->feed == trimmer->feed && strcmp(claim->partition->topic, trimmer->topic) == 0;
+    return strcmp(assigned->state.partition->topic, trimmer->topic) == 0;
 }
 
-static bool trimmer_has_work_in(const struct retry_trimmer *trimmer, const struct claim *claim)
+static bool trimmer_has_work_in(const struct retry_trimmer *trimmer,
+                                const struct assigned *assigned)
 {
-    return trimmer_covers(trimmer, claim) && claim->state == CLAIM_ACTIVE &&
-           !claim->partition->is_obsolete && claim->partition->committed > claim->trimmed;
+    return trimmer_covers(trimmer, assigned) && assigned->state.phase == PARTITION_ACTIVE &&
+           !assigned->state.partition->is_obsolete &&
+           position_less(assigned->trimmed, assigned->state.partition->committed);
 }
 
 static void trimmer_on_trimmed(void *data, const struct end_offset *cuts, size_t count,
@@ -47,11 +52,11 @@ static void trimmer_on_trimmed(void *data, const struct end_offset *cuts, size_t
         LOG(LOG_WARN, "handled retries cannot be deleted, so their topic grows; grant Delete on it",
             log_text("topic", trimmer->topic), log_text("cause", err->message));
     }
-    LIST_EACH (link, &trimmer->feed->subscription->claims) {
-        struct claim *claim = claim_of(link);
-        for (size_t i = 0; trimmer_covers(trimmer, claim) && i < count; i++) {
-            if (cuts[i].partition == claim->partition->index) {
-                claim->trimmed = cuts[i].offset;
+    LIST_EACH (link, &trimmer->ownership->partitions) {
+        struct assigned *assigned = assigned_of(link);
+        for (size_t i = 0; trimmer_covers(trimmer, assigned) && i < count; i++) {
+            if (cuts[i].partition == assigned->state.partition->index) {
+                assigned->trimmed = cuts[i].offset;
             }
         }
     }
@@ -61,11 +66,11 @@ static void trimmer_on_trimmed(void *data, const struct end_offset *cuts, size_t
  * script declares, even as -1. A former retry topic may now be another group's. */
 static bool trimmer_may_trim(const struct retry_trimmer *trimmer, const struct topic_info *info)
 {
-    struct topic_spec spec =
-        subscription_topic_spec(trimmer->feed->subscription, TOPIC_FOR_FAILURES, trimmer->topic);
+    struct topic_spec spec = subscription_spec_topic(trimmer->spec, trimmer->engine->runtime,
+                                                     TOPIC_FOR_FAILURES, trimmer->topic);
     bool is_declared = topic_spec_requires(&spec, "retention.ms");
     properties_free(&spec.config);
-    return !feed_topic_is_former(trimmer->feed, trimmer->topic) && !is_declared && info &&
+    return !retry_topic_is_former(trimmer->spec, trimmer->topic) && !is_declared && info &&
            info->config && topic_is_managed(trimmer->topic, info->config) &&
            slice_equal(slice_of(properties_get(info->config, "retention.ms")), SLICE("-1"));
 }
@@ -75,19 +80,20 @@ static void trimmer_on_topic(void *data, const struct topic_info *info, const st
     (void)err; /* The next look may do better. */
     struct retry_trimmer *trimmer = data;
     const char *topic = trimmer->topic;
-    struct subscription *subscription = trimmer->feed->subscription;
-    struct position *positions = memory_zeroed(subscription->claim_count + 1, sizeof *positions);
+    struct partition_offset *positions =
+        memory_zeroed(trimmer->engine->partition_count + 1, sizeof *positions);
     size_t count = 0;
     bool may_trim = trimmer_may_trim(trimmer, info);
-    LIST_EACH (link, &subscription->claims) {
-        const struct partition *partition = claim_of(link)->partition;
-        if (may_trim && trimmer_has_work_in(trimmer, claim_of(link)) &&
+    LIST_EACH (link, &trimmer->ownership->partitions) {
+        const struct partition *partition = partition_of(link);
+        if (may_trim && trimmer_has_work_in(trimmer, assigned_of(link)) &&
             !topic_ids_conflict(&partition->topic_id, &info->id)) {
-            positions[count++] = (struct position){topic, partition->index, partition->committed};
+            positions[count++] =
+                (struct partition_offset){topic, partition->index, partition->committed};
         }
     }
     if (count > 0) {
-        int64_t before_ms = loop_wall_ms(subscription->context->loop) - TRIM_AGE_MS;
+        int64_t before_ms = loop_wall_ms(trimmer->engine->runtime->loop) - TRIM_AGE_MS;
         trimmer->request = transport_trim(trimmer->transport, positions, count, before_ms,
                                           trimmer_on_trimmed, trimmer);
     } else {
@@ -100,8 +106,8 @@ static void trimmer_on_topic(void *data, const struct topic_info *info, const st
 static void trimmer_on_timer(void *data)
 {
     struct retry_trimmer *trimmer = data;
-    LIST_EACH (link, &trimmer->feed->subscription->claims) {
-        if (trimmer_has_work_in(trimmer, claim_of(link))) {
+    LIST_EACH (link, &trimmer->ownership->partitions) {
+        if (trimmer_has_work_in(trimmer, assigned_of(link))) {
             struct topic_spec spec = {.name = trimmer->topic};
             trimmer->request =
                 transport_find_topic(trimmer->transport, &spec, trimmer_on_topic, trimmer);
@@ -111,14 +117,17 @@ static void trimmer_on_timer(void *data)
     timer_start(&trimmer->timer, TRIM_LOOK_MS);
 }
 
-struct retry_trimmer *retry_trimmer_new(struct feed *feed, const char *topic)
+struct retry_trimmer *retry_trimmer_new(const struct subscription_spec *spec,
+                                        const struct engine *engine,
+                                        const struct ownership *ownership, const char *topic)
 {
-    const struct subscription_context *context = feed->subscription->context;
     struct retry_trimmer *trimmer = memory_zeroed(1, sizeof *trimmer);
-    trimmer->feed = feed;
+    trimmer->spec = spec;
+    trimmer->engine = engine;
+    trimmer->ownership = ownership;
     trimmer->topic = topic;
-    trimmer->transport = feed->subscription->connection->transport;
-    timer_init(&trimmer->timer, context->loop, trimmer_on_timer, trimmer);
+    trimmer->transport = engine->source->transport;
+    timer_init(&trimmer->timer, engine->runtime->loop, trimmer_on_timer, trimmer);
     if (trimmer->transport->ops->trim) {
         timer_start(&trimmer->timer, TRIM_LOOK_MS);
     }

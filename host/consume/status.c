@@ -1,87 +1,68 @@
-/* Describes a subscription for /status. */
-#include "base/text.h"
-#include "consume/internal.h"
+/* Builds the objects of /status for an engine and its partitions. */
+#include "consume/status.h"
 
-static const char *status_state(const struct subscription *subscription)
+#include "base/text.h"
+#include "engine/committer.h"
+
+static void status_add_text(yyjson_mut_doc *doc, yyjson_mut_val *object, const char *name,
+                            const char *text)
 {
-    if (subscription->state == SUBSCRIPTION_STOPPED) {
-        return "stopped";
+    if (text) {
+        yyjson_mut_obj_add_val(doc, object, name, text_to_json(doc, slice_of(text)));
     }
-    if (subscription->must_stop) {
-        return "draining";
-    }
-    return subscription->state == SUBSCRIPTION_RUNNING ? "running" : "starting";
 }
 
-static void status_add_claim(yyjson_mut_doc *doc, yyjson_mut_val *claims, const struct claim *claim)
+static void status_add_partition(yyjson_mut_doc *doc, yyjson_mut_val *entry,
+                                 const struct assigned *assigned, const struct batcher *batcher)
 {
-    const struct partition *partition = claim->partition;
-    yyjson_mut_val *entry = yyjson_mut_arr_add_obj(doc, claims);
+    const struct partition_state *state = &assigned->state;
+    const struct partition *partition = state->partition;
     yyjson_mut_obj_add_strcpy(doc, entry, "topic", partition->topic);
     yyjson_mut_obj_add_int(doc, entry, "partition", partition->index);
-    if (partition->committed != OFFSET_NONE && !claim->subscription->spec.is_broadcast) {
+    if (position_is_known(partition->committed) && !state->engine->is_broadcast) {
         yyjson_mut_obj_add_int(doc, entry, "committed", partition->committed);
     }
-    yyjson_mut_obj_add_uint(doc, entry, "open", claim->window.open_count);
-    yyjson_mut_obj_add_bool(doc, entry, "paused", claim->is_paused);
-    if (claim_lag(claim) >= 0) {
-        yyjson_mut_obj_add_int(doc, entry, "lag", claim_lag(claim));
+    yyjson_mut_obj_add_uint(doc, entry, "open", state->window.open_count);
+    yyjson_mut_obj_add_bool(doc, entry, "paused", state->is_paused);
+    int64_t lag = assigned_lag(assigned);
+    if (lag >= 0) {
+        yyjson_mut_obj_add_int(doc, entry, "lag", lag);
     }
-    if (claim_is_stalled(claim)) {
+    if (stall_is_on(assigned)) {
         struct buffer reason = {0};
-        claim_explain_stall(claim, &reason);
-        yyjson_mut_obj_add_val(doc, entry, "stalled", text_to_json(doc, buffer_slice(&reason)));
-        yyjson_mut_obj_add_int(doc, entry, "stalled_seconds", claim->progress.still_ms / 1000);
+        stall_explain(assigned, batcher, &reason);
+        status_add_text(doc, entry, "stalled", buffer_string(&reason));
+        yyjson_mut_obj_add_int(doc, entry, "stalled_seconds", assigned->still_ms / 1000);
         buffer_free(&reason);
     }
+    const struct job *first = partition_state_first(state);
+    status_add_text(doc, entry, "held_by", first ? committer_blocked_reason(first) : NULL);
+}
 
-    const struct window_entry *first = window_first(&claim->window);
-    const char *blocked_reason =
-        first ? job_blocked_reason(CONTAINER_OF(first, struct job, entry)) : NULL;
-    if (blocked_reason) {
-        yyjson_mut_obj_add_val(doc, entry, "held_by", text_to_json(doc, slice_of(blocked_reason)));
+void status_add_partitions(yyjson_mut_doc *doc, yyjson_mut_val *partitions,
+                           const struct ownership *ownership, const struct batcher *batcher)
+{
+    LIST_EACH (link, &ownership->partitions) {
+        status_add_partition(doc, yyjson_mut_arr_add_obj(doc, partitions), assigned_of(link),
+                             batcher);
     }
 }
 
-static void status_add_source(yyjson_mut_doc *doc, yyjson_mut_val *status,
-                              const struct source *source)
+void status_add_engine(yyjson_mut_doc *doc, yyjson_mut_val *status, const struct engine *engine)
 {
-    if (source_is_remote(source)) {
-        yyjson_mut_obj_add_val(doc, status, "brokers",
-                               text_to_json(doc, slice_of(source->spec.brokers)));
-    }
-    const char *outage =
-        source->connection ? transport_outage(source->connection->transport) : NULL;
-    if (outage) {
-        yyjson_mut_obj_add_val(doc, status, "outage", text_to_json(doc, slice_of(outage)));
-    }
-}
-
-yyjson_mut_val *subscription_status(const struct subscription *subscription, yyjson_mut_doc *doc)
-{
-    yyjson_mut_val *status = yyjson_mut_obj(doc);
-    yyjson_mut_obj_add_val(doc, status, "group",
-                           text_to_json(doc, slice_of(subscription->spec.group)));
-    yyjson_mut_obj_add_str(doc, status, "state", status_state(subscription));
-    if (subscription->spec.is_broadcast) {
+    if (engine->is_broadcast) {
         yyjson_mut_obj_add_true(doc, status, "broadcast");
     }
-    status_add_source(doc, status, &subscription->spec.source);
-    struct error fault;
-    if (share_has_fault(feed_of(subscription->feeds.next), &fault)) {
-        yyjson_mut_obj_add_strcpy(doc, status, "error", fault.message);
+    status_add_text(doc, status, "brokers", engine->brokers);
+    if (engine->source->publisher != engine->runtime->publisher) {
+        status_add_text(doc, status, "outage", transport_outage(engine->source->transport));
     }
-    yyjson_mut_obj_add_uint(doc, status, "in_flight", subscription->running_count);
-    yyjson_mut_obj_add_uint(doc, status, "tombstones", subscription->tombstones);
-    yyjson_mut_obj_add_uint(doc, status, "resets", subscription->resets);
-
+    yyjson_mut_obj_add_uint(doc, status, "in_flight", engine->running_count);
+    yyjson_mut_obj_add_uint(doc, status, "tombstones", engine->metrics.tombstone_count);
+    yyjson_mut_obj_add_uint(doc, status, "resets", engine->metrics.reset_count);
     yyjson_mut_val *handled = yyjson_mut_obj_add_obj(doc, status, "handled");
     for (size_t i = 0; i < DISPOSITION_COUNT; i++) {
-        yyjson_mut_obj_add_uint(doc, handled, disposition_names[i], subscription->dispositions[i]);
+        yyjson_mut_obj_add_uint(doc, handled, disposition_names[i],
+                                engine->metrics.dispositions[i]);
     }
-    yyjson_mut_val *claims = yyjson_mut_obj_add_arr(doc, status, "partitions");
-    LIST_EACH (link, &subscription->claims) {
-        status_add_claim(doc, claims, claim_of(link));
-    }
-    return status;
 }

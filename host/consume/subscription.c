@@ -1,26 +1,67 @@
-/* A subscription's life: starting handlers, becoming ready, and stopping. */
+/* A subscription's life: becoming ready, taking a new spec, and stopping. */
+#include "consume/subscription.h"
+
 #include "base/memory.h"
+#include "base/text.h"
 #include "base/units.h"
-#include "consume/internal.h"
-#include "produce/topics.h"
+#include "consume/status.h"
+#include "consume/subscription_consumer.h"
 
 /* How often one that is starting on another cluster sees whether that can be reached. */
 enum { SUBSCRIPTION_REACH_MS = 100 };
 
-void subscription_pump(void *data)
+struct subscription {
+    struct subscription_spec spec;
+    struct connection home;
+    struct engine engine;
+    struct batcher batcher;
+    struct retry_topics retry_topics;
+
+    /* Of its topics, then of its retry topics, if it has any. */
+    struct subscription_consumer *consumers[2];
+    size_t consumer_count;
+
+    enum {
+        SUBSCRIPTION_STARTING,
+        SUBSCRIPTION_RUNNING,
+        SUBSCRIPTION_DRAINING,
+        SUBSCRIPTION_STOPPED,
+    } state;
+    bool must_stop;
+    bool is_held;
+    bool is_excused; /* Its cluster was out of reach as it started, so nothing waits for it. */
+    int64_t stop_patience_ms;
+    struct timer review;
+    struct timer measure;
+    struct timer *on_change;
+};
+
+static void subscription_each_partition(struct subscription *subscription,
+                                        void (*visit)(struct assigned *assigned))
+{
+    for (size_t i = 0; i < subscription->consumer_count; i++) {
+        LIST_EACH (link, &subscription->consumers[i]->ownership.partitions) {
+            visit(assigned_of(link));
+        }
+    }
+}
+
+static void subscription_on_measure(void *data)
 {
     struct subscription *subscription = data;
-    if (subscription->spec.batch.size > 0) {
-        gather_pump(subscription);
-        return;
-    }
-    while (!list_is_empty(&subscription->runnable) && !subscription_is_busy(subscription)) {
-        job_start(CONTAINER_OF(list_shift(&subscription->runnable), struct job, link));
-        if (!list_is_empty(&subscription->runnable) &&
-            loop_turn_is_over(subscription->context->loop)) {
-            timer_soon(&subscription->pump);
-            break;
-        }
+    subscription_each_partition(subscription, stall_measure);
+    timer_start(&subscription->measure, STALL_INTERVAL_MS);
+}
+
+/* Between the request to stop and the drain, nothing new may start. */
+static void subscription_review_hold(struct subscription *subscription)
+{
+    bool was_held = subscription->engine.is_held;
+    subscription->engine.is_held =
+        subscription->is_held ||
+        (subscription->must_stop && subscription->state < SUBSCRIPTION_DRAINING);
+    if (was_held && !subscription->engine.is_held) {
+        engine_wake(&subscription->engine);
     }
 }
 
@@ -28,42 +69,11 @@ static void subscription_drain(struct subscription *subscription)
 {
     subscription->state = SUBSCRIPTION_DRAINING;
     retry_topics_stop_searching(&subscription->retry_topics);
-    LIST_EACH (link, &subscription->feeds) {
-        feed_stop_searching(feed_of(link));
+    timer_stop(&subscription->measure);
+    for (size_t i = 0; i < subscription->consumer_count; i++) {
+        subscription_consumer_stop(subscription->consumers[i], subscription->stop_patience_ms);
     }
-    LIST_EACH (link, &subscription->claims) {
-        claim_drain(claim_of(link), subscription->stop_patience_ms);
-    }
-    timer_soon(&subscription->pump);
-}
-
-static void subscription_close(struct subscription *subscription)
-{
-    subscription->state = SUBSCRIPTION_CLOSING;
-    LIST_EACH (link, &subscription->claims) {
-        claim_free(claim_of(link));
-    }
-    timer_stop(&subscription->pump);
-    timer_stop(&subscription->gather.wait);
-    LIST_EACH (link, &subscription->feeds) {
-        feed_close(feed_of(link));
-    }
-}
-
-static bool subscription_all_feeds(const struct subscription *subscription,
-                                   bool (*test)(const struct feed *feed))
-{
-    LIST_EACH (link, &subscription->feeds) {
-        if (!test(feed_of(link))) {
-            return false;
-        }
-    }
-    return true;
-}
-
-static bool feed_is_closed(const struct feed *feed)
-{
-    return feed->state == FEED_CLOSED;
+    subscription_review_hold(subscription);
 }
 
 static void subscription_review_reach(struct subscription *subscription)
@@ -71,151 +81,132 @@ static void subscription_review_reach(struct subscription *subscription)
     if (subscription_is_ready(subscription) || !source_is_remote(&subscription->spec.source)) {
         return;
     }
-    if (transport_outage(subscription->connection->transport) == NULL) {
+    if (transport_outage(subscription->engine.source->transport) == NULL) {
         timer_start(&subscription->review, SUBSCRIPTION_REACH_MS);
         return;
     }
     subscription->is_excused = true;
     LOG(LOG_WARN, "a subscription's cluster is out of reach; the rest starts without it",
         log_text("group", subscription->spec.group),
-        log_text("brokers", subscription->spec.source.spec.brokers));
+        log_text("brokers", subscription->engine.brokers));
 }
 
 static void subscription_on_review(void *data)
 {
     struct subscription *subscription = data;
-    const struct subscription_context *context = subscription->context;
     if (subscription->must_stop && subscription->state < SUBSCRIPTION_DRAINING) {
         subscription_drain(subscription);
     }
     subscription_review_reach(subscription);
-    bool all_drained = true;
-    bool all_anchored = true;
-    LIST_EACH (link, &subscription->claims) {
-        all_drained = all_drained && claim_of(link)->state == CLAIM_DRAINED;
-        all_anchored = all_anchored && claim_of(link)->state != CLAIM_ANCHORING;
+    bool is_ready = true;
+    bool has_stopped = true;
+    for (size_t i = 0; i < subscription->consumer_count; i++) {
+        is_ready = is_ready && subscription_consumer_is_ready(subscription->consumers[i]);
+        has_stopped = has_stopped && subscription->consumers[i]->ownership.has_stopped;
     }
-    if (subscription->state == SUBSCRIPTION_DRAINING && all_drained) {
-        subscription_close(subscription);
-    }
-    LIST_EACH (link, &subscription->feeds) {
-        feed_release_if_drained(feed_of(link));
-    }
-
-    if (subscription->state == SUBSCRIPTION_STARTING && all_anchored &&
-        subscription_all_feeds(subscription, feed_is_ready)) {
-        subscription->state = SUBSCRIPTION_RUNNING;
-        context->on_change(context->data);
-    } else if (subscription->state == SUBSCRIPTION_STARTING &&
-               subscription_is_placed(subscription)) {
-        context->on_change(context->data);
-    } else if (subscription->state == SUBSCRIPTION_CLOSING &&
-               subscription_all_feeds(subscription, feed_is_closed)) {
+    if (has_stopped) {
         subscription->state = SUBSCRIPTION_STOPPED;
-        timer_stop(&subscription->review);
-        context->on_change(context->data);
+        timer_soon(subscription->on_change);
+    } else if (subscription->state == SUBSCRIPTION_STARTING &&
+               (is_ready || subscription_is_placed(subscription))) {
+        subscription->state = is_ready ? SUBSCRIPTION_RUNNING : SUBSCRIPTION_STARTING;
+        timer_soon(subscription->on_change);
     }
 }
 
-/* The scripts declare topics for the host's cluster alone. */
-struct topic_spec subscription_topic_spec(const struct subscription *subscription,
-                                          enum topic_purpose purpose, const char *name)
+static void subscription_on_retry_topics(void *data, bool has_more)
 {
-    const struct connection *connection = source_is_remote(&subscription->spec.source)
-                                              ? subscription->connection
-                                              : &subscription->context->home;
-    return publisher_topic_spec(connection->publisher, purpose, name);
+    struct subscription *subscription = data;
+    if (subscription->consumer_count == 1 && has_more) {
+        subscription->consumers[subscription->consumer_count++] =
+            subscription_consumer_open(&subscription->spec, &subscription->batcher,
+                                       &subscription->retry_topics, &subscription->review);
+    } else if (has_more) {
+        subscription_consumer_search(subscription->consumers[1]);
+    } else if (subscription->consumer_count == 2) {
+        subscription_consumer_review_topics(subscription->consumers[1]);
+    }
 }
 
 static void subscription_prepare_for_failures(struct subscription *subscription)
 {
-    const struct subscription_spec *spec = &subscription->spec;
-    if (spec->retry_topic) {
-        retry_topics_add(&subscription->retry_topics, spec->retry_topic);
+    const struct engine *engine = &subscription->engine;
+    if (engine->spec->retry_topic) {
+        retry_topics_add(&subscription->retry_topics, engine->spec->retry_topic);
     }
-    if (spec->dead_letter_topic) {
+    if (engine->spec->dead_letter_topic) {
         struct topic_spec topic =
-            subscription_topic_spec(subscription, TOPIC_FOR_FAILURES, spec->dead_letter_topic);
-        publisher_declare(subscription->connection->publisher, &topic);
+            subscription_spec_topic(&subscription->spec, engine->runtime, TOPIC_FOR_FAILURES,
+                                    engine->spec->dead_letter_topic);
+        publisher_declare(engine->source->publisher, &topic);
         properties_free(&topic.config);
     }
 }
 
-struct subscription *subscription_open(const struct subscription_context *context,
-                                       struct subscription_spec *spec, struct handler *handler)
+struct subscription *subscription_open(const struct runtime *runtime,
+                                       struct subscription_spec *spec, struct handler *handler,
+                                       struct timer *on_change)
 {
     CHECK(spec->source.needs_connection == (spec->source.connection != NULL));
-    struct subscription *subscription = memory_zeroed(1, sizeof *subscription);
-    subscription->context = context;
-    subscription->connection = spec->source.connection ? spec->source.connection : &context->home;
-    subscription->spec = *spec;
-    subscription->handler = handler;
-    subscription->bookmarks = spec->bookmarks;
-    subscription->spec.bookmarks = NULL;
+    struct subscription *subscription = memory_alloc(sizeof *subscription);
+    *subscription = (struct subscription){
+        .spec = *spec,
+        .home = {.transport = runtime->transport, .publisher = runtime->publisher},
+        .engine = {.runtime = runtime,
+                   .source =
+                       spec->source.connection ? spec->source.connection : &subscription->home,
+                   .brokers = spec->source.spec.brokers,
+                   .group = spec->group,
+                   .is_broadcast = spec->is_broadcast,
+                   .spec = &subscription->spec.engine,
+                   .handler = handler},
+        .on_change = on_change,
+    };
     *spec = (struct subscription_spec){0};
-    tally_init(&subscription->tally, context->metrics, subscription->spec.group);
-    list_init(&subscription->feeds);
-    list_init(&subscription->claims);
-    list_init(&subscription->runnable);
-    timer_init(&subscription->review, context->loop, subscription_on_review, subscription);
-    timer_init(&subscription->pump, context->loop, subscription_pump, subscription);
-    timer_init(&subscription->gather.wait, context->loop, subscription_pump, subscription);
-
-    feed_open(subscription, false);
-    retry_topics_init(&subscription->retry_topics, subscription);
+    engine_init(&subscription->engine);
+    batcher_init(&subscription->batcher, &subscription->engine);
+    timer_init(&subscription->review, runtime->loop, subscription_on_review, subscription);
+    timer_init(&subscription->measure, runtime->loop, subscription_on_measure, subscription);
+    if (runtime->settings->admin) { /* Otherwise nobody could see the result. */
+        timer_start(&subscription->measure, STALL_INTERVAL_MS);
+    }
+    subscription->consumers[subscription->consumer_count++] = subscription_consumer_open(
+        &subscription->spec, &subscription->batcher, NULL, &subscription->review);
+    retry_topics_init(&subscription->retry_topics, &subscription->spec, &subscription->engine,
+                      subscription_on_retry_topics, subscription);
     subscription_prepare_for_failures(subscription);
-    subscription_review_soon(subscription);
+    timer_soon(&subscription->review);
     return subscription;
 }
 
-static bool spec_has_topic(const struct subscription_spec *spec, const char *topic)
+static void assigned_reorder(struct assigned *assigned)
 {
-    for (size_t i = 0; i < spec->topic_count; i++) {
-        if (strcmp(spec->topics[i], topic) == 0) {
-            return true;
-        }
-    }
-    return false;
-}
-
-static bool spec_reads_the_same(const struct subscription_spec *a,
-                                const struct subscription_spec *b)
-{
-    bool is_same = a->source.connection == b->source.connection &&
-                   a->topic_count == b->topic_count &&
-                   properties_equal(&a->properties, &b->properties) &&
-                   a->is_broadcast == b->is_broadcast && a->partition_count == b->partition_count;
-    for (size_t i = 0; is_same && i < a->partition_count; i++) {
-        is_same = a->partitions[i] == b->partitions[i];
-    }
-    for (size_t i = 0; is_same && i < a->topic_count; i++) {
-        is_same = spec_has_topic(b, a->topics[i]);
-    }
-    return is_same;
+    partition_state_reorder(&assigned->state);
 }
 
 bool subscription_update(struct subscription *subscription, struct subscription_spec *spec,
                          struct handler *handler)
 {
-    if (subscription->must_stop || !spec_reads_the_same(&subscription->spec, spec)) {
+    if (subscription->must_stop || !subscription_spec_reads_the_same(&subscription->spec, spec)) {
         return false;
     }
-    /* Receipts point to the group's name, so that string stays. */
+    /* Receipts point to the group's name, so that string stays, and so does a broadcast's place. */
     struct subscription_spec old = subscription->spec;
     subscription->spec = *spec;
     subscription->spec.group = old.group;
+    subscription->spec.saved = old.saved;
     old.group = spec->group;
+    old.saved = spec->saved;
     *spec = (struct subscription_spec){0};
 
-    subscription->handler = handler;
+    subscription->engine.handler = handler;
+    subscription->engine.brokers = subscription->spec.source.spec.brokers;
     subscription_prepare_for_failures(subscription);
-    if (old.ordering != subscription->spec.ordering) {
-        LIST_EACH (link, &subscription->claims) {
-            claim_reorder(claim_of(link));
-        }
+    if (old.engine.ordering != subscription->spec.engine.ordering) {
+        subscription_each_partition(subscription, assigned_reorder);
     }
     subscription_spec_free(&old);
-    timer_soon(&subscription->pump);
+    engine_wake(&subscription->engine);
     return true;
 }
 
@@ -224,7 +215,8 @@ void subscription_stop_within(struct subscription *subscription, int64_t patienc
     if (!subscription->must_stop) {
         subscription->must_stop = true;
         subscription->stop_patience_ms = patience_ms;
-        subscription_review_soon(subscription);
+        subscription_review_hold(subscription);
+        timer_soon(&subscription->review);
     }
 }
 
@@ -235,10 +227,8 @@ void subscription_stop(struct subscription *subscription)
 
 void subscription_hold(struct subscription *subscription, bool is_held)
 {
-    if (subscription->is_held && !is_held && subscription->state < SUBSCRIPTION_CLOSING) {
-        timer_soon(&subscription->pump);
-    }
     subscription->is_held = is_held;
+    subscription_review_hold(subscription);
 }
 
 void subscription_bequeath(struct subscription *subscription, struct subscription_spec *heir)
@@ -247,7 +237,7 @@ void subscription_bequeath(struct subscription *subscription, struct subscriptio
     bool goes_on =
         heir->is_broadcast && source_shares_cluster(&subscription->spec.source, &heir->source);
     for (size_t i = 0; goes_on && i < heir->topic_count; i++) {
-        bookmarks_move(&subscription->bookmarks, &heir->bookmarks, heir->topics[i]);
+        saved_positions_move(&subscription->spec.saved, &heir->saved, heir->topics[i]);
     }
 }
 
@@ -264,7 +254,7 @@ bool subscription_is_ready(const struct subscription *subscription)
 bool subscription_is_placed(const struct subscription *subscription)
 {
     return subscription_is_ready(subscription) ||
-           feed_has_nothing(feed_of(subscription->feeds.next));
+           subscription_consumer_has_nothing(subscription->consumers[0]);
 }
 
 bool subscription_is_broadcast(const struct subscription *subscription)
@@ -282,35 +272,47 @@ bool subscription_is_stopped(const struct subscription *subscription)
     return subscription->state == SUBSCRIPTION_STOPPED;
 }
 
-void subscription_spec_free(struct subscription_spec *spec)
+static const char *subscription_state_name(const struct subscription *subscription)
 {
-    for (size_t i = 0; i < spec->topic_count; i++) {
-        free(spec->topics[i]);
+    if (subscription->state == SUBSCRIPTION_STOPPED) {
+        return "stopped";
     }
-    free((void *)spec->topics);
-    free(spec->partitions);
-    bookmarks_free(&spec->bookmarks);
-    free(spec->group);
-    free(spec->plain.type_from);
-    free(spec->plain.id_from);
-    free(spec->retry_topic);
-    free(spec->dead_letter_topic);
-    properties_free(&spec->properties);
-    source_free(&spec->source);
-    *spec = (struct subscription_spec){0};
+    if (subscription->must_stop) {
+        return "draining";
+    }
+    return subscription->state == SUBSCRIPTION_RUNNING ? "running" : "starting";
+}
+
+yyjson_mut_val *subscription_status(const struct subscription *subscription, yyjson_mut_doc *doc)
+{
+    yyjson_mut_val *status = yyjson_mut_obj(doc);
+    yyjson_mut_obj_add_val(doc, status, "group",
+                           text_to_json(doc, slice_of(subscription->spec.group)));
+    yyjson_mut_obj_add_str(doc, status, "state", subscription_state_name(subscription));
+    const struct manual_assign *manual = subscription->consumers[0]->manual;
+    struct error fault;
+    if (manual && manual_assign_has_fault(manual, &fault)) {
+        yyjson_mut_obj_add_strcpy(doc, status, "error", fault.message);
+    }
+    status_add_engine(doc, status, &subscription->engine);
+    yyjson_mut_val *partitions = yyjson_mut_obj_add_arr(doc, status, "partitions");
+    for (size_t i = 0; i < subscription->consumer_count; i++) {
+        status_add_partitions(doc, partitions, &subscription->consumers[i]->ownership,
+                              &subscription->batcher);
+    }
+    return status;
 }
 
 void subscription_free(struct subscription *subscription)
 {
     CHECK(subscription_is_stopped(subscription));
-    LIST_EACH (link, &subscription->feeds) {
-        feed_free(feed_of(link));
+    for (size_t i = 0; i < subscription->consumer_count; i++) {
+        subscription_consumer_free(subscription->consumers[i]);
     }
+    timer_stop(&subscription->review);
     retry_topics_free(&subscription->retry_topics);
+    batcher_free(&subscription->batcher);
+    engine_free(&subscription->engine);
     subscription_spec_free(&subscription->spec);
-    free((void *)subscription->gather.jobs);
-    bookmarks_free(&subscription->bookmarks);
-    tally_free(&subscription->tally);
-    buffer_free(&subscription->event_scratch);
     free(subscription);
 }

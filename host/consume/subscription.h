@@ -4,77 +4,16 @@
 
 #include <yyjson.h>
 
-#include "base/metrics.h"
-#include "consume/attempt.h"
-#include "consume/bookmarks.h"
-#include "consume/source.h"
-#include "format/plain.h"
-#include "runtime/notice.h"
-
-enum ordering { ORDERING_PARTITION, ORDERING_KEY, ORDERING_NONE };
-
-struct batch_spec {
-    size_t size; /* 0 when events are handled one by one. */
-    size_t max_bytes;
-    int64_t wait_ms;
-};
-
-/* Complete and checked. Owns its strings. */
-struct subscription_spec {
-    char *group; /* For a broadcast, only its name. */
-    char **topics;
-    size_t topic_count;
-    int32_t *partitions; /* Rising. If there are any, the host's workers read only these. */
-    size_t partition_count;
-    bool is_broadcast;
-    struct bookmark *bookmarks; /* See subscription_bequeath(). */
-    char *retry_topic;          /* NULL when retries are made in place. */
-    char *dead_letter_topic;    /* NULL commits without a copy. */
-    bool start_at_end;
-    struct properties properties; /* Of its consumers. */
-    struct source source;
-
-    struct plain_reading plain;
-    bool handles_tombstones; /* Otherwise they are committed unseen. */
-    enum ordering ordering;
-    size_t concurrency;
-    struct retry_policy retry;
-    struct batch_spec batch;
-};
-
-void subscription_spec_free(struct subscription_spec *spec);
-
-/* Sees how each attempt ends, before that is acted on. It must call nothing back. */
-struct outcome_observer {
-    void (*on_outcome)(void *data, const char *group, const struct attempt *attempt,
-                       const struct outcome *outcome);
-    void *data;
-};
-
-/* Borrowed, with all it points to, until the subscription is freed. */
-struct subscription_context {
-    struct loop *loop;
-    const struct settings *settings;
-    struct connection home;        /* The host's own. It takes emits and durable retries. */
-    struct control_topic *control; /* May be NULL. */
-    struct notifier *notifier;
-    struct metrics *metrics;
-    const struct outcome_observer *observer; /* May be NULL. */
-
-    /* A subscription has become placed or ready, or has stopped. It may be freed in the last case.
-     */
-    void (*on_change)(void *data);
-
-    /* A subscription cannot start. It must still be stopped. */
-    void (*on_failure)(void *data, const struct error *err);
-    void *data;
-};
+#include "consume/subscription_spec.h"
+#include "engine/attempt.h"
 
 struct subscription;
 
-/* Takes the contents of `spec`, and borrows `handler`. Creates the topics, then joins the group. */
-struct subscription *subscription_open(const struct subscription_context *context,
-                                       struct subscription_spec *spec, struct handler *handler);
+/* Takes the contents of `spec`, and borrows the rest. Creates the topics, then joins the group.
+ * `on_change` gets timer_soon() when it has become placed or ready, or has stopped. */
+struct subscription *subscription_open(const struct runtime *runtime,
+                                       struct subscription_spec *spec, struct handler *handler,
+                                       struct timer *on_change);
 
 /* Takes `spec`, of the same group, and `handler` for each attempt from now on, with no rebalance.
  * Returns false and takes nothing if that cannot be done: it is stopping, or the topics, the

@@ -4,20 +4,20 @@
 
 void window_init(struct window *window)
 {
-    *window = (struct window){.end = -1, .highest_settled = -1};
+    *window = (struct window){.end = POSITION_NONE, .settled_end = POSITION_NONE};
     list_init(&window->open);
 }
 
-void window_open(struct window *window, struct window_entry *entry, int64_t offset, size_t bytes)
+void window_open(struct window *window, struct window_entry *entry, position_t offset, size_t bytes)
 {
-    CHECK(offset >= 0 && offset >= window->end);
+    CHECK(position_is_known(offset) && !position_less(offset, window->end));
     entry->offset = offset;
     entry->number = window->next_number++;
     entry->bytes = bytes;
     list_append(&window->open, &entry->link);
     window->open_count++;
     window->open_bytes += bytes;
-    window->end = offset + 1;
+    window->end = position_next(offset);
 }
 
 static void window_remove(struct window *window, struct window_entry *entry)
@@ -31,26 +31,20 @@ static void window_remove(struct window *window, struct window_entry *entry)
 void window_settle(struct window *window, struct window_entry *entry)
 {
     window_remove(window, entry);
-    if (entry->offset > window->highest_settled) {
-        window->highest_settled = entry->offset;
-    }
+    window->settled_end = position_max(window->settled_end, position_next(entry->offset));
 }
 
-void window_skip_to(struct window *window, int64_t offset)
+void window_skip_to(struct window *window, position_t offset)
 {
-    if (offset > window->end) {
-        window->end = offset;
-    }
+    window->end = position_max(window->end, offset);
 }
 
-void window_rewind(struct window *window, int64_t offset)
+void window_rewind(struct window *window, position_t offset)
 {
     const struct window_entry *last = window_last(window);
-    CHECK(last == NULL || last->offset < offset);
+    CHECK(last == NULL || position_less(last->offset, offset));
     window->end = offset;
-    if (window->highest_settled >= offset) {
-        window->highest_settled = offset - 1;
-    }
+    window->settled_end = position_min(window->settled_end, offset);
 }
 
 struct window_entry *window_first(const struct window *window)
@@ -70,7 +64,7 @@ void window_retract(struct window *window, struct window_entry *entry)
     window->end = entry->offset;
 }
 
-int64_t window_commit_offset(const struct window *window)
+position_t window_commit_offset(const struct window *window)
 {
     const struct window_entry *first = window_first(window);
     return first ? first->offset : window->end;

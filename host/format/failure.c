@@ -58,7 +58,7 @@ struct origin failure_read_origin(const struct record *record, bool is_retry)
                            record->timestamp_ms};
 }
 
-int32_t failure_read_attempt(const struct record *record, bool is_retry)
+static int32_t failure_read_attempt(const struct record *record, bool is_retry)
 {
     int64_t attempt = 0;
     if (!failure_read_integer(record, HEADER_ATTEMPT, &attempt) || attempt < 1 ||
@@ -68,6 +68,12 @@ int32_t failure_read_attempt(const struct record *record, bool is_retry)
     /* The attempts on a dead letter were those of the group that gave up on it. */
     bool is_dead_letter = !is_retry && headers_find(record->headers, LETTER_DISPOSITION).data;
     return is_dead_letter ? 1 : (int32_t)attempt;
+}
+
+void failure_read_history(struct received *received, bool is_retry)
+{
+    received->origin = failure_read_origin(&received->record, is_retry);
+    received->attempt = failure_read_attempt(&received->record, is_retry);
 }
 
 bool failure_is_for_another(const struct record *retry, const char *group)

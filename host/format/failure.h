@@ -18,8 +18,15 @@ struct origin {
 /* A record from a retry topic names its origin, which then points into it. Any other is its own. */
 struct origin failure_read_origin(const struct record *record, bool is_retry);
 
-/* The attempt that this record begins: 1 unless a scheduler says otherwise. */
-int32_t failure_read_attempt(const struct record *record, bool is_retry);
+/* A record, and what has become of it so far. */
+struct received {
+    struct record record; /* As it was read, which on a retry is from the retry topic. */
+    struct origin origin;
+    int32_t attempt; /* The one that it is on: 1 unless a scheduler says otherwise. */
+};
+
+/* Fills in the origin and the attempt from the record. */
+void failure_read_history(struct received *received, bool is_retry);
 
 /* True if a record of a retry topic says that it is not this group's. */
 bool failure_is_for_another(const struct record *retry, const char *group);

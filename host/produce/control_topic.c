@@ -297,7 +297,7 @@ static void control_topic_on_ends(void *data, const struct end_offset *ends, siz
     }
     struct consumer_spec spec = {
         .start = START_BEGINNING,
-        .positions = &(struct position){topic->name, 0, topic->position},
+        .positions = &(struct partition_offset){topic->name, 0, topic->position},
         .position_count = 1,
         .callbacks = &callbacks,
         .data = topic,

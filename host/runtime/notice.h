@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 #include "base/slice.h"
+#include "runtime/position.h"
 
 enum notice_kind {
     NOTICE_SCHEDULED,

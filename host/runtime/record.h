@@ -5,6 +5,7 @@
 
 #include "base/buffer.h"
 #include "base/error.h"
+#include "runtime/position.h"
 
 enum {
     RECORD_BYTES_MAX = 16 * 1024 * 1024,

@@ -40,7 +40,7 @@ struct attachment {
 };
 
 struct delivery_queue {
-    const struct scheduler_context *context;
+    const struct runtime *runtime;
     struct timer *wake;
     char *parking_topic;
     struct slots slots;
@@ -125,7 +125,7 @@ static void delivery_send_to(struct delivery *delivery, const struct record *rec
     delivery->write->data = delivery;
     delivery->write->impatient = delivery->target != NULL;
     delivery->write->topic_id = id && topic_id_is_known(id) ? id : NULL;
-    publisher_send(delivery->deliveries->context->publisher, delivery->write, done);
+    publisher_send(delivery->deliveries->runtime->publisher, delivery->write, done);
 }
 
 static void delivery_send(struct delivery *delivery, const struct record *record,
@@ -136,7 +136,7 @@ static void delivery_send(struct delivery *delivery, const struct record *record
 
 static void delivery_notify(const struct delivery *delivery, struct notice notice)
 {
-    notices_send(delivery->deliveries->context->notifier, notice, &delivery->put);
+    notices_send(delivery->deliveries->runtime->notifier, notice, &delivery->put);
 }
 
 static void delivery_log(const struct delivery *delivery, enum log_level level, const char *message,
@@ -225,18 +225,18 @@ static void delivery_on_recorded(struct write *write, const struct error *err)
 
 static void delivery_record(struct delivery *delivery, enum schedule_outcome outcome)
 {
-    const struct scheduler_context *context = delivery->deliveries->context;
+    const struct runtime *runtime = delivery->deliveries->runtime;
     char text[SCHEDULE_TABLE_ID_BYTES];
     struct record put = delivery_keyed_put(delivery, text);
     if (delivery->is_abridged) {
         put.value = SLICE("");
     }
     struct record record;
-    schedule_write_history(&put, outcome, loop_wall_ms(context->loop),
-                           context->settings->history_topic, &delivery->deliveries->headers,
+    schedule_write_history(&put, outcome, loop_wall_ms(runtime->loop),
+                           runtime->settings->history_topic, &delivery->deliveries->headers,
                            &record);
     delivery->outcome = outcome;
-    delivery->recorded_ms = loop_now_ms(context->loop);
+    delivery->recorded_ms = loop_now_ms(runtime->loop);
     delivery_leave_target(delivery);
     delivery_send(delivery, &record, delivery_on_recorded);
 }
@@ -250,14 +250,14 @@ static void delivery_put_off(struct delivery *delivery, const struct write *writ
                              int32_t partition, const struct error *err)
 {
     struct delivery_queue *deliveries = delivery->deliveries;
-    const struct scheduler_context *context = deliveries->context;
+    const struct runtime *runtime = deliveries->runtime;
     struct target *target = slots_target(&deliveries->slots, write->send.record.topic, partition);
     if (!target->failing) {
         delivery_log(delivery, LOG_WARN, "schedules are waiting for a topic",
                      write->send.record.topic, err);
     }
     target->failing = true;
-    target->retry_at_ms = loop_now_ms(context->loop) + context->settings->delivery_retry_delay_ms;
+    target->retry_at_ms = loop_now_ms(runtime->loop) + runtime->settings->delivery_retry_delay_ms;
 
     struct entry *entry = schedule_table_find(delivery->table, &delivery->put);
     if (entry == NULL) {
@@ -317,7 +317,7 @@ static void delivery_on_delivered(struct write *write, const struct error *err)
     struct delivery *delivery = write->data;
     if (err == NULL) {
         struct delivery_queue *deliveries = delivery->deliveries;
-        double late_ms = (double)loop_wall_ms(deliveries->context->loop) - (double)delivery->due_ms;
+        double late_ms = (double)loop_wall_ms(deliveries->runtime->loop) - (double)delivery->due_ms;
         series_add(deliveries->delivered, 1);
         series_observe(deliveries->lateness, late_ms > 0 ? late_ms / 1000 : 0);
         delivery->target->failing = false;
@@ -370,7 +370,7 @@ static void delivery_do_housekeeping(struct delivery *delivery, enum housekeepin
 static bool delivery_queue_start(struct delivery_queue *deliveries, struct schedule_table *table,
                                  struct entry *entry, struct target *turn)
 {
-    struct loop *loop = deliveries->context->loop;
+    struct loop *loop = deliveries->runtime->loop;
     struct index *index = schedule_table_index(table);
     struct record put;
     if (!schedule_table_load(table, entry, &put)) {
@@ -405,7 +405,7 @@ static bool delivery_queue_start(struct delivery_queue *deliveries, struct sched
         struct record record;
         delivery->due_ms = schedule.due_ms;
         if (slice_starts_with(schedule.id, SLICE(SCHEDULE_RETRY_ID_PREFIX))) {
-            publisher_own(deliveries->context->publisher, TOPIC_FOR_FAILURES, topic);
+            publisher_own(deliveries->runtime->publisher, TOPIC_FOR_FAILURES, topic);
         }
         schedule_write_delivery(&schedule, &deliveries->headers, &record);
         delivery->target_id = schedule.target_id;
@@ -425,7 +425,7 @@ bool delivery_queue_deliver(struct delivery_queue *deliveries, struct schedule_t
 
 int64_t delivery_queue_resume(struct delivery_queue *deliveries)
 {
-    struct loop *loop = deliveries->context->loop;
+    struct loop *loop = deliveries->runtime->loop;
     int64_t now_ms = loop_now_ms(loop);
     int64_t wait_ms = INT64_MAX;
     /* Each goes to the back after its turn, so that a scarce slot is not always the same one's. */
@@ -523,25 +523,24 @@ bool delivery_queue_is_busy_with(const struct delivery_queue *deliveries,
 static void delivery_queue_declare(struct delivery_queue *deliveries, enum topic_purpose purpose,
                                    const char *topic)
 {
-    struct topic_spec spec = topic_spec_for(deliveries->context->settings, purpose, topic);
-    publisher_declare(deliveries->context->publisher, &spec);
+    struct topic_spec spec = topic_spec_for(deliveries->runtime->settings, purpose, topic);
+    publisher_declare(deliveries->runtime->publisher, &spec);
     properties_free(&spec.config);
 }
 
-struct delivery_queue *delivery_queue_new(const struct scheduler_context *context,
-                                          struct timer *wake)
+struct delivery_queue *delivery_queue_new(const struct runtime *runtime, struct timer *wake)
 {
-    const struct settings *settings = context->settings;
+    const struct settings *settings = runtime->settings;
     struct delivery_queue *deliveries = memory_zeroed(1, sizeof *deliveries);
-    deliveries->context = context;
+    deliveries->runtime = runtime;
     deliveries->wake = wake;
-    deliveries->delivered = metrics_series(context->metrics, &delivered_metric, NULL);
-    deliveries->parked = metrics_series(context->metrics, &parked_metric, NULL);
-    deliveries->lateness = metrics_series(context->metrics, &lateness_metric, NULL);
+    deliveries->delivered = metrics_series(runtime->metrics, &delivered_metric, NULL);
+    deliveries->parked = metrics_series(runtime->metrics, &parked_metric, NULL);
+    deliveries->lateness = metrics_series(runtime->metrics, &lateness_metric, NULL);
     deliveries->parking_topic = topic_name_for_parking(settings);
     slots_init(&deliveries->slots,
                (struct usage){(size_t)settings->delivery_concurrency, DELIVERY_BYTES_MAX});
-    skew_init(&deliveries->skew, context);
+    skew_init(&deliveries->skew, runtime);
     list_init(&deliveries->deliveries);
     delivery_queue_declare(deliveries, TOPIC_FOR_HISTORY, settings->history_topic);
     delivery_queue_declare(deliveries, TOPIC_FOR_FAILURES, deliveries->parking_topic);

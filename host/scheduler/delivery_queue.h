@@ -9,8 +9,7 @@
 struct delivery_queue;
 
 /* Borrows its arguments. Calls timer_soon() on `wake` whenever it could take more. */
-struct delivery_queue *delivery_queue_new(const struct scheduler_context *context,
-                                          struct timer *wake);
+struct delivery_queue *delivery_queue_new(const struct runtime *runtime, struct timer *wake);
 
 /* Every schedule table must have been abandoned. */
 void delivery_queue_free(struct delivery_queue *deliveries);

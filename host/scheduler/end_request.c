@@ -39,7 +39,7 @@ static void end_request_on_answer(void *data, const struct end_offset *ends, siz
                 "schedules are waiting for the end offset of their partition",
                 log_integer("partition", shard->partition->index), log_text("error", err->message));
             barrier_on_no_answer(&shard->barrier);
-            shard->ask_at_ms = loop_now_ms(scheduler->context.loop) + ASK_AGAIN_MS;
+            shard->ask_at_ms = loop_now_ms(scheduler->runtime->loop) + ASK_AGAIN_MS;
         }
         shard->unanswered = ends == NULL;
         shard->end_request = NULL;
@@ -60,16 +60,16 @@ static struct end_request *end_request_new(struct scheduler *scheduler)
 static void end_request_send(struct end_request *end_request, const int32_t *partitions,
                              size_t count)
 {
-    const struct scheduler_context *context = &end_request->scheduler->context;
+    const struct runtime *runtime = end_request->scheduler->runtime;
     end_request->request =
-        transport_end_offsets(context->transport, context->settings->schedules_topic, partitions,
+        transport_end_offsets(runtime->transport, runtime->settings->schedules_topic, partitions,
                               count, end_request_on_answer, end_request);
 }
 
 int64_t scheduler_ask(struct scheduler *scheduler, int64_t clock_ms)
 {
-    int64_t now_ms = loop_now_ms(scheduler->context.loop);
-    int64_t wait_ms = loop_wall_can_step(scheduler->context.loop) ? CLOCK_CHECK_MS : NEVER;
+    int64_t now_ms = loop_now_ms(scheduler->runtime->loop);
+    int64_t wait_ms = loop_wall_can_step(scheduler->runtime->loop) ? CLOCK_CHECK_MS : NEVER;
     struct end_request *shared = NULL;
     struct buffer partitions = {0};
     LIST_EACH (link, &scheduler->shards) {
@@ -110,7 +110,7 @@ void scheduler_abandon_end_requests(struct scheduler *scheduler)
 {
     LIST_EACH (link, &scheduler->end_requests) {
         struct end_request *end_request = CONTAINER_OF(link, struct end_request, link);
-        transport_abandon(scheduler->context.transport, end_request->request);
+        transport_abandon(scheduler->runtime->transport, end_request->request);
         free(end_request);
     }
 }

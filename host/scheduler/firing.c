@@ -10,14 +10,14 @@ enum { FIRE_BURST = 64 }; /* From one partition, before the next has its turn. *
 /* Sends a recovered shard's notices. Returns false when the turn ended before the last. */
 static bool shard_announce(struct scheduler *scheduler, struct shard *shard)
 {
-    struct notifier *notifier = scheduler->context.notifier;
+    struct notifier *notifier = scheduler->runtime->notifier;
     struct record put;
     while (notifier_wants(notifier, NOTICE_RECOVERED) &&
            schedule_table_next_pending(shard->table, shard->announced, &put) &&
            put.offset < shard->barrier.recovery_end) {
         shard->announced = put.offset + 1;
         notices_send(notifier, (struct notice){.kind = NOTICE_RECOVERED}, &put);
-        if (loop_turn_is_over(scheduler->context.loop)) {
+        if (loop_turn_is_over(scheduler->runtime->loop)) {
             return false;
         }
     }
@@ -48,7 +48,7 @@ static bool shard_fire(struct scheduler *scheduler, struct shard *shard)
 
 int64_t scheduler_work(struct scheduler *scheduler)
 {
-    struct loop *loop = scheduler->context.loop;
+    struct loop *loop = scheduler->runtime->loop;
     struct clock_reading clock = clock_read(&scheduler->clock);
     bool more = false;
     LIST_EACH (link, &scheduler->shards) {

@@ -9,6 +9,7 @@
 
 #include "scheduler/clock.h"
 #include "scheduler/delivery_queue.h"
+#include "transport/ownership.h"
 
 #define NEVER INT64_MAX
 
@@ -27,28 +28,23 @@ struct shard {
     int64_t announced; /* The versions below it have had their `recovered` notices. */
     bool ready;
 
-    bool revoked;
     int64_t leave_by_ms; /* NEVER until it is revoked or the scheduler closes. */
 };
 
 struct scheduler {
-    struct scheduler_context context;
+    const struct runtime *runtime;
     struct timer wake;
     struct clock clock;
     struct lookup *lookup;
-    struct consumer *consumer;
+    struct ownership ownership;
     struct delivery_queue *deliveries;
     struct list shards; /* By partition. */
     struct list end_requests;
 
-    /* A consumer that needs a restart is closed once its shards have gone, and a new one joins. */
-    enum { CONSUMER_SOUND, CONSUMER_NEEDS_RESTART, CONSUMER_CLOSING } consumer_state;
-    bool joined;
-    bool owes_release;
+    bool is_rebalancing;
     enum { FAILURE_NONE, FAILURE_NEW, FAILURE_REPORTED } failure_state;
     struct error failure;
 
-    bool closing;
     void (*closed)(void *data);
     void *closed_data;
 };
@@ -75,15 +71,28 @@ static inline int64_t shard_next_due_ms(const struct shard *shard)
 }
 
 /* Only the first failure is reported. */
-void scheduler_fail(struct scheduler *scheduler, const struct error *err);
+static inline void scheduler_fail(struct scheduler *scheduler, const struct error *err)
+{
+    if (scheduler->failure_state == FAILURE_NONE) {
+        scheduler->failure_state = FAILURE_NEW;
+        scheduler->failure = *err;
+        error_wrap(&scheduler->failure, "running the scheduler");
+        timer_soon(&scheduler->wake);
+    }
+}
+
+static inline struct scheduler *scheduler_of(void *ownership)
+{
+    return CONTAINER_OF(ownership, struct scheduler, ownership);
+}
 
 /* ---- shard.c ---- */
 
-/* Their `data` is the scheduler. */
 extern const struct consumer_callbacks scheduler_consumer_callbacks;
 
-/* Starts no more deliveries from it, and gives the rest up to `patience_ms`. */
-void shard_leave(struct scheduler *scheduler, struct shard *shard, int64_t patience_ms);
+/* For the scheduler's ownership. A shard that drains starts no more deliveries. */
+void shards_on_assign(struct ownership *ownership, struct partition **partitions, size_t count);
+void shard_on_drain(struct ownership *ownership, struct partition *partition, int64_t patience_ms);
 
 /* Lets go of the shards that have drained or run out of time. Returns how long the rest have. */
 int64_t scheduler_drain(struct scheduler *scheduler);

@@ -3,19 +3,10 @@
 
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/units.h"
 #include "produce/topics.h"
 #include "scheduler/internal.h"
 #include "store/store.h"
-
-void scheduler_fail(struct scheduler *scheduler, const struct error *err)
-{
-    if (scheduler->failure_state == FAILURE_NONE) {
-        scheduler->failure_state = FAILURE_NEW;
-        scheduler->failure = *err;
-        error_wrap(&scheduler->failure, "running the scheduler");
-        timer_soon(&scheduler->wake);
-    }
-}
 
 /* ---- Joining the group ---- */
 
@@ -26,66 +17,54 @@ static void scheduler_on_topic(void *data, const struct topic_info *info, const 
         return;
     }
     struct scheduler *scheduler = data;
-    const char *topic = scheduler->context.settings->schedules_topic;
+    const char *topic = scheduler->runtime->settings->schedules_topic;
     struct consumer_spec spec = {
-        .group = scheduler->context.settings->scheduler_group,
+        .group = scheduler->runtime->settings->scheduler_group,
         .topics = &topic,
         .topic_count = 1,
         .start = START_BEGINNING,
         .callbacks = &scheduler_consumer_callbacks,
-        .data = scheduler,
     };
     lookup_free(scheduler->lookup);
     scheduler->lookup = NULL;
     struct error err;
-    scheduler->consumer = transport_consume(scheduler->context.transport, &spec, &err);
-    if (scheduler->consumer == NULL) {
+    if (!ownership_consume(&scheduler->ownership, scheduler->runtime->transport, &spec, &err)) {
         scheduler_fail(scheduler, &err);
     }
 }
 
-static void scheduler_join(struct scheduler *scheduler)
+static void scheduler_join(struct ownership *ownership)
 {
-    const struct scheduler_context *context = &scheduler->context;
+    struct scheduler *scheduler = scheduler_of(ownership);
+    const struct runtime *runtime = scheduler->runtime;
     struct topic_spec spec =
-        topic_spec_for(context->settings, TOPIC_FOR_SCHEDULES, context->settings->schedules_topic);
+        topic_spec_for(runtime->settings, TOPIC_FOR_SCHEDULES, runtime->settings->schedules_topic);
     scheduler->lookup =
-        lookup_new(context->loop, context->transport, &spec, scheduler_on_topic, scheduler);
+        lookup_new(runtime->loop, runtime->transport, &spec, scheduler_on_topic, scheduler);
     properties_free(&spec.config);
-}
-
-static void scheduler_on_closed_for_restart(void *data)
-{
-    struct scheduler *scheduler = data;
-    scheduler->consumer = NULL;
-    scheduler->consumer_state = CONSUMER_SOUND;
-    if (!scheduler->closing) {
-        scheduler_join(scheduler);
-    }
-    timer_soon(&scheduler->wake);
 }
 
 /* ---- The scheduler ---- */
 
-static void scheduler_on_closed(void *data)
+static void scheduler_on_revoke(struct ownership *ownership, size_t count, int64_t patience_ms)
 {
-    struct scheduler *scheduler = data;
-    void (*closed)(void *data) = scheduler->closed;
-    void *closed_data = scheduler->closed_data;
-    free(scheduler);
-    closed(closed_data);
+    (void)count, (void)patience_ms;
+    scheduler_of(ownership)->is_rebalancing = true;
 }
 
-static void scheduler_finish(struct scheduler *scheduler)
+static void scheduler_on_change(struct ownership *ownership)
 {
+    if (!ownership->has_stopped) {
+        return;
+    }
+    struct scheduler *scheduler = scheduler_of(ownership);
+    void (*closed)(void *data) = scheduler->closed;
+    void *closed_data = scheduler->closed_data;
     scheduler_abandon_end_requests(scheduler);
     delivery_queue_free(scheduler->deliveries);
     timer_stop(&scheduler->wake);
-    if (scheduler->consumer) {
-        consumer_close(scheduler->consumer, scheduler_on_closed, scheduler);
-    } else {
-        scheduler_on_closed(scheduler);
-    }
+    free(scheduler);
+    closed(closed_data);
 }
 
 static void scheduler_on_wake(void *data)
@@ -99,29 +78,26 @@ static void scheduler_on_wake(void *data)
         }
     }
     wait_ms = lesser(wait_ms, scheduler_drain(scheduler));
-    if (list_is_empty(&scheduler->shards) && scheduler->consumer_state != CONSUMER_CLOSING) {
-        if (scheduler->closing) {
-            scheduler_finish(scheduler);
-            return;
-        }
-        if (scheduler->consumer_state == CONSUMER_NEEDS_RESTART) {
-            scheduler->consumer_state = CONSUMER_CLOSING;
-            consumer_close(scheduler->consumer, scheduler_on_closed_for_restart, scheduler);
-        }
-    }
     if (wait_ms != NEVER && !timer_is_running(&scheduler->wake)) {
         timer_start(&scheduler->wake, wait_ms);
     }
     if (scheduler->failure_state == FAILURE_NEW) {
         scheduler->failure_state = FAILURE_REPORTED;
-        scheduler->context.on_failure(scheduler->context.data, &scheduler->failure);
+        scheduler->runtime->on_failure(scheduler->runtime->data, &scheduler->failure);
     }
 }
 
-struct scheduler *scheduler_open(const struct scheduler_context *context, struct error *err)
+struct scheduler *scheduler_open(const struct runtime *runtime, struct error *err)
 {
+    static const struct ownership_ops ops = {
+        .on_assign = shards_on_assign,
+        .on_revoke = scheduler_on_revoke,
+        .drain = shard_on_drain,
+        .rejoin = scheduler_join,
+        .on_change = scheduler_on_change,
+    };
     /* Better to refuse a folder now than at the first assignment. */
-    struct store *trial = store_new(context->settings->state_dir, err);
+    struct store *trial = store_new(runtime->settings->state_dir, err);
     if (trial == NULL) {
         error_wrap(err, "starting the scheduler");
         return NULL;
@@ -129,34 +105,31 @@ struct scheduler *scheduler_open(const struct scheduler_context *context, struct
     store_free(trial);
 
     struct scheduler *scheduler = memory_zeroed(1, sizeof *scheduler);
-    scheduler->context = *context;
-    clock_init(&scheduler->clock, context->loop, context->settings->clock_margin_ms);
+    scheduler->runtime = runtime;
+    clock_init(&scheduler->clock, runtime->loop, runtime->settings->clock_margin_ms);
     list_init(&scheduler->shards);
     list_init(&scheduler->end_requests);
-    timer_init(&scheduler->wake, context->loop, scheduler_on_wake, scheduler);
-    scheduler_join(scheduler);
-    scheduler->deliveries = delivery_queue_new(&scheduler->context, &scheduler->wake);
+    timer_init(&scheduler->wake, runtime->loop, scheduler_on_wake, scheduler);
+    ownership_init(&scheduler->ownership, runtime->loop, &ops);
+    scheduler_join(&scheduler->ownership);
+    scheduler->deliveries = delivery_queue_new(scheduler->runtime, &scheduler->wake);
     return scheduler;
 }
 
 void scheduler_close(struct scheduler *scheduler, void (*closed)(void *data), void *data)
 {
-    CHECK(!scheduler->closing);
-    scheduler->closing = true;
+    CHECK(!scheduler->ownership.is_stopping);
     scheduler->closed = closed;
     scheduler->closed_data = data;
     lookup_free(scheduler->lookup);
     scheduler->lookup = NULL;
-    LIST_EACH (link, &scheduler->shards) {
-        shard_leave(scheduler, shard_of(link), NEVER);
-    }
-    timer_soon(&scheduler->wake);
+    ownership_stop(&scheduler->ownership, DURATION_MS_MAX);
 }
 
 bool scheduler_is_ready(const struct scheduler *scheduler)
 {
-    bool ready =
-        scheduler->joined && !scheduler->closing && scheduler->failure_state == FAILURE_NONE;
+    bool ready = scheduler->ownership.has_joined && !scheduler->is_rebalancing &&
+                 !scheduler->ownership.is_stopping && scheduler->failure_state == FAILURE_NONE;
     LIST_EACH (link, &scheduler->shards) {
         ready = ready && shard_of(link)->ready;
     }
@@ -180,7 +153,7 @@ bool scheduler_find_oldest(struct scheduler *scheduler, int32_t partition, int64
 static void scheduler_add_stalled(const struct scheduler *scheduler, yyjson_mut_doc *doc,
                                   yyjson_mut_val *stalled, const struct partition *partition)
 {
-    int64_t held_ms = loop_now_ms(scheduler->context.loop) - partition->unreadable_since_ms;
+    int64_t held_ms = loop_now_ms(scheduler->runtime->loop) - partition->unreadable_since_ms;
     yyjson_mut_val *entry = yyjson_mut_arr_add_obj(doc, stalled);
     yyjson_mut_obj_add_strcpy(doc, entry, "topic", partition->topic);
     yyjson_mut_obj_add_int(doc, entry, "partition", partition->index);
@@ -193,7 +166,7 @@ yyjson_mut_val *scheduler_status(const struct scheduler *scheduler, yyjson_mut_d
     yyjson_mut_val *status = yyjson_mut_obj(doc);
     yyjson_mut_obj_add_bool(doc, status, "ready", scheduler_is_ready(scheduler));
     yyjson_mut_val *partitions = yyjson_mut_obj_add_arr(doc, status, "partitions");
-    yyjson_mut_obj_add_strcpy(doc, status, "group", scheduler->context.settings->scheduler_group);
+    yyjson_mut_obj_add_strcpy(doc, status, "group", scheduler->runtime->settings->scheduler_group);
     yyjson_mut_val *stalled = yyjson_mut_obj_add_arr(doc, status, "stalled");
     size_t pending = 0;
     LIST_EACH (link, &scheduler->shards) {

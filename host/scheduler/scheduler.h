@@ -8,27 +8,14 @@
 #include "base/metrics.h"
 #include "produce/publisher.h"
 #include "runtime/notice.h"
+#include "runtime/runtime.h"
 #include "runtime/settings.h"
 #include "transport/transport.h"
 
 struct scheduler;
 
-/* All borrowed until the scheduler has closed. */
-struct scheduler_context {
-    struct loop *loop;
-    const struct settings *settings;
-    struct transport *transport;
-    struct publisher *publisher;
-    struct notifier *notifier;
-    struct metrics *metrics;
-
-    /* The scheduler cannot go on, as when its disk is full. It must still be closed. */
-    void (*on_failure)(void *data, const struct error *err);
-    void *data;
-};
-
 /* Keeps its disposable store in the settings' `state_dir`, which other processes share. */
-struct scheduler *scheduler_open(const struct scheduler_context *context, struct error *err);
+struct scheduler *scheduler_open(const struct runtime *runtime, struct error *err);
 
 /* Starts no more deliveries, gives those under way the drain timeout to finish, and leaves the
  * group. The scheduler is freed, then `closed` is called. */

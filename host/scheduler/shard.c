@@ -9,7 +9,7 @@
 
 static void shard_new(struct scheduler *scheduler, struct partition *partition)
 {
-    const struct settings *settings = scheduler->context.settings;
+    const struct settings *settings = scheduler->runtime->settings;
     struct error err;
     struct schedule_table *table =
         schedule_table_new(settings->state_dir, settings->schedules_topic, partition->index, &err);
@@ -48,19 +48,28 @@ static void shard_free(struct scheduler *scheduler, struct shard *shard)
     free(shard);
 }
 
-void shard_leave(struct scheduler *scheduler, struct shard *shard, int64_t patience_ms)
+void shard_on_drain(struct ownership *ownership, struct partition *partition, int64_t patience_ms)
 {
-    patience_ms = lesser(patience_ms, scheduler->context.settings->drain_timeout_ms);
+    struct scheduler *scheduler = scheduler_of(ownership);
+    struct shard *shard = partition->data;
+    if (shard == NULL) {
+        ownership_drained(ownership, partition);
+        return;
+    }
+    /* A tombstone for a version in a replaced topic could end a schedule in the new one. */
+    patience_ms =
+        partition->is_obsolete ? 0 : patience_ms - patience_ms / 10; /* Timers run late. */
+    patience_ms = lesser(patience_ms, scheduler->runtime->settings->drain_timeout_ms);
     shard->leave_by_ms =
-        lesser(shard->leave_by_ms, loop_now_ms(scheduler->context.loop) + patience_ms);
+        lesser(shard->leave_by_ms, loop_now_ms(scheduler->runtime->loop) + patience_ms);
     delivery_queue_detach(scheduler->deliveries, shard->table);
+    timer_soon(&scheduler->wake);
 }
 
 int64_t scheduler_drain(struct scheduler *scheduler)
 {
-    int64_t now_ms = loop_now_ms(scheduler->context.loop);
+    int64_t now_ms = loop_now_ms(scheduler->runtime->loop);
     int64_t wait_ms = NEVER;
-    bool holds_revoked = false;
     LIST_EACH (link, &scheduler->shards) {
         struct shard *shard = shard_of(link);
         if (!shard_is_leaving(shard)) {
@@ -70,46 +79,26 @@ int64_t scheduler_drain(struct scheduler *scheduler)
                     (shard->ready && schedule_table_has_housekeeping(shard->table));
         if (busy && now_ms < shard->leave_by_ms) {
             wait_ms = lesser(wait_ms, shard->leave_by_ms - now_ms);
-            holds_revoked |= shard->revoked;
         } else {
+            ownership_drained(&scheduler->ownership, shard->partition);
             shard_free(scheduler, shard);
         }
-    }
-    if (scheduler->owes_release && !holds_revoked) {
-        scheduler->owes_release = false;
-        consumer_release(scheduler->consumer);
     }
     return wait_ms;
 }
 
 /* ---- The consumer ---- */
 
-static void scheduler_on_assign(void *data, struct partition **partitions, size_t count)
+void shards_on_assign(struct ownership *ownership, struct partition **partitions, size_t count)
 {
-    struct scheduler *scheduler = data;
-    scheduler->joined = true;
+    struct scheduler *scheduler = scheduler_of(ownership);
+    scheduler->is_rebalancing = false;
     for (size_t i = 0; i < count; i++) {
         partitions[i]->data = NULL;
-        if (!scheduler->closing) {
+        if (!ownership->is_stopping) {
             shard_new(scheduler, partitions[i]);
         }
     }
-    timer_soon(&scheduler->wake);
-}
-
-static void scheduler_on_revoke(void *data, struct partition **partitions, size_t count,
-                                int64_t patience_ms)
-{
-    struct scheduler *scheduler = data;
-    for (size_t i = 0; i < count; i++) {
-        struct shard *shard = partitions[i]->data;
-        if (shard) {
-            shard->revoked = true;
-            shard_leave(scheduler, shard, patience_ms - patience_ms / 10); /* Timers run late. */
-        }
-    }
-    scheduler->joined = false;
-    scheduler->owes_release = true;
     timer_soon(&scheduler->wake);
 }
 
@@ -137,7 +126,7 @@ static struct shard *shard_replace(struct scheduler *scheduler, struct shard *sh
 static void scheduler_on_record(void *data, struct partition *partition,
                                 const struct record *record)
 {
-    struct scheduler *scheduler = data;
+    struct scheduler *scheduler = scheduler_of(data);
     struct shard *shard = partition->data;
     if (shard && record->offset < shard->barrier.position && !shard_is_leaving(shard)) {
         shard = shard_replace(scheduler, shard, record->offset);
@@ -147,14 +136,14 @@ static void scheduler_on_record(void *data, struct partition *partition,
     }
     shard->first_offset = lesser(shard->first_offset, record->offset);
     schedule_table_read(shard->table, record, record->offset >= shard->barrier.recovery_end,
-                        loop_now_ms(scheduler->context.loop));
+                        loop_now_ms(scheduler->runtime->loop));
     barrier_on_read(&shard->barrier, record->offset + 1);
     timer_soon(&scheduler->wake);
 }
 
 static void scheduler_on_end(void *data, struct partition *partition, int64_t end_offset)
 {
-    struct scheduler *scheduler = data;
+    struct scheduler *scheduler = scheduler_of(data);
     struct shard *shard = partition->data;
     if (shard) {
         barrier_on_read(&shard->barrier, end_offset);
@@ -171,26 +160,8 @@ static void scheduler_on_replaced(void *data, const char *topic, const struct to
         log_text("new_id", new_id->text));
 }
 
-static void scheduler_on_needs_restart(void *data, int64_t patience_ms)
-{
-    struct scheduler *scheduler = data;
-    LIST_EACH (link, &scheduler->shards) {
-        /* A tombstone for a version in the old topic could end a schedule in the new one. */
-        struct shard *shard = shard_of(link);
-        shard_leave(scheduler, shard,
-                    shard->partition->is_obsolete ? 0 : patience_ms - patience_ms / 10);
-    }
-    scheduler->consumer_state = CONSUMER_NEEDS_RESTART;
-    scheduler->joined = false;
-    scheduler->owes_release = false; /* Closing answers that. */
-    timer_soon(&scheduler->wake);
-}
-
 const struct consumer_callbacks scheduler_consumer_callbacks = {
-    .on_assign = scheduler_on_assign,
-    .on_revoke = scheduler_on_revoke,
     .on_record = scheduler_on_record,
     .on_end = scheduler_on_end,
     .on_replaced = scheduler_on_replaced,
-    .on_needs_restart = scheduler_on_needs_restart,
 };

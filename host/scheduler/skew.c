@@ -19,11 +19,11 @@ static const struct metric_spec margin_metric = {
     .kind = METRIC_GAUGE,
 };
 
-void skew_init(struct skew *skew, const struct scheduler_context *context)
+void skew_init(struct skew *skew, const struct runtime *runtime)
 {
-    *skew = (struct skew){.context = context};
-    series_set(metrics_series(context->metrics, &margin_metric, NULL),
-               (double)context->settings->clock_margin_ms / 1000);
+    *skew = (struct skew){.runtime = runtime};
+    series_set(metrics_series(runtime->metrics, &margin_metric, NULL),
+               (double)runtime->settings->clock_margin_ms / 1000);
 }
 
 void skew_observe(struct skew *skew, const struct transport_write *write, int64_t sent_ms)
@@ -31,9 +31,9 @@ void skew_observe(struct skew *skew, const struct transport_write *write, int64_
     if (write->appended_ms == 0) {
         return;
     }
-    const struct scheduler_context *context = skew->context;
-    int64_t most_ms = loop_wall_ms(context->loop) - write->appended_ms;
-    int64_t now_ms = loop_precise_ns(context->loop) / NS_PER_MS;
+    const struct runtime *runtime = skew->runtime;
+    int64_t most_ms = loop_wall_ms(runtime->loop) - write->appended_ms;
+    int64_t now_ms = loop_precise_ns(runtime->loop) / NS_PER_MS;
     int64_t least_ms = most_ms - (now_ms - sent_ms);
     if (skew->ahead_ms < least_ms) {
         skew->ahead_ms = least_ms;
@@ -41,11 +41,11 @@ void skew_observe(struct skew *skew, const struct transport_write *write, int64_
         skew->ahead_ms = most_ms;
     }
     if (skew->series == NULL) {
-        skew->series = metrics_series(context->metrics, &ahead_metric, NULL);
+        skew->series = metrics_series(runtime->metrics, &ahead_metric, NULL);
     }
     series_set(skew->series, (double)skew->ahead_ms / 1000);
 
-    int64_t margin_ms = context->settings->clock_margin_ms;
+    int64_t margin_ms = runtime->settings->clock_margin_ms;
     if (least_ms - TOLERATED_MS > margin_ms && now_ms >= skew->quiet_until_ms) {
         skew->quiet_until_ms = now_ms + WARN_EVERY_MS;
         LOG(LOG_WARN,

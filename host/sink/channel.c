@@ -36,7 +36,7 @@ struct sink_write {
 
 struct channel {
     struct writer writer;
-    const struct sinks_context *context;
+    const struct runtime *runtime;
     struct timer *wake;
     struct timer step;
 
@@ -168,8 +168,8 @@ static void sink_write_send(struct sink_write *pending)
     const char *brokers = channel->connection_spec.brokers;
     const char *topic = pending->copy->send.record.topic;
     if ((brokers == NULL ||
-         slice_equal(slice_of(brokers), slice_of(channel->context->settings->brokers))) &&
-        declared_topics_find(channel->context->declared_topics, topic)) {
+         slice_equal(slice_of(brokers), slice_of(channel->runtime->settings->brokers))) &&
+        declared_topics_find(publisher_declared_topics(channel->runtime->publisher), topic)) {
         publisher_expect(publisher, topic);
     }
     pending->is_sent = true;
@@ -189,7 +189,7 @@ static void channel_take(struct channel *channel, const struct write *write, str
 {
     struct sink_write *pending = sink_write_new(channel, &channel->pending_writes, given);
     sink_write_set_copy(pending, &write->send.record, write->impatient || given == NULL);
-    pending->give_up_at_ms = loop_now_ms(channel->context->loop) + channel->give_up_ms;
+    pending->give_up_at_ms = loop_now_ms(channel->runtime->loop) + channel->give_up_ms;
     channel->pending_count++;
     if (channel->connection && channel->next == NULL) {
         sink_write_send(pending);
@@ -307,7 +307,7 @@ static void channel_expire(struct channel *channel, int64_t now_ms)
 static void channel_reconnect(struct channel *channel, int64_t now_ms)
 {
     if (now_ms >= channel->reconnect_at_ms) {
-        channel->next = connection_acquire(channel->context->connections, &channel->connection_spec,
+        channel->next = connection_acquire(channel->runtime->connections, &channel->connection_spec,
                                            &channel->refusal);
         channel->reconnect_at_ms = now_ms + CHANNEL_RECONNECT_MS;
     }
@@ -316,7 +316,7 @@ static void channel_reconnect(struct channel *channel, int64_t now_ms)
 static void channel_on_step(void *data)
 {
     struct channel *channel = data;
-    int64_t now_ms = loop_now_ms(channel->context->loop);
+    int64_t now_ms = loop_now_ms(channel->runtime->loop);
     const struct sink_write *first = channel_first(channel);
     if (!channel->next && ((first && !channel->connection) || channel_breakage(channel))) {
         channel_reconnect(channel, now_ms);
@@ -344,22 +344,21 @@ static void channel_on_step(void *data)
 
 /* ---- The channel ---- */
 
-struct channel *channel_new(const struct sinks_context *context, const char *name,
-                            struct timer *wake)
+struct channel *channel_new(const struct runtime *runtime, const char *name, struct timer *wake)
 {
     struct slice label = slice_of(name);
     struct channel *channel = memory_alloc(sizeof *channel);
     *channel = (struct channel){
         .writer = {channel_send, channel_abandon, channel_write_blocked_reason},
-        .context = context,
+        .runtime = runtime,
         .wake = wake,
-        .sent = metrics_series(context->metrics, &sent_metric, &label),
-        .failed = metrics_series(context->metrics, &failed_metric, &label),
-        .dropped = metrics_series(context->metrics, &dropped_metric, &label),
+        .sent = metrics_series(runtime->metrics, &sent_metric, &label),
+        .failed = metrics_series(runtime->metrics, &failed_metric, &label),
+        .dropped = metrics_series(runtime->metrics, &dropped_metric, &label),
     };
     list_init(&channel->pending_writes);
     list_init(&channel->answers);
-    timer_init(&channel->step, context->loop, channel_on_step, channel);
+    timer_init(&channel->step, runtime->loop, channel_on_step, channel);
     return channel;
 }
 

@@ -6,9 +6,8 @@
 
 struct channel;
 
-/* Borrows `context`. `wake` gets timer_soon() whenever the channel has become idle. */
-struct channel *channel_new(const struct sinks_context *context, const char *name,
-                            struct timer *wake);
+/* Borrows `runtime`. `wake` gets timer_soon() whenever the channel has become idle. */
+struct channel *channel_new(const struct runtime *runtime, const char *name, struct timer *wake);
 
 /* No write may be waiting for an answer. What was fired and forgotten is given up. */
 void channel_free(struct channel *channel);

@@ -19,7 +19,7 @@ struct sink {
 };
 
 struct sinks {
-    struct sinks_context context;
+    const struct runtime *runtime;
     struct table by_name;
     struct list all;
     struct spool_dirs dirs;
@@ -55,7 +55,7 @@ static struct sink *sinks_add(struct sinks *sinks, struct slice name)
     struct sink *sink = memory_zeroed(1, sizeof *sink + name.size + 1);
     table_insert(&sinks->by_name, &sink->node, slice_copy(name, &(char *){sink->name}));
     list_append(&sinks->all, &sink->link);
-    sink->channel = channel_new(&sinks->context, sink->name, &sinks->review);
+    sink->channel = channel_new(sinks->runtime, sink->name, &sinks->review);
     return sink;
 }
 
@@ -68,9 +68,9 @@ struct means {
 static bool sinks_acquire(struct sinks *sinks, const struct sink_spec *spec, struct means *means,
                           struct error *err)
 {
-    const struct settings *settings = sinks->context.settings;
+    const struct settings *settings = sinks->runtime->settings;
     const struct spool_spec *forward = &spec->forward;
-    means->connection = connection_acquire(sinks->context.connections, &spec->connection, err);
+    means->connection = connection_acquire(sinks->runtime->connections, &spec->connection, err);
     /* There is no host under `neap test`, and nothing is stored. */
     if (means->connection == NULL || forward->path == NULL || settings->host_id == 0) {
         return means->connection != NULL;
@@ -111,7 +111,7 @@ static void sinks_configure(struct sinks *sinks, const struct sink_spec *spec,
         return;
     }
     if (sink->spool == NULL) {
-        sink->spool = spool_new(&sinks->context, sink->name, sink->channel);
+        sink->spool = spool_new(sinks->runtime, sink->name, sink->channel);
     }
     spool_configure(sink->spool, spec, means->dir);
 }
@@ -219,16 +219,16 @@ static void sinks_on_review(void *data)
     }
 }
 
-struct sinks *sinks_open(const struct sinks_context *context)
+struct sinks *sinks_open(const struct runtime *runtime)
 {
     struct sinks *sinks = memory_alloc(sizeof *sinks);
-    *sinks = (struct sinks){.context = *context};
+    *sinks = (struct sinks){.runtime = runtime};
     list_init(&sinks->all);
     sinks->dirs = (struct spool_dirs){
-        .loop = context->loop, .host_id = context->settings->host_id, .wake = &sinks->review};
+        .loop = runtime->loop, .host_id = runtime->settings->host_id, .wake = &sinks->review};
     list_init(&sinks->dirs.all);
-    timer_init(&sinks->review, context->loop, sinks_on_review, sinks);
-    timer_init(&sinks->flush_deadline, context->loop, sinks_on_review, sinks);
+    timer_init(&sinks->review, runtime->loop, sinks_on_review, sinks);
+    timer_init(&sinks->flush_deadline, runtime->loop, sinks_on_review, sinks);
     return sinks;
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/metrics.h"
 #include "produce/connection.h"
+#include "runtime/runtime.h"
 
 /* Store-and-forward: see spool.h. */
 struct spool_spec {
@@ -34,17 +35,7 @@ void sink_spec_free(struct sink_spec *spec);
 
 struct sinks;
 
-/* Copied. What it points to is borrowed until the sinks have closed. */
-struct sinks_context {
-    struct loop *loop;
-    const struct settings *settings;
-    struct connections *connections;
-    struct publisher *publisher;                   /* The host's. */
-    const struct declared_topics *declared_topics; /* The host's. */
-    struct metrics *metrics;
-};
-
-struct sinks *sinks_open(const struct sinks_context *context);
+struct sinks *sinks_open(const struct runtime *runtime);
 
 /* Takes copies of what the scripts declare, in place of the last. On failure nothing changes. A
  * sink that is no longer declared still carries what older scripts give it. */

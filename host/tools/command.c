@@ -11,7 +11,7 @@
 static const int stop_signals[] = {SIGINT, SIGTERM};
 
 struct command_run {
-    struct generation_context context;
+    struct runtime runtime;
     struct notifier notifier; /* It wants nothing. */
     struct generation *generation;
     uv_signal_t signals[COUNT_OF(stop_signals)];
@@ -23,7 +23,7 @@ struct command_run {
 static void command_on_transport_closed(void *data)
 {
     struct command_run *command = data;
-    loop_stop(command->context.loop);
+    loop_stop(command->runtime.loop);
 }
 
 static void command_on_ended(void *data)
@@ -32,9 +32,10 @@ static void command_on_ended(void *data)
     if (command->generation) {
         generation_free(command->generation);
     }
-    shared_state_free(command->context.shared_state);
-    publisher_free(command->context.publisher);
-    transport_close(command->context.transport, command_on_transport_closed, command);
+    shared_state_free(command->runtime.shared_state);
+    metrics_free(command->runtime.metrics);
+    publisher_free(command->runtime.publisher);
+    transport_close(command->runtime.transport, command_on_transport_closed, command);
 }
 
 static void command_on_end(void *data)
@@ -80,7 +81,7 @@ static void command_on_outage(void *data, const struct outage *outage)
 {
     struct command_run *command = data;
     if (outage == NULL) {
-        outage_log_end(command->context.settings->brokers);
+        outage_log_end(command->runtime.settings->brokers);
     } else if (outage->kind == OUTAGE_SILENCE) {
         outage_log(outage);
     } else {
@@ -110,9 +111,10 @@ int worker_run_command(const struct settings *settings, const char *module,
         loop_free(loop);
         return 2;
     }
-    struct command_run command = {.context = {
+    struct command_run command = {.runtime = {
                                       .loop = loop,
                                       .settings = settings,
+                                      .metrics = metrics_new(),
                                       .shared_state = shared_state_new(),
                                       .transport = transport,
                                       .publisher = publisher_new(loop, transport, settings),
@@ -122,7 +124,7 @@ int worker_run_command(const struct settings *settings, const char *module,
     transport->data = &command;
     transport->on_outage = command_on_outage;
     transport->outage_data = &command;
-    topic_check_on_refusal(publisher_topic_check(command.context.publisher), command_on_refusal,
+    topic_check_on_refusal(publisher_topic_check(command.runtime.publisher), command_on_refusal,
                            &command);
     timer_init(&command.end, loop, command_on_end, &command);
 
@@ -130,7 +132,8 @@ int worker_run_command(const struct settings *settings, const char *module,
     struct scripts scripts = {.folders = &(struct script_folder){proto, proto},
                               .folder_count = proto != NULL,
                               .only_schemas = true};
-    command.generation = generation_new(&command.context, &scripts, &err);
+    command.generation =
+        generation_new(&command.runtime, (struct generation_owner){0}, &scripts, &err);
     if (command.generation) {
         generation_run_command(command.generation, module, arguments, command_on_done, &command);
     } else {

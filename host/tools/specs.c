@@ -14,7 +14,7 @@
 #define TESTBED_METATABLE "neap.testbed"
 
 struct specs {
-    struct generation_context context;
+    struct runtime runtime;
     struct generation *generation;
     const struct settings *app_settings;
     const struct scripts *scripts;
@@ -28,7 +28,7 @@ struct specs {
 
 static struct specs *specs_of(lua_State *L)
 {
-    return vm_generation(L)->context->data;
+    return vm_generation(L)->runtime->data;
 }
 
 /* ---- Stubs ---- */
@@ -180,10 +180,10 @@ static int testing_setenv(lua_State *L)
 
 /* With no format, a dead letter is read as its group read it, and any other record as a CloudEvent
  * or else as its content type says. */
-static bool testing_read(struct cloudevent *event, const struct attempt *attempt,
+static bool testing_read(struct cloudevent *event, const struct received *received,
                          enum plain_format format, struct buffer *scratch, struct error *err)
 {
-    const struct record *record = &attempt->record;
+    const struct record *record = &received->record;
     if (format == PLAIN_NONE) {
         format = plain_format_named(failure_read_format(record));
     }
@@ -192,7 +192,7 @@ static bool testing_read(struct cloudevent *event, const struct attempt *attempt
     }
     struct plain_reading reading = {.format =
                                         format == PLAIN_NONE ? plain_format_guess(record) : format};
-    return plain_read(event, &reading, record->value, &attempt->origin, scratch, err);
+    return plain_read(event, &reading, record->value, &received->origin, scratch, err);
 }
 
 static void testing_push_record(lua_State *L, const struct record *record, enum plain_format format)
@@ -205,9 +205,9 @@ static void testing_push_record(lua_State *L, const struct record *record, enum 
 
     struct cloudevent event;
     struct error err;
-    struct attempt attempt = {.record = *record, .origin = failure_read_origin(record, false)};
-    if (testing_read(&event, &attempt, format, &specs_of(L)->event_scratch, &err)) {
-        lua_event_push(L, &event, &attempt);
+    struct received received = {.record = *record, .origin = failure_read_origin(record, false)};
+    if (testing_read(&event, &received, format, &specs_of(L)->event_scratch, &err)) {
+        lua_event_push(L, &event, &received);
         lua_setfield(L, -2, "event");
     } else {
         vm_set_slice(L, "value", record->value);
@@ -312,8 +312,9 @@ int specs_run(const struct settings *settings, const struct scripts *scripts)
     schemas.only_schemas = true;
 
     struct specs specs = {
-        .context = {.loop = loop_new(),
+        .runtime = {.loop = loop_new(),
                     .settings = &unlimited,
+                    .metrics = metrics_new(),
                     .shared_state = shared_state_new(),
                     .data = &specs},
         .app_settings = settings,
@@ -321,7 +322,7 @@ int specs_run(const struct settings *settings, const struct scripts *scripts)
         .stubs = {specs_on_question, &specs},
     };
     struct error err;
-    specs.generation = generation_new(&specs.context, &schemas, &err);
+    specs.generation = generation_new(&specs.runtime, (struct generation_owner){0}, &schemas, &err);
     if (specs.generation == NULL) {
         specs.status = exit_with_script_error(&err);
     } else {
@@ -333,7 +334,8 @@ int specs_run(const struct settings *settings, const struct scripts *scripts)
     buffer_free(&specs.answer);
     buffer_free(&specs.schedule_scratch);
     buffer_free(&specs.event_scratch);
-    shared_state_free(specs.context.shared_state);
-    loop_free(specs.context.loop);
+    shared_state_free(specs.runtime.shared_state);
+    metrics_free(specs.runtime.metrics);
+    loop_free(specs.runtime.loop);
     return specs.status;
 }

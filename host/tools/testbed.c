@@ -24,7 +24,8 @@ struct put_record {
 };
 
 struct testbed {
-    struct worker_context context;
+    struct runtime runtime;
+    const struct scripts *scripts;
     struct outcome_observer observer;
     struct worker *worker; /* NULL unless it is running. */
     bool has_failed;
@@ -50,23 +51,21 @@ static struct put_record *testbed_find(struct testbed *testbed, const struct rec
     return NULL;
 }
 
-static void testbed_on_outcome(void *data, const char *group, const struct attempt *attempt,
+static void testbed_on_outcome(void *data, const char *group, const struct record *record,
                                const struct outcome *outcome)
 {
     struct testbed *testbed = data;
-    struct put_record *delivery =
-        testbed->has_delivered ? NULL : testbed_find(testbed, &attempt->record);
-    if (delivery == NULL) {
+    struct put_record *put = testbed->has_delivered ? NULL : testbed_find(testbed, record);
+    if (put == NULL) {
         return;
     }
-    for (size_t i = 0; i < delivery->verdict_count; i++) {
-        if (strcmp(delivery->verdicts[i].group, group) == 0) {
+    for (size_t i = 0; i < put->verdict_count; i++) {
+        if (strcmp(put->verdicts[i].group, group) == 0) {
             return; /* This was a retry in place. */
         }
     }
-    delivery->verdicts =
-        memory_resize(delivery->verdicts, (delivery->verdict_count + 1) * sizeof(struct verdict));
-    struct verdict *verdict = &delivery->verdicts[delivery->verdict_count++];
+    put->verdicts = memory_resize(put->verdicts, (put->verdict_count + 1) * sizeof(struct verdict));
+    struct verdict *verdict = &put->verdicts[put->verdict_count++];
     *verdict = (struct verdict){
         .group = memory_strdup(group),
         .disposition = outcome->disposition,
@@ -79,12 +78,12 @@ static void testbed_on_outcome(void *data, const char *group, const struct attem
 static void testbed_forget_deliveries(struct testbed *testbed)
 {
     for (; testbed->delivery_count > 0; testbed->delivery_count--) {
-        struct put_record *delivery = &testbed->deliveries[testbed->delivery_count - 1];
-        for (size_t i = 0; i < delivery->verdict_count; i++) {
-            free(delivery->verdicts[i].group);
-            buffer_free(&delivery->verdicts[i].reason);
+        struct put_record *put = &testbed->deliveries[testbed->delivery_count - 1];
+        for (size_t i = 0; i < put->verdict_count; i++) {
+            free(put->verdicts[i].group);
+            buffer_free(&put->verdicts[i].reason);
         }
-        free(delivery->verdicts);
+        free(put->verdicts);
     }
     testbed->has_delivered = false;
 }
@@ -96,8 +95,9 @@ static void testbed_on_stop_request(void *data, int status)
     (void)status;
 }
 
-static void testbed_on_failure(void *data)
+static void testbed_on_failure(void *data, const struct error *err)
 {
+    (void)err; /* The worker has logged it. */
     struct testbed *testbed = data;
     testbed->has_failed = true;
 }
@@ -105,8 +105,8 @@ static void testbed_on_failure(void *data)
 /* Runs all that can run without the clock moving. */
 static bool testbed_settle(struct testbed *testbed, struct error *err)
 {
-    struct loop *loop = testbed->context.loop;
-    const struct transport *transport = testbed->context.transport;
+    struct loop *loop = testbed->runtime.loop;
+    const struct transport *transport = testbed->runtime.transport;
     size_t records_max = memory_transport_count(transport) + INSTANT_RECORDS_MAX;
     for (int turns = 0; loop_fire_next(loop, loop_now_ms(loop)); turns++) {
         if (turns > INSTANT_TURNS_MAX || memory_transport_count(transport) > records_max) {
@@ -125,25 +125,25 @@ struct testbed *testbed_new(const struct settings *settings, const struct script
     struct testbed *testbed = memory_zeroed(1, sizeof *testbed);
     struct loop *loop = loop_new_virtual((int64_t)time(NULL) * 1000);
     testbed->observer = (struct outcome_observer){testbed_on_outcome, testbed};
-    testbed->context = (struct worker_context){
+    testbed->scripts = scripts;
+    testbed->runtime = (struct runtime){
         .loop = loop,
         .settings = settings,
         .transport = memory_transport_open(loop, (int32_t)settings->partitions),
-        .scripts = scripts,
         .observer = &testbed->observer,
         .stubs = stubs,
         .on_stop_request = testbed_on_stop_request,
         .on_failure = testbed_on_failure,
         .data = testbed,
     };
-    testbed->context.connections = connections_open(loop, settings, testbed->context.transport);
+    testbed->runtime.connections = connections_open(loop, settings, testbed->runtime.transport);
     return testbed;
 }
 
 bool testbed_start(struct testbed *testbed, struct error *err)
 {
     CHECK(testbed->worker == NULL);
-    testbed->worker = worker_open(&testbed->context, err);
+    testbed->worker = worker_open(&testbed->runtime, testbed->scripts, err);
     return testbed->worker && testbed_settle(testbed, err);
 }
 
@@ -155,7 +155,7 @@ static void testbed_on_closed(void *data)
 /* The clock is pushed now and then, so that timeouts end even a script that never rests. */
 static void testbed_await(struct testbed *testbed, const bool *is_closed)
 {
-    struct loop *loop = testbed->context.loop;
+    struct loop *loop = testbed->runtime.loop;
     for (int64_t turns = 1; !*is_closed; turns++) {
         CHECK(loop_fire_next(loop, INT64_MAX));
         if (turns % CLOSING_TURNS_PER_SECOND == 0) {
@@ -178,12 +178,12 @@ void testbed_free(struct testbed *testbed)
 {
     testbed_stop(testbed);
     bool is_closed = false;
-    connections_close(testbed->context.connections, testbed_on_closed, &is_closed);
+    connections_close(testbed->runtime.connections, testbed_on_closed, &is_closed);
     testbed_await(testbed, &is_closed);
     is_closed = false;
-    transport_close(testbed->context.transport, testbed_on_closed, &is_closed);
+    transport_close(testbed->runtime.transport, testbed_on_closed, &is_closed);
     testbed_await(testbed, &is_closed);
-    loop_free(testbed->context.loop);
+    loop_free(testbed->runtime.loop);
     testbed_forget_deliveries(testbed);
     free(testbed->deliveries);
     free(testbed);
@@ -192,7 +192,7 @@ void testbed_free(struct testbed *testbed)
 bool testbed_put(struct testbed *testbed, const struct record *record, size_t *number,
                  struct error *err)
 {
-    struct transport *transport = testbed->context.transport;
+    struct transport *transport = testbed->runtime.transport;
     if (testbed->has_delivered) {
         testbed_forget_deliveries(testbed);
     }
@@ -214,17 +214,17 @@ bool testbed_put(struct testbed *testbed, const struct record *record, size_t *n
     return true;
 }
 
-static bool testbed_has_verdicts(const struct testbed *testbed, const struct put_record *delivery)
+static bool testbed_has_verdicts(const struct testbed *testbed, const struct put_record *put)
 {
-    const struct record *record = delivery->record;
-    return strcmp(record->topic, testbed->context.settings->schedules_topic) == 0 ||
-           delivery->verdict_count >= memory_transport_readers(testbed->context.transport,
-                                                               record->topic, record->partition);
+    const struct record *record = put->record;
+    return strcmp(record->topic, testbed->runtime.settings->schedules_topic) == 0 ||
+           put->verdict_count >= memory_transport_readers(testbed->runtime.transport, record->topic,
+                                                          record->partition);
 }
 
 static bool testbed_await_verdicts(struct testbed *testbed, struct error *err)
 {
-    struct loop *loop = testbed->context.loop;
+    struct loop *loop = testbed->runtime.loop;
     int64_t until_ms = loop_now_ms(loop) + DELIVERY_DAYS_MAX * DAY_MS;
     size_t done = 0;
     while (testbed_settle(testbed, err)) {
@@ -261,7 +261,7 @@ const struct verdict *testbed_verdicts(const struct testbed *testbed, size_t num
 
 bool testbed_advance(struct testbed *testbed, int64_t duration_ms, struct error *err)
 {
-    struct loop *loop = testbed->context.loop;
+    struct loop *loop = testbed->runtime.loop;
     if (duration_ms > WALL_MS_MAX - loop_wall_ms(loop)) {
         return FAIL(err, ERROR_INVALID, "the clock cannot pass the year 2200; advance by less");
     }
@@ -277,10 +277,10 @@ bool testbed_advance(struct testbed *testbed, int64_t duration_ms, struct error 
 
 int64_t testbed_wall_ms(const struct testbed *testbed)
 {
-    return loop_wall_ms(testbed->context.loop);
+    return loop_wall_ms(testbed->runtime.loop);
 }
 
 const struct transport *testbed_transport(const struct testbed *testbed)
 {
-    return testbed->context.transport;
+    return testbed->runtime.transport;
 }

@@ -7,12 +7,12 @@
 /* In these callbacks all is borrowed for the call, and `err` is NULL on success. */
 typedef void groups_callback(void *data, const char *const *groups, size_t count,
                              const struct error *err);
-typedef void positions_callback(void *data, const struct position *positions, size_t count,
+typedef void positions_callback(void *data, const struct partition_offset *positions, size_t count,
                                 const struct error *err);
 
 /* `held` has the partitions that the members are reading, with no offsets. It may be empty while
  * the group rebalances. An unknown group has no members. */
-typedef void members_callback(void *data, size_t member_count, const struct position *held,
+typedef void members_callback(void *data, size_t member_count, const struct partition_offset *held,
                               size_t held_count, const struct error *err);
 
 struct admin_ops {
@@ -23,12 +23,12 @@ struct admin_ops {
 
     /* The group's committed positions among `partitions`, or everywhere if `count` is 0. */
     struct request *(*positions)(struct transport *transport, const char *group,
-                                 const struct position *partitions, size_t count,
+                                 const struct partition_offset *partitions, size_t count,
                                  positions_callback *done, void *data);
 
     /* Commits for a group that has no members, making it if need be. Answers with `positions`. */
     struct request *(*store)(struct transport *transport, const char *group,
-                             const struct position *positions, size_t count,
+                             const struct partition_offset *positions, size_t count,
                              positions_callback *done, void *data);
 
     /* Like transport_end_offsets(), for the other end: where the records that are kept begin. */

@@ -2,11 +2,12 @@
  * back. Its callbacks may call anything here. */
 #pragma once
 
+#include "base/list.h"
 #include "base/properties.h"
 #include "runtime/record.h"
 
 /* A place in a partition: the offset of the record to be read next. */
-struct position {
+struct partition_offset {
     const char *topic;
     int32_t partition;
     int64_t offset;
@@ -25,6 +26,11 @@ struct partition {
     char *unreadable;
     int64_t unreadable_since_ms; /* By loop_now_ms(). */
     void *data;                  /* The owner's. */
+
+    /* These are the ownership's. */
+    struct list link;
+    bool is_revoked;
+    bool is_drained;
 };
 
 struct consumer_callbacks {
@@ -89,7 +95,7 @@ struct consumer_spec {
      * - With START_COMMITTED and a group, they are committed in its name, without joining it.
      * - With START_COMMITTED and no group, their offsets, which may be OFFSET_NONE, stand in for a
      *   group's. What is stored is then confirmed without being written anywhere. */
-    const struct position *positions;
+    const struct partition_offset *positions;
     size_t position_count;
 
     const struct properties *properties; /* Over the host's own. May be NULL. */
@@ -105,6 +111,7 @@ struct consumer {
 struct consumer_ops {
     void (*pause)(struct consumer *consumer, struct partition *partition, bool paused);
     void (*store)(struct consumer *consumer, struct partition *partition, int64_t offset);
+    int64_t (*lag)(struct consumer *consumer, struct partition *partition, position_t from);
     void (*release)(struct consumer *consumer);
     void (*close)(struct consumer *consumer, void (*closed)(void *data), void *data);
 };
@@ -121,6 +128,14 @@ static inline void consumer_store(struct consumer *consumer, struct partition *p
                                   int64_t offset)
 {
     consumer->ops->store(consumer, partition, offset);
+}
+
+/* How many records the partition has from `from` on, or -1 if that is not known yet. It does not
+ * wait: a paused partition's end may be a second old, if this is asked at least that often. */
+static inline int64_t consumer_lag(struct consumer *consumer, struct partition *partition,
+                                   position_t from)
+{
+    return consumer->ops->lag(consumer, partition, from);
 }
 
 /* Answers on_revoke: commits, and lets those partitions go. */

@@ -129,7 +129,7 @@ struct transport_ops {
     struct request *(*end_offsets)(struct transport *transport, const char *topic,
                                    const int32_t *partitions, size_t count,
                                    end_offsets_callback *done, void *data);
-    struct request *(*trim)(struct transport *transport, const struct position *positions,
+    struct request *(*trim)(struct transport *transport, const struct partition_offset *positions,
                             size_t count, int64_t before_ms, end_offsets_callback *done,
                             void *data); /* May be NULL. */
     void (*abandon)(struct request *request);
@@ -188,7 +188,7 @@ static inline struct request *transport_all_end_offsets(struct transport *transp
 /* Deletes the records below `positions`, which are in one topic, but stops at the first that is no
  * older than `before_ms`. `done` is told how far that was. */
 static inline struct request *transport_trim(struct transport *transport,
-                                             const struct position *positions, size_t count,
+                                             const struct partition_offset *positions, size_t count,
                                              int64_t before_ms, end_offsets_callback *done,
                                              void *data)
 {

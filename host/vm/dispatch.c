@@ -1,4 +1,5 @@
 /* Hands attempts and notices to Lua, and outcomes back. */
+#include "base/memory.h"
 #include "vm/bind/bindings.h"
 #include "vm/task.h"
 
@@ -11,18 +12,29 @@ enum {
 
 static void dispatch_fail(struct attempt *attempt, const struct error *err)
 {
-    LOG(LOG_ERROR, "handler failed", log_text("error", err->message),
-        log_slice("topic", attempt->origin.topic),
-        log_integer("partition", attempt->origin.partition),
-        log_integer("offset", attempt->origin.offset));
-    attempt_finish(attempt, &(struct outcome){
-                                .disposition = DISPOSITION_RETRY,
-                                .reason = slice_of(err->message),
-                                .retry = {RETRY_DELAY_BACKOFF, true},
-                            });
+    if (attempt->kind == ATTEMPT_BATCH) {
+        LOG(LOG_ERROR, "handler failed", log_text("error", err->message),
+            log_text("group", attempt->group), log_integer("batch_size", (int64_t)attempt->size));
+    } else {
+        const struct origin *origin = &attempt_record(attempt, 0)->origin;
+        LOG(LOG_ERROR, "handler failed", log_text("error", err->message),
+            log_slice("topic", origin->topic), log_integer("partition", origin->partition),
+            LOG_POSITION("offset", origin->offset));
+    }
+    struct outcome *outcomes = memory_alloc(attempt->size * sizeof *outcomes);
+    for (size_t i = 0; i < attempt->size; i++) {
+        outcomes[i] = (struct outcome){
+            .disposition = DISPOSITION_RETRY,
+            .reason = slice_of(err->message),
+            .retry = {RETRY_DELAY_BACKOFF, true},
+        };
+    }
+    attempt_finish(attempt, outcomes);
+    free(outcomes);
 }
 
-struct outcome dispatch_read_outcome(lua_State *L, int index)
+/* Reads a disposition's number at `index`, then for a failure: reason, delay_ms, is_free. */
+static struct outcome dispatch_read_outcome(lua_State *L, int index)
 {
     int is_number = 0;
     lua_Integer disposition = lua_tointegerx(L, index, &is_number);
@@ -37,14 +49,38 @@ struct outcome dispatch_read_outcome(lua_State *L, int index)
     return outcome;
 }
 
+/* The table at index 1 has a list of four for each event that does not ack. It stays on the stack,
+ * and so keeps the reasons alive. */
+static void dispatch_finish_batch(lua_State *L, struct attempt *attempt)
+{
+    struct outcome *outcomes = memory_zeroed(attempt->size, sizeof *outcomes);
+    for (size_t i = 0; i < attempt->size; i++) {
+        lua_settop(L, 1);
+        lua_rawgeti(L, 1, (int)i + 1);
+        if (lua_istable(L, 2)) {
+            for (int field = 1; field <= 4; field++) {
+                lua_rawgeti(L, 2, field);
+            }
+            outcomes[i] = dispatch_read_outcome(L, 3);
+        }
+    }
+    attempt_finish(attempt, outcomes);
+    free(outcomes);
+}
+
 static void dispatch_on_handled(struct task *task, const struct error *err)
 {
+    struct attempt *attempt = task->data;
     if (err) {
-        dispatch_fail(task->data, err);
-        return;
+        dispatch_fail(attempt, err);
+    } else if (attempt->kind != ATTEMPT_BATCH) {
+        struct outcome outcome = dispatch_read_outcome(task->thread, 1);
+        attempt_finish(attempt, &outcome);
+    } else if (lua_istable(task->thread, 1)) {
+        dispatch_finish_batch(task->thread, attempt);
+    } else {
+        attempt_split(attempt);
     }
-    struct outcome outcome = dispatch_read_outcome(task->thread, 1);
-    attempt_finish(task->data, &outcome);
 }
 
 static void dispatch_start(struct handler *handler, struct attempt *attempt,
@@ -53,7 +89,7 @@ static void dispatch_start(struct handler *handler, struct attempt *attempt,
     struct declaration *declaration = CONTAINER_OF(handler, struct declaration, handler);
     struct error err;
     int function_ref =
-        attempt->is_tombstone ? declaration->tombstone_ref : declaration->dispatch_ref;
+        attempt->kind == ATTEMPT_TOMBSTONE ? declaration->tombstone_ref : declaration->dispatch_ref;
     struct task *task = task_new(declaration->generation, function_ref, declaration->timeout_ms,
                                  dispatch_on_handled, attempt, &err);
     if (task == NULL) {
@@ -62,7 +98,7 @@ static void dispatch_start(struct handler *handler, struct attempt *attempt,
     }
     attempt->task = task;
     task->attempt = attempt;
-    task->input = event;
+    task->input = event ? (const void *)event : attempt;
     task_run(task);
 }
 
@@ -73,7 +109,6 @@ static void dispatch_cancel(struct attempt *attempt)
 
 const struct handler dispatch_handler = {
     .start = dispatch_start,
-    .start_batch = dispatch_start_batch,
     .cancel = dispatch_cancel,
 };
 
@@ -91,16 +126,56 @@ struct attempt *dispatch_attempt(lua_State *L)
     return task->data;
 }
 
-int dispatch_take_event(lua_State *L)
+/* The attempt whose task is running, and has not yet waited. */
+static struct attempt *dispatch_starting(lua_State *L, bool is_batch)
 {
     const struct task *task = task_current(L);
-    const struct cloudevent *event = task->ended == dispatch_on_handled ? task->input : NULL;
-    if (event == NULL) {
-        return luaL_error(L, "there is no event to take");
+    if (task->ended != dispatch_on_handled || task->input == NULL ||
+        (task->attempt->kind == ATTEMPT_BATCH) != is_batch) {
+        luaL_error(L, "there is no %s to take", is_batch ? "batch" : "event");
     }
-    lua_event_push(L, event, task->data);
+    return task->data;
+}
+
+int dispatch_take_event(lua_State *L)
+{
+    const struct attempt *attempt = dispatch_starting(L, false);
+    const struct cloudevent *event = task_current(L)->input;
+    lua_event_push(L, event, attempt_record(attempt, 0));
     vm_push_slice(L, event->type);
     return 2;
+}
+
+int dispatch_batch_size(lua_State *L)
+{
+    lua_pushinteger(L, (lua_Integer)dispatch_starting(L, true)->size);
+    return 1;
+}
+
+/* Returns a list of the events, with false for each record that is none. */
+int dispatch_take_batch(lua_State *L)
+{
+    struct attempt *attempt = dispatch_starting(L, true);
+    lua_createtable(L, (int)attempt->size, 0);
+    for (size_t i = 0; i < attempt->size; i++) {
+        struct cloudevent event;
+        if (attempt_read(attempt, i, &event)) {
+            lua_event_push(L, &event, attempt_record(attempt, i));
+        } else {
+            lua_pushboolean(L, false);
+        }
+        lua_rawseti(L, -2, (int)i + 1);
+    }
+    return 1;
+}
+
+int dispatch_exclude(lua_State *L)
+{
+    struct attempt *attempt = dispatch_starting(L, true);
+    size_t index = (size_t)luaL_checkinteger(L, 1) - 1;
+    luaL_argcheck(L, index < attempt->size, 1, "no such event");
+    attempt_exclude(attempt, index, vm_check_slice(L, 2));
+    return 0;
 }
 
 /* ---- Notices ---- */

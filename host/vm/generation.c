@@ -94,9 +94,9 @@ static void generation_preload(lua_State *L, struct generation *generation)
 }
 
 /* Every new VM has the same seed, which suits only the apps of specs. */
-static void generation_seed(lua_State *L, const struct generation_context *context)
+static void generation_seed(lua_State *L, const struct runtime *runtime)
 {
-    if (context->stubs == NULL) {
+    if (runtime->stubs == NULL) {
         lua_getglobal(L, "math");
         lua_getfield(L, -1, "randomseed");
         lua_pushnumber(L, (lua_Number)random_integer());
@@ -113,7 +113,7 @@ static int generation_load(lua_State *L)
     lua_gc(L, LUA_GCSETSTEPMUL, GC_STEP_PERCENT);
     luaL_openlibs(L);
     lua_int64_prepare(L);
-    generation_seed(L, loading->generation->context);
+    generation_seed(L, loading->generation->runtime);
     generation_preload(L, loading->generation);
     vm_push_from_module(L, "neap.number", "install");
     lua_pushvalue(L, LUA_GLOBALSINDEX);
@@ -127,13 +127,13 @@ static int generation_load(lua_State *L)
         vm_set_slice(L, "origin", slice_of(loading->scripts->folders[i].origin));
         lua_rawseti(L, -2, (int)i + 1);
     }
-    lua_pushboolean(L, loading->generation->context->is_check);
+    lua_pushboolean(L, loading->generation->owner.is_check);
     lua_call(L, 2, 1);
     manifest_read(loading->generation, L);
     return 0;
 }
 
-struct generation *generation_new(const struct generation_context *context,
+struct generation *generation_new(const struct runtime *runtime, struct generation_owner owner,
                                   const struct scripts *scripts, struct error *err)
 {
     struct schema_pool *schemas = schemas_load(scripts, err);
@@ -142,14 +142,15 @@ struct generation *generation_new(const struct generation_context *context,
     }
     struct generation *generation = memory_zeroed(1, sizeof *generation);
     generation->schemas = schemas;
-    generation->context = context;
-    generation->loaded_ns = loop_precise_ns(context->loop) + 1; /* A virtual clock may be at 0. */
+    generation->runtime = runtime;
+    generation->owner = owner;
+    generation->loaded_ns = loop_precise_ns(runtime->loop) + 1; /* A virtual clock may be at 0. */
     generation->draft_metrics = metrics_new();
     list_init(&generation->tasks);
     list_init(&generation->idle_tasks);
     generation->L = luaL_newstate();
     CHECK(generation->L != NULL);
-    generation->limits = limits_new(generation->L, context->settings);
+    generation->limits = limits_new(generation->L, runtime->settings);
     generation->recycler = recycler_new(generation->L);
     struct limits *outer = limits_enter(generation->limits, RUN_LOAD);
     bool is_loaded =
@@ -159,7 +160,7 @@ struct generation *generation_new(const struct generation_context *context,
         generation_free(generation);
         return NULL;
     }
-    metrics_move_changes(shared_state_metrics(context->shared_state), generation->draft_metrics);
+    metrics_move_changes(runtime->metrics, generation->draft_metrics);
     metrics_free(generation->draft_metrics);
     generation->draft_metrics = NULL;
     return generation;

@@ -2,30 +2,12 @@
 #pragma once
 
 #include "consume/subscription.h"
+#include "runtime/runtime.h"
 #include "sink/sink.h"
 #include "vm/scripts.h"
 #include "vm/shared_state.h"
 
 struct generation;
-
-/* Borrowed, with all it points to, until the generation is freed. To load scripts and no more, the
- * loop, the settings and the shared state are enough. */
-struct generation_context {
-    struct loop *loop;
-    const struct settings *settings;
-    struct shared_state *shared_state;
-    struct transport *transport;
-    struct publisher *publisher;
-    struct sinks *sinks; /* They must adopt the generation's before it runs anything. */
-    struct notifier *notifier;
-    const struct stubs *stubs; /* NULL outside `neap test`. */
-    bool is_check;             /* Takes the time to look for likely mistakes, for the report. */
-
-    /* Scripts ask for these. They are called from inside Lua, and must not act at once. */
-    void (*on_stop_request)(void *data, int status);
-    void (*on_unsubscribe)(void *data, const char *group);
-    void *data;
-};
 
 /* A subscription that the scripts declare, and what runs its handlers. */
 struct declaration {
@@ -39,8 +21,19 @@ struct declaration {
     int64_t timeout_ms;
 };
 
-/* Loads `scripts`. On failure it returns NULL, and the error begins with their file and line. */
-struct generation *generation_new(const struct generation_context *context,
+/* Whoever loads the scripts. To run none of their hooks or handlers, it needs no callbacks. */
+struct generation_owner {
+    bool is_check; /* Takes the time to look for likely mistakes, for the report. */
+
+    /* Scripts ask for these. They are called from inside Lua, and must not act at once. */
+    void (*on_stop_request)(void *data, int status);
+    void (*on_unsubscribe)(void *data, const char *group);
+    void *data;
+};
+
+/* Loads `scripts`. The runtime's sinks must adopt the generation's before it runs anything. On
+ * failure it returns NULL, and the error begins with their file and line. */
+struct generation *generation_new(const struct runtime *runtime, struct generation_owner owner,
                                   const struct scripts *scripts, struct error *err);
 
 /* Drops whatever is still running. No attempt may be. */

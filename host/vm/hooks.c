@@ -101,7 +101,7 @@ void generation_stop(struct generation *generation, int64_t timeout_ms, void (*s
     generation->stop.timeout_ms = timeout_ms;
     generation->stop.done = stopped;
     generation->stop.data = data;
-    timer_init(&generation->stop.step, generation->context->loop, hooks_continue_stopping,
+    timer_init(&generation->stop.step, generation->runtime->loop, hooks_continue_stopping,
                generation);
     timer_soon(&generation->stop.step);
 }

@@ -118,33 +118,33 @@ static void manifest_read_declaration(lua_State *L, struct declaration *declarat
 {
     struct subscription_spec *spec = &declaration->spec;
     spec->group = manifest_string(L, "group");
-    spec->retry_topic = manifest_string(L, "retry_topic");
-    spec->dead_letter_topic = manifest_string(L, "dead_letter_topic");
+    spec->engine.retry_topic = manifest_string(L, "retry_topic");
+    spec->engine.dead_letter_topic = manifest_string(L, "dead_letter_topic");
     spec->start_at_end = slice_equal(vm_field_slice(L, -1, "start"), SLICE("latest"));
     manifest_read_topics(L, spec);
     manifest_read_partitions(L, spec);
     manifest_read_properties(L, "properties", &spec->properties);
     manifest_read_source(L, &spec->source);
-    spec->plain.format = plain_format_named(vm_field_slice(L, -1, "format"));
-    spec->plain.type_from = manifest_string(L, "type_from");
-    spec->plain.id_from = manifest_string(L, "id_from");
+    spec->engine.plain.format = plain_format_named(vm_field_slice(L, -1, "format"));
+    spec->engine.plain.type_from = manifest_string(L, "type_from");
+    spec->engine.plain.id_from = manifest_string(L, "id_from");
 
     struct slice ordering = vm_field_slice(L, -1, "ordering");
-    spec->ordering = ORDERING_PARTITION;
+    spec->engine.ordering = ORDERING_PARTITION;
     if (slice_equal(ordering, SLICE("key"))) {
-        spec->ordering = ORDERING_KEY;
+        spec->engine.ordering = ORDERING_KEY;
     } else if (slice_equal(ordering, SLICE("none"))) {
-        spec->ordering = ORDERING_NONE;
+        spec->engine.ordering = ORDERING_NONE;
     }
-    spec->concurrency = (size_t)vm_field_number(L, -1, "concurrency", 1);
-    spec->retry = (struct retry_policy){
+    spec->engine.concurrency = (size_t)vm_field_number(L, -1, "concurrency", 1);
+    spec->engine.retry = (struct retry_policy){
         .max_attempts = (int32_t)vm_field_number(L, -1, "max_attempts", 0),
         .min_ms = (int64_t)vm_field_number(L, -1, "backoff_min_ms", 0),
         .max_ms = (int64_t)vm_field_number(L, -1, "backoff_max_ms", 0),
         .factor = vm_field_number(L, -1, "backoff_factor", 1),
         .jitter = vm_field_number(L, -1, "backoff_jitter", 0),
     };
-    spec->batch = (struct batch_spec){
+    spec->engine.batch = (struct batch_spec){
         .size = (size_t)vm_field_number(L, -1, "batch_size", 0),
         .max_bytes = (size_t)vm_field_number(L, -1, "batch_max_bytes", 0),
         .wait_ms = (int64_t)vm_field_number(L, -1, "batch_wait_ms", 0),
@@ -153,7 +153,7 @@ static void manifest_read_declaration(lua_State *L, struct declaration *declarat
     declaration->timeout_ms = (int64_t)vm_field_number(L, -1, "timeout_ms", 0);
     declaration->dispatch_ref = manifest_function(L, "dispatch");
     vm_push_field(L, -1, "dispatch_tombstone");
-    spec->handles_tombstones = !lua_isnil(L, -1);
+    spec->engine.handles_tombstones = !lua_isnil(L, -1);
     declaration->tombstone_ref = luaL_ref(L, LUA_REGISTRYINDEX);
 }
 
@@ -196,7 +196,7 @@ void manifest_read(struct generation *generation, lua_State *L)
     for (size_t i = 0; i < count; i++) {
         struct periodic *periodic = &generation->periodics[generation->periodic_count++];
         periodic->generation = generation;
-        timer_init(&periodic->timer, generation->context->loop, hooks_on_period, periodic);
+        timer_init(&periodic->timer, generation->runtime->loop, hooks_on_period, periodic);
         lua_rawgeti(L, -1, (int)i + 1);
         periodic->interval_ms = (int64_t)vm_field_number(L, -1, "interval_ms", 0);
         periodic->run_ref = manifest_function(L, "run");

@@ -1,4 +1,4 @@
-/* Owns a worker's bus, its metrics, its connections, and its caches by name. */
+/* Owns a worker's bus, its connections, and its caches by name. */
 #include "vm/shared_state.h"
 
 #include "base/memory.h"
@@ -6,7 +6,6 @@
 
 struct shared_state {
     struct bus *bus;
-    struct metrics *metrics;
     struct http_pool *http;
     struct redis_pool *redis;
     struct table caches;
@@ -22,7 +21,6 @@ struct shared_state *shared_state_new(void)
 {
     struct shared_state *shared_state = memory_zeroed(1, sizeof *shared_state);
     shared_state->bus = bus_new();
-    shared_state->metrics = metrics_new();
     return shared_state;
 }
 
@@ -42,18 +40,12 @@ void shared_state_free(struct shared_state *shared_state)
         redis_pool_free(shared_state->redis);
     }
     bus_free(shared_state->bus);
-    metrics_free(shared_state->metrics);
     free(shared_state);
 }
 
 struct bus *shared_state_bus(const struct shared_state *shared_state)
 {
     return shared_state->bus;
-}
-
-struct metrics *shared_state_metrics(const struct shared_state *shared_state)
-{
-    return shared_state->metrics;
 }
 
 struct http_pool *shared_state_http(struct shared_state *shared_state, struct loop *loop)

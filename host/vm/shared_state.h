@@ -1,7 +1,6 @@
 /* What the generations of one worker share, and so what scripts keep across a reload. */
 #pragma once
 
-#include "base/metrics.h"
 #include "net/http.h"
 #include "net/redis.h"
 #include "vm/bus.h"
@@ -17,7 +16,6 @@ struct shared_state *shared_state_new(void);
 void shared_state_free(struct shared_state *shared_state);
 
 struct bus *shared_state_bus(const struct shared_state *shared_state);
-struct metrics *shared_state_metrics(const struct shared_state *shared_state);
 
 /* Made on first use. Every call must give the same loop. */
 struct http_pool *shared_state_http(struct shared_state *shared_state, struct loop *loop);

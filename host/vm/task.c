@@ -2,7 +2,6 @@
 #include "vm/task.h"
 
 #include "base/memory.h"
-#include "consume/batch.h"
 #include "vm/limits.h"
 
 enum { TASK_IDLE_MAX = 256 };
@@ -66,13 +65,15 @@ static struct limits *task_enter_limits(const struct task *task)
     if (attempt == NULL) {
         return limits_enter(task->generation->limits, RUN_HOOK);
     }
-    if (attempt->batch && batch_size(attempt->batch) > 1) {
-        size_t count = 0;
-        const struct record_range *ranges = batch_ranges(attempt->batch, &count);
-        watchdog_page_set_ranges(ranges, count);
+    if (attempt->size > 1) {
+        watchdog_page_set_ranges(attempt->ranges, attempt->range_count);
         return limits_enter(task->generation->limits, RUN_BATCH);
     }
-    watchdog_page_set_place(attempt->group, &attempt->record);
+    const struct received *received = attempt_record(attempt, 0);
+    if (received == NULL) {
+        return limits_enter(task->generation->limits, RUN_HOOK); /* No record is left to blame. */
+    }
+    watchdog_page_set_place(attempt->group, &received->record);
     return limits_enter(task->generation->limits,
                         attempt->is_alone ? RUN_LONE_ATTEMPT : RUN_ATTEMPT);
 }
@@ -161,8 +162,8 @@ static struct task *task_take(struct generation *generation, struct error *err)
     }
     task->generation = generation;
     list_init(&task->cleanups);
-    timer_init(&task->deadline, generation->context->loop, task_on_deadline, task);
-    timer_init(&task->wait_timer, generation->context->loop, task_on_wait_timer, task);
+    timer_init(&task->deadline, generation->runtime->loop, task_on_deadline, task);
+    timer_init(&task->wait_timer, generation->runtime->loop, task_on_wait_timer, task);
     return task;
 }
 

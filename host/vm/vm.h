@@ -27,7 +27,8 @@ struct scratch {
 };
 
 struct generation {
-    const struct generation_context *context;
+    const struct runtime *runtime;
+    struct generation_owner owner;
     struct schema_pool *schemas;
     lua_State *L;
     struct limits *limits;

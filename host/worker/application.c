@@ -6,7 +6,8 @@
 #include "worker/former_topic.h"
 
 struct application {
-    struct application_context context;
+    const struct runtime *runtime;
+    void (*on_admitted)(void *data);
     struct properties groups;
     struct control_sync sync;
     struct former_topic *former; /* NULL unless its name decides its topics. */
@@ -17,7 +18,7 @@ struct application {
 
 static const char *application_next_user(const struct application *application, const char *key)
 {
-    return control_topic_next(application->context.control, APPLICATION_GROUP_KEY_PREFIX, key);
+    return control_topic_next(application->runtime->control, APPLICATION_GROUP_KEY_PREFIX, key);
 }
 
 static bool application_owns(const struct application *application, const char *key)
@@ -28,7 +29,7 @@ static bool application_owns(const struct application *application, const char *
 /* Sets the record of each group that lacks one, or removes them all. */
 static void application_record_groups(struct application *application, bool is_using)
 {
-    struct control_topic *control = application->context.control;
+    struct control_topic *control = application->runtime->control;
     for (size_t i = 0; i < application->groups.count; i++) {
         char *key =
             memory_printf(APPLICATION_GROUP_KEY_PREFIX "%s", application->groups.items[i].name);
@@ -41,20 +42,20 @@ static void application_record_groups(struct application *application, bool is_u
 
 static void application_sync(struct application *application, void (*done)(void *data))
 {
-    control_topic_sync(application->context.control, &application->sync, done, application);
+    control_topic_sync(application->runtime->control, &application->sync, done, application);
 }
 
 static void application_admit(void *data)
 {
     struct application *application = data;
-    const struct error *fault = control_topic_fault(application->context.control);
+    const struct error *fault = control_topic_fault(application->runtime->control);
     if (fault) {
         LOG(LOG_WARN,
             "running without the control topic: another application on this schedules topic goes "
             "unnoticed, and a group with start = \"latest\" skips its backlog if its offsets "
             "expire; create it with one partition and cleanup.policy=compact, and grant Read and "
             "Write on it",
-            log_text("topic", application->context.host->settings->control_topic),
+            log_text("topic", application->runtime->settings->control_topic),
             log_text("cause", fault->message));
     }
     application->is_admitted = true;
@@ -62,18 +63,18 @@ static void application_admit(void *data)
     if (application->former) {
         former_topic_start(application->former);
     }
-    application->context.on_admitted(application->context.data);
+    application->on_admitted(application->runtime->data);
 }
 
 static void application_on_withdrawn(void *data)
 {
     struct application *application = data;
-    application->context.on_refusal(application->context.data, &application->refusal);
+    application->runtime->on_refusal(application->runtime->data, &application->refusal);
 }
 
 static void application_refuse(struct application *application, const char *user)
 {
-    const char *topic = application->context.host->settings->schedules_topic;
+    const char *topic = application->runtime->settings->schedules_topic;
     const char *group = user + strlen(APPLICATION_GROUP_KEY_PREFIX);
     error_set(&application->refusal, ERROR_INVALID,
               "another application, %s%s, uses the schedules topic %s, and the two could replace "
@@ -105,14 +106,14 @@ static void application_join(void *data)
 static void application_on_read(void *data)
 {
     struct application *application = data;
-    const struct settings *settings = application->context.host->settings;
+    const struct settings *settings = application->runtime->settings;
     const char *first = application_next_user(application, NULL);
     const char *own = first;
     while (own && !application_owns(application, own)) {
         own = application_next_user(application, own);
     }
     bool must_be_alone = settings->app == NULL && !settings->has_chosen_schedules_topic &&
-                         application->groups.count > 0 && application->context.on_refusal;
+                         application->groups.count > 0 && application->runtime->on_refusal;
     if (first == NULL && application->former) {
         former_topic_decide(application->former, application_join, application);
     } else if (own || !must_be_alone) {
@@ -130,7 +131,7 @@ void application_declare(struct application *application, const struct propertie
     properties_free(&application->groups);
     properties_set_all(&application->groups, groups);
     /* A host that only schedules may have no scripts, and then serves whoever uses its topic. */
-    if (groups->count == 0 && application->context.host->settings->role != ROLE_SCHEDULER) {
+    if (groups->count == 0 && application->runtime->settings->role != ROLE_SCHEDULER) {
         properties_set(&application->groups, "", "");
     }
     if (application->is_admitted) {
@@ -155,14 +156,14 @@ void application_describe(const struct application *application, yyjson_mut_doc 
     }
 }
 
-struct application *application_new(const struct application_context *context)
+struct application *application_new(const struct runtime *runtime, void (*on_admitted)(void *data))
 {
     struct application *application = memory_zeroed(1, sizeof *application);
-    application->context = *context;
-    const struct settings *settings = context->host->settings;
+    application->runtime = runtime;
+    application->on_admitted = on_admitted;
+    const struct settings *settings = runtime->settings;
     if (settings->app && !settings->has_chosen_schedules_topic) {
-        application->former =
-            former_topic_new(context->host, context->control, &application->groups);
+        application->former = former_topic_new(runtime, runtime->control, &application->groups);
     }
     return application;
 }

@@ -14,18 +14,9 @@
 
 struct application;
 
-/* Copied. What it points to is borrowed until the application is freed. */
-struct application_context {
-    const struct scheduler_context *host;
-    struct control_topic *control;
-
-    /* At most one of these runs, once. If on_refusal is NULL, nothing is refused. */
-    void (*on_admitted)(void *data);
-    void (*on_refusal)(void *data, const struct error *err);
-    void *data;
-};
-
-struct application *application_new(const struct application_context *context);
+/* At most one of `on_admitted` and the runtime's `on_refusal` runs, once, with the runtime's data.
+ */
+struct application *application_new(const struct runtime *runtime, void (*on_admitted)(void *data));
 
 /* Takes the groups of the newest scripts, as the names of `groups`, and copies them. The first call
  * begins the admission. */

@@ -26,12 +26,12 @@ enum {
 enum stake { STAKE_NONE, STAKE_WATCH, STAKE_DELIVER, STAKE_CANCEL };
 
 struct former_topic {
-    const struct scheduler_context *host;
+    const struct runtime *host;
     const struct properties *groups;
     struct control_topic *control;
     struct settings settings; /* As they would be with no name. Owns the names of topics only. */
     struct publisher *publisher;
-    struct scheduler_context context;
+    struct runtime runtime;
     struct control_topic *former_control;
     struct scheduler *scheduler;
 
@@ -155,8 +155,9 @@ static bool former_must_retry(struct former_topic *former, const struct error *e
     return must_retry;
 }
 
-static void former_on_schedulers(void *data, size_t member_count, const struct position *held,
-                                 size_t held_count, const struct error *err)
+static void former_on_schedulers(void *data, size_t member_count,
+                                 const struct partition_offset *held, size_t held_count,
+                                 const struct error *err)
 {
     (void)held;
     (void)held_count;
@@ -191,7 +192,7 @@ static void former_ask_next(struct former_topic *former)
     }
 }
 
-static void former_on_commits(void *data, const struct position *commits, size_t count,
+static void former_on_commits(void *data, const struct partition_offset *commits, size_t count,
                               const struct error *err)
 {
     (void)commits;
@@ -387,7 +388,7 @@ void former_topic_start(struct former_topic *former)
     for (size_t i = 0; i < former->partition_count; i++) {
         former->ends[i] = yyjson_get_sint(yyjson_arr_iter_next(&ends));
     }
-    const struct scheduler_context *host = former->host;
+    const struct runtime *host = former->host;
     LOG(LOG_INFO, "also finishing what the application scheduled before it had a name",
         log_text("topic", former->settings.schedules_topic));
     if (former_recorded_stake(former) == STAKE_CANCEL) {
@@ -397,11 +398,11 @@ void former_topic_start(struct former_topic *former)
     }
     timer_start(&former->review, former_grace_left_ms(former));
     if (host->settings->role != ROLE_HANDLERS) {
-        former->context = *host;
-        former->context.settings = &former->settings;
-        former->context.publisher = former->publisher;
+        former->runtime = *host;
+        former->runtime.settings = &former->settings;
+        former->runtime.publisher = former->publisher;
         struct error err;
-        former->scheduler = scheduler_open(&former->context, &err);
+        former->scheduler = scheduler_open(&former->runtime, &err);
         if (former->scheduler == NULL) {
             host->on_failure(host->data, &err);
         }
@@ -415,8 +416,7 @@ const char *former_topic_in_use(const struct former_topic *former)
 
 /* ---- Beginning and end ---- */
 
-struct former_topic *former_topic_new(const struct scheduler_context *host,
-                                      struct control_topic *control,
+struct former_topic *former_topic_new(const struct runtime *host, struct control_topic *control,
                                       const struct properties *groups)
 {
     struct former_topic *former = memory_zeroed(1, sizeof *former);

@@ -11,8 +11,7 @@
 struct former_topic;
 
 /* Borrows its arguments: `control` is the application's own. It asks nothing yet. */
-struct former_topic *former_topic_new(const struct scheduler_context *host,
-                                      struct control_topic *control,
+struct former_topic *former_topic_new(const struct runtime *host, struct control_topic *control,
                                       const struct properties *groups);
 
 /* For the first start under the name, before any group is joined: finds whether the application

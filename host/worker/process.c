@@ -12,7 +12,7 @@
 #include "base/exit_status.h"
 #include "base/output.h"
 #include "base/signal_watch.h"
-#include "consume/quarantine.h"
+#include "engine/quarantine.h"
 #include "transport/kafka/kafka.h"
 #include "vm/limits.h"
 #include "worker/control.h"
@@ -28,7 +28,7 @@ struct process {
     struct loop *loop;
     struct control *control;
     struct control_start start; /* Its scripts are the last that loaded. */
-    struct worker_context context;
+    struct runtime runtime;
     struct worker *worker;
     struct timer status_timer;
     struct timer stop_timer; /* The worker may ask to stop from deep inside its own calls. */
@@ -48,7 +48,7 @@ static void process_on_transport_closed(void *data)
 static void process_on_connections_closed(void *data)
 {
     struct process *process = data;
-    transport_close(process->context.transport, process_on_transport_closed, process);
+    transport_close(process->runtime.transport, process_on_transport_closed, process);
 }
 
 static void process_on_worker_closed(void *data)
@@ -57,8 +57,8 @@ static void process_on_worker_closed(void *data)
     process->worker = NULL;
     timer_stop(&process->status_timer);
     timer_stop(&process->renew_timer);
-    if (process->context.transport) {
-        connections_close(process->context.connections, process_on_connections_closed, process);
+    if (process->runtime.transport) {
+        connections_close(process->runtime.connections, process_on_connections_closed, process);
     } else {
         process_on_transport_closed(process);
     }
@@ -136,8 +136,9 @@ static void process_on_stop_request(void *data, int status)
     process_stop(process);
 }
 
-static void process_on_failure(void *data)
+static void process_on_failure(void *data, const struct error *err)
 {
+    (void)err; /* It has been logged. */
     struct process *process = data;
     descriptors_review();
     process->exit_status = EXIT_FAILURE;
@@ -154,7 +155,7 @@ static void process_on_transport_failure(void *data, const struct error *err)
         if (settings->drain_timeout_ms > BROKEN_DRAIN_TIMEOUT_MS) {
             settings->drain_timeout_ms = BROKEN_DRAIN_TIMEOUT_MS;
         }
-        process_on_failure(process);
+        process_on_failure(process, err);
     }
 }
 
@@ -195,7 +196,7 @@ static void process_on_renew_timer(void *data)
     struct error err;
     if (!worker_reload(process->worker, &process->start.scripts, &err)) {
         LOG(LOG_ERROR, "the scripts did not load again", log_text("error", err.message));
-        process_on_failure(process);
+        process_on_failure(process, &err);
     }
 }
 
@@ -207,26 +208,25 @@ static void process_begin_worker(struct process *process)
         process_refuse(process, &err);
         return;
     }
-    process->context = (struct worker_context){
+    process->runtime = (struct runtime){
         .loop = process->loop,
         .settings = &process->start.settings,
         .transport = kafka_open(process->loop, &process->start.settings, &err),
-        .scripts = &process->start.scripts,
         .on_stop_request = process_on_stop_request,
         .on_failure = process_on_failure,
         /* A host that has begun to serve does more good by going on. */
         .on_refusal = process->start.is_replacement ? NULL : process_on_refusal,
         .data = process,
     };
-    struct transport *transport = process->context.transport;
+    struct transport *transport = process->runtime.transport;
     if (transport) {
         transport->on_failure = process_on_transport_failure;
         transport->data = process;
         transport->on_outage = process_on_outage;
         transport->outage_data = process;
-        process->context.connections =
+        process->runtime.connections =
             connections_open(process->loop, &process->start.settings, transport);
-        process->worker = worker_open(&process->context, &err);
+        process->worker = worker_open(&process->runtime, &process->start.scripts, &err);
     }
     if (process->worker) {
         process_send_status(process);

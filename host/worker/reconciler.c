@@ -18,8 +18,8 @@ struct managed_subscription *reconciler_find(const struct reconciler *reconciler
 int64_t reconciler_drain_left_ms(const struct reconciler *reconciler, int64_t min_ms)
 {
     int64_t left_ms = reconciler->is_draining
-                          ? reconciler->drain_by_ms - loop_now_ms(reconciler->context.loop)
-                          : reconciler->context.settings->drain_timeout_ms;
+                          ? reconciler->drain_by_ms - loop_now_ms(reconciler->runtime->loop)
+                          : reconciler->runtime->settings->drain_timeout_ms;
     return left_ms > min_ms ? left_ms : min_ms;
 }
 
@@ -46,18 +46,6 @@ static void reconciler_on_notice(struct notifier *notifier, const struct notice 
                       notice);
 }
 
-static void reconciler_on_change(void *data)
-{
-    struct reconciler *reconciler = data;
-    timer_soon(&reconciler->review);
-}
-
-static void reconciler_on_failure(void *data, const struct error *err)
-{
-    struct reconciler *reconciler = data;
-    reconciler->context.on_failure(reconciler->context.data, err);
-}
-
 /* ---- Moving towards the newest revision ---- */
 
 /* Opens what the newest revision declares, except in a group that is still being left or may not be
@@ -68,14 +56,14 @@ static bool reconciler_subscribe(struct reconciler *reconciler)
     struct declaration *declarations =
         generation_declarations(reconciler->newest->generation, &count);
     bool is_complete = true;
-    for (size_t i = 0; reconciler->context.settings->role != ROLE_SCHEDULER && i < count; i++) {
+    for (size_t i = 0; reconciler->runtime->settings->role != ROLE_SCHEDULER && i < count; i++) {
         struct subscription_spec *spec = &declarations[i].spec;
         if (spec->group == NULL) {
             continue; /* A subscription has taken it. */
         }
         bool joins_at_home = !spec->is_broadcast && !source_is_remote(&spec->source);
         if (reconciler_find(reconciler, spec->group) ||
-            (joins_at_home && !application_is_admitted(reconciler->context.application))) {
+            (joins_at_home && !application_is_admitted(reconciler->application))) {
             is_complete = false;
             continue;
         }
@@ -84,8 +72,8 @@ static bool reconciler_subscribe(struct reconciler *reconciler)
         }
         struct managed_subscription *managed = memory_zeroed(1, sizeof *managed);
         managed->revision = reconciler->newest;
-        managed->subscription =
-            subscription_open(&reconciler->subscription_context, spec, &declarations[i].handler);
+        managed->subscription = subscription_open(reconciler->runtime, spec,
+                                                  &declarations[i].handler, &reconciler->review);
         list_append(&reconciler->subscriptions, &managed->link);
     }
     return is_complete;
@@ -197,7 +185,7 @@ static void reconciler_declare_groups(struct reconciler *reconciler)
     for (size_t i = 0; i < count; i++) {
         properties_set(&groups, declarations[i].spec.group, "");
     }
-    application_declare(reconciler->context.application, &groups);
+    application_declare(reconciler->application, &groups);
     properties_free(&groups);
 }
 
@@ -222,7 +210,7 @@ bool reconciler_load(struct reconciler *reconciler, const struct scripts *script
     reconciler->notifier.wanted = generation_notices_wanted(revision->generation);
     size_t topic_count = 0;
     const struct declared_topic *topics = generation_topics(revision->generation, &topic_count);
-    publisher_adopt(reconciler->context.publisher, topics, topic_count);
+    publisher_adopt(reconciler->runtime->publisher, topics, topic_count);
     reconciler_declare_groups(reconciler);
     LIST_EACH (link, &reconciler->subscriptions) {
         reconciler_hand_over(reconciler, managed_subscription_of(link));
@@ -241,36 +229,18 @@ bool reconciler_load(struct reconciler *reconciler, const struct scripts *script
 
 /* ---- Beginning and end ---- */
 
-struct reconciler *reconciler_new(const struct reconciler_context *context)
+struct reconciler *reconciler_new(struct runtime *runtime, struct application *application)
 {
     struct reconciler *reconciler = memory_zeroed(1, sizeof *reconciler);
-    reconciler->context = *context;
+    reconciler->runtime = runtime;
+    reconciler->application = application;
     reconciler->notifier.notify = reconciler_on_notice;
-    reconciler->shared_state = shared_state_new();
-    reconciler->sinks = sinks_open(&(struct sinks_context){
-        .publisher = context->publisher,
-        .loop = context->loop,
-        .settings = context->settings,
-        .connections = context->connections,
-        .declared_topics = publisher_declared_topics(context->publisher),
-        .metrics = reconciler_metrics(reconciler),
-    });
-    reconciler->subscription_context = (struct subscription_context){
-        .loop = context->loop,
-        .settings = context->settings,
-        .home = {.transport = context->transport, .publisher = context->publisher},
-        .control = context->control,
-        .notifier = &reconciler->notifier,
-        .metrics = reconciler_metrics(reconciler),
-        .observer = context->observer,
-        .on_change = reconciler_on_change,
-        .on_failure = reconciler_on_failure,
-        .data = reconciler,
-    };
+    runtime->notifier = &reconciler->notifier;
+    runtime->sinks = reconciler->sinks = sinks_open(runtime);
     list_init(&reconciler->revisions);
     list_init(&reconciler->subscriptions);
-    timer_init(&reconciler->review, context->loop, reconciler_on_review, reconciler);
-    timer_init(&reconciler->patience, context->loop, reconciler_on_patience_over, reconciler);
+    timer_init(&reconciler->review, runtime->loop, reconciler_on_review, reconciler);
+    timer_init(&reconciler->patience, runtime->loop, reconciler_on_patience_over, reconciler);
     return reconciler;
 }
 
@@ -281,25 +251,14 @@ void reconciler_free(struct reconciler *reconciler)
     if (reconciler->sinks) {
         sinks_free(reconciler->sinks);
     }
-    shared_state_free(reconciler->shared_state);
     free(reconciler);
-}
-
-struct notifier *reconciler_notifier(struct reconciler *reconciler)
-{
-    return &reconciler->notifier;
-}
-
-struct metrics *reconciler_metrics(const struct reconciler *reconciler)
-{
-    return shared_state_metrics(reconciler->shared_state);
 }
 
 void reconciler_drain(struct reconciler *reconciler)
 {
     reconciler->is_draining = true;
     reconciler->drain_by_ms =
-        loop_now_ms(reconciler->context.loop) + reconciler->context.settings->drain_timeout_ms;
+        loop_now_ms(reconciler->runtime->loop) + reconciler->runtime->settings->drain_timeout_ms;
     timer_stop(&reconciler->patience);
     generation_pause(reconciler->newest->generation);
     reconciler_stop_subscriptions(reconciler);

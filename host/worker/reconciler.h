@@ -8,24 +8,9 @@
 
 struct reconciler;
 
-/* Copied. What it points to is borrowed until the reconciler is freed. */
-struct reconciler_context {
-    struct loop *loop;
-    const struct settings *settings;
-    struct transport *transport;
-    struct publisher *publisher;
-    struct connections *connections;
-    struct control_topic *control;
-    struct application *application;
-    const struct outcome_observer *observer; /* May be NULL. */
-    const struct stubs *stubs;               /* Likewise. */
-
-    void (*on_stop_request)(void *data, int status);
-    void (*on_failure)(void *data, const struct error *err);
-    void *data;
-};
-
-struct reconciler *reconciler_new(const struct reconciler_context *context);
+/* Borrows its arguments. It gives the runtime its sinks, and a notifier that passes notices to the
+ * newest generation. */
+struct reconciler *reconciler_new(struct runtime *runtime, struct application *application);
 
 /* Only if nothing has loaded, or after reconciler_close() has called back. */
 void reconciler_free(struct reconciler *reconciler);
@@ -37,12 +22,6 @@ bool reconciler_load(struct reconciler *reconciler, const struct scripts *script
 
 /* Opens the subscriptions that were waiting for the application to be admitted. */
 void reconciler_on_admitted(struct reconciler *reconciler);
-
-/* Passes notices to the newest generation. */
-struct notifier *reconciler_notifier(struct reconciler *reconciler);
-
-/* The worker's registry, which lasts as long as the reconciler. */
-struct metrics *reconciler_metrics(const struct reconciler *reconciler);
 
 /* Stops the subscriptions and the periodic hooks. Nothing may be loaded afterwards. */
 void reconciler_drain(struct reconciler *reconciler);

@@ -13,7 +13,7 @@ bool reconciler_broadcasts_are_placed(const struct reconciler *reconciler)
     const struct declaration *declarations =
         generation_declarations(reconciler->newest->generation, &count);
     bool will_open =
-        !reconciler->is_draining && reconciler->context.settings->role != ROLE_SCHEDULER;
+        !reconciler->is_draining && reconciler->runtime->settings->role != ROLE_SCHEDULER;
     for (size_t i = 0; will_open && i < count; i++) {
         if (declarations[i].spec.is_broadcast) {
             return false; /* No subscription has taken it yet. */

@@ -7,7 +7,6 @@
 struct revision {
     struct list link;
     struct reconciler *reconciler;
-    struct generation_context context;
     struct generation *generation;
     char *version;
     enum { REVISION_STARTING, REVISION_STARTED, REVISION_STOPPING } state;
@@ -26,10 +25,9 @@ struct managed_subscription {
 };
 
 struct reconciler {
-    struct reconciler_context context;
-    struct shared_state *shared_state;
+    const struct runtime *runtime;
+    struct application *application;
     struct sinks *sinks; /* NULL once they are closing. */
-    struct subscription_context subscription_context;
     struct notifier notifier;
 
     struct list revisions;     /* The newest first. */

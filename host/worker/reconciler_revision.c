@@ -21,7 +21,7 @@ static void revision_on_stop_request(void *data, int status)
 {
     struct reconciler *reconciler = ((struct revision *)data)->reconciler;
     reconciler_stop_subscriptions(reconciler); /* No later event should start meanwhile. */
-    reconciler->context.on_stop_request(reconciler->context.data, status);
+    reconciler->runtime->on_stop_request(reconciler->runtime->data, status);
 }
 
 /* Scripts that have been replaced have no say over a subscription that their successors run. */
@@ -40,12 +40,12 @@ static void revision_on_unsubscribe(void *data, const char *group)
 /* Now, so that scripts with a connection that cannot be made do not replace working ones. */
 static bool revision_connect(struct revision *revision, struct error *err)
 {
-    const struct reconciler_context *context = &revision->reconciler->context;
+    const struct runtime *runtime = revision->reconciler->runtime;
     size_t count = 0;
     struct declaration *declarations = generation_declarations(revision->generation, &count);
-    for (size_t i = 0; context->settings->role != ROLE_SCHEDULER && i < count; i++) {
+    for (size_t i = 0; runtime->settings->role != ROLE_SCHEDULER && i < count; i++) {
         struct subscription_spec *spec = &declarations[i].spec;
-        if (!source_connect(&spec->source, context->connections, err)) {
+        if (!source_connect(&spec->source, runtime->connections, err)) {
             error_wrap(err, "the subscription %s", spec->group);
             return false;
         }
@@ -58,20 +58,10 @@ struct revision *revision_new(struct reconciler *reconciler, const struct script
 {
     struct revision *revision = memory_zeroed(1, sizeof *revision);
     revision->reconciler = reconciler;
-    revision->context = (struct generation_context){
-        .loop = reconciler->context.loop,
-        .settings = reconciler->context.settings,
-        .shared_state = reconciler->shared_state,
-        .transport = reconciler->context.transport,
-        .publisher = reconciler->context.publisher,
-        .sinks = reconciler->sinks,
-        .notifier = &reconciler->notifier,
-        .stubs = reconciler->context.stubs,
-        .on_stop_request = revision_on_stop_request,
-        .on_unsubscribe = revision_on_unsubscribe,
-        .data = revision,
-    };
-    revision->generation = generation_new(&revision->context, scripts, err);
+    struct generation_owner owner = {.on_stop_request = revision_on_stop_request,
+                                     .on_unsubscribe = revision_on_unsubscribe,
+                                     .data = revision};
+    revision->generation = generation_new(reconciler->runtime, owner, scripts, err);
     if (revision->generation == NULL) {
         free(revision);
         return NULL;

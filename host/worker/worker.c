@@ -10,12 +10,10 @@
 #include "worker/reconciler.h"
 
 struct worker {
-    struct worker_context context;
-    struct publisher *publisher;
-    struct control_topic *control;
+    const struct runtime *host;
+    struct runtime runtime;
     struct application *application;
     struct reconciler *reconciler;
-    struct scheduler_context scheduler_context;
     struct scheduler *scheduler; /* From its admission until it closes, if its role has one. */
     size_t stopping_count;
     bool has_failed;
@@ -29,24 +27,24 @@ static void worker_on_failure(void *data, const struct error *err)
     if (!worker->has_failed) {
         worker->has_failed = true;
         LOG(LOG_ERROR, err->message);
-        worker->context.on_failure(worker->context.data);
+        runtime_fail(worker->host, err);
     }
 }
 
 static void worker_on_stop_request(void *data, int status)
 {
     struct worker *worker = data;
-    worker->context.on_stop_request(worker->context.data, status);
+    worker->host->on_stop_request(worker->host->data, status);
 }
 
 static void worker_on_admitted(void *data)
 {
     struct worker *worker = data;
-    schedule_writer_hold(publisher_schedule_writer(worker->publisher), false);
+    schedule_writer_hold(publisher_schedule_writer(worker->runtime.publisher), false);
     reconciler_on_admitted(worker->reconciler);
-    if (worker->context.settings->role != ROLE_HANDLERS) {
+    if (worker->runtime.settings->role != ROLE_HANDLERS) {
         struct error err;
-        worker->scheduler = scheduler_open(&worker->scheduler_context, &err);
+        worker->scheduler = scheduler_open(&worker->runtime, &err);
         if (worker->scheduler == NULL) {
             worker_on_failure(worker, &err);
         }
@@ -56,74 +54,54 @@ static void worker_on_admitted(void *data)
 static void worker_on_refusal(void *data, const struct error *err)
 {
     struct worker *worker = data;
-    worker->context.on_refusal(worker->context.data, err);
+    worker->host->on_refusal(worker->host->data, err);
 }
 
 static void worker_free(struct worker *worker)
 {
     reconciler_free(worker->reconciler);
     application_free(worker->application);
-    control_topic_free(worker->control);
-    publisher_free(worker->publisher);
+    control_topic_free(worker->runtime.control);
+    publisher_free(worker->runtime.publisher);
+    shared_state_free(worker->runtime.shared_state);
+    metrics_free(worker->runtime.metrics);
     free(worker);
 }
 
-static struct worker *worker_new(const struct worker_context *context)
+static struct worker *worker_new(const struct runtime *host)
 {
-    const struct settings *settings = context->settings;
     struct worker *worker = memory_zeroed(1, sizeof *worker);
-    worker->context = *context;
-    worker->publisher = publisher_new(context->loop, context->transport, settings);
-    schedule_writer_hold(publisher_schedule_writer(worker->publisher), true);
+    struct runtime *runtime = &worker->runtime;
+    worker->host = host;
+    *runtime = *host;
+    runtime->on_failure = worker_on_failure;
+    runtime->on_refusal = host->on_refusal ? worker_on_refusal : NULL;
+    runtime->on_stop_request = worker_on_stop_request;
+    runtime->data = worker;
+    runtime->metrics = metrics_new();
+    runtime->shared_state = shared_state_new();
+    runtime->publisher = publisher_new(host->loop, host->transport, host->settings);
+    schedule_writer_hold(publisher_schedule_writer(runtime->publisher), true);
     struct topic_spec control =
-        topic_spec_for(settings, TOPIC_FOR_CONTROL, settings->control_topic);
-    worker->control =
-        control_topic_new(context->loop, context->transport, worker->publisher, &control);
+        topic_spec_for(host->settings, TOPIC_FOR_CONTROL, host->settings->control_topic);
+    runtime->control = control_topic_new(host->loop, host->transport, runtime->publisher, &control);
     properties_free(&control.config);
-    worker->scheduler_context = (struct scheduler_context){
-        .loop = context->loop,
-        .settings = settings,
-        .transport = context->transport,
-        .publisher = worker->publisher,
-        .on_failure = worker_on_failure,
-        .data = worker,
-    };
-    worker->application = application_new(&(struct application_context){
-        .host = &worker->scheduler_context,
-        .control = worker->control,
-        .on_admitted = worker_on_admitted,
-        .on_refusal = context->on_refusal ? worker_on_refusal : NULL,
-        .data = worker,
-    });
-    worker->reconciler = reconciler_new(&(struct reconciler_context){
-        .loop = context->loop,
-        .settings = settings,
-        .transport = context->transport,
-        .publisher = worker->publisher,
-        .connections = context->connections,
-        .control = worker->control,
-        .application = worker->application,
-        .observer = context->observer,
-        .stubs = context->stubs,
-        .on_stop_request = worker_on_stop_request,
-        .on_failure = worker_on_failure,
-        .data = worker,
-    });
-    worker->scheduler_context.notifier = reconciler_notifier(worker->reconciler);
-    worker->scheduler_context.metrics = worker_metrics(worker);
+    worker->application = application_new(runtime, worker_on_admitted);
+    worker->reconciler = reconciler_new(runtime, worker->application);
     return worker;
 }
 
-struct worker *worker_open(const struct worker_context *context, struct error *err)
+struct worker *worker_open(const struct runtime *host, const struct scripts *scripts,
+                           struct error *err)
 {
-    struct worker *worker = worker_new(context);
-    if (!reconciler_load(worker->reconciler, context->scripts, err)) {
+    struct worker *worker = worker_new(host);
+    if (!reconciler_load(worker->reconciler, scripts, err)) {
         worker_free(worker);
         return NULL;
     }
-    topic_check_on_refusal(publisher_topic_check(worker->publisher), context->on_refusal,
-                           context->data);
-    topic_check_watch(publisher_topic_check(worker->publisher));
+    topic_check_on_refusal(publisher_topic_check(worker->runtime.publisher), host->on_refusal,
+                           host->data);
+    topic_check_watch(publisher_topic_check(worker->runtime.publisher));
     return worker;
 }
 
@@ -144,7 +122,7 @@ static void worker_on_control_stopped(void *data)
 static void worker_on_reconciler_closed(void *data)
 {
     struct worker *worker = data;
-    control_topic_stop(worker->control, worker_on_control_stopped, worker);
+    control_topic_stop(worker->runtime.control, worker_on_control_stopped, worker);
 }
 
 /* The scripts stop last, since the schedulers send them notices. */
@@ -172,23 +150,24 @@ void worker_close(struct worker *worker, void (*closed)(void *data), void *data)
 
 yyjson_mut_val *worker_status(const struct worker *worker, yyjson_mut_doc *doc)
 {
-    const struct topic_check *topic_check = publisher_topic_check(worker->publisher);
+    const struct topic_check *topic_check = publisher_topic_check(worker->runtime.publisher);
     yyjson_mut_val *status = yyjson_mut_obj(doc);
     yyjson_mut_obj_add_bool(
         doc, status, "ready",
         !worker->has_failed && application_is_admitted(worker->application) &&
             topic_check_is_ready(topic_check) &&
-            declared_topics_is_ready(publisher_declared_topics(worker->publisher)) &&
+            declared_topics_is_ready(publisher_declared_topics(worker->runtime.publisher)) &&
             reconciler_is_ready(worker->reconciler) &&
             (!worker->scheduler || scheduler_is_ready(worker->scheduler)));
     reconciler_describe(worker->reconciler, doc, status);
     application_describe(worker->application, doc, status);
-    yyjson_mut_obj_add_val(doc, status, "blocked_topics", publisher_status(worker->publisher, doc));
+    yyjson_mut_obj_add_val(doc, status, "blocked_topics",
+                           publisher_status(worker->runtime.publisher, doc));
     yyjson_mut_obj_add_val(doc, status, "topic_faults", topic_check_status(topic_check, doc));
     if (worker->scheduler) {
         yyjson_mut_obj_add_val(doc, status, "scheduler", scheduler_status(worker->scheduler, doc));
     }
-    const char *outage = transport_outage(worker->context.transport);
+    const char *outage = transport_outage(worker->runtime.transport);
     if (outage) {
         yyjson_mut_obj_add_val(doc, status, "outage", text_to_json(doc, slice_of(outage)));
     }
@@ -198,22 +177,24 @@ yyjson_mut_val *worker_status(const struct worker *worker, yyjson_mut_doc *doc)
 
 struct metrics *worker_metrics(const struct worker *worker)
 {
-    return reconciler_metrics(worker->reconciler);
+    return worker->runtime.metrics;
 }
 
 bool worker_check(const struct settings *settings, const struct scripts *scripts,
                   struct buffer *report, struct error *err)
 {
-    struct generation_context context = {.loop = loop_new(),
-                                         .settings = settings,
-                                         .shared_state = shared_state_new(),
-                                         .is_check = true};
-    struct generation *generation = generation_new(&context, scripts, err);
+    struct runtime runtime = {.loop = loop_new(),
+                              .settings = settings,
+                              .shared_state = shared_state_new(),
+                              .metrics = metrics_new()};
+    struct generation *generation =
+        generation_new(&runtime, (struct generation_owner){.is_check = true}, scripts, err);
     if (generation) {
         buffer_append(report, slice_of(generation_report(generation)));
         generation_free(generation);
     }
-    shared_state_free(context.shared_state);
-    loop_free(context.loop);
+    shared_state_free(runtime.shared_state);
+    metrics_free(runtime.metrics);
+    loop_free(runtime.loop);
     return generation != NULL;
 }

@@ -12,30 +12,13 @@
 
 struct worker;
 
-/* All borrowed until the worker has closed. */
-struct worker_context {
-    struct loop *loop;
-    const struct settings *settings;
-    struct transport *transport; /* Its failure is for its owner to hear of. */
-    struct connections *connections;
-    const struct scripts *scripts;
-    const struct outcome_observer *observer; /* May be NULL. */
-    const struct stubs *stubs;               /* Likewise. */
-
-    /* A script has called neap.stop(): the whole host should drain, and exit with `status`. */
-    void (*on_stop_request)(void *data, int status);
-
-    /* This worker cannot go on. It has logged why, and must still be closed. */
-    void (*on_failure)(void *data);
-
-    /* The schedules topic would lose data, or is another application's. The worker must still be
-     * closed. If this is NULL, it goes on. */
-    void (*on_refusal)(void *data, const struct error *err);
-    void *data;
-};
-
-/* Loads the scripts and starts consuming. Returns NULL if they do not load. */
-struct worker *worker_open(const struct worker_context *context, struct error *err);
+/* Loads the scripts and starts consuming. Returns NULL if they do not load.
+ *
+ * It borrows `host`, which has the loop, the settings, the transport, the connections and the
+ * callbacks, and makes the rest of a runtime itself. A failure has been logged by the time that
+ * `on_failure` hears of it. After a failure or a refusal, the worker must still be closed. */
+struct worker *worker_open(const struct runtime *host, const struct scripts *scripts,
+                           struct error *err);
 
 /* Switches to `scripts`, which are borrowed for the call, between two events. If they do not load,
  * the old ones go on. Not once it is closing. */

@@ -248,7 +248,7 @@ local function receive(state)
   return events
 end
 
----For host/vm/dispatch_batch.c.
+---For host/vm/dispatch.c.
 ---@param state neap.BatchState
 ---@param outcome table
 ---@return table<integer, table>

@@ -55,7 +55,9 @@ static void check_any(const struct record *put, struct buffer scratch[SCRATCH_CO
 static void check_failure(const struct record *record, struct buffer *headers)
 {
     struct origin origin = failure_read_origin(record, true);
-    CHECK(failure_read_attempt(record, true) >= 1);
+    struct received received = {.record = *record};
+    failure_read_history(&received, true);
+    CHECK(received.attempt >= 1);
     headers->size = 0;
     failure_write_retry(headers, record, &origin, "group");
     struct record retry = {.topic = "retries", .headers = buffer_slice(headers)};

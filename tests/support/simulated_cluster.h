@@ -20,6 +20,7 @@ struct host {
     struct client client;
     struct metrics *metrics;
     struct publisher *publisher; /* NULL while the host is down. */
+    struct runtime runtime;
     struct scheduler *scheduler;
     bool is_stopping;
     int64_t evicted_until_ms; /* When it learns that its partitions are gone. 0 if they are not. */
@@ -59,7 +60,7 @@ static void host_start(struct host *host)
     host->settings.drain_timeout_ms = PATIENCE_MS;
     host->metrics = metrics_new();
     host->publisher = publisher_new(host->loop, &host->client.transport, &host->settings);
-    struct scheduler_context context = {
+    host->runtime = (struct runtime){
         .loop = host->loop,
         .settings = &host->settings,
         .transport = &host->client.transport,
@@ -69,7 +70,7 @@ static void host_start(struct host *host)
         .on_failure = host_on_failure,
     };
     struct error err;
-    host->scheduler = scheduler_open(&context, &err);
+    host->scheduler = scheduler_open(&host->runtime, &err);
     CHECK(host->scheduler != NULL);
 }
 

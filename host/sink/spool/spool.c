@@ -70,7 +70,7 @@ static void spool_pass_on(struct spool *spool)
         item->copy->data = item;
         item->copy->impatient = item->given->impatient;
         item->copy->writer = channel_writer(spool->channel);
-        publisher_send(spool->context->publisher, item->copy, item_on_written);
+        publisher_send(spool->runtime->publisher, item->copy, item_on_written);
     }
 }
 
@@ -220,7 +220,7 @@ static void spool_send(struct writer *writer, struct write *write)
     struct spool *spool = spool_of(writer);
     struct record *record = &write->send.record;
     if (record->timestamp_ms == 0) { /* Or it would get the time of its replay. */
-        record->timestamp_ms = loop_wall_ms(spool->context->loop);
+        record->timestamp_ms = loop_wall_ms(spool->runtime->loop);
     }
     item_new(spool, &spool->waiting, write);
     timer_soon(&spool->step);
@@ -264,26 +264,25 @@ static const char *spool_write_blocked_reason(const struct writer *writer,
 
 /* ---- The spool ---- */
 
-struct spool *spool_new(const struct sinks_context *context, const char *name,
-                        struct channel *channel)
+struct spool *spool_new(const struct runtime *runtime, const char *name, struct channel *channel)
 {
     struct slice label = slice_of(name);
     struct spool *spool = memory_alloc(sizeof *spool);
     *spool = (struct spool){
         .writer = {spool_send, spool_abandon, spool_write_blocked_reason},
-        .context = context,
+        .runtime = runtime,
         .name = name,
         .channel = channel,
-        .replay = spool_replay_new(context, name, channel, &spool->step),
-        .buffered = metrics_series(context->metrics, &buffered_metric, &label),
-        .dropped = metrics_series(context->metrics, &dropped_metric, &label),
+        .replay = spool_replay_new(runtime, name, channel, &spool->step),
+        .buffered = metrics_series(runtime->metrics, &buffered_metric, &label),
+        .dropped = metrics_series(runtime->metrics, &dropped_metric, &label),
     };
     list_init(&spool->waiting);
     list_init(&spool->direct);
     list_init(&spool->appending);
     list_init(&spool->bounced);
     list_init(&spool->strays);
-    timer_init(&spool->step, context->loop, spool_on_step, spool);
+    timer_init(&spool->step, runtime->loop, spool_on_step, spool);
     return spool;
 }
 

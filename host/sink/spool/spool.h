@@ -8,8 +8,7 @@
 struct spool;
 
 /* Borrows its arguments. Configure it next. */
-struct spool *spool_new(const struct sinks_context *context, const char *name,
-                        struct channel *channel);
+struct spool *spool_new(const struct runtime *runtime, const char *name, struct channel *channel);
 
 /* Takes `dir`. A different one that is in use stays so, under the new limits, until it is empty:
  * that keeps the order. */

@@ -18,7 +18,7 @@ struct spool_item {
 
 struct spool {
     struct writer writer;
-    const struct sinks_context *context;
+    const struct runtime *runtime;
     const char *name;
     struct channel *channel;
     struct spool_replay *replay;
@@ -51,7 +51,7 @@ struct spool {
 
 static inline int64_t spool_now_ms(const struct spool *spool)
 {
-    return loop_now_ms(spool->context->loop);
+    return loop_now_ms(spool->runtime->loop);
 }
 
 static inline struct spool_item *item_of(const struct list *link)

@@ -40,7 +40,7 @@ struct replay_entry {
 };
 
 struct spool_replay {
-    const struct sinks_context *context;
+    const struct runtime *runtime;
     const char *name;
     char *topic; /* The sink's. Each record has its own, unless it is damaged. */
     struct channel *channel;
@@ -75,7 +75,7 @@ static struct replay_entry *spool_replay_first(const struct spool_replay *replay
 
 static int64_t spool_replay_now_ms(const struct spool_replay *replay)
 {
-    return loop_now_ms(replay->context->loop);
+    return loop_now_ms(replay->runtime->loop);
 }
 
 static void entry_free(struct replay_entry *entry)
@@ -122,7 +122,7 @@ static void entry_on_parked(struct write *write, const struct error *err)
 static void entry_send_letter(struct replay_entry *entry)
 {
     entry->state = ENTRY_PARKING;
-    publisher_send(entry->replay->context->publisher, entry->write, entry_on_parked);
+    publisher_send(entry->replay->runtime->publisher, entry->write, entry_on_parked);
 }
 
 /* On the host's own cluster, since the sink's may let it write to that one topic alone. */
@@ -130,7 +130,7 @@ static void entry_park(struct replay_entry *entry, const struct record *record,
                        const struct error *cause)
 {
     const struct spool_replay *replay = entry->replay;
-    struct publisher *publisher = replay->context->publisher;
+    struct publisher *publisher = replay->runtime->publisher;
     char *topic = parking_topic_for(record->topic);
     struct topic_spec spec = publisher_topic_spec(publisher, TOPIC_FOR_FAILURES, topic);
     publisher_declare(publisher, &spec);
@@ -224,7 +224,7 @@ static bool spool_replay_send_next(struct spool_replay *replay, struct queue *qu
     entry_set_write(entry, &record);
     entry->write->writer = channel_writer(replay->channel);
     entry->write->needs_ack = true;
-    publisher_send(replay->context->publisher, entry->write, entry_on_written);
+    publisher_send(replay->runtime->publisher, entry->write, entry_on_written);
     return true;
 }
 
@@ -250,7 +250,7 @@ static void spool_replay_send(struct spool_replay *replay, const struct spool_di
     while (replay->window_count + replay->done_count < count &&
            replay->window_count < WINDOW_RECORDS && replay->window_bytes < WINDOW_BYTES &&
            spool_replay_send_next(replay, dir->queue)) {
-        if (loop_turn_is_over(replay->context->loop)) {
+        if (loop_turn_is_over(replay->runtime->loop)) {
             timer_soon(replay->wake);
             break;
         }
@@ -327,23 +327,23 @@ void spool_replay_configure(struct spool_replay *replay, const struct sink_spec 
     replay->topic = memory_strdup(spec->topic);
     replay->retry_ms = spec->forward.retry_ms;
     char *parking_topic = parking_topic_for(spec->topic);
-    publisher_review_retention(replay->context->publisher, parking_topic);
+    publisher_review_retention(replay->runtime->publisher, parking_topic);
     free(parking_topic);
     spool_replay_hurry(replay);
 }
 
-struct spool_replay *spool_replay_new(const struct sinks_context *context, const char *name,
+struct spool_replay *spool_replay_new(const struct runtime *runtime, const char *name,
                                       struct channel *channel, struct timer *wake)
 {
     struct slice label = slice_of(name);
     struct spool_replay *replay = memory_alloc(sizeof *replay);
     *replay = (struct spool_replay){
-        .context = context,
+        .runtime = runtime,
         .name = name,
         .channel = channel,
         .wake = wake,
-        .replayed = metrics_series(context->metrics, &replayed_metric, &label),
-        .parked = metrics_series(context->metrics, &parked_metric, &label),
+        .replayed = metrics_series(runtime->metrics, &replayed_metric, &label),
+        .parked = metrics_series(runtime->metrics, &parked_metric, &label),
     };
     list_init(&replay->window);
     return replay;

@@ -7,7 +7,7 @@
 struct spool_replay;
 
 /* Borrows its arguments. `wake` gets timer_soon() whenever there is reason to step. */
-struct spool_replay *spool_replay_new(const struct sinks_context *context, const char *name,
+struct spool_replay *spool_replay_new(const struct runtime *runtime, const char *name,
                                       struct channel *channel, struct timer *wake);
 
 /* It must be idle. */

@@ -125,7 +125,7 @@ void spool_store(struct spool *spool)
     spool_note_storing(spool);
     while (!list_is_empty(&spool->waiting) &&
            (!spool->is_wary || list_is_empty(&spool->appending)) && spool_store_one(spool)) {
-        if (loop_turn_is_over(spool->context->loop)) {
+        if (loop_turn_is_over(spool->runtime->loop)) {
             timer_soon(&spool->step);
             break;
         }

@@ -70,8 +70,8 @@ static struct request *admin_begin(struct group_request *asked,
 
 static void positions_append(struct buffer *positions, const rd_kafka_topic_partition_t *entry)
 {
-    struct position position = {entry->topic, entry->partition,
-                                entry->offset >= 0 ? entry->offset : OFFSET_NONE};
+    struct partition_offset position = {entry->topic, entry->partition,
+                                        entry->offset >= 0 ? entry->offset : OFFSET_NONE};
     buffer_append(positions, (struct slice){(const char *)&position, sizeof position});
 }
 
@@ -150,8 +150,8 @@ static bool admin_on_members(struct request *request, rd_kafka_event_t *result)
             positions_append(&held, &partitions->elems[j]);
         }
     }
-    asked->done.members(asked->data, member_count, (const struct position *)held.data,
-                        held.size / sizeof(struct position), NULL);
+    asked->done.members(asked->data, member_count, (const struct partition_offset *)held.data,
+                        held.size / sizeof(struct partition_offset), NULL);
     buffer_free(&held);
     return false;
 }
@@ -217,8 +217,8 @@ static bool admin_on_positions(struct request *request, rd_kafka_event_t *result
     struct buffer positions = {0};
     struct error err = asked->fault;
     if (result && admin_read_positions(result, &positions, &err)) {
-        asked->done.positions(asked->data, (const struct position *)positions.data,
-                              positions.size / sizeof(struct position), NULL);
+        asked->done.positions(asked->data, (const struct partition_offset *)positions.data,
+                              positions.size / sizeof(struct partition_offset), NULL);
     } else {
         asked->done.positions(asked->data, NULL, 0, &err);
     }
@@ -226,7 +226,8 @@ static bool admin_on_positions(struct request *request, rd_kafka_event_t *result
     return false;
 }
 
-rd_kafka_topic_partition_list_t *admin_list_new(const struct position *positions, size_t count)
+rd_kafka_topic_partition_list_t *admin_list_new(const struct partition_offset *positions,
+                                                size_t count)
 {
     rd_kafka_topic_partition_list_t *list = rd_kafka_topic_partition_list_new((int)count);
     for (size_t i = 0; i < count; i++) {
@@ -272,7 +273,7 @@ static bool admin_open_admin_client(struct kafka *kafka, struct error *err)
 }
 
 static struct request *admin_positions(struct transport *transport, const char *group,
-                                       const struct position *partitions, size_t count,
+                                       const struct partition_offset *partitions, size_t count,
                                        positions_callback *done, void *data)
 {
     struct kafka *kafka = kafka_of(transport);
@@ -295,7 +296,7 @@ static struct request *admin_positions(struct transport *transport, const char *
 }
 
 static struct request *admin_store(struct transport *transport, const char *group,
-                                   const struct position *positions, size_t count,
+                                   const struct partition_offset *positions, size_t count,
                                    positions_callback *done, void *data)
 {
     struct kafka *kafka = kafka_of(transport);

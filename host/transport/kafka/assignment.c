@@ -40,7 +40,7 @@ static struct kafka_partition *kafka_partition_new(struct kafka_consumer *consum
     list_init(&assigned->unflushed);
     assigned->partition.topic = assigned->key + sizeof index;
     assigned->partition.index = index;
-    assigned->stored = OFFSET_NONE;
+    assigned->stored = assigned->asked_end = OFFSET_NONE;
     assigned->identity = identity_find(consumer, topic);
     if (assigned->identity) {
         assigned->partition.topic_id = assigned->identity->id;
@@ -308,7 +308,7 @@ void assignment_init(struct kafka_consumer *consumer)
     timer_init(&consumer->retry, consumer->kafka->loop, assignment_prepare, consumer);
 }
 
-void assignment_take_all(struct kafka_consumer *consumer, const struct position *positions,
+void assignment_take_all(struct kafka_consumer *consumer, const struct partition_offset *positions,
                          size_t count)
 {
     consumer->arriving = admin_list_new(positions, count);

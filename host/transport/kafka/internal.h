@@ -158,7 +158,7 @@ struct request *offset_request_topic_firsts(struct transport *transport, const c
 
 /* ---- trim_request.c ---- */
 
-struct request *trim_request(struct transport *transport, const struct position *positions,
+struct request *trim_request(struct transport *transport, const struct partition_offset *positions,
                              size_t count, int64_t before_ms, end_offsets_callback *done,
                              void *data);
 
@@ -166,7 +166,8 @@ struct request *trim_request(struct transport *transport, const struct position 
 
 extern const struct admin_ops kafka_admin_ops;
 
-rd_kafka_topic_partition_list_t *admin_list_new(const struct position *positions, size_t count);
+rd_kafka_topic_partition_list_t *admin_list_new(const struct partition_offset *positions,
+                                                size_t count);
 
 /* ---- consumer.c ---- */
 

@@ -263,6 +263,63 @@ static void kafka_consumer_release(struct consumer *base)
     assignment_release(kafka_consumer_of(base));
 }
 
+/* ---- Lag ---- */
+
+static void kafka_consumer_on_ends(void *data, const rd_kafka_topic_partition_list_t *ends,
+                                   const struct error *err)
+{
+    (void)err; /* The last ends stand. */
+    struct kafka_consumer *consumer = data;
+    consumer->ends_request = NULL;
+    for (int i = 0; ends && i < ends->cnt; i++) {
+        struct kafka_partition *assigned =
+            assignment_find(consumer, ends->elems[i].topic, ends->elems[i].partition);
+        if (assigned) {
+            assigned->asked_end = ends->elems[i].offset;
+        }
+    }
+}
+
+static void kafka_consumer_ask_ends(struct kafka_consumer *consumer)
+{
+    int64_t now_ms = loop_now_ms(consumer->kafka->loop);
+    if (consumer->ends_request || now_ms < consumer->ask_ends_at_ms) {
+        return;
+    }
+    consumer->ask_ends_at_ms = now_ms + KAFKA_CONSUMER_TICK_MS;
+    rd_kafka_topic_partition_list_t *paused = rd_kafka_topic_partition_list_new(0);
+    for (struct table_node *node = NULL; (node = table_next(&consumer->partitions, node));) {
+        const struct kafka_partition *assigned = CONTAINER_OF(node, struct kafka_partition, node);
+        if (assigned->paused) {
+            kafka_partition_add_to(paused, assigned);
+        }
+    }
+    consumer->ends_request =
+        offset_request_ends(consumer->kafka, paused, kafka_consumer_on_ends, consumer);
+    rd_kafka_topic_partition_list_destroy(paused);
+}
+
+/* Each fetch tells the end. That stands still just when it matters, since a stalled partition is
+ * soon a paused one, and so the ends of those are asked for. */
+static int64_t kafka_consumer_lag(struct consumer *base, struct partition *partition,
+                                  position_t from)
+{
+    struct kafka_consumer *consumer = kafka_consumer_of(base);
+    const struct kafka_partition *assigned = kafka_partition_of(partition);
+    if (assigned->paused) {
+        kafka_consumer_ask_ends(consumer);
+    }
+    int64_t low = 0;
+    int64_t end = RD_KAFKA_OFFSET_INVALID;
+    rd_kafka_get_watermark_offsets(consumer->client.rk, partition->topic, partition->index, &low,
+                                   &end);
+    if (assigned->paused && assigned->asked_end > end) {
+        end = assigned->asked_end;
+    }
+    int64_t lag = end - from;
+    return end < 0 ? -1 : lag > 0 ? lag : 0;
+}
+
 /* ---- Opening and closing ---- */
 
 static void kafka_consumer_free(void *data)
@@ -357,6 +414,7 @@ static void kafka_consumer_close(struct consumer *base, void (*closed)(void *dat
     consumer->closed = closed;
     consumer->closed_data = data;
     transport_abandon(&consumer->kafka->transport, consumer->request);
+    transport_abandon(&consumer->kafka->transport, consumer->ends_request);
     timer_stop(&consumer->retry);
     identity_stop_watching(consumer);
     timer_soon(&consumer->tick); /* This may be inside one of the library's callbacks. */
@@ -365,6 +423,7 @@ static void kafka_consumer_close(struct consumer *base, void (*closed)(void *dat
 static const struct consumer_ops kafka_consumer_ops = {
     .pause = kafka_consumer_pause,
     .store = kafka_consumer_store,
+    .lag = kafka_consumer_lag,
     .release = kafka_consumer_release,
     .close = kafka_consumer_close,
 };

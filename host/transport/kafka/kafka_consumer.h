@@ -23,7 +23,8 @@ struct kafka_partition {
     struct list unflushed; /* In the member's list while `stored` is news to librdkafka. */
     int64_t expected;      /* The offset to be read next, holes aside, or OFFSET_NONE. */
     int64_t stored;
-    int32_t epoch; /* The leader epoch of the record before `expected`. */
+    int64_t asked_end; /* The partition's end, as last asked for while it was paused. */
+    int32_t epoch;     /* The leader epoch of the record before `expected`. */
     struct leader_epochs epochs;
     bool paused;
     bool revoked;
@@ -70,6 +71,9 @@ struct kafka_consumer {
     struct timer watch;
     struct request *watch_request;
 
+    struct request *ends_request;
+    int64_t ask_ends_at_ms;
+
     rd_kafka_queue_t *side_queue; /* For answers that nobody reads, and for closing. */
     struct timer tick;
     bool has_let_go;     /* While closing. A second answer could wait for ever. */
@@ -84,7 +88,7 @@ void assignment_init(struct kafka_consumer *consumer);
 
 /* In place of joining a group: takes `positions`, or finds every partition of the topics and takes
  * those. */
-void assignment_take_all(struct kafka_consumer *consumer, const struct position *positions,
+void assignment_take_all(struct kafka_consumer *consumer, const struct partition_offset *positions,
                          size_t count);
 
 void assignment_on_rebalance(rd_kafka_t *rk, rd_kafka_resp_err_t change,

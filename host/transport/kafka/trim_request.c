@@ -80,7 +80,7 @@ static void trim_release(struct request *request)
     rd_kafka_topic_partition_list_destroy(trim_request_of(request)->cuts);
 }
 
-struct request *trim_request(struct transport *transport, const struct position *positions,
+struct request *trim_request(struct transport *transport, const struct partition_offset *positions,
                              size_t count, int64_t before_ms, end_offsets_callback *done,
                              void *data)
 {

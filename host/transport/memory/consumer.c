@@ -23,8 +23,8 @@ struct memory_consumer {
     struct consumer consumer;
     struct list link;
     struct broker *broker;
-    struct consumer_spec spec;  /* Without its strings and properties. */
-    struct position *positions; /* They name the broker's own strings. */
+    struct consumer_spec spec;          /* Without its strings and properties. */
+    struct partition_offset *positions; /* They name the broker's own strings. */
     struct timer step;
     bool has_joined;
     void (*closed)(void *data);
@@ -60,8 +60,9 @@ static struct group_offsets *topic_offsets_of(struct memory_topic *topic, const 
     return offsets;
 }
 
-static const struct position *member_position(const struct memory_consumer *member,
-                                              const struct memory_topic *topic, int32_t index)
+static const struct partition_offset *member_position(const struct memory_consumer *member,
+                                                      const struct memory_topic *topic,
+                                                      int32_t index)
 {
     for (size_t i = 0; i < member->spec.position_count; i++) {
         if (member->positions[i].topic == topic->name && member->positions[i].partition == index) {
@@ -75,7 +76,7 @@ static struct cursor cursor_at_start(const struct memory_consumer *member,
                                      const struct interest *interest, int32_t index)
 {
     const struct consumer_spec *spec = &member->spec;
-    const struct position *position = member_position(member, interest->topic, index);
+    const struct partition_offset *position = member_position(member, interest->topic, index);
     bool commits = spec->start == START_COMMITTED;
     int64_t committed = commits ? interest->offsets->committed[index] : OFFSET_NONE;
     if (position && interest->offsets->group == NULL) {
@@ -202,6 +203,12 @@ static void member_store(struct consumer *consumer, struct partition *partition,
     timer_soon(&member->step);
 }
 
+static int64_t member_lag(struct consumer *consumer, struct partition *partition, position_t from)
+{
+    const struct memory_topic *topic = broker_topic(member_of(consumer)->broker, partition->topic);
+    return (int64_t)topic->partitions[partition->index].count - from;
+}
+
 static void member_close(struct consumer *consumer, void (*closed)(void *data), void *data)
 {
     struct memory_consumer *member = member_of(consumer);
@@ -217,6 +224,7 @@ struct consumer *broker_consume(struct transport *transport, const struct consum
     static const struct consumer_ops ops = {
         .pause = member_pause,
         .store = member_store,
+        .lag = member_lag,
         .close = member_close,
     };
     struct broker *broker = broker_of(transport);

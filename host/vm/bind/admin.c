@@ -16,7 +16,7 @@ struct admin_call {
 struct answer {
     const struct topic_info *topic;
     const char *const *names;
-    const struct position *positions;
+    const struct partition_offset *positions;
     const struct end_offset *offsets;
     size_t count;
     size_t number;
@@ -34,7 +34,7 @@ static struct admin_call *admin_call_new(lua_State *L)
 {
     struct task *task = command_task(L);
     struct admin_call *call = memory_alloc(sizeof *call);
-    *call = (struct admin_call){.task = task, .transport = task->generation->context->transport};
+    *call = (struct admin_call){.task = task, .transport = task->generation->runtime->transport};
     task_wait(task, admin_call_on_cancel, call);
     return call;
 }
@@ -110,7 +110,7 @@ static int answer_push_positions(lua_State *L, void *data)
     const struct answer *answer = data;
     lua_newtable(L);
     for (size_t i = 0; i < answer->count; i++) {
-        const struct position *position = &answer->positions[i];
+        const struct partition_offset *position = &answer->positions[i];
         lua_createtable(L, 0, 3);
         vm_set_slice(L, "topic", slice_of(position->topic));
         vm_set_number(L, "partition", position->partition);
@@ -148,14 +148,14 @@ static void admin_on_groups(void *data, const char *const *groups, size_t count,
     admin_call_end(data, answer_push_names, (struct answer){.names = groups, .count = count}, err);
 }
 
-static void admin_on_members(void *data, size_t member_count, const struct position *held,
+static void admin_on_members(void *data, size_t member_count, const struct partition_offset *held,
                              size_t held_count, const struct error *err)
 {
     struct answer answer = {.positions = held, .count = held_count, .number = member_count};
     admin_call_end(data, answer_push_members, answer, err);
 }
 
-static void admin_on_positions(void *data, const struct position *positions, size_t count,
+static void admin_on_positions(void *data, const struct partition_offset *positions, size_t count,
                                const struct error *err)
 {
     struct answer answer = {.positions = positions, .count = count};
@@ -174,17 +174,19 @@ static const char *admin_check_topic(lua_State *L, int index)
     return topic.data;
 }
 
-struct position *lua_admin_push_positions(lua_State *L, const char *topic, int index, size_t *count)
+struct partition_offset *lua_admin_push_positions(lua_State *L, const char *topic, int index,
+                                                  size_t *count)
 {
     luaL_checktype(L, index, LUA_TTABLE);
     *count = 0;
     for (lua_pushnil(L); lua_next(L, index) != 0; lua_pop(L, 1)) {
         ++*count;
     }
-    struct position *positions = lua_newuserdata(L, *count * sizeof *positions);
-    struct position *next = positions;
+    struct partition_offset *positions = lua_newuserdata(L, *count * sizeof *positions);
+    struct partition_offset *next = positions;
     for (lua_pushnil(L); lua_next(L, index) != 0; lua_pop(L, 1)) {
-        *next++ = (struct position){topic, (int32_t)lua_tointeger(L, -2), lua_tointeger(L, -1)};
+        *next++ =
+            (struct partition_offset){topic, (int32_t)lua_tointeger(L, -2), lua_tointeger(L, -1)};
     }
     return positions;
 }
@@ -232,7 +234,7 @@ static int admin_members(lua_State *L)
 static int admin_positions(lua_State *L)
 {
     const char *group = luaL_checkstring(L, 1);
-    const struct position *partitions = NULL;
+    const struct partition_offset *partitions = NULL;
     size_t count = 0;
     if (!lua_isnoneornil(L, 2)) {
         partitions = lua_admin_push_positions(L, admin_check_topic(L, 2), 3, &count);
@@ -247,7 +249,7 @@ static int admin_store(lua_State *L)
 {
     const char *group = luaL_checkstring(L, 1);
     size_t count = 0;
-    const struct position *positions =
+    const struct partition_offset *positions =
         lua_admin_push_positions(L, admin_check_topic(L, 2), 3, &count);
     struct admin_call *call = admin_call_new(L);
     call->request = admin_call_ops(call)->store(call->transport, group, positions, count,

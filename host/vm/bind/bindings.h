@@ -49,7 +49,7 @@ struct lua_event {
 };
 
 struct lua_event *lua_event_push(lua_State *L, const struct cloudevent *event,
-                                 const struct attempt *attempt);
+                                 const struct received *received);
 
 /* NULL unless the value is an event. */
 struct lua_event *lua_event_test(lua_State *L, int index);
@@ -81,8 +81,8 @@ const struct record *lua_reader_current(lua_State *L);
 /* ---- lua_admin.c ---- */
 
 /* Reads the table of offsets by partition at `index`, into a userdata that it pushes. */
-struct position *lua_admin_push_positions(lua_State *L, const char *topic, int index,
-                                          size_t *count);
+struct partition_offset *lua_admin_push_positions(lua_State *L, const char *topic, int index,
+                                                  size_t *count);
 
 /* ---- manifest.c ---- */
 
@@ -102,13 +102,6 @@ struct attempt *dispatch_attempt(lua_State *L);
 /* Bindings that fetch a task's input, where running out of memory can be caught. */
 int dispatch_take_event(lua_State *L);
 int dispatch_take_notice(lua_State *L);
-
-/* Reads a disposition's number at `index`, then for a failure: reason, delay_ms, is_free. */
-struct outcome dispatch_read_outcome(lua_State *L, int index);
-
-/* ---- dispatch_batch.c ---- */
-
-void dispatch_start_batch(struct handler *handler, struct attempt *attempt);
 
 /* Bindings, for a batch's task before it first waits. */
 int dispatch_batch_size(lua_State *L);

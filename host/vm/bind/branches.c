@@ -106,7 +106,7 @@ static int module_run(lua_State *L)
     fork->parent = task;
     fork->function_ref = function_ref;
     fork->count = fork->unfinished = count;
-    timer_init(&fork->start, task->generation->context->loop, fork_on_start, fork);
+    timer_init(&fork->start, task->generation->runtime->loop, fork_on_start, fork);
     timer_soon(&fork->start);
     task_wait(task, fork_free, fork);
     return 0;

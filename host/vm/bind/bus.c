@@ -14,7 +14,7 @@ struct subscriber {
 
 static struct bus *bus_of(lua_State *L)
 {
-    return shared_state_bus(vm_generation(L)->context->shared_state);
+    return shared_state_bus(vm_generation(L)->runtime->shared_state);
 }
 
 static void subscriber_free(struct task_cleanup *cleanup)

@@ -5,7 +5,7 @@
 static struct cache *check_cache(lua_State *L)
 {
     struct cache *cache =
-        shared_state_cache(vm_generation(L)->context->shared_state, vm_check_slice(L, 1));
+        shared_state_cache(vm_generation(L)->runtime->shared_state, vm_check_slice(L, 1));
     if (cache == NULL) {
         luaL_error(L, "a worker can have %d caches; put what varies in the key, not in the name",
                    SHARED_STATE_CACHES_MAX);
@@ -15,7 +15,7 @@ static struct cache *check_cache(lua_State *L)
 
 static int64_t now_ms(lua_State *L)
 {
-    return loop_now_ms(vm_generation(L)->context->loop);
+    return loop_now_ms(vm_generation(L)->runtime->loop);
 }
 
 static int module_limit(lua_State *L)

@@ -40,7 +40,7 @@ static int connection_try(lua_State *L)
     static const char *const types[] = {"producer", "consumer", NULL};
     bool is_producer = luaL_checkoption(L, 1, NULL, types) == 0;
     luaL_checktype(L, 2, LUA_TTABLE);
-    const struct settings *settings = vm_generation(L)->context->settings;
+    const struct settings *settings = vm_generation(L)->runtime->settings;
     const struct properties *host = lua_toboolean(L, 3) ? &settings->kafka : NULL;
     struct properties own = {0};
     for (lua_pushnil(L); lua_next(L, 2); lua_pop(L, 1)) {
@@ -73,7 +73,7 @@ static int connection_read_secret(lua_State *L)
 
 static int connection_credential(lua_State *L)
 {
-    const struct settings *settings = vm_generation(L)->context->settings;
+    const struct settings *settings = vm_generation(L)->runtime->settings;
     lua_pushstring(L, properties_get(&settings->credentials, luaL_checkstring(L, 1)));
     return 1;
 }
@@ -87,11 +87,11 @@ int lua_connection_open(lua_State *L)
         {"credential", connection_credential},
         {NULL, NULL},
     };
-    const struct generation_context *context = vm_generation(L)->context;
+    const struct runtime *runtime = vm_generation(L)->runtime;
     vm_push_module(L, functions);
-    lua_pushboolean(L, context->is_check);
+    lua_pushboolean(L, vm_generation(L)->owner.is_check);
     lua_setfield(L, -2, "is_check");
-    lua_pushboolean(L, context->stubs != NULL);
+    lua_pushboolean(L, runtime->stubs != NULL);
     lua_setfield(L, -2, "is_test");
     return 1;
 }

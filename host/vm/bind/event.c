@@ -52,20 +52,20 @@ static const struct slice field_names[FIELD_END] = {
 };
 
 struct lua_event *lua_event_push(lua_State *L, const struct cloudevent *event,
-                                 const struct attempt *attempt)
+                                 const struct received *received)
 {
-    const struct record *record = &attempt->record;
+    const struct record *record = &received->record;
     size_t event_bytes = cloudevent_size(event);
-    size_t record_bytes = attempt->origin.topic.size + record->key.size + record->headers.size;
+    size_t record_bytes = received->origin.topic.size + record->key.size + record->headers.size;
     struct lua_event *copy = lua_newuserdata(L, sizeof *copy + event_bytes + record_bytes);
     char *memory = (char *)(copy + 1);
     cloudevent_copy(&copy->event, event, memory);
     memory += event_bytes;
-    copy->origin = attempt->origin;
-    copy->origin.topic = slice_copy(attempt->origin.topic, &memory);
+    copy->origin = received->origin;
+    copy->origin.topic = slice_copy(received->origin.topic, &memory);
     copy->key = slice_copy(record->key, &memory);
     copy->headers = slice_copy(record->headers, &memory);
-    copy->attempt = attempt->number;
+    copy->attempt = received->attempt;
     copy->parts_written = 0;
     copy->keeps = KEEPS_NOTHING;
     lua_rawgeti(L, LUA_REGISTRYINDEX, vm_generation(L)->event_metatable_ref);
@@ -262,7 +262,7 @@ static void event_keep_decoded(lua_State *L, struct lua_event *self)
     }
     event_keep(L, self, FIELD_DATA);
     const struct task *task = vm_generation(L)->current;
-    if (task && task->attempt && task->attempt->batch && lua_istable(L, -1) &&
+    if (task && task->attempt && task->attempt->kind == ATTEMPT_BATCH && lua_istable(L, -1) &&
         cloudevent_data_is_json(&self->event)) {
         lua_getfield(L, LUA_REGISTRYINDEX, BATCH_EVENTS);
         lua_pushvalue(L, -2);

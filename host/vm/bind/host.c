@@ -15,13 +15,13 @@ enum { HOST_LOG_FIELDS_MAX = 64 };
 
 static int host_now(lua_State *L)
 {
-    lua_pushnumber(L, (lua_Number)loop_wall_ns(vm_generation(L)->context->loop) / 1e9);
+    lua_pushnumber(L, (lua_Number)loop_wall_ns(vm_generation(L)->runtime->loop) / 1e9);
     return 1;
 }
 
 static int host_monotonic(lua_State *L)
 {
-    lua_pushnumber(L, (lua_Number)loop_precise_ns(vm_generation(L)->context->loop) / 1e9);
+    lua_pushnumber(L, (lua_Number)loop_precise_ns(vm_generation(L)->runtime->loop) / 1e9);
     return 1;
 }
 
@@ -193,7 +193,7 @@ static int host_queue_folder(lua_State *L)
     struct buffer *folder = &vm_scratch(L)->text;
     struct error err;
     folder->size = 0;
-    if (!queue_location_find(vm_generation(L)->context->settings, path, name, folder, &err)) {
+    if (!queue_location_find(vm_generation(L)->runtime->settings, path, name, folder, &err)) {
         return vm_fail(L, &err);
     }
     vm_push_slice(L, buffer_slice(folder));
@@ -202,15 +202,15 @@ static int host_queue_folder(lua_State *L)
 
 static int host_stop(lua_State *L)
 {
-    const struct generation_context *context = task_current(L)->generation->context;
-    context->on_stop_request(context->data, luaL_checkint(L, 1));
+    const struct generation_owner *owner = &task_current(L)->generation->owner;
+    owner->on_stop_request(owner->data, luaL_checkint(L, 1));
     return 0;
 }
 
 static int host_unsubscribe(lua_State *L)
 {
-    const struct generation_context *context = task_current(L)->generation->context;
-    context->on_unsubscribe(context->data, luaL_checkstring(L, 1));
+    const struct generation_owner *owner = &task_current(L)->generation->owner;
+    owner->on_unsubscribe(owner->data, luaL_checkstring(L, 1));
     return 0;
 }
 
@@ -244,7 +244,7 @@ int lua_host_open(lua_State *L)
         {"take_results", task_take_results},
         {NULL, NULL},
     };
-    const struct settings *settings = vm_generation(L)->context->settings;
+    const struct settings *settings = vm_generation(L)->runtime->settings;
     vm_push_module(L, functions);
     vm_set_slice(L, "source", slice_of(settings->source));
     vm_set_number(L, "failure_bytes_max", RECORD_WRAPPED_BYTES_MAX);

@@ -43,8 +43,8 @@ static int module_send(lua_State *L)
     };
     luaL_argcheck(L, request.method && request.url, 1, "not a request");
     struct task *task = task_current(L);
-    const struct generation_context *context = task->generation->context;
-    struct http_pool *pool = shared_state_http(context->shared_state, context->loop);
+    const struct runtime *runtime = task->generation->runtime;
+    struct http_pool *pool = shared_state_http(runtime->shared_state, runtime->loop);
     task_wait(task, module_on_cancel, http_call_start(pool, &request, module_on_done, task));
     return 0;
 }

@@ -11,8 +11,7 @@ enum { SCRIPT_SERIES_MAX = 1000 };
 static struct metrics *module_metrics(lua_State *L)
 {
     const struct generation *generation = vm_generation(L);
-    return generation->draft_metrics ? generation->draft_metrics
-                                     : shared_state_metrics(generation->context->shared_state);
+    return generation->draft_metrics ? generation->draft_metrics : generation->runtime->metrics;
 }
 
 static int module_check_name(lua_State *L)
@@ -27,7 +26,7 @@ static int module_check_name(lua_State *L)
 
 static int module_is_common_label(lua_State *L)
 {
-    const struct properties *common = &vm_generation(L)->context->settings->metric_labels;
+    const struct properties *common = &vm_generation(L)->runtime->settings->metric_labels;
     lua_pushboolean(L, properties_get(common, luaL_checkstring(L, 1)) != NULL);
     return 1;
 }

@@ -123,16 +123,16 @@ static void reader_on_topic(void *data, const struct topic_info *info, const str
         .on_unreadable = reader_on_unreadable,
     };
     struct reader *reader = data;
-    struct transport *transport = reader->generation->context->transport;
+    struct transport *transport = reader->generation->runtime->transport;
     reader->request = NULL;
     struct error failure;
     if (info) {
         const char *topic = reader->topic;
-        size_t position_count = reader->positions.size / sizeof(struct position);
+        size_t position_count = reader->positions.size / sizeof(struct partition_offset);
         struct consumer_spec spec = {
             .topics = &topic,
             .topic_count = position_count == 0,
-            .positions = (const struct position *)reader->positions.data,
+            .positions = (const struct partition_offset *)reader->positions.data,
             .position_count = position_count,
             .start = reader->from_end ? START_END : START_BEGINNING,
             .callbacks = &callbacks,
@@ -207,7 +207,7 @@ static int reader_open(lua_State *L)
         return vm_fail(L, &err);
     }
     size_t count = 0;
-    struct position *positions =
+    struct partition_offset *positions =
         lua_istable(L, 2) ? lua_admin_push_positions(L, NULL, 2, &count) : NULL;
     struct reader *reader = generation->reader = memory_zeroed(1, sizeof *reader);
     reader->generation = generation;
@@ -218,10 +218,10 @@ static int reader_open(lua_State *L)
         buffer_append(&reader->positions, (struct slice){(char *)&positions[i], sizeof *positions});
     }
     list_init(&reader->queue);
-    timer_init(&reader->wake, generation->context->loop, reader_on_wake, reader);
+    timer_init(&reader->wake, generation->runtime->loop, reader_on_wake, reader);
     struct topic_spec spec = {.name = reader->topic, .skips_config = true};
     reader->request =
-        transport_find_topic(generation->context->transport, &spec, reader_on_topic, reader);
+        transport_find_topic(generation->runtime->transport, &spec, reader_on_topic, reader);
     return task_push_true(L, NULL);
 }
 
@@ -244,8 +244,9 @@ static void reader_push_record(lua_State *L, struct reader *reader, const struct
     struct cloudevent event;
     struct error err;
     if (cloudevent_read(&event, record, &reader->scratch, &err)) {
-        struct attempt attempt = {.record = *record, .origin = failure_read_origin(record, false)};
-        lua_event_push(L, &event, &attempt);
+        struct received received = {.record = *record,
+                                    .origin = failure_read_origin(record, false)};
+        lua_event_push(L, &event, &received);
         lua_setfield(L, -2, "event");
     } else {
         vm_set_slice(L, "error", slice_of(err.message));
@@ -313,14 +314,14 @@ static int reader_as_plain(lua_State *L)
     struct plain_reading reading = {.format = plain_format_named(vm_check_slice(L, 1))};
     luaL_argcheck(L, reading.format != PLAIN_NONE, 1, "no such plain format");
     const struct record *record = lua_reader_current(L);
-    struct attempt attempt = {.record = *record, .origin = failure_read_origin(record, false)};
+    struct received received = {.record = *record, .origin = failure_read_origin(record, false)};
     struct cloudevent event;
     struct error err;
-    if (!plain_read(&event, &reading, record->value, &attempt.origin, &reader_check(L)->scratch,
+    if (!plain_read(&event, &reading, record->value, &received.origin, &reader_check(L)->scratch,
                     &err)) {
         return vm_fail(L, &err);
     }
-    lua_event_push(L, &event, &attempt);
+    lua_event_push(L, &event, &received);
     return 1;
 }
 
@@ -357,7 +358,7 @@ static bool reader_begin_closing(struct reader *reader)
 {
     if (!reader->is_closing) {
         reader->is_closing = true;
-        transport_abandon(reader->generation->context->transport, reader->request);
+        transport_abandon(reader->generation->runtime->transport, reader->request);
         timer_stop(&reader->wake);
         if (reader->consumer) {
             consumer_close(reader->consumer, reader_on_closed, reader);

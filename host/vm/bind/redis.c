@@ -71,8 +71,8 @@ static int module_send(lua_State *L)
     };
     luaL_argcheck(L, request.server.host, 1, "not a server");
     struct task *task = task_current(L);
-    const struct generation_context *context = task->generation->context;
-    struct redis_pool *pool = shared_state_redis(context->shared_state, context->loop);
+    const struct runtime *runtime = task->generation->runtime;
+    struct redis_pool *pool = shared_state_redis(runtime->shared_state, runtime->loop);
     struct error err;
     struct redis_call *call = redis_call_start(pool, &request, module_on_done, task, &err);
     if (call == NULL) {

@@ -130,7 +130,7 @@ static int replay_send(lua_State *L)
     replay->bytes += write_footprint(write);
     write->data = entry;
     write->impatient = true;
-    publisher_send(generation->context->publisher, write, replay_on_written);
+    publisher_send(generation->runtime->publisher, write, replay_on_written);
     lua_pushnumber(L, (lua_Number)replay->bytes);
     return 1;
 }

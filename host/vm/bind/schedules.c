@@ -125,7 +125,7 @@ static int schedules_read_put(lua_State *L)
 
     struct record *copy = lua_newuserdata(L, sizeof *copy + record_size(record));
     record_copy(copy, record, (char *)(copy + 1));
-    copy->topic = vm_generation(L)->context->settings->schedules_topic;
+    copy->topic = vm_generation(L)->runtime->settings->schedules_topic;
     luaL_getmetatable(L, PUT_TYPE);
     lua_setmetatable(L, -2);
     lua_setfield(L, -2, "record"); /* description */
@@ -160,7 +160,7 @@ static int schedules_send(lua_State *L, const struct record *record)
 {
     struct task *task = command_task(L);
     lua_publish_await(task, write_new(record),
-                      task->generation->context->settings->publish_timeout_ms);
+                      task->generation->runtime->settings->publish_timeout_ms);
     return 0;
 }
 
@@ -209,6 +209,6 @@ int lua_schedules_open(lua_State *L)
     lua_pushboolean(L, false);
     lua_setfield(L, -2, "__metatable");
     vm_push_module(L, functions);
-    vm_set_slice(L, "history_topic", slice_of(vm_generation(L)->context->settings->history_topic));
+    vm_set_slice(L, "history_topic", slice_of(vm_generation(L)->runtime->settings->history_topic));
     return 1;
 }

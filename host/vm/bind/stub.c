@@ -4,7 +4,7 @@
 
 static int module_ask(lua_State *L)
 {
-    const struct stubs *stubs = vm_generation(L)->context->stubs;
+    const struct stubs *stubs = vm_generation(L)->runtime->stubs;
     vm_push_slice(L, stubs->ask(stubs->data, vm_check_slice(L, 1)));
     return 1;
 }
@@ -13,6 +13,6 @@ int lua_stub_open(lua_State *L)
 {
     static const luaL_Reg functions[] = {{"ask", module_ask}, {NULL, NULL}};
     static const luaL_Reg none[] = {{NULL, NULL}};
-    vm_push_module(L, vm_generation(L)->context->stubs ? functions : none);
+    vm_push_module(L, vm_generation(L)->runtime->stubs ? functions : none);
     return 1;
 }

@@ -6,8 +6,8 @@
 
 #include <cmocka.h>
 
-#include "consume/quarantine.h"
 #include "consume/subscription.h"
+#include "engine/quarantine.h"
 
 #include "support/fake_transport.h"
 
@@ -17,9 +17,10 @@ static struct {
     struct settings settings;
     struct loop *loop;
     struct timer turn;
+    struct timer changed;
     struct fake fake;
     struct notifier notifier;
-    struct subscription_context context;
+    struct runtime runtime;
     struct subscription *subscription;
     struct attempt *running[RECORDS]; /* By offset, in a ring. */
     int64_t stored;
@@ -31,13 +32,13 @@ static void on_start(struct handler *handler, struct attempt *attempt,
 {
     (void)handler;
     (void)event;
-    assert_null(rig.running[attempt->record.offset % RECORDS]);
-    rig.running[attempt->record.offset % RECORDS] = attempt;
+    assert_null(rig.running[attempt_record(attempt, 0)->record.offset % RECORDS]);
+    rig.running[attempt_record(attempt, 0)->record.offset % RECORDS] = attempt;
 }
 
 static void on_cancel(struct attempt *attempt)
 {
-    rig.running[attempt->record.offset % RECORDS] = NULL;
+    rig.running[attempt_record(attempt, 0)->record.offset % RECORDS] = NULL;
 }
 
 static void on_change(void *data)
@@ -84,28 +85,33 @@ static void ack(int64_t offset)
 static int set_up(void **state)
 {
     (void)state;
-    static const struct consumer_ops ops = {on_pause, on_store, fake_release, fake_close_consumer};
+    static const struct consumer_ops ops = {.pause = on_pause,
+                                            .store = on_store,
+                                            .release = fake_release,
+                                            .close = fake_close_consumer};
     static struct handler handler = {.start = on_start, .cancel = on_cancel};
     memset(&rig, 0, sizeof rig);
     rig.settings.create_topics = true;
     rig.loop = loop_new();
     timer_init(&rig.turn, rig.loop, stop_loop, rig.loop);
+    timer_init(&rig.changed, rig.loop, on_change, NULL);
     fake_init(&rig.fake);
     rig.fake.consumer.ops = &ops;
-    rig.context = (struct subscription_context){.loop = rig.loop,
-                                                .settings = &rig.settings,
-                                                .home.transport = &rig.fake.transport,
-                                                .notifier = &rig.notifier,
-                                                .metrics = metrics_new(),
-                                                .on_change = on_change};
-    rig.context.home.publisher = publisher_new(rig.loop, &rig.fake.transport, &rig.settings);
+    rig.runtime = (struct runtime){
+        .loop = rig.loop,
+        .settings = &rig.settings,
+        .transport = &rig.fake.transport,
+        .notifier = &rig.notifier,
+        .metrics = metrics_new(),
+    };
+    rig.runtime.publisher = publisher_new(rig.loop, &rig.fake.transport, &rig.settings);
     struct subscription_spec spec = {.group = memory_strdup("group"),
                                      .topics = memory_alloc(sizeof(char *)),
                                      .topic_count = 1,
-                                     .ordering = ORDERING_NONE,
-                                     .concurrency = RECORDS};
+                                     .engine.ordering = ORDERING_NONE,
+                                     .engine.concurrency = RECORDS};
     spec.topics[0] = memory_strdup("in");
-    rig.subscription = subscription_open(&rig.context, &spec, &handler);
+    rig.subscription = subscription_open(&rig.runtime, &spec, &handler, &rig.changed);
 
     struct record record = {
         .value = SLICE("{\"specversion\":\"1.0\",\"id\":\"a\",\"source\":\"s\",\"type\":\"t\"}")};
@@ -125,9 +131,9 @@ static int tear_down(void **state)
     subscription_stop(rig.subscription);
     settle();
     subscription_free(rig.subscription);
-    publisher_free(rig.context.home.publisher);
+    publisher_free(rig.runtime.publisher);
     fake_free(&rig.fake);
-    metrics_free(rig.context.metrics);
+    metrics_free(rig.runtime.metrics);
     loop_free(rig.loop);
     return 0;
 }
@@ -178,7 +184,7 @@ static void test_notices_that_await_a_commit_pause_their_partition(void **state)
     const struct consumer_spec *spec = &rig.fake.spec;
     struct partition *partition = &rig.fake.partitions[0];
     rig.notifier = (struct notifier){1U << NOTICE_COMMITTED, on_notice};
-    struct record record = rig.running[0]->record;
+    struct record record = attempt_record(rig.running[0], 0)->record;
     record.value = SLICE("{\"specversion\":\"1.0\",\"id\":\"a\",\"source\":\"s\",\"type\":\"t\"}");
     record.key = record.headers = SLICE_NULL;
     for (int i = 0; i < RECORDS; i++) {
@@ -196,7 +202,7 @@ static void test_notices_that_await_a_commit_pause_their_partition(void **state)
 /* A second subscription, on a transport of its own. */
 static struct {
     struct fake fake;
-    struct subscription_context context;
+    struct runtime runtime;
     struct subscription *subscription;
     struct attempt *running;
 } broadcast;
@@ -222,15 +228,15 @@ static void broadcast_open(void)
     static struct handler handler = {.start = on_broadcast};
     fake_init(&broadcast.fake);
     broadcast.fake.consumer.ops = rig.fake.consumer.ops;
-    broadcast.context = rig.context;
-    broadcast.context.home.transport = &broadcast.fake.transport;
+    broadcast.runtime = rig.runtime;
+    broadcast.runtime.transport = &broadcast.fake.transport;
     struct subscription_spec spec = {.group = memory_strdup("answers"),
                                      .is_broadcast = true,
                                      .topics = memory_alloc(sizeof(char *)),
                                      .topic_count = 1,
-                                     .concurrency = 1};
+                                     .engine.concurrency = 1};
     spec.topics[0] = memory_strdup("in");
-    broadcast.subscription = subscription_open(&broadcast.context, &spec, &handler);
+    broadcast.subscription = subscription_open(&broadcast.runtime, &spec, &handler, &rig.changed);
     settle_both();
     fake_assign_all(&broadcast.fake);
 }

@@ -31,6 +31,7 @@ static struct {
     struct publisher *publisher;
     struct metrics *metrics;
     struct notifier notifier;
+    struct runtime runtime;
     struct scheduler *scheduler;
     struct fake_topic *schedules, *history, *parked, *target;
     size_t notices[NOTICE_KIND_COUNT];
@@ -100,11 +101,15 @@ static void on_closed(void *data)
 
 static void open_and_assign(void)
 {
-    struct scheduler_context context = {rig.loop,      &rig.settings, &rig.fake.transport,
-                                        rig.publisher, &rig.notifier, rig.metrics,
-                                        on_failure,    NULL};
+    rig.runtime = (struct runtime){.loop = rig.loop,
+                                   .settings = &rig.settings,
+                                   .transport = &rig.fake.transport,
+                                   .publisher = rig.publisher,
+                                   .notifier = &rig.notifier,
+                                   .metrics = rig.metrics,
+                                   .on_failure = on_failure};
     struct error err;
-    rig.scheduler = scheduler_open(&context, &err);
+    rig.scheduler = scheduler_open(&rig.runtime, &err);
     assert_non_null(rig.scheduler);
     UNTIL(rig.fake.consumed);
     assert_int_equal(rig.fake.spec.start, START_BEGINNING);

@@ -24,6 +24,7 @@ static struct {
     struct metrics *metrics;
     struct publisher *publisher;
     struct connections *connections;
+    struct runtime runtime;
     struct sinks *sinks;
     struct sink_spec spec;
     char folder[32];
@@ -138,13 +139,12 @@ static int set_up(void **state)
     rig.metrics = metrics_new();
     rig.publisher = publisher_new(rig.loop, &rig.fake.transport, &rig.settings);
     rig.connections = connections_open(rig.loop, &rig.settings, &rig.fake.transport);
-    rig.sinks = sinks_open(
-        &(struct sinks_context){.loop = rig.loop,
-                                .settings = &rig.settings,
-                                .connections = rig.connections,
-                                .publisher = rig.publisher,
-                                .declared_topics = publisher_declared_topics(rig.publisher),
-                                .metrics = rig.metrics});
+    rig.runtime = (struct runtime){.loop = rig.loop,
+                                   .settings = &rig.settings,
+                                   .connections = rig.connections,
+                                   .publisher = rig.publisher,
+                                   .metrics = rig.metrics};
+    rig.sinks = sinks_open(&rig.runtime);
     rig.spec = (struct sink_spec){
         .name = "out",
         .topic = "out",

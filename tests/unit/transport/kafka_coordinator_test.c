@@ -13,7 +13,7 @@
 
 enum { DEADLINE_MS = 60000, API_OFFSET_FETCH = 9, COMMITTED = 7 };
 
-static const struct position partition = {"t", 0, COMMITTED};
+static const struct partition_offset partition = {"t", 0, COMMITTED};
 
 static struct {
     rd_kafka_t *owner;
@@ -42,7 +42,7 @@ static void on_outage(void *data, const struct outage *outage)
     (void)data, (void)outage;
 }
 
-static void on_positions(void *data, const struct position *positions, size_t count,
+static void on_positions(void *data, const struct partition_offset *positions, size_t count,
                          const struct error *err)
 {
     world.answer = err || count == 0 ? OFFSET_NONE : positions[0].offset;

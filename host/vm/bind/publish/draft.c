@@ -72,7 +72,7 @@ static void draft_add_time(struct buffer *attributes, const char *name, struct t
 static bool draft_read_attributes(lua_State *L, struct buffer *attributes,
                                   const struct lua_event *base, struct error *err)
 {
-    struct timestamp time = timestamp_from_ms(loop_wall_ms(vm_generation(L)->context->loop));
+    struct timestamp time = timestamp_from_ms(loop_wall_ms(vm_generation(L)->runtime->loop));
     vm_push_field(L, DRAFT, "time");
     bool has_time = !lua_isnil(L, -1);
     if (has_time && !draft_read_time(L, &time, err)) {
@@ -100,7 +100,7 @@ static bool draft_read_attributes(lua_State *L, struct buffer *attributes,
 static bool draft_read_due(lua_State *L, struct buffer *attributes, struct message *message,
                            struct error *err)
 {
-    int64_t now_ms = loop_wall_ceil_ms(vm_generation(L)->context->loop);
+    int64_t now_ms = loop_wall_ceil_ms(vm_generation(L)->runtime->loop);
     struct timestamp due =
         timestamp_from_ms(now_ms + (int64_t)vm_field_number(L, DRAFT, "delay_ms", 0));
     vm_push_field(L, DRAFT, "not_before");
@@ -198,7 +198,7 @@ struct write *draft_write_new(lua_State *L, struct error *err)
 {
     struct generation *generation = vm_generation(L);
     struct scratch *scratch = vm_scratch(L);
-    const struct settings *settings = generation->context->settings;
+    const struct settings *settings = generation->runtime->settings;
     luaL_checktype(L, DRAFT, LUA_TTABLE);
     struct slice topic = vm_field_slice(L, DRAFT, "topic");
     struct slice schedule_id = vm_field_slice(L, DRAFT, "schedule_id");
@@ -234,8 +234,8 @@ struct write *draft_write_new(lua_State *L, struct error *err)
     message.headers = buffer_slice(&scratch->headers);
     struct slice sink = vm_field_slice(L, DRAFT, "sink");
     struct write *write = message_write_new(&message, settings, &scratch->message, err);
-    if (write && sink.data && generation->context->sinks) {
-        write->writer = sinks_writer(generation->context->sinks, sink);
+    if (write && sink.data && generation->runtime->sinks) {
+        write->writer = sinks_writer(generation->runtime->sinks, sink);
         CHECK(write->writer);
     }
     return write;

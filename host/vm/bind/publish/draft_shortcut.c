@@ -137,7 +137,7 @@ struct write *draft_shortcut(lua_State *L, struct slice *id)
 {
     struct generation *generation = vm_generation(L);
     struct scratch *scratch = vm_scratch(L);
-    const struct settings *settings = generation->context->settings;
+    const struct settings *settings = generation->runtime->settings;
     struct slice topic = vm_to_slice(L, TOPIC);
     struct options options = {.source = slice_of(settings->source)};
     struct error ignored;
@@ -157,7 +157,7 @@ struct write *draft_shortcut(lua_State *L, struct slice *id)
                       &(struct attribute){
                           .name = SLICE("time"),
                           .kind = ATTRIBUTE_TIMESTAMP,
-                          .time = timestamp_from_ms(loop_wall_ms(generation->context->loop)),
+                          .time = timestamp_from_ms(loop_wall_ms(generation->runtime->loop)),
                       });
     if (!read_data(L, scratch, options.schema, &message.event)) {
         return NULL;

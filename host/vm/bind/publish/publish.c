@@ -1,5 +1,4 @@
 /* The module `neap.host.publish`: emits, publishes and cancels. */
-#include "consume/batch.h"
 #include "produce/topics.h"
 #include "vm/bind/bindings.h"
 #include "vm/bind/publish/draft.h"
@@ -9,19 +8,11 @@
 static size_t publish_check_owner(lua_State *L, const struct attempt *attempt, int argument)
 {
     if (lua_isnoneornil(L, argument)) {
-        return BATCH_WHOLE;
+        return ATTEMPT_WHOLE;
     }
     size_t index = (size_t)luaL_checkinteger(L, argument) - 1;
-    luaL_argcheck(L, attempt->batch && index < batch_size(attempt->batch), argument,
-                  "no such event");
+    luaL_argcheck(L, index < attempt->size, argument, "no such event");
     return index;
-}
-
-static bool publish_queue(struct attempt *attempt, size_t owner, struct write *write,
-                          struct error *err)
-{
-    return attempt->batch ? batch_emit(attempt->batch, owner, write, err)
-                          : attempt_emit(attempt, write, err);
 }
 
 static int publish_emit(lua_State *L)
@@ -30,7 +21,7 @@ static int publish_emit(lua_State *L)
     size_t owner = publish_check_owner(L, attempt, 2);
     struct error err;
     struct write *write = draft_write_new(L, &err);
-    if (write == NULL || !publish_queue(attempt, owner, write, &err)) {
+    if (write == NULL || !attempt_emit(attempt, owner, write, &err)) {
         return vm_fail(L, &err);
     }
     lua_pushboolean(L, true);
@@ -44,7 +35,7 @@ static int publish_emit_shortcut(lua_State *L)
     size_t owner = publish_check_owner(L, attempt, 4);
     struct write *write = draft_shortcut(L, NULL);
     struct error ignored;
-    return write && publish_queue(attempt, owner, write, &ignored) ? task_push_true(L, NULL) : 0;
+    return write && attempt_emit(attempt, owner, write, &ignored) ? task_push_true(L, NULL) : 0;
 }
 
 /* Encodes a draft only to learn whether that can be done. */
@@ -85,8 +76,8 @@ static void publish_on_written(struct write *write, const struct error *err)
         task_wake(task, task_push_error, (void *)err);
         return;
     }
-    const struct generation_context *context = task->generation->context;
-    message_on_written(write, context->settings, context->notifier);
+    const struct runtime *runtime = task->generation->runtime;
+    message_on_written(write, runtime->settings, runtime->notifier);
     task_wake(task, publish_push_position, &write->send.record);
 }
 
@@ -101,7 +92,7 @@ void lua_publish_await(struct task *task, struct write *write, int64_t timeout_m
     write->impatient = true;
     task_wait(task, publish_on_cancel, write);
     task_limit_wait(task, timeout_ms, publish_push_timeout);
-    publisher_send(task->generation->context->publisher, write, publish_on_written);
+    publisher_send(task->generation->runtime->publisher, write, publish_on_written);
 }
 
 static int publish_send(lua_State *L)
@@ -127,20 +118,20 @@ static int publish_send_shortcut(lua_State *L)
     if (write == NULL) {
         return 0;
     }
-    lua_publish_await(task, write, task->generation->context->settings->publish_timeout_ms);
+    lua_publish_await(task, write, task->generation->runtime->settings->publish_timeout_ms);
     vm_push_slice(L, id);
     return 1;
 }
 
 static int publish_declare_topic(lua_State *L)
 {
-    const struct generation_context *context = task_current(L)->generation->context;
+    const struct runtime *runtime = task_current(L)->generation->runtime;
     struct slice name = vm_check_slice(L, 1);
     struct error err;
     if (topic_name_check(name, &err) &&
-        strcmp(name.data, context->settings->schedules_topic) != 0) {
-        struct topic_spec spec = topic_spec_for(context->settings, TOPIC_FOR_EVENTS, name.data);
-        publisher_declare(context->publisher, &spec);
+        strcmp(name.data, runtime->settings->schedules_topic) != 0) {
+        struct topic_spec spec = topic_spec_for(runtime->settings, TOPIC_FOR_EVENTS, name.data);
+        publisher_declare(runtime->publisher, &spec);
         properties_free(&spec.config);
     }
     return 0;

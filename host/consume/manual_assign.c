@@ -1,0 +1,207 @@
+/* Follows how many partitions each topic has, deals out the listed ones, and locks them. */
+#include "consume/manual_assign.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <unistd.h>
+
+#include "base/memory.h"
+#include "transport/placement.h"
+
+struct manual_topic {
+    char *name;
+    bool was_missing;
+    struct topic_id id;
+    int32_t partitions; /* 0 until it is found. */
+};
+
+struct manual_assign {
+    struct subscription_spec *spec;
+    struct engine *engine;
+    int lock_fd; /* -1 when it holds no lock. */
+    size_t topic_count;
+    struct manual_topic topics[];
+};
+
+/* The sorted list is dealt out in turn, so one number has one worker in every topic. */
+static bool manual_assign_includes(const struct manual_assign *manual, size_t place)
+{
+    const struct settings *settings = manual->engine->runtime->settings;
+    return settings->workers <= 1 || (int64_t)place % settings->workers == settings->worker_index;
+}
+
+/* ---- Topics ---- */
+
+/* True, with the reason, if the topic is known to lack one of the listed partitions. */
+static bool manual_topic_is_short(const struct manual_topic *topic,
+                                  const struct subscription_spec *spec, struct error *err)
+{
+    for (size_t i = 0; topic->partitions > 0 && i < spec->partition_count; i++) {
+        if (spec->partitions[i] >= topic->partitions) {
+            error_set(err, ERROR_MISSING,
+                      "partition %" PRId32 " of %s does not exist, for the topic has 0 to %" PRId32
+                      "; add partitions to it, or correct the subscription's `partitions`",
+                      spec->partitions[i], topic->name, topic->partitions - 1);
+            return true;
+        }
+    }
+    return false;
+}
+
+bool manual_assign_has_fault(const struct manual_assign *manual, struct error *err)
+{
+    for (size_t i = 0; i < manual->topic_count; i++) {
+        if (manual_topic_is_short(&manual->topics[i], manual->spec, err)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+bool manual_assign_review(struct manual_assign *manual, const char *name,
+                          const struct topic_info *info)
+{
+    struct manual_topic *topic = manual->topics;
+    while (strcmp(topic->name, name) != 0) {
+        topic++;
+    }
+    topic->was_missing = topic->was_missing || info == NULL;
+    if (info == NULL ||
+        (!topic_ids_conflict(&topic->id, &info->id) && info->partitions <= topic->partitions)) {
+        return false; /* A broker that lags may tell of fewer. */
+    }
+    struct error err;
+    bool was_short = topic->partitions == 0 || manual_topic_is_short(topic, manual->spec, &err);
+    topic->id = info->id;
+    topic->partitions = info->partitions;
+    bool is_short = manual_topic_is_short(topic, manual->spec, &err);
+    if (is_short) {
+        LOG(LOG_ERROR, err.message, log_text("group", manual->spec->group),
+            log_text("topic", name));
+    }
+    return manual->spec->is_broadcast || was_short || is_short;
+}
+
+/* ---- Positions ---- */
+
+/* Only what was there when the broadcast began is passed over. A later partition, or a later topic
+ * of the same name, is read from its start. */
+static const struct saved_positions *manual_assign_resume(struct manual_assign *manual,
+                                                          const struct manual_topic *topic)
+{
+    struct saved_positions *saved = saved_positions_find(manual->spec->saved, topic->name);
+    if (saved == NULL) {
+        saved = saved_positions_add(&manual->spec->saved, topic->name);
+        saved_positions_extend(saved, topic->was_missing ? 0 : topic->partitions, POSITION_NONE);
+    } else if (topic_ids_conflict(&saved->id, &topic->id)) {
+        engine_report_replaced(manual->engine, topic->name, &saved->id, &topic->id);
+        saved->count = 0;
+    }
+    saved->id = topic->id;
+    saved_positions_extend(saved, topic->partitions, POSITION_FIRST);
+    return saved;
+}
+
+struct partition_offset *manual_assign_choose(struct manual_assign *manual, size_t *count)
+{
+    const struct subscription_spec *spec = manual->spec;
+    size_t capacity = 1;
+    for (size_t i = 0; i < manual->topic_count; i++) {
+        capacity += (size_t)manual->topics[i].partitions;
+    }
+    struct partition_offset *chosen = memory_zeroed(capacity, sizeof *chosen);
+    *count = 0;
+    for (size_t i = 0; i < manual->topic_count; i++) {
+        const struct manual_topic *topic = &manual->topics[i];
+        if (spec->is_broadcast && topic->partitions > 0) {
+            const position_t *offsets = manual_assign_resume(manual, topic)->offsets;
+            for (int32_t index = 0; index < topic->partitions; index++) {
+                chosen[(*count)++] = (struct partition_offset){topic->name, index, offsets[index]};
+            }
+        }
+        for (size_t place = 0; place < spec->partition_count; place++) {
+            int32_t index = spec->partitions[place];
+            if (index < topic->partitions && manual_assign_includes(manual, place)) {
+                chosen[(*count)++] = (struct partition_offset){topic->name, index, POSITION_NONE};
+            }
+        }
+    }
+    return chosen;
+}
+
+void manual_assign_save(struct manual_assign *manual, const struct partition *partition,
+                        position_t offset)
+{
+    struct saved_positions *saved = saved_positions_find(manual->spec->saved, partition->topic);
+    if (saved && position_is_known(offset)) {
+        CHECK(partition->index < saved->count);
+        saved->offsets[partition->index] = offset;
+    }
+}
+
+/* ---- Locks ----
+ *
+ * A reload can move a listed partition between two workers, and no group makes the one wait while
+ * the other drains. So each holds a lock on a byte for each of its partitions, in a file that the
+ * host's workers share. The kernel frees those of a worker that dies. */
+
+static void manual_assign_unlock(struct manual_assign *manual)
+{
+    if (manual->lock_fd >= 0) {
+        (void)close(manual->lock_fd);
+        manual->lock_fd = -1;
+    }
+}
+
+bool manual_assign_lock(struct manual_assign *manual, struct error *err)
+{
+    const struct subscription_spec *spec = manual->spec;
+    const struct settings *settings = manual->engine->runtime->settings;
+    if (spec->is_broadcast || settings->workers <= 1 || manual->lock_fd >= 0) {
+        return true;
+    }
+    char *path = memory_printf("%s/../partitions.lock", settings->state_dir);
+    manual->lock_fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    bool ok = manual->lock_fd >= 0;
+    int64_t group_start = (int64_t)placement_of_key(slice_of(spec->group), INT32_MAX) << 31;
+    for (size_t place = 0; ok && place < spec->partition_count; place++) {
+        struct flock lock = {
+            .l_type = F_WRLCK, .l_start = group_start + spec->partitions[place], .l_len = 1};
+        ok = !manual_assign_includes(manual, place) ||
+             fcntl(manual->lock_fd, F_OFD_SETLK, &lock) == 0;
+    }
+    if (!ok) {
+        error_set(err, errno == EAGAIN ? ERROR_UNAVAILABLE : ERROR_FAILED, "cannot lock %s: %s",
+                  path, strerror(errno));
+        manual_assign_unlock(manual);
+    }
+    free(path);
+    return ok;
+}
+
+/* ---- Beginning and end ---- */
+
+struct manual_assign *manual_assign_new(struct subscription_spec *spec, struct engine *engine)
+{
+    struct manual_assign *manual =
+        memory_zeroed(1, sizeof *manual + spec->topic_count * sizeof(struct manual_topic));
+    manual->spec = spec;
+    manual->engine = engine;
+    manual->lock_fd = -1;
+    for (; manual->topic_count < spec->topic_count; manual->topic_count++) {
+        manual->topics[manual->topic_count].name = memory_strdup(spec->topics[manual->topic_count]);
+    }
+    return manual;
+}
+
+void manual_assign_free(struct manual_assign *manual)
+{
+    if (manual) {
+        manual_assign_unlock(manual);
+        for (size_t i = 0; i < manual->topic_count; i++) {
+            free(manual->topics[i].name);
+        }
+        free(manual);
+    }
+}

@@ -1,0 +1,91 @@
+/* Compares each partition's commit with the one before, and asks its oldest job what it waits for.
+ */
+#include "consume/stall.h"
+
+#include <inttypes.h>
+
+#include "engine/attempt.h"
+#include "engine/committer.h"
+
+enum { STALL_MS = 10000 };
+
+/* Where the group would go on from, or POSITION_NONE. */
+static position_t assigned_position(const struct assigned *assigned)
+{
+    position_t committed = assigned->state.partition->committed;
+    return position_is_known(committed) ? committed : window_commit_offset(&assigned->state.window);
+}
+
+int64_t assigned_lag(const struct assigned *assigned)
+{
+    position_t position = assigned_position(assigned);
+    const struct partition_state *state = &assigned->state;
+    return position_is_known(position)
+               ? consumer_lag(state->ownership->consumer, state->partition, position)
+               : -1;
+}
+
+/* Counts ticks rather than time, so that a frozen host blames no partition. */
+void stall_measure(struct assigned *assigned)
+{
+    position_t position = assigned_position(assigned);
+    bool is_still = position_equal(position, assigned->last_position) && assigned_lag(assigned) > 0;
+    assigned->still_ms = is_still ? assigned->still_ms + STALL_INTERVAL_MS : 0;
+    assigned->last_position = position;
+}
+
+/* All that comes before a batch that cannot be read is settled. */
+static bool stall_is_at_unreadable(const struct partition_state *state)
+{
+    return state->partition->unreadable && partition_state_first(state) == NULL;
+}
+
+bool stall_is_on(const struct assigned *assigned)
+{
+    return stall_is_at_unreadable(&assigned->state) ||
+           (assigned->still_ms >= STALL_MS &&
+            position_equal(assigned_position(assigned), assigned->last_position));
+}
+
+static void stall_explain_job(const struct job *job, const struct batcher *batcher,
+                              struct buffer *reason)
+{
+    const char *blocked_reason = committer_blocked_reason(job);
+    buffer_printf(reason, "offset %s ", POSITION_TEXT(job->entry.offset));
+    if (blocked_reason) {
+        buffer_printf(reason, "has a write that is failing: %s", blocked_reason);
+    } else if (job->state == JOB_RUNNING) {
+        buffer_printf(reason, "is still in its %shandler, on attempt %" PRId32,
+                      job->attempt->kind == ATTEMPT_BATCH ? "batch's " : "", job->received.attempt);
+    } else if (job->state != JOB_WAITING) {
+        buffer_printf(reason, "has a write that the broker has not acknowledged");
+    } else if (timer_is_running(&job->timer)) {
+        buffer_printf(reason, "is retried in place, and waits for attempt %" PRId32 "%s%s",
+                      job->received.attempt, job->reason ? ": " : "",
+                      job->reason ? job->reason : "");
+    } else {
+        batcher_explain_wait(batcher, reason);
+    }
+}
+
+void stall_explain(const struct assigned *assigned, const struct batcher *batcher,
+                   struct buffer *reason)
+{
+    const struct partition_state *state = &assigned->state;
+    const char *outage = transport_outage(state->engine->source->transport);
+    const struct job *first = partition_state_first(state);
+    if (outage) {
+        buffer_printf(reason, "no broker can be reached: %s", outage);
+    } else if (stall_is_at_unreadable(state)) {
+        buffer_printf(reason, "%s", state->partition->unreadable);
+    } else if (state->phase == PARTITION_INITIAL_COMMIT ||
+               position_less(state->partition->committed, state->stored)) {
+        buffer_printf(reason,
+                      "the broker has not confirmed a commit; the group may be rebalancing");
+    } else if (first) {
+        stall_explain_job(first, batcher, reason);
+    } else {
+        buffer_printf(reason, "no records arrive; a producer's transaction may be open, or the "
+                              "group may be rebalancing");
+    }
+}

@@ -1,0 +1,435 @@
+/* Finds a consumer's topics, joins its group, and passes what it says on to the engine. */
+#include "consume/subscription_consumer.h"
+
+#include "base/memory.h"
+#include "base/units.h"
+#include "consume/assigned.h"
+#include "consume/first_start.h"
+#include "consume/retry_trimmer.h"
+
+enum { MANUAL_WATCH_MS = 2000, MANUAL_LOCK_AGAIN_MS = 50 };
+
+/* What a consumer knows of one of its topics. */
+struct topic_search {
+    struct subscription_consumer *consumer;
+    char *topic;
+    struct lookup *lookup;
+    struct first_start *first_start; /* NULL until the topic is found, or found missing. */
+    struct retry_trimmer *trimmer;   /* NULL unless it is a retry topic. */
+    bool is_answered;
+};
+
+static struct subscription_consumer *consumer_of(void *ownership)
+{
+    return CONTAINER_OF(ownership, struct subscription_consumer, ownership);
+}
+
+static struct partition_state *state_of(const struct partition *partition)
+{
+    return &((struct assigned *)partition->data)->state;
+}
+
+static char *const *consumer_topics(const struct subscription_consumer *consumer)
+{
+    return consumer->retry_topics ? consumer->retry_topics->names : consumer->spec->topics;
+}
+
+static bool consumer_topic_is_former(const struct subscription_consumer *consumer,
+                                     const char *topic)
+{
+    return consumer->retry_topics && retry_topic_is_former(consumer->spec, topic);
+}
+
+/* ---- Partitions ---- */
+
+static void consumer_log(const struct subscription_consumer *consumer, enum log_level level,
+                         const char *message, size_t count)
+{
+    LOG(consumer->retry_topics && level == LOG_INFO ? LOG_DEBUG : level, message,
+        log_text("group", consumer->spec->group), log_integer("count", (int64_t)count),
+        log_text("retry_topic", consumer->retry_topics ? consumer_topics(consumer)[0] : NULL),
+        log_text("brokers", consumer->engine->brokers));
+}
+
+static void consumer_on_assign(struct ownership *ownership, struct partition **partitions,
+                               size_t count)
+{
+    struct subscription_consumer *consumer = consumer_of(ownership);
+    for (size_t i = 0; i < count; i++) {
+        partitions[i]->data = memory_zeroed(1, sizeof(struct assigned));
+        partition_state_init(state_of(partitions[i]), consumer->engine, ownership, partitions[i],
+                             consumer->retry_topics != NULL);
+    }
+    if (count > 0) {
+        consumer_log(consumer, LOG_INFO, "partitions assigned", count);
+    }
+}
+
+static void consumer_on_revoke(struct ownership *ownership, size_t count, int64_t patience_ms)
+{
+    if (patience_ms > 0) {
+        consumer_log(consumer_of(ownership), LOG_INFO, "partitions revoked", count);
+    } else {
+        consumer_log(consumer_of(ownership), LOG_WARN,
+                     "partitions lost; the group moved on without this worker", count);
+    }
+}
+
+static void consumer_on_drain(struct ownership *ownership, struct partition *partition,
+                              int64_t patience_ms)
+{
+    (void)ownership;
+    partition_state_drain(state_of(partition), patience_ms);
+}
+
+static void consumer_on_release(struct ownership *ownership, struct partition *partition)
+{
+    struct subscription_consumer *consumer = consumer_of(ownership);
+    if (consumer->spec->is_broadcast) {
+        manual_assign_save(consumer->manual, partition, state_of(partition)->stored);
+    }
+    partition_state_free(state_of(partition));
+    free(partition->data);
+}
+
+static void consumer_on_change(struct ownership *ownership)
+{
+    struct subscription_consumer *consumer = consumer_of(ownership);
+    if (ownership->has_stopped) {
+        manual_assign_free(consumer->manual);
+        consumer->manual = NULL;
+    }
+    timer_soon(consumer->review);
+}
+
+/* ---- Reading ---- */
+
+static void consumer_on_record(void *data, struct partition *partition, const struct record *record)
+{
+    struct subscription_consumer *consumer = consumer_of(data);
+    /* A former retry topic may have been given to another group. In the present one, a retry that
+     * names another is from before this group was renamed. */
+    if (consumer_topic_is_former(consumer, record->topic) &&
+        failure_is_for_another(record, consumer->spec->group)) {
+        partition_state_on_end(state_of(partition), position_next(record->offset));
+    } else {
+        batcher_on_record(consumer->batcher, state_of(partition), record);
+    }
+}
+
+static void consumer_on_end(void *data, struct partition *partition, position_t end_offset)
+{
+    (void)data;
+    partition_state_on_end(state_of(partition), end_offset);
+}
+
+static void consumer_on_reset(void *data, struct partition *partition, position_t lost_offset,
+                              position_t offset)
+{
+    (void)data;
+    partition_state_on_reset(state_of(partition), lost_offset, offset);
+}
+
+static void consumer_on_committed(void *data, struct partition *partition)
+{
+    (void)data;
+    partition_state_on_committed(state_of(partition));
+}
+
+static void consumer_on_replaced(void *data, const char *topic, const struct topic_id *old_id,
+                                 const struct topic_id *new_id)
+{
+    struct subscription_consumer *consumer = consumer_of(data);
+    properties_set(&consumer->replaced, topic, old_id->text);
+    engine_report_replaced(consumer->engine, topic, old_id, new_id);
+}
+
+static void consumer_find_start(void *data, const char *topic, int32_t partition,
+                                position_t *offset)
+{
+    const struct subscription_consumer *consumer = consumer_of(data);
+    if (consumer->ownership.is_stopping) {
+        *offset = POSITION_NONE; /* It has stopped asking, so it must commit no start. */
+    }
+    for (size_t i = 0; i < consumer->search_count; i++) {
+        const struct topic_search *search = &consumer->searches[i];
+        if (search->first_start && first_start_is_known(search->first_start) &&
+            strcmp(search->topic, topic) == 0) {
+            *offset = first_start_offset(search->first_start, partition);
+            return;
+        }
+    }
+}
+
+/* ---- Joining ---- */
+
+static void consumer_consume(struct subscription_consumer *consumer,
+                             const struct partition_offset *positions, size_t count)
+{
+    static const struct consumer_callbacks callbacks = {
+        .on_record = consumer_on_record,
+        .on_end = consumer_on_end,
+        .on_reset = consumer_on_reset,
+        .on_committed = consumer_on_committed,
+        .find_start = consumer_find_start,
+        .on_replaced = consumer_on_replaced,
+    };
+    const struct subscription_spec *spec = consumer->spec;
+    const struct retry_topics *retry_topics = consumer->retry_topics;
+    const char *group = retry_topics ? retry_topics->retry_group : spec->group;
+    struct properties properties = {0};
+    properties_set_all(&properties, &spec->properties);
+    if (retry_topics) {
+        retry_topics_configure(retry_topics, &properties);
+    }
+    struct consumer_spec consumer_spec = {
+        .group = spec->is_broadcast ? NULL : group,
+        .topics = (const char *const *)consumer_topics(consumer),
+        .topic_count = consumer->search_count,
+        .start = START_COMMITTED,
+        .is_new_from_end = spec->start_at_end && !retry_topics,
+        .replaced = &consumer->replaced,
+        .positions = positions,
+        .position_count = count,
+        .properties = &properties,
+        .callbacks = &callbacks,
+    };
+    struct error err;
+    consumer->consumed_count = consumer->search_count;
+    if (!ownership_consume(&consumer->ownership, consumer->engine->source->transport,
+                           &consumer_spec, &err)) {
+        error_wrap(&err, "group %s", group);
+        runtime_fail(consumer->engine->runtime, &err);
+    }
+    properties_free(&properties);
+}
+
+static void consumer_assign_manually(void *data)
+{
+    struct subscription_consumer *consumer = data;
+    struct error err;
+    if (!manual_assign_lock(consumer->manual, &err)) {
+        if (err.code == ERROR_UNAVAILABLE) {
+            timer_start(&consumer->lock_again, MANUAL_LOCK_AGAIN_MS);
+        } else {
+            runtime_fail(consumer->engine->runtime, &err);
+        }
+        return;
+    }
+    size_t count = 0;
+    struct partition_offset *positions = manual_assign_choose(consumer->manual, &count);
+    if (count > 0) {
+        consumer_consume(consumer, positions, count);
+    } else {
+        ownership_join_empty(&consumer->ownership);
+    }
+    free(positions);
+}
+
+static void consumer_join(struct ownership *ownership)
+{
+    struct subscription_consumer *consumer = consumer_of(ownership);
+    consumer->has_begun = true;
+    timer_stop(&consumer->lock_again);
+    if (consumer->manual) {
+        consumer_assign_manually(consumer);
+    } else {
+        consumer_consume(consumer, NULL, 0);
+    }
+}
+
+/* ---- Finding the topics ---- */
+
+static bool consumer_is_answered(const struct subscription_consumer *consumer)
+{
+    for (size_t i = 0; i < consumer->search_count; i++) {
+        if (!consumer->searches[i].is_answered) {
+            return false;
+        }
+    }
+    return consumer->retry_topics == NULL || consumer->retry_topics->are_searched;
+}
+
+/* A group that begins at the earliest record need not wait to have that noted. */
+static bool consumer_knows_starts(const struct subscription_consumer *consumer)
+{
+    for (size_t i = 0; consumer->spec->start_at_end && i < consumer->search_count; i++) {
+        const struct first_start *start = consumer->searches[i].first_start;
+        if (start && !first_start_is_known(start)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+void subscription_consumer_review_topics(struct subscription_consumer *consumer)
+{
+    if (!consumer->has_begun && consumer->has_topic && consumer_is_answered(consumer) &&
+        consumer_knows_starts(consumer)) {
+        consumer_join(&consumer->ownership);
+    } else if (consumer->ownership.consumer && consumer->consumed_count < consumer->search_count &&
+               consumer_is_answered(consumer)) {
+        ownership_restart(&consumer->ownership, DURATION_MS_MAX);
+    }
+    timer_soon(consumer->review);
+}
+
+static void consumer_on_start_known(void *data)
+{
+    subscription_consumer_review_topics(data);
+}
+
+static void search_look_up_start(struct topic_search *search, const struct topic_info *info)
+{
+    struct subscription_consumer *consumer = search->consumer;
+    const struct engine *engine = consumer->engine;
+    if (search->first_start || consumer->retry_topics || engine->is_broadcast ||
+        engine->runtime->control == NULL || (info && info->is_imitation)) {
+        return;
+    }
+    search->first_start = first_start_new(&(struct first_start_spec){
+        .loop = engine->runtime->loop,
+        .control = engine->runtime->control,
+        .transport = engine->source->transport,
+        .brokers = engine->brokers,
+        .group = engine->group,
+        .topic = search->topic,
+        .info = info,
+        .is_latest = consumer->spec->start_at_end,
+        .on_known = consumer_on_start_known,
+        .data = consumer,
+    });
+}
+
+/* With no group to do so, it watches for new partitions. When its share changes, it drains, and a
+ * new consumer goes on from there. */
+static void search_review_share(struct topic_search *search, const struct topic_info *info)
+{
+    struct subscription_consumer *consumer = search->consumer;
+    if (manual_assign_review(consumer->manual, search->topic, info) && consumer->has_begun) {
+        ownership_restart(&consumer->ownership, DURATION_MS_MAX);
+    }
+    if (info && !info->is_imitation) {
+        lookup_repeat(search->lookup, MANUAL_WATCH_MS);
+    }
+}
+
+/* A topic that is missing does not keep the others waiting. The consumer notices when it comes. */
+static void search_on_topic(void *data, const struct topic_info *info, const struct error *err)
+{
+    struct topic_search *search = data;
+    struct subscription_consumer *consumer = search->consumer;
+    search->is_answered = search->is_answered || info || err->code != ERROR_UNAVAILABLE;
+    consumer->has_topic = consumer->has_topic || info;
+    if (info || err->code == ERROR_MISSING) {
+        if (consumer->manual) {
+            search_review_share(search, info);
+        }
+        search_look_up_start(search, info);
+    }
+    subscription_consumer_review_topics(consumer);
+}
+
+static void consumer_stop_searching(struct subscription_consumer *consumer)
+{
+    for (size_t i = 0; i < consumer->search_count; i++) {
+        lookup_free(consumer->searches[i].lookup);
+        first_start_free(consumer->searches[i].first_start);
+        retry_trimmer_free(consumer->searches[i].trimmer);
+        free(consumer->searches[i].topic);
+    }
+    timer_stop(&consumer->lock_again);
+    free(consumer->searches);
+    consumer->searches = NULL;
+    consumer->search_count = 0;
+}
+
+void subscription_consumer_search(struct subscription_consumer *consumer)
+{
+    const struct retry_topics *retry_topics = consumer->retry_topics;
+    const struct runtime *runtime = consumer->engine->runtime;
+    const struct connection *source = consumer->engine->source;
+    consumer_stop_searching(consumer);
+    consumer->search_count = retry_topics ? retry_topics->count : consumer->spec->topic_count;
+    consumer->searches = memory_zeroed(consumer->search_count, sizeof *consumer->searches);
+    for (size_t i = 0; i < consumer->search_count; i++) {
+        struct topic_search *search = &consumer->searches[i];
+        struct topic_spec topic = subscription_spec_topic(
+            consumer->spec, runtime, retry_topics ? TOPIC_FOR_FAILURES : TOPIC_FOR_EVENTS,
+            consumer_topics(consumer)[i]);
+        if (consumer_topic_is_former(consumer, topic.name)) {
+            topic.mode = TOPIC_FIND; /* A former one is never made again. */
+        } else if (retry_topics) {   /* The publisher reviews its retention. */
+            publisher_declare(source->publisher, &topic);
+        }
+        search->consumer = consumer;
+        search->topic = memory_strdup(topic.name);
+        search->trimmer = retry_topics ? retry_trimmer_new(consumer->spec, consumer->engine,
+                                                           &consumer->ownership, search->topic)
+                                       : NULL;
+        search->lookup =
+            lookup_new(runtime->loop, source->transport, &topic, search_on_topic, search);
+        properties_free(&topic.config);
+    }
+}
+
+/* ---- Beginning and end ---- */
+
+struct subscription_consumer *subscription_consumer_open(struct subscription_spec *spec,
+                                                         struct batcher *batcher,
+                                                         const struct retry_topics *retry_topics,
+                                                         struct timer *review)
+{
+    static const struct ownership_ops ops = {
+        .on_assign = consumer_on_assign,
+        .on_revoke = consumer_on_revoke,
+        .drain = consumer_on_drain,
+        .release = consumer_on_release,
+        .rejoin = consumer_join,
+        .on_change = consumer_on_change,
+    };
+    struct subscription_consumer *consumer = memory_alloc(sizeof *consumer);
+    bool is_manual = !retry_topics && (spec->is_broadcast || spec->partition_count > 0);
+    *consumer = (struct subscription_consumer){
+        .manual = is_manual ? manual_assign_new(spec, batcher->engine) : NULL,
+        .spec = spec,
+        .engine = batcher->engine,
+        .batcher = batcher,
+        .retry_topics = retry_topics,
+        .review = review,
+    };
+    ownership_init(&consumer->ownership, review->loop, &ops);
+    timer_init(&consumer->lock_again, review->loop, consumer_assign_manually, consumer);
+    subscription_consumer_search(consumer);
+    return consumer;
+}
+
+bool subscription_consumer_has_nothing(const struct subscription_consumer *consumer)
+{
+    return !consumer->has_begun && !consumer->has_topic && consumer_is_answered(consumer);
+}
+
+bool subscription_consumer_is_ready(const struct subscription_consumer *consumer)
+{
+    LIST_EACH (link, &consumer->ownership.partitions) {
+        if (assigned_of(link)->state.phase == PARTITION_INITIAL_COMMIT) {
+            return false;
+        }
+    }
+    bool is_optional =
+        consumer->spec->engine.retry_topic == NULL || subscription_consumer_has_nothing(consumer);
+    return consumer->ownership.has_joined || (consumer->retry_topics && is_optional);
+}
+
+void subscription_consumer_stop(struct subscription_consumer *consumer, int64_t patience_ms)
+{
+    consumer_stop_searching(consumer);
+    ownership_stop(&consumer->ownership, patience_ms);
+}
+
+void subscription_consumer_free(struct subscription_consumer *consumer)
+{
+    CHECK(consumer->ownership.has_stopped);
+    properties_free(&consumer->replaced);
+    free(consumer);
+}

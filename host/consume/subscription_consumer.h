@@ -1,0 +1,55 @@
+/* One of a subscription's consumers: it finds its topics, joins its group, and passes records on.
+ *
+ * Retries have a consumer and a group of their own. An assignor evens out the number of partitions
+ * whatever their topics, so in one group a new member could be given only the idle retry topic. */
+#pragma once
+
+#include "consume/manual_assign.h"
+#include "consume/retry_topics.h"
+#include "engine/batcher.h"
+
+struct subscription_consumer {
+    struct ownership ownership;
+    struct manual_assign *manual; /* NULL if it joins a group, and once it has stopped. */
+
+    /* The rest is private. */
+    struct subscription_spec *spec;
+    struct engine *engine;
+    struct batcher *batcher;
+    const struct retry_topics *retry_topics;
+    struct timer *review;
+
+    struct topic_search *searches;
+    size_t search_count;
+    bool has_topic;             /* At least one of them exists. */
+    bool has_begun;             /* It has found enough to join. */
+    size_t consumed_count;      /* Of the topics that there were when it last joined. */
+    struct properties replaced; /* Topics that were replaced under it, each with its old id. */
+    struct timer lock_again;
+};
+
+/* Borrows its arguments. It reads `retry_topics`, or the spec's own topics if that is NULL.
+ * `review` gets timer_soon() whenever something may have changed. */
+struct subscription_consumer *subscription_consumer_open(struct subscription_spec *spec,
+                                                         struct batcher *batcher,
+                                                         const struct retry_topics *retry_topics,
+                                                         struct timer *review);
+
+/* Looks for its topics afresh. If there are more of them now, a new consumer then takes over. */
+void subscription_consumer_search(struct subscription_consumer *consumer);
+
+/* Begins to read, if all that it was waiting to know about its topics is known. */
+void subscription_consumer_review_topics(struct subscription_consumer *consumer);
+
+/* It has joined its group and fixed its position in each partition, or is for retries and has no
+ * topic yet, or only former ones. */
+bool subscription_consumer_is_ready(const struct subscription_consumer *consumer);
+
+/* Each of its topics has been looked for, and none is there. */
+bool subscription_consumer_has_nothing(const struct subscription_consumer *consumer);
+
+/* Drains within `patience_ms`, and leaves the group. Its ownership says when it has stopped. */
+void subscription_consumer_stop(struct subscription_consumer *consumer, int64_t patience_ms);
+
+/* Once it has stopped. */
+void subscription_consumer_free(struct subscription_consumer *consumer);

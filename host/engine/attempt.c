@@ -1,0 +1,361 @@
+/* Jobs keep their places in their lanes while the handler runs. Each then makes way for the next
+ * as its effects go to the committer, which fixes their order. */
+#include "engine/attempt.h"
+
+#include <inttypes.h>
+
+#include "base/memory.h"
+#include "base/random.h"
+#include "engine/committer.h"
+#include "engine/partition_state.h"
+#include "engine/quarantine.h"
+
+/* ---- Outcomes ---- */
+
+static void job_observe(const struct job *job, const struct outcome *outcome)
+{
+    const struct outcome_observer *observer = job->engine->runtime->observer;
+    if (observer) {
+        observer->on_outcome(observer->data, job->engine->group, &job->received.record, outcome);
+    }
+}
+
+static void job_count(struct job *job, enum disposition disposition)
+{
+    struct engine_metrics *metrics = &job->engine->metrics;
+    if (job->type == NULL) {
+        struct slice type = job_notice(job, NOTICE_DEAD_LETTERED).type;
+        job->type = engine_metrics_type(metrics, type.data ? type : SLICE(""));
+    }
+    metrics->dispositions[disposition]++;
+    series_add(job->type->events[disposition], 1);
+    if (disposition != DISPOSITION_ACK) {
+        engine_metrics_forget_lap(metrics); /* Notices may run before the next handler. */
+    }
+}
+
+/* The job just ahead of this one in its lane, if the same attempt has left that to be retried in
+ * place. */
+static const struct job *job_holder(const struct job *job)
+{
+    const struct job *ahead = job->attempt ? job_ahead(job) : NULL;
+    return ahead && ahead->attempt == job->attempt && ahead->state == JOB_WAITING ? ahead : NULL;
+}
+
+static struct retry_action job_decide_retry(struct job *job, struct retry_request request,
+                                            double chance)
+{
+    const struct retry_policy *policy = &job->engine->spec->retry;
+    struct retry_action action = retry_decide(policy, job->received.attempt, request, chance);
+    if (job->attempt->kind == ATTEMPT_BATCH && !request.counts &&
+        request.delay_ms == RETRY_DELAY_BACKOFF) {
+        /* An outage spends no attempts, but the back-off must grow all the same. */
+        int64_t tries = job->received.attempt + job->free_retries++;
+        int32_t step = tries < INT32_MAX ? (int32_t)tries : INT32_MAX;
+        action.delay_ms = retry_decide(policy, step, request, chance).delay_ms;
+    }
+    const struct job *holder = job_holder(job);
+    job->hold_ms = action.delay_ms;
+    if (holder && holder->hold_ms >= action.delay_ms) {
+        job->hold_ms = holder->hold_ms;
+        action.delay_ms = 0; /* So that it is ready whenever its holder is. */
+    }
+    return action;
+}
+
+static void job_retry(struct job *job, struct retry_action action, struct list *effects)
+{
+    if (action.kind == RETRY_GIVE_UP) {
+        job_notify(job, NOTICE_RETRY_EXHAUSTED);
+        char *reason = memory_printf("gave up after attempt %" PRId32 "%s%s", action.attempt,
+                                     job->reason ? ": " : "", job->reason ? job->reason : "");
+        job_set_reason(job, slice_of(reason));
+        free(reason);
+        effects_add_dead_letter(effects, job, EFFECT_DEAD_LETTER);
+    } else if (job->engine->spec->retry_topic) {
+        effects_add_retry(effects, job, action);
+    } else {
+        job_notify(job, NOTICE_RETRIED);
+        job->state = JOB_WAITING;
+        job->received.attempt = action.attempt;
+        partition_state_back_off(job->owner, job, action.delay_ms);
+    }
+}
+
+/* Adds the effects that the outcome needs. The job is left waiting if it is to be retried in place.
+ * `*chance` is negative until a back-off needs it. */
+static void job_conclude(struct job *job, const struct outcome *outcome, struct list *effects,
+                         double *chance)
+{
+    job_observe(job, outcome);
+    job_count(job, outcome->disposition);
+    if (outcome->disposition == DISPOSITION_ACK) {
+        job->state = JOB_ACKED;
+    } else if (outcome->disposition == DISPOSITION_RETRY) {
+        *chance = *chance < 0 ? random_unit() : *chance;
+        job_set_reason(job, outcome->reason);
+        job_retry(job, job_decide_retry(job, outcome->retry, *chance), effects);
+    } else {
+        job_set_reason(job, outcome->reason);
+        job->is_rejection = outcome->disposition == DISPOSITION_REJECT;
+        effects_add_dead_letter(effects, job, EFFECT_DEAD_LETTER);
+    }
+    if (job->state != JOB_WAITING) {
+        job_leave_lane(job, &job->owner->lanes);
+    }
+}
+
+/* ---- Records that no handler sees ---- */
+
+void attempt_skip(struct job *job, const struct outcome *outcome)
+{
+    CHECK(outcome->disposition != DISPOSITION_RETRY);
+    struct list effects;
+    list_init(&effects);
+    if (outcome->disposition == DISPOSITION_ACK) { /* It is a tombstone, and counts as no event. */
+        job_observe(job, outcome);
+        job->state = JOB_ACKED;
+        job_leave_lane(job, &job->owner->lanes);
+    } else {
+        job_conclude(job, outcome, &effects, &(double){0});
+    }
+    committer_commit(&job, 1, &effects);
+}
+
+/* Returns false, having marked the job as excluded, unless its record is one for this handler. */
+static bool job_screen(struct job *job, enum attempt_kind kind, struct cloudevent *event)
+{
+    struct error err;
+    if (kind != ATTEMPT_TOMBSTONE && job_is_tombstone(job)) {
+        job->exclusion = EXCLUDED_TOMBSTONE;
+    } else if (job_read(job, event, &err)) {
+        job->type = engine_metrics_type(&job->engine->metrics, event->type);
+    } else {
+        job->exclusion = EXCLUDED_UNREADABLE;
+        error_wrap(&err, "unreadable record");
+        job_set_reason(job, slice_of(err.message));
+    }
+    return job->exclusion == EXCLUDED_NOT;
+}
+
+static void job_skip_excluded(struct job *job)
+{
+    if (job->exclusion == EXCLUDED_UNREADABLE) {
+        job_notify(job, NOTICE_PARSE_FAILED);
+    }
+    attempt_skip(job, job->exclusion == EXCLUDED_TOMBSTONE
+                          ? &(struct outcome){.disposition = DISPOSITION_ACK}
+                          : &(struct outcome){.disposition = DISPOSITION_REJECT,
+                                              .reason = slice_of(job->reason)});
+}
+
+static void attempt_detach(struct job *job)
+{
+    job->attempt = NULL;
+    job->abandon = NULL;
+}
+
+static void attempt_skip_excluded(void *data)
+{
+    struct attempt *attempt = data;
+    LIST_EACH (link, &attempt->effects) {
+        if (effect_of(link)->job && effect_of(link)->job->exclusion != EXCLUDED_NOT) {
+            effect_free(effect_of(link));
+        }
+    }
+    for (size_t i = 0; i < attempt->size; i++) {
+        struct job *job = attempt->jobs[i];
+        if (job && job->exclusion != EXCLUDED_NOT) {
+            attempt->jobs[i] = NULL;
+            attempt_detach(job);
+            job_skip_excluded(job);
+        }
+    }
+}
+
+bool attempt_read(struct attempt *attempt, size_t index, struct cloudevent *event)
+{
+    CHECK(index < attempt->size && attempt->jobs[index]);
+    if (job_screen(attempt->jobs[index], attempt->kind, event)) {
+        return true;
+    }
+    timer_soon(&attempt->exclusions);
+    return false;
+}
+
+void attempt_exclude(struct attempt *attempt, size_t index, struct slice reason)
+{
+    CHECK(index < attempt->size);
+    struct job *job = attempt->jobs[index];
+    CHECK(job && job->exclusion == EXCLUDED_NOT);
+    job->exclusion = EXCLUDED_INVALID;
+    job_set_reason(job, reason);
+    timer_soon(&attempt->exclusions);
+}
+
+/* ---- Ending ---- */
+
+static void attempt_stop_running(struct attempt *attempt)
+{
+    struct engine *engine = attempt->engine;
+    timer_stop(&attempt->exclusions);
+    engine->running_count--;
+    engine->running_bytes -= attempt->bytes;
+    quarantine_on_stop(engine);
+}
+
+static void attempt_free(struct attempt *attempt)
+{
+    effects_free(&attempt->effects);
+    engine_wake(attempt->engine);
+    free(attempt->ranges);
+    free(attempt);
+}
+
+/* Has its jobs wait again, as if it had never started. */
+static void attempt_disband(struct attempt *attempt)
+{
+    attempt_stop_running(attempt);
+    for (size_t i = 0; i < attempt->size; i++) {
+        struct job *job = attempt->jobs[i];
+        if (job) {
+            attempt_detach(job);
+            job->exclusion = EXCLUDED_NOT;
+            job->state = JOB_WAITING;
+            partition_state_give_back(job->owner, job);
+        }
+    }
+    attempt_free(attempt);
+}
+
+/* A handler cannot be told to forget one event, and must not go on with it beside the partition's
+ * next owner. So the whole attempt is cancelled. */
+static void attempt_abandon(struct job *job)
+{
+    job->engine->handler->cancel(job->attempt);
+    attempt_disband(job->attempt);
+}
+
+static void attempt_end_handler(struct attempt *attempt)
+{
+    struct engine *engine = attempt->engine;
+    engine_metrics_end_handler(&engine->metrics, engine->runtime->loop, attempt->began_ns);
+    if (attempt->kind == ATTEMPT_BATCH) {
+        engine_metrics_forget_lap(&engine->metrics);
+        attempt_skip_excluded(attempt);
+    }
+}
+
+void attempt_finish(struct attempt *attempt, const struct outcome *outcomes)
+{
+    const struct outcome rerun = {
+        .disposition = DISPOSITION_RETRY,
+        .reason = SLICE("an earlier event of its lane is retried"),
+        .retry = {.delay_ms = 0, .counts = false},
+    };
+    attempt_end_handler(attempt);
+    attempt_stop_running(attempt);
+    double chance = -1; /* One jitter for all, so that they come back together. */
+    bool any_acked = false;
+    for (size_t i = 0; i < attempt->size; i++) {
+        struct job *job = attempt->jobs[i];
+        if (job) {
+            bool must_rerun = outcomes[i].disposition != DISPOSITION_RETRY && job_holder(job);
+            job_conclude(job, must_rerun ? &rerun : &outcomes[i], &attempt->effects, &chance);
+            any_acked = any_acked || job->state == JOB_ACKED;
+        }
+    }
+    LIST_EACH (link, &attempt->effects) {
+        struct effect *effect = effect_of(link);
+        if (effect->kind == EFFECT_EMIT &&
+            !(effect->job ? effect->job->state == JOB_ACKED : any_acked)) {
+            effect_free(effect);
+        }
+    }
+    for (size_t i = 0; i < attempt->size; i++) {
+        if (attempt->jobs[i]) {
+            attempt_detach(attempt->jobs[i]);
+            attempt->jobs[i] = attempt->jobs[i]->state == JOB_WAITING ? NULL : attempt->jobs[i];
+        }
+    }
+    committer_commit(attempt->jobs, attempt->size, &attempt->effects);
+    attempt_free(attempt);
+}
+
+void attempt_split(struct attempt *attempt)
+{
+    attempt_end_handler(attempt);
+    for (size_t i = 0; i < attempt->size; i++) {
+        if (attempt->jobs[i]) {
+            attempt->jobs[i]->batch_size_max = (attempt->size + 1) / 2;
+        }
+    }
+    attempt_disband(attempt);
+}
+
+/* ---- Running ---- */
+
+void attempt_start(struct job *const *jobs, size_t count, enum attempt_kind kind, bool is_alone)
+{
+    struct engine *engine = jobs[0]->engine;
+    struct cloudevent event;
+    if (kind != ATTEMPT_BATCH && !job_screen(jobs[0], kind, &event)) {
+        list_remove(&jobs[0]->link);
+        job_skip_excluded(jobs[0]);
+        return;
+    }
+    struct attempt *attempt = memory_alloc(sizeof *attempt + count * sizeof(struct job *));
+    attempt->group = engine->group;
+    attempt->kind = kind;
+    attempt->is_alone = is_alone;
+    attempt->size = count;
+    attempt->ranges = count > 1 ? quarantine_ranges_new(jobs, count, &attempt->range_count) : NULL;
+    attempt->engine = engine;
+    attempt->effect_bytes = 0;
+    attempt->bytes = 0;
+    list_init(&attempt->effects);
+    timer_init(&attempt->exclusions, engine->runtime->loop, attempt_skip_excluded, attempt);
+    for (size_t i = 0; i < count; i++) {
+        struct job *job = attempt->jobs[i] = jobs[i];
+        CHECK(job->state == JOB_WAITING);
+        list_remove(&job->link);
+        job->state = JOB_RUNNING;
+        job->attempt = attempt;
+        job->abandon = attempt_abandon;
+        attempt->bytes += job->entry.bytes;
+    }
+    engine->running_count++;
+    engine->running_bytes += attempt->bytes;
+    quarantine_on_start(engine, is_alone);
+    if (kind == ATTEMPT_BATCH) {
+        engine_metrics_batch(&engine->metrics, count);
+    }
+    attempt->began_ns = engine_metrics_begin_handler(&engine->metrics, engine->runtime->loop);
+    engine->handler->start(engine->handler, attempt, kind == ATTEMPT_BATCH ? NULL : &event);
+}
+
+const struct received *attempt_record(const struct attempt *attempt, size_t index)
+{
+    CHECK(index < attempt->size);
+    return attempt->jobs[index] ? &attempt->jobs[index]->received : NULL;
+}
+
+bool attempt_emit(struct attempt *attempt, size_t index, struct write *write, struct error *err)
+{
+    CHECK(index < attempt->size || index == ATTEMPT_WHOLE);
+    if (attempt->effect_bytes + write_footprint(write) > EFFECT_BYTES_MAX) {
+        write_abandon(write);
+        return FAIL(err, ERROR_TOO_LARGE,
+                    "one handler may emit %d MiB in all; send more with neap.publish",
+                    EFFECT_BYTES_MAX >> 20);
+    }
+    index = attempt->size == 1 ? 0 : index;
+    struct job *job = index == ATTEMPT_WHOLE ? NULL : attempt->jobs[index];
+    if (job == NULL && index != ATTEMPT_WHOLE) {
+        write_abandon(write); /* Its event has been excluded, and so will not ack. */
+        return true;
+    }
+    attempt->effect_bytes += write_footprint(write);
+    effects_add_emit(&attempt->effects, attempt->engine, job, write);
+    return true;
+}

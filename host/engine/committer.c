@@ -1,0 +1,163 @@
+/* Sends each effect's write, and settles a job when the broker has acknowledged all that it waits
+ * for. An effect that is refused for good turns its job into a dead letter. */
+#include "engine/committer.h"
+
+#include "base/memory.h"
+#include "engine/partition_state.h"
+
+enum { COMMITTER_REFUSED_PAUSE_MS = 1000 };
+
+/* The emits that belong to a whole attempt, and the jobs that wait for them. */
+struct shared_effects {
+    struct list effects;
+    struct list jobs;
+};
+
+/* Returns false if the job was the last, and `shared` has gone with it. */
+static bool committer_leave_shared(struct job *job)
+{
+    struct shared_effects *shared = job->shared;
+    job->shared = NULL;
+    list_remove(&job->link);
+    if (!list_is_empty(&shared->jobs)) {
+        return true;
+    }
+    effects_free(&shared->effects);
+    free(shared);
+    return false;
+}
+
+static void committer_abandon(struct job *job)
+{
+    job->abandon = NULL;
+    effects_free(&job->effects);
+    if (job->shared) {
+        committer_leave_shared(job);
+    }
+}
+
+static void committer_settle_if_done(struct job *job)
+{
+    if (list_is_empty(&job->effects) && job->shared == NULL) {
+        job->abandon = NULL;
+        partition_state_settle(job->owner, job);
+    }
+}
+
+static void committer_dead_letter(struct job *job, enum effect_kind kind)
+{
+    struct list effects;
+    list_init(&effects);
+    committer_abandon(job);
+    effects_add_dead_letter(&effects, job, kind);
+    committer_commit(&job, 1, &effects);
+}
+
+static void committer_on_pause_over(void *data)
+{
+    committer_dead_letter(data, EFFECT_DEAD_LETTER);
+}
+
+static void committer_on_refused(struct job *job, enum effect_kind kind, const struct error *err)
+{
+    if (kind == EFFECT_DEAD_LETTER && err->code == ERROR_TOO_LARGE) {
+        committer_dead_letter(job, EFFECT_REFERENCE);
+    } else if (job->state == JOB_DEAD_LETTERING) {
+        /* It has nowhere else to go, and so it waits for someone to mend its topic. */
+        if (job->refusal == NULL) {
+            job->refusal = memory_strdup(err->message);
+            job_log(job, LOG_ERROR, "the commit is held until a dead letter is accepted",
+                    job->refusal);
+        }
+        timer_init(&job->timer, job->timer.loop, committer_on_pause_over, job);
+        timer_start(&job->timer, COMMITTER_REFUSED_PAUSE_MS);
+    } else {
+        bool has_own_cause = kind == EFFECT_RETRY && job->reason;
+        char *reason = memory_printf(
+            "%s was refused: %s%s%s", kind == EFFECT_RETRY ? "the retry" : "an emit", err->message,
+            has_own_cause ? "; it was for: " : "", has_own_cause ? job->reason : "");
+        job_set_reason(job, slice_of(reason));
+        free(reason);
+        committer_dead_letter(job, EFFECT_DEAD_LETTER);
+    }
+}
+
+static void committer_resume(struct job *job, enum effect_kind kind, const struct error *err)
+{
+    if (err) {
+        committer_on_refused(job, kind, err);
+    } else {
+        committer_settle_if_done(job);
+    }
+}
+
+static void committer_on_written(struct write *write, const struct error *err)
+{
+    struct effect *effect = write->data;
+    enum effect_kind kind = effect->kind;
+    struct job *job = effect->job;
+    struct shared_effects *shared = effect->shared;
+    if (err == NULL) {
+        effect_report(effect);
+    }
+    effect->write = NULL;
+    effect_free(effect);
+    if (job) {
+        committer_resume(job, kind, err);
+        return;
+    }
+    for (bool has_more = err || list_is_empty(&shared->effects); has_more;) {
+        job = CONTAINER_OF(shared->jobs.next, struct job, link);
+        has_more = committer_leave_shared(job);
+        committer_resume(job, kind, err);
+    }
+}
+
+void committer_commit(struct job *const *jobs, size_t count, struct list *effects)
+{
+    struct shared_effects *shared = NULL;
+    for (struct list *link; (link = list_shift(effects));) {
+        struct effect *effect = effect_of(link);
+        if (effect->job == NULL && shared == NULL) {
+            shared = memory_alloc(sizeof *shared);
+            list_init(&shared->effects);
+            list_init(&shared->jobs);
+        }
+        effect->shared = shared;
+        list_append(effect->job ? &effect->job->effects : &shared->effects, link);
+        effect->write->data = effect;
+        publisher_send(effect->publisher, effect->write, committer_on_written);
+    }
+    for (size_t i = 0; i < count; i++) {
+        struct job *job = jobs[i];
+        if (job == NULL) {
+            continue;
+        }
+        CHECK(job->state > JOB_RUNNING);
+        job->abandon = committer_abandon;
+        if (shared && job->state == JOB_ACKED) {
+            job->shared = shared;
+            list_append(&shared->jobs, &job->link);
+        }
+        committer_settle_if_done(job);
+    }
+    CHECK(shared == NULL || !list_is_empty(&shared->jobs));
+}
+
+static const char *effects_blocked_reason(const struct list *effects)
+{
+    const char *reason = NULL;
+    for (const struct list *link = effects->next; !reason && link != effects; link = link->next) {
+        reason = write_blocked_reason(effect_of(link)->write);
+    }
+    return reason;
+}
+
+const char *committer_blocked_reason(const struct job *job)
+{
+    const char *reason = effects_blocked_reason(&job->effects);
+    if (reason == NULL && job->shared) {
+        reason = effects_blocked_reason(&job->shared->effects);
+    }
+    return reason ? reason : job->refusal;
+}

@@ -1,0 +1,13 @@
+/* The committer makes an attempt's effects durable, and only then lets its jobs be committed: each
+ * record is handled at least once. */
+#pragma once
+
+#include "engine/effect.h"
+
+/* Takes the effects, whose order is the order of their writes, and the jobs that they belong to. A
+ * null job is passed over. A job with nothing to wait for is settled, and so freed, in this call.
+ */
+void committer_commit(struct job *const *jobs, size_t count, struct list *effects);
+
+/* Why the job's effects are not getting through, or NULL. */
+const char *committer_blocked_reason(const struct job *job);

@@ -1,0 +1,82 @@
+/* An engine handles one group's records. This is what its parts share: how records are to be
+ * handled, the queue of those that may run, and the counts that limit how many do.
+ *
+ *     partition_state  admits a partition's records as jobs, and follows how far they are settled
+ *     batcher          picks the jobs for the next attempt
+ *     attempt          runs the handler, and turns its outcomes into effects
+ *     committer        makes the effects durable, and then settles the jobs */
+#pragma once
+
+#include "base/list.h"
+#include "engine/engine_metrics.h"
+#include "format/plain.h"
+#include "produce/connection.h"
+#include "runtime/runtime.h"
+
+/* Beyond this many bytes of effects that are not yet durable, no more attempts start. One attempt
+ * may emit as much. */
+enum { EFFECT_BYTES_MAX = 64 * 1024 * 1024 };
+
+enum ordering { ORDERING_PARTITION, ORDERING_KEY, ORDERING_NONE };
+
+struct batch_spec {
+    size_t size; /* 0 when events are handled one by one. */
+    size_t max_bytes;
+    int64_t wait_ms;
+};
+
+/* Complete and checked. Owns its strings. */
+struct engine_spec {
+    struct plain_reading plain;
+    bool handles_tombstones; /* Otherwise they are committed unseen. */
+    enum ordering ordering;
+    size_t concurrency;
+    struct batch_spec batch;
+    struct retry_policy retry;
+    char *retry_topic;       /* NULL when retries are made in place. */
+    char *dead_letter_topic; /* NULL commits without a copy. */
+};
+
+void engine_spec_free(struct engine_spec *spec);
+
+struct engine {
+    /* Its owner sets these, and lends what they point to. */
+    const struct runtime *runtime;
+    const struct connection *source; /* It keeps the commits and the dead letters. */
+    const char *brokers;             /* Of the source, or NULL if they are the host's. */
+    const char *group;
+    bool is_broadcast;
+    const struct engine_spec *spec;
+    struct handler *handler;
+    bool is_held; /* No attempt may start. */
+
+    struct list runnable; /* Jobs that are next in their lanes, oldest first. */
+    struct timer pump;    /* The batcher's. */
+    size_t partition_count;
+    size_t running_count; /* Of attempts. */
+    size_t running_bytes;
+    size_t effect_bytes;
+    size_t job_bytes;
+    uint64_t arrivals;
+
+    struct buffer event_scratch;
+    struct engine_metrics metrics;
+};
+
+/* Call it once the owner's fields are set, and the rest are zero. */
+void engine_init(struct engine *engine);
+
+/* It must have no partitions. */
+void engine_free(struct engine *engine);
+
+/* A job has become runnable, or something that limits how many run has eased. */
+static inline void engine_wake(struct engine *engine)
+{
+    if (!list_is_empty(&engine->runnable)) {
+        timer_soon(&engine->pump);
+    }
+}
+
+/* Logs and counts that one of the group's topics is not the one that it has been reading. */
+void engine_report_replaced(struct engine *engine, const char *topic, const struct topic_id *old_id,
+                            const struct topic_id *new_id);

@@ -1,0 +1,160 @@
+/* Makes jobs, moves them through their lanes, and describes them. */
+#include "engine/job.h"
+
+#include <inttypes.h>
+
+#include "base/memory.h"
+#include "base/text.h"
+
+struct job *job_new(struct engine *engine, struct partition_state *owner,
+                    const struct record *record, bool is_retry)
+{
+    struct job *job = memory_alloc(sizeof *job + record_size(record));
+    record_copy(&job->received.record, record, (char *)(job + 1));
+    failure_read_history(&job->received, is_retry);
+
+    /* Field by field, because clearing the whole struct shows in a profile. */
+    job->engine = engine;
+    job->owner = owner;
+    job->state = JOB_WAITING;
+    job->abandon = NULL;
+    job->is_in_lane = false;
+    job->arrival = engine->arrivals++;
+    job->arrived_ms = engine->spec->batch.size > 0 ? loop_now_ms(engine->runtime->loop) : 0;
+    job->batch_size_max = 0;
+    job->attempt = NULL;
+    job->exclusion = EXCLUDED_NOT;
+    job->type = NULL;
+    job->free_retries = 0;
+    job->is_rejection = false;
+    job->reason = NULL;
+    job->shared = NULL;
+    job->refusal = NULL;
+    list_init(&job->link);
+    list_init(&job->effects);
+    timer_init(&job->timer, engine->runtime->loop, job_on_backed_off, job);
+    return job;
+}
+
+void job_free(struct job *job)
+{
+    CHECK(job->abandon == NULL && !job->is_in_lane);
+    timer_stop(&job->timer);
+    list_remove(&job->link);
+    free(job->reason);
+    free(job->refusal);
+    free(job);
+}
+
+/* ---- Lanes ---- */
+
+void job_make_runnable(struct job *job)
+{
+    /* After a change of ordering, a job may be running or backing off anywhere in its lane. */
+    if (job->state == JOB_WAITING && !timer_is_running(&job->timer) && job_ahead(job) == NULL &&
+        list_is_empty(&job->link)) {
+        list_append(&job->engine->runnable, &job->link);
+    }
+}
+
+void job_on_backed_off(void *data)
+{
+    struct job *job = data;
+    job_make_runnable(job);
+    engine_wake(job->engine);
+}
+
+void job_enter_lane(struct job *job, struct lanes *lanes)
+{
+    enum ordering ordering = job->engine->spec->ordering;
+    job->is_in_lane = ordering != ORDERING_NONE;
+    if (job->is_in_lane) {
+        lanes_push(lanes, &job->lane_item,
+                   ordering == ORDERING_KEY ? job->received.record.key : SLICE_NULL);
+    }
+    job_make_runnable(job);
+}
+
+void job_leave_lane(struct job *job, struct lanes *lanes)
+{
+    struct lane_item *next = job->is_in_lane ? lanes_remove(lanes, &job->lane_item) : NULL;
+    job->is_in_lane = false;
+    if (next) {
+        job_make_runnable(CONTAINER_OF(next, struct job, lane_item));
+        engine_wake(job->engine);
+    }
+}
+
+/* ---- Describing ---- */
+
+bool job_read(const struct job *job, struct cloudevent *event, struct error *err)
+{
+    struct engine *engine = job->engine;
+    const struct received *received = &job->received;
+    if (job_is_tombstone(job)) {
+        tombstone_describe(event, &received->origin, &engine->event_scratch);
+        return true;
+    }
+    if (engine->spec->plain.format == PLAIN_NONE) {
+        return cloudevent_read(event, &received->record, &engine->event_scratch, err);
+    }
+    return plain_read(event, &engine->spec->plain, received->record.value, &received->origin,
+                      &engine->event_scratch, err);
+}
+
+struct notice job_notice(const struct job *job, enum notice_kind kind)
+{
+    const struct origin *origin = &job->received.origin;
+    struct notice notice = {
+        .kind = kind,
+        .error = slice_of(job->reason),
+        .topic = origin->topic,
+        .group = job->engine->group,
+        .has_position = true,
+        .partition = origin->partition,
+        .offset = origin->offset,
+        .attempt = job->received.attempt,
+    };
+    struct cloudevent event;
+    struct error ignored;
+    if (job_read(job, &event, &ignored)) {
+        notice.id = event.id;
+        notice.type = event.type;
+    } else {
+        struct buffer *place = &job->engine->event_scratch;
+        place->size = 0;
+        buffer_printf(place, "%.*s/%" PRId32 "/%s", SLICE_ARGS(notice.topic), notice.partition,
+                      POSITION_TEXT(notice.offset));
+        notice.id = buffer_slice(place);
+    }
+    return notice;
+}
+
+void job_notify(const struct job *job, enum notice_kind kind)
+{
+    struct notifier *notifier = job->engine->runtime->notifier;
+    if (notifier_wants(notifier, kind)) {
+        struct notice notice = job_notice(job, kind);
+        notifier->notify(notifier, &notice);
+    }
+}
+
+void job_log(const struct job *job, enum log_level level, const char *message, const char *cause)
+{
+    if (log_is_on(level)) {
+        struct notice about = job_notice(job, NOTICE_DEAD_LETTERED);
+        LOG(level, message, log_text("reason", cause), log_slice("id", about.id),
+            log_slice("type", about.type), log_text("group", about.group),
+            log_slice("topic", about.topic), log_integer("partition", about.partition),
+            LOG_POSITION("offset", about.offset), log_integer("attempt", about.attempt),
+            log_text("brokers", job->engine->brokers));
+    }
+}
+
+void job_set_reason(struct job *job, struct slice reason)
+{
+    reason = text_prefix(reason, FAILURE_REASON_BYTES_MAX);
+    char *copy = reason.data ? memory_printf("%.*s", SLICE_ARGS(reason)) : NULL;
+    free(job->reason);
+    job->reason = copy;
+}

@@ -1,0 +1,108 @@
+/* A job is one record, from its arrival until it is settled. */
+#pragma once
+
+#include "engine/engine.h"
+#include "engine/lanes.h"
+#include "engine/window.h"
+#include "format/tombstone.h"
+
+struct job {
+    struct received received;
+    struct engine *engine;
+    struct partition_state *owner;
+
+    enum {
+        JOB_WAITING, /* For its lane, a free handler, or the end of its back-off. */
+        JOB_RUNNING,
+
+        /* These wait for their effects to be durable. */
+        JOB_ACKED,
+        JOB_RETRYING,
+        JOB_DEAD_LETTERING,
+    } state;
+    struct list link;   /* Among the runnable, or with whoever keeps it from there. */
+    struct timer timer; /* Runs during a back-off, and while a refused effect waits. */
+
+    /* Its attempt or the committer sets this while it has the job. It makes that one let go. */
+    void (*abandon)(struct job *job);
+
+    /* These are its partition's. */
+    struct window_entry entry;
+    struct lane_item lane_item;
+    bool is_in_lane;
+
+    /* These are the batcher's. */
+    uint64_t arrival;      /* Its number among the engine's records. */
+    int64_t arrived_ms;    /* 0 unless it came while the engine took batches. */
+    size_t batch_size_max; /* 0 until a batch of its has been split. */
+
+    /* These are its attempts'. */
+    struct attempt *attempt;
+    enum exclusion {
+        EXCLUDED_NOT,
+        EXCLUDED_TOMBSTONE,
+        EXCLUDED_UNREADABLE,
+        EXCLUDED_INVALID
+    } exclusion;
+    struct type_metrics *type; /* NULL until its event has been read. */
+    int64_t free_retries;
+    int64_t hold_ms; /* How long its lane is held, up to and with it, by retries in place. */
+    bool is_rejection;
+    char *reason; /* Of its last failure. */
+
+    /* These are the committer's. */
+    struct list effects;
+    struct shared_effects *shared;
+    char *refusal; /* Why the dead-letter topic would not take it. */
+};
+
+struct job *job_new(struct engine *engine, struct partition_state *owner,
+                    const struct record *record, bool is_retry);
+
+/* It must have left its window and its lane. */
+void job_free(struct job *job);
+
+/* Queues it for the batcher, unless it must wait for its lane or its back-off. */
+void job_make_runnable(struct job *job);
+
+/* For its timer. */
+void job_on_backed_off(void *data);
+
+void job_enter_lane(struct job *job, struct lanes *lanes);
+
+/* Harmless when it is in none. */
+void job_leave_lane(struct job *job, struct lanes *lanes);
+
+/* Its neighbours in its lane, or NULL. */
+static inline struct job *job_ahead(const struct job *job)
+{
+    bool has_one = job->is_in_lane && !job->lane_item.is_front;
+    return has_one ? CONTAINER_OF(job->lane_item.ring.prev, struct job, lane_item.ring) : NULL;
+}
+
+static inline struct job *job_behind(const struct job *job)
+{
+    if (!job->is_in_lane) {
+        return NULL;
+    }
+    struct job *next = CONTAINER_OF(job->lane_item.ring.next, struct job, lane_item.ring);
+    return next->lane_item.is_front ? NULL : next;
+}
+
+/* Its record has a null value, and is no event. A CloudEvent in binary mode may have one too. */
+static inline bool job_is_tombstone(const struct job *job)
+{
+    const struct record *record = &job->received.record;
+    return record->value.data == NULL &&
+           (job->engine->spec->plain.format != PLAIN_NONE || !tombstone_is_event(record));
+}
+
+/* `event` is valid until the engine next reads one, and so is a notice. */
+bool job_read(const struct job *job, struct cloudevent *event, struct error *err);
+struct notice job_notice(const struct job *job, enum notice_kind kind);
+
+void job_notify(const struct job *job, enum notice_kind kind);
+void job_log(const struct job *job, enum log_level level, const char *message, const char *cause);
+
+/* Copies `reason`, which may be null. */
+void job_set_reason(struct job *job, struct slice reason);

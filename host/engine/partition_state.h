@@ -1,0 +1,69 @@
+/* One partition while we own it: its jobs, their lanes, the commit window, and how it is drained.
+ */
+#pragma once
+
+#include "engine/job.h"
+#include "engine/receipts.h"
+#include "transport/ownership.h"
+
+struct partition_state {
+    struct engine *engine;
+    struct ownership *ownership;
+    struct partition *partition;
+    bool is_for_retries;
+    bool is_paused;
+
+    enum {
+        PARTITION_INITIAL_COMMIT, /* Its start is not yet committed, so a crash would move it. */
+        PARTITION_ACTIVE,
+        PARTITION_DRAINING,
+        PARTITION_CONFIRMING, /* Waiting for its last commit. */
+        PARTITION_DRAINED,
+    } phase;
+    struct timer review;
+    struct timer deadline;
+    int64_t drain_by_ms;   /* By the drain timeout. */
+    int64_t release_by_ms; /* By the group's patience. */
+
+    struct window window;
+    struct lanes lanes;
+    struct list held; /* Jobs that may not enter their lanes yet, by offset. */
+    position_t stored;
+    struct receipts receipts;
+};
+
+/* Borrows its arguments. */
+void partition_state_init(struct partition_state *state, struct engine *engine,
+                          struct ownership *ownership, struct partition *partition,
+                          bool is_for_retries);
+
+/* Cancels whatever jobs are left. */
+void partition_state_free(struct partition_state *state);
+
+/* The oldest job, which holds the commit, or NULL. */
+struct job *partition_state_first(const struct partition_state *state);
+
+/* These take in the consumer's callbacks of the same names. */
+void partition_state_on_record(struct partition_state *state, const struct record *record);
+void partition_state_on_end(struct partition_state *state, position_t end_offset);
+void partition_state_on_reset(struct partition_state *state, position_t lost_offset,
+                              position_t offset);
+void partition_state_on_committed(struct partition_state *state);
+
+/* Sorts its jobs into lanes again, after the ordering has changed. Handlers that are running go on.
+ */
+void partition_state_reorder(struct partition_state *state);
+
+/* Pauses the partition if its window is full, and resumes it once there is room again. */
+void partition_state_check_pressure(struct partition_state *state);
+
+/* Finishes what has been started and commits it, within `patience_ms`, and then tells the
+ * ownership. A second call can only bring that forward. */
+void partition_state_drain(struct partition_state *state, int64_t patience_ms);
+
+/* An attempt leaves a job to run again: at once, or after a back-off. */
+void partition_state_give_back(struct partition_state *state, struct job *job);
+void partition_state_back_off(struct partition_state *state, struct job *job, int64_t delay_ms);
+
+/* The job's effects are durable. It is freed. */
+void partition_state_settle(struct partition_state *state, struct job *job);

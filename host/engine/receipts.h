@@ -1,0 +1,19 @@
+/* Remembers one partition's settled records until their commit is confirmed, for the `committed`
+ * notice. */
+#pragma once
+
+#include "base/list.h"
+#include "runtime/notice.h"
+
+struct receipts {
+    struct list list;
+    size_t count;
+};
+
+/* Copies `notice`, which has the origin's offset. `offset` is the record's own. */
+void receipts_add(struct receipts *receipts, position_t offset, struct notice notice);
+
+/* Sends the notices for the records below `offset`. */
+void receipts_confirm(struct receipts *receipts, position_t offset, struct notifier *notifier);
+
+void receipts_drop_from(struct receipts *receipts, position_t offset);

@@ -5,10 +5,10 @@
 
 struct assigned {
     struct partition_state state;
-    position_t trimmed; /* In a retry topic, the records below this have been deleted. */
+    struct position trimmed; /* In a retry topic, the records below this have been deleted. */
 
     /* As stall_measure() last saw it. */
-    position_t last_position;
+    struct position last_position;
     int64_t still_ms; /* How long it has had lag at that position. */
 };
 

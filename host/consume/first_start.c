@@ -2,8 +2,6 @@
  * begun at those commits. */
 #include "consume/first_start.h"
 
-#include <inttypes.h>
-
 #include "base/memory.h"
 #include "transport/admin.h"
 
@@ -16,7 +14,7 @@ struct first_start {
     char *topic;
     struct topic_id id;
     size_t partition_count; /* 0 if there is nothing to pass over. */
-    int64_t *offsets;
+    struct position *offsets;
 
     struct control_sync sync;
     struct request *request;
@@ -43,7 +41,8 @@ static void first_start_record(void *data)
     struct buffer members = {0};
     buffer_printf(&members, "\"topic_id\":\"%s\",\"offsets\":[", start->id.text);
     for (size_t i = 0; i < start->partition_count; i++) {
-        buffer_printf(&members, "%s%" PRId64, i > 0 ? "," : "", start->offsets[i]);
+        buffer_append(&members, slice_of(i > 0 ? "," : ""));
+        position_append_json(&members, start->offsets[i]);
     }
     buffer_append_byte(&members, ']');
     control_topic_set(start->spec.control, start->key, buffer_string(&members));
@@ -86,7 +85,7 @@ static void first_start_on_commits(void *data, const struct partition_offset *co
         return;
     }
     for (size_t i = 0; i < start->partition_count; i++) {
-        start->offsets[i] = OFFSET_NONE;
+        start->offsets[i] = POSITION_NONE;
     }
     bool has_commits = false;
     for (size_t i = 0; i < count; i++) {
@@ -157,10 +156,10 @@ bool first_start_is_known(const struct first_start *start)
     return start->is_known;
 }
 
-int64_t first_start_offset(const struct first_start *start, int32_t partition)
+struct position first_start_offset(const struct first_start *start, int32_t partition)
 {
     yyjson_val *record = control_topic_get(start->spec.control, start->key);
     yyjson_val *offset = yyjson_arr_get(yyjson_obj_get(record, "offsets"), (size_t)partition);
     bool is_same_topic = yyjson_equals_str(yyjson_obj_get(record, "topic_id"), start->id.text);
-    return is_same_topic && yyjson_is_uint(offset) ? yyjson_get_sint(offset) : OFFSET_NONE;
+    return is_same_topic ? position_from_json(offset) : POSITION_NONE;
 }

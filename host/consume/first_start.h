@@ -32,5 +32,5 @@ void first_start_free(struct first_start *start);
 
 bool first_start_is_known(const struct first_start *start);
 
-/* Once it is known. OFFSET_NONE stands for the earliest record. */
-int64_t first_start_offset(const struct first_start *start, int32_t partition);
+/* Once it is known. POSITION_NONE stands for the earliest record. */
+struct position first_start_offset(const struct first_start *start, int32_t partition);

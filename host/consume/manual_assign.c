@@ -115,7 +115,7 @@ struct partition_offset *manual_assign_choose(struct manual_assign *manual, size
     for (size_t i = 0; i < manual->topic_count; i++) {
         const struct manual_topic *topic = &manual->topics[i];
         if (spec->is_broadcast && topic->partitions > 0) {
-            const position_t *offsets = manual_assign_resume(manual, topic)->offsets;
+            const struct position *offsets = manual_assign_resume(manual, topic)->offsets;
             for (int32_t index = 0; index < topic->partitions; index++) {
                 chosen[(*count)++] = (struct partition_offset){topic->name, index, offsets[index]};
             }
@@ -131,7 +131,7 @@ struct partition_offset *manual_assign_choose(struct manual_assign *manual, size
 }
 
 void manual_assign_save(struct manual_assign *manual, const struct partition *partition,
-                        position_t offset)
+                        struct position offset)
 {
     struct saved_positions *saved = saved_positions_find(manual->spec->saved, partition->topic);
     if (saved && position_is_known(offset)) {

@@ -25,7 +25,7 @@ struct partition_offset *manual_assign_choose(struct manual_assign *manual, size
 
 /* Notes how far a broadcast has come in a partition that it lets go. */
 void manual_assign_save(struct manual_assign *manual, const struct partition *partition,
-                        position_t offset);
+                        struct position offset);
 
 /* Keeps the host's other workers off its partitions. ERROR_UNAVAILABLE means that one of them has
  * yet to let go. */

@@ -49,10 +49,10 @@ void saved_positions_free(struct saved_positions **list)
     }
 }
 
-void saved_positions_extend(struct saved_positions *saved, int32_t count, position_t offset)
+void saved_positions_extend(struct saved_positions *saved, int32_t count, struct position offset)
 {
     if (count > saved->count) {
-        saved->offsets = memory_resize(saved->offsets, (size_t)count * sizeof(position_t));
+        saved->offsets = memory_resize(saved->offsets, (size_t)count * sizeof(struct position));
     }
     while (saved->count < count) {
         saved->offsets[saved->count++] = offset;

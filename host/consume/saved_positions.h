@@ -9,7 +9,7 @@ struct saved_positions {
     struct saved_positions *next;
     struct topic_id id;
     int32_t count;
-    position_t
+    struct position
         *offsets; /* By partition. POSITION_NONE stands for an end that is yet to be asked for. */
     char topic[];
 };
@@ -27,4 +27,4 @@ void saved_positions_move(struct saved_positions **from, struct saved_positions 
 void saved_positions_free(struct saved_positions **list);
 
 /* Has it cover at least `count` partitions, those that it lacked from `offset`. */
-void saved_positions_extend(struct saved_positions *saved, int32_t count, position_t offset);
+void saved_positions_extend(struct saved_positions *saved, int32_t count, struct position offset);

@@ -10,15 +10,15 @@
 enum { STALL_MS = 10000 };
 
 /* Where the group would go on from, or POSITION_NONE. */
-static position_t assigned_position(const struct assigned *assigned)
+static struct position assigned_position(const struct assigned *assigned)
 {
-    position_t committed = assigned->state.partition->committed;
+    struct position committed = assigned->state.partition->committed;
     return position_is_known(committed) ? committed : window_commit_offset(&assigned->state.window);
 }
 
 int64_t assigned_lag(const struct assigned *assigned)
 {
-    position_t position = assigned_position(assigned);
+    struct position position = assigned_position(assigned);
     const struct partition_state *state = &assigned->state;
     return position_is_known(position)
                ? consumer_lag(state->ownership->consumer, state->partition, position)
@@ -28,7 +28,7 @@ int64_t assigned_lag(const struct assigned *assigned)
 /* Counts ticks rather than time, so that a frozen host blames no partition. */
 void stall_measure(struct assigned *assigned)
 {
-    position_t position = assigned_position(assigned);
+    struct position position = assigned_position(assigned);
     bool is_still = position_equal(position, assigned->last_position) && assigned_lag(assigned) > 0;
     assigned->still_ms = is_still ? assigned->still_ms + STALL_INTERVAL_MS : 0;
     assigned->last_position = position;

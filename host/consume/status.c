@@ -20,7 +20,8 @@ static void status_add_partition(yyjson_mut_doc *doc, yyjson_mut_val *entry,
     yyjson_mut_obj_add_strcpy(doc, entry, "topic", partition->topic);
     yyjson_mut_obj_add_int(doc, entry, "partition", partition->index);
     if (position_is_known(partition->committed) && !state->engine->is_broadcast) {
-        yyjson_mut_obj_add_int(doc, entry, "committed", partition->committed);
+        yyjson_mut_obj_add_val(doc, entry, "committed",
+                               position_to_json(partition->committed, doc));
     }
     yyjson_mut_obj_add_uint(doc, entry, "open", state->window.open_count);
     yyjson_mut_obj_add_bool(doc, entry, "paused", state->is_paused);

@@ -117,14 +117,14 @@ static void consumer_on_record(void *data, struct partition *partition, const st
     }
 }
 
-static void consumer_on_end(void *data, struct partition *partition, position_t end_offset)
+static void consumer_on_end(void *data, struct partition *partition, struct position end_offset)
 {
     (void)data;
     partition_state_on_end(state_of(partition), end_offset);
 }
 
-static void consumer_on_reset(void *data, struct partition *partition, position_t lost_offset,
-                              position_t offset)
+static void consumer_on_reset(void *data, struct partition *partition, struct position lost_offset,
+                              struct position offset)
 {
     (void)data;
     partition_state_on_reset(state_of(partition), lost_offset, offset);
@@ -145,7 +145,7 @@ static void consumer_on_replaced(void *data, const char *topic, const struct top
 }
 
 static void consumer_find_start(void *data, const char *topic, int32_t partition,
-                                position_t *offset)
+                                struct position *offset)
 {
     const struct subscription_consumer *consumer = consumer_of(data);
     if (consumer->ownership.is_stopping) {

@@ -85,7 +85,7 @@ void partition_state_check_pressure(struct partition_state *state)
 
 static void partition_state_store(struct partition_state *state)
 {
-    position_t offset = window_commit_offset(&state->window);
+    struct position offset = window_commit_offset(&state->window);
     if (position_less(state->stored, offset)) {
         state->stored = offset;
         consumer_store(state->ownership->consumer, state->partition, offset);
@@ -116,7 +116,7 @@ static void partition_state_retract(struct partition_state *state, struct job *j
     partition_state_forget(state, job);
 }
 
-static void partition_state_retract_from(struct partition_state *state, position_t offset)
+static void partition_state_retract_from(struct partition_state *state, struct position offset)
 {
     struct job *job = job_at(window_last(&state->window));
     while (job && !position_less(job->entry.offset, offset)) {
@@ -163,7 +163,7 @@ void partition_state_reorder(struct partition_state *state)
     }
 }
 
-void partition_state_on_end(struct partition_state *state, position_t end_offset)
+void partition_state_on_end(struct partition_state *state, struct position end_offset)
 {
     if (partition_state_takes_records(state)) {
         window_skip_to(&state->window, end_offset); /* Past a closing transaction marker. */
@@ -171,8 +171,8 @@ void partition_state_on_end(struct partition_state *state, position_t end_offset
     }
 }
 
-void partition_state_on_reset(struct partition_state *state, position_t lost_offset,
-                              position_t offset)
+void partition_state_on_reset(struct partition_state *state, struct position lost_offset,
+                              struct position offset)
 {
     if (!partition_state_takes_records(state)) {
         return;

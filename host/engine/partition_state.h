@@ -28,7 +28,7 @@ struct partition_state {
     struct window window;
     struct lanes lanes;
     struct list held; /* Jobs that may not enter their lanes yet, by offset. */
-    position_t stored;
+    struct position stored;
     struct receipts receipts;
 };
 
@@ -45,9 +45,9 @@ struct job *partition_state_first(const struct partition_state *state);
 
 /* These take in the consumer's callbacks of the same names. */
 void partition_state_on_record(struct partition_state *state, const struct record *record);
-void partition_state_on_end(struct partition_state *state, position_t end_offset);
-void partition_state_on_reset(struct partition_state *state, position_t lost_offset,
-                              position_t offset);
+void partition_state_on_end(struct partition_state *state, struct position end_offset);
+void partition_state_on_reset(struct partition_state *state, struct position lost_offset,
+                              struct position offset);
 void partition_state_on_committed(struct partition_state *state);
 
 /* Sorts its jobs into lanes again, after the ordering has changed. Handlers that are running go on.

@@ -8,12 +8,12 @@ enum { RECEIPT_TEXT_BYTES_MAX = 1024 };
 
 struct receipt {
     struct list link;
-    position_t offset;
+    struct position offset;
     struct notice notice;
     char text[];
 };
 
-void receipts_add(struct receipts *receipts, position_t offset, struct notice notice)
+void receipts_add(struct receipts *receipts, struct position offset, struct notice notice)
 {
     notice.id = text_prefix(notice.id, RECEIPT_TEXT_BYTES_MAX);
     notice.type = text_prefix(notice.type, RECEIPT_TEXT_BYTES_MAX);
@@ -38,7 +38,7 @@ static void receipt_free(struct receipts *receipts, struct receipt *receipt)
     free(receipt);
 }
 
-void receipts_confirm(struct receipts *receipts, position_t offset, struct notifier *notifier)
+void receipts_confirm(struct receipts *receipts, struct position offset, struct notifier *notifier)
 {
     LIST_EACH (link, &receipts->list) {
         struct receipt *receipt = CONTAINER_OF(link, struct receipt, link);
@@ -51,7 +51,7 @@ void receipts_confirm(struct receipts *receipts, position_t offset, struct notif
     }
 }
 
-void receipts_drop_from(struct receipts *receipts, position_t offset)
+void receipts_drop_from(struct receipts *receipts, struct position offset)
 {
     LIST_EACH (link, &receipts->list) {
         struct receipt *receipt = CONTAINER_OF(link, struct receipt, link);

@@ -11,9 +11,9 @@ struct receipts {
 };
 
 /* Copies `notice`, which has the origin's offset. `offset` is the record's own. */
-void receipts_add(struct receipts *receipts, position_t offset, struct notice notice);
+void receipts_add(struct receipts *receipts, struct position offset, struct notice notice);
 
 /* Sends the notices for the records below `offset`. */
-void receipts_confirm(struct receipts *receipts, position_t offset, struct notifier *notifier);
+void receipts_confirm(struct receipts *receipts, struct position offset, struct notifier *notifier);
 
-void receipts_drop_from(struct receipts *receipts, position_t offset);
+void receipts_drop_from(struct receipts *receipts, struct position offset);

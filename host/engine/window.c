@@ -8,7 +8,8 @@ void window_init(struct window *window)
     list_init(&window->open);
 }
 
-void window_open(struct window *window, struct window_entry *entry, position_t offset, size_t bytes)
+void window_open(struct window *window, struct window_entry *entry, struct position offset,
+                 size_t bytes)
 {
     CHECK(position_is_known(offset) && !position_less(offset, window->end));
     entry->offset = offset;
@@ -34,12 +35,12 @@ void window_settle(struct window *window, struct window_entry *entry)
     window->settled_end = position_max(window->settled_end, position_next(entry->offset));
 }
 
-void window_skip_to(struct window *window, position_t offset)
+void window_skip_to(struct window *window, struct position offset)
 {
     window->end = position_max(window->end, offset);
 }
 
-void window_rewind(struct window *window, position_t offset)
+void window_rewind(struct window *window, struct position offset)
 {
     const struct window_entry *last = window_last(window);
     CHECK(last == NULL || position_less(last->offset, offset));
@@ -64,7 +65,7 @@ void window_retract(struct window *window, struct window_entry *entry)
     window->end = entry->offset;
 }
 
-position_t window_commit_offset(const struct window *window)
+struct position window_commit_offset(const struct window *window)
 {
     const struct window_entry *first = window_first(window);
     return first ? first->offset : window->end;

@@ -10,7 +10,7 @@
 
 struct window_entry {
     struct list link;
-    position_t offset;
+    struct position offset;
     uint64_t number; /* Counts the window's records, where offsets may skip. */
     size_t bytes;
 };
@@ -20,8 +20,8 @@ struct window {
     size_t open_count;
     size_t open_bytes;
     uint64_t next_number;
-    position_t end;         /* Above all that was delivered. POSITION_NONE until that is known. */
-    position_t settled_end; /* Above all that was settled. Likewise. */
+    struct position end; /* Above all that was delivered. POSITION_NONE until that is known. */
+    struct position settled_end; /* Above all that was settled. Likewise. */
 };
 
 struct window_limits {
@@ -33,15 +33,15 @@ struct window_limits {
 void window_init(struct window *window);
 
 /* Borrows `entry` until it is settled or retracted. Offsets must rise. */
-void window_open(struct window *window, struct window_entry *entry, position_t offset,
+void window_open(struct window *window, struct window_entry *entry, struct position offset,
                  size_t bytes);
 void window_settle(struct window *window, struct window_entry *entry);
 
 /* No record is left to deliver below `offset`. */
-void window_skip_to(struct window *window, position_t offset);
+void window_skip_to(struct window *window, struct position offset);
 
 /* The log goes on from `offset` again. Every open entry must be below it. */
-void window_rewind(struct window *window, position_t offset);
+void window_rewind(struct window *window, struct position offset);
 
 /* The open entry with the lowest offset, or NULL. */
 struct window_entry *window_first(const struct window *window);
@@ -55,7 +55,7 @@ void window_retract(struct window *window, struct window_entry *entry);
 
 /* The offset to commit: every record below it is settled. POSITION_NONE before anything is known.
  */
-position_t window_commit_offset(const struct window *window);
+struct position window_commit_offset(const struct window *window);
 
 bool window_is_full(const struct window *window, struct window_limits limits);
 

@@ -45,7 +45,8 @@ struct origin failure_read_origin(const struct record *record, bool is_retry)
     struct origin origin = {0};
     int64_t partition = 0;
     if (is_retry && failure_read_integer(record, RETRY_PARTITION, &partition) && partition >= 0 &&
-        partition <= INT32_MAX && failure_read_integer(record, RETRY_OFFSET, &origin.offset) &&
+        partition <= INT32_MAX &&
+        position_parse(headers_find(record->headers, RETRY_OFFSET), &origin.offset) &&
         failure_read_integer(record, RETRY_TIMESTAMP, &origin.timestamp_ms)) {
         struct error ignored;
         origin.topic = headers_find(record->headers, RETRY_TOPIC);
@@ -120,7 +121,7 @@ void failure_write_retry(struct buffer *headers, const struct record *record,
     headers_append(headers, RETRY_GROUP, slice_of(group));
     headers_append(headers, RETRY_TOPIC, origin->topic);
     headers_append_integer(headers, RETRY_PARTITION, origin->partition);
-    headers_append_integer(headers, RETRY_OFFSET, origin->offset);
+    headers_append_position(headers, RETRY_OFFSET, origin->offset);
     headers_append_integer(headers, RETRY_TIMESTAMP, origin->timestamp_ms);
 }
 
@@ -135,7 +136,7 @@ void failure_write_dead_letter(struct buffer *headers, const struct record *reco
                    letter->is_rejection ? SLICE("reject") : SLICE("dead_letter"));
     headers_append(headers, LETTER_TOPIC, letter->origin->topic);
     headers_append_integer(headers, LETTER_PARTITION, letter->origin->partition);
-    headers_append_integer(headers, LETTER_OFFSET, letter->origin->offset);
+    headers_append_position(headers, LETTER_OFFSET, letter->origin->offset);
     headers_append_integer(headers, HEADER_ATTEMPT, letter->attempt);
     headers_append_integer(headers, LETTER_TIMESTAMP, letter->origin->timestamp_ms);
     headers_append(headers, LETTER_GROUP, slice_of(letter->group));

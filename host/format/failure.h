@@ -11,7 +11,7 @@ enum { FAILURE_REASON_BYTES_MAX = 2048 };
 struct origin {
     struct slice topic;
     int32_t partition;
-    int64_t offset;
+    struct position offset;
     int64_t timestamp_ms;
 };
 

@@ -147,7 +147,7 @@ static void plain_append_position(struct buffer *out, const struct origin *origi
     buffer_append_byte(out, '/');
     json_append_integer(out, origin->partition);
     buffer_append_byte(out, '/');
-    json_append_integer(out, origin->offset);
+    buffer_append(out, slice_of(POSITION_TEXT(origin->offset)));
 }
 
 static struct span plain_describe(const struct origin *origin, bool is_json, struct buffer *scratch)

@@ -198,10 +198,10 @@ void schedule_write_superseding(const struct record *put, struct buffer *headers
 }
 
 void schedule_limit_tombstone(struct record *record, struct buffer *headers, const char *app,
-                              int64_t version)
+                              struct position version)
 {
     field_append(headers, FIELD_FROM_APP, slice_of(app));
-    headers_append_integer(headers, field_names[FIELD_VERSION], version);
+    headers_append_position(headers, field_names[FIELD_VERSION], version);
     record->headers = buffer_slice(headers);
 }
 
@@ -316,12 +316,12 @@ int64_t schedule_due_ms(const struct record *record)
     return has_time ? timestamp_ceil_ms(due) : 0;
 }
 
-int64_t schedule_version(const struct record *record)
+struct position schedule_version(const struct record *record)
 {
     /* No owner can name a version that it has not read, so anything else is a client's header. */
-    int64_t version = 0;
-    bool named = text_to_integer(field_find(record, FIELD_VERSION), &version);
-    return named && version >= 0 && version < record->offset ? version : record->offset;
+    struct position version = POSITION_NONE;
+    bool named = position_parse(field_find(record, FIELD_VERSION), &version);
+    return named && position_less(version, record->offset) ? version : record->offset;
 }
 
 bool schedule_is_superseding(const struct record *record)
@@ -437,7 +437,7 @@ void schedule_write_parked(const struct record *put, const char *cause, const ch
     headers_append(headers, HEADER_SHARED("disposition"), SLICE("dead_letter"));
     headers_append(headers, HEADER_SHARED("original-topic"), slice_of(put->topic));
     headers_append_integer(headers, HEADER_SHARED("original-partition"), put->partition);
-    headers_append_integer(headers, HEADER_SHARED("original-offset"), put->offset);
+    headers_append_position(headers, HEADER_SHARED("original-offset"), put->offset);
 
     struct buffer clean = {0};
     text_append_clean(&clean, slice_of(cause));
@@ -450,7 +450,7 @@ void schedule_write_parked(const struct record *put, const char *cause, const ch
 void schedule_write_tombstone(const struct record *put, struct buffer *headers, struct record *out)
 {
     headers->size = 0;
-    headers_append_integer(headers, field_names[FIELD_VERSION], put->offset);
+    headers_append_position(headers, field_names[FIELD_VERSION], put->offset);
     *out = record_like(put, put->topic, put->partition, headers);
     out->value = SLICE_NULL;
 }
@@ -459,6 +459,6 @@ void schedule_write_repair(const struct record *put, struct buffer *headers, str
 {
     headers->size = 0;
     headers_append_of_put(headers, put, false);
-    headers_append_integer(headers, field_names[FIELD_VERSION], put->offset);
+    headers_append_position(headers, field_names[FIELD_VERSION], put->offset);
     *out = record_like(put, put->topic, put->partition, headers);
 }

@@ -44,7 +44,7 @@ void schedule_write_superseding(const struct record *put, struct buffer *headers
 /* Limits the tombstone in `record`, whose headers are in `headers`, to versions up to `version`.
  * It is for a topic that `app` used before it had that name. */
 void schedule_limit_tombstone(struct record *record, struct buffer *headers, const char *app,
-                              int64_t version);
+                              struct position version);
 
 /* ---- Reading ---- */
 
@@ -58,7 +58,7 @@ int64_t schedule_due_ms(const struct record *record);
 
 /* The version that a put or a tombstone is about: its own offset when a client wrote it, and an
  * earlier one when the partition's owner did. */
-int64_t schedule_version(const struct record *record);
+struct position schedule_version(const struct record *record);
 
 /* True for a tombstone that schedule_write_superseding() made. */
 bool schedule_is_superseding(const struct record *record);

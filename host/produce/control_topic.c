@@ -24,8 +24,8 @@ struct control_topic {
     struct table by_key;
     struct list entries; /* In the order that their keys were first seen. */
     struct topic_id id;
-    int64_t position;
-    int64_t end;
+    struct position position;
+    struct position end;
     struct error fault;
     bool has_fault;
     bool is_imitation;
@@ -65,7 +65,7 @@ static void control_topic_forget(struct control_topic *topic)
     LIST_EACH (link, &topic->entries) {
         control_entry_free(topic, CONTAINER_OF(link, struct control_entry, link));
     }
-    topic->position = 0;
+    topic->position = POSITION_FIRST;
 }
 
 static void control_topic_apply(struct control_topic *topic, const struct record *record)
@@ -216,13 +216,14 @@ static void control_topic_stop_reading(struct control_topic *topic)
     }
 }
 
-static void control_topic_on_end(void *data, struct partition *partition, int64_t end_offset)
+static void control_topic_on_end(void *data, struct partition *partition,
+                                 struct position end_offset)
 {
     (void)partition;
     struct control_topic *topic = data;
     topic->position = end_offset;
     timer_start(&topic->silence, CONTROL_SILENCE_MS);
-    if (topic->position >= topic->end) {
+    if (!position_less(topic->position, topic->end)) {
         control_topic_stop_reading(topic);
         control_topic_end_round(topic);
     }
@@ -232,7 +233,7 @@ static void control_topic_on_record(void *data, struct partition *partition,
                                     const struct record *record)
 {
     control_topic_apply(data, record);
-    control_topic_on_end(data, partition, record->offset + 1);
+    control_topic_on_end(data, partition, position_next(record->offset));
 }
 
 static void control_topic_on_assign(void *data, struct partition **partitions, size_t count)
@@ -291,7 +292,7 @@ static void control_topic_on_ends(void *data, const struct end_offset *ends, siz
         return;
     }
     topic->end = ends[0].offset;
-    if (topic->position >= topic->end) {
+    if (!position_less(topic->position, topic->end)) {
         control_topic_end_round(topic);
         return;
     }

@@ -22,7 +22,7 @@ struct schedule_writer {
     struct buffer headers;
 
     char *former_topic;
-    int64_t *former_ends;
+    struct position *former_ends;
     size_t former_count;
 };
 
@@ -110,11 +110,12 @@ static void schedule_write_spread(struct schedule_write *pending, int32_t partit
         }
     }
     for (size_t partition = 0; partition < schedules->former_count; partition++) {
-        if (schedules->former_ends[partition] > 0) {
+        int64_t end = position_number(schedules->former_ends[partition]); /* It is on Kafka. */
+        if (end > 0) {
             tombstone = schedule_write_tombstone_of(pending);
             tombstone.topic = schedules->former_topic;
             schedule_limit_tombstone(&tombstone, &schedules->headers, schedules->settings->app,
-                                     schedules->former_ends[partition] - 1);
+                                     position_of_number(end - 1));
             struct write *part = write_new(&tombstone);
             part->impatient = true;
             schedule_write_send_part(pending, part, (int32_t)partition);
@@ -200,7 +201,7 @@ void schedule_writer_hold(struct schedule_writer *schedules, bool is_held)
 }
 
 void schedule_writer_inherit(struct schedule_writer *schedules, const char *topic,
-                             const int64_t *ends, size_t count)
+                             const struct position *ends, size_t count)
 {
     free(schedules->former_topic);
     free(schedules->former_ends);

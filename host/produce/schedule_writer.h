@@ -24,5 +24,5 @@ void schedule_writer_hold(struct schedule_writer *writer, bool is_held);
 
 /* From now on, tombstones also end what a former schedules topic has below `ends`, which has an
  * offset for each of its `count` partitions. A count of 0 stops that. Copies its arguments. */
-void schedule_writer_inherit(struct schedule_writer *writer, const char *topic, const int64_t *ends,
-                             size_t count);
+void schedule_writer_inherit(struct schedule_writer *writer, const char *topic,
+                             const struct position *ends, size_t count);

@@ -32,7 +32,7 @@ struct notice {
     const char *group;
     bool has_position;
     int32_t partition;
-    int64_t offset;
+    struct position offset;
     int32_t attempt;
 };
 

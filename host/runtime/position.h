@@ -1,42 +1,93 @@
+/* A place in a partition, which users know as an offset. Positions are ordered, and there is no
+ * distance between two: only a driver knows how many records lie there.
+ *
+ * Where a log numbers its records, as Kafka does, `segment` is 0 and the position is that number,
+ * in text, in JSON and in Lua. Any other is the text "segment:index". */
 #pragma once
-#include <inttypes.h>
-#include <stdbool.h>
-#include <stdio.h>
 
-/* A place in a partition. Positions are ordered, and there is no distance between two. */
-typedef int64_t position_t;
+#include <yyjson.h>
 
-#define POSITION_NONE ((position_t) - 1)
-#define POSITION_FIRST ((position_t)0)
-#define POSITION_TEXT(position) position_format((position), (char[24]){0})
-#define LOG_POSITION(name, position) log_integer((name), (position))
+#include "base/buffer.h"
+#include "base/log.h"
 
-static inline bool position_is_known(position_t position)
+struct position {
+    int64_t segment;
+    int64_t index;
+};
+
+#define POSITION_NONE ((struct position){0, -1}) /* Unknown. It comes before every other. */
+#define POSITION_FIRST ((struct position){0, 0}) /* No record comes before it. */
+#define POSITION_LAST ((struct position){INT64_MAX, INT64_MAX})
+
+static inline bool position_is_known(struct position position)
 {
-    return position >= 0;
+    return position.index >= 0;
 }
-static inline bool position_less(position_t a, position_t b)
+
+static inline bool position_less(struct position a, struct position b)
 {
-    return a < b;
+    return a.segment != b.segment ? a.segment < b.segment : a.index < b.index;
 }
-static inline bool position_equal(position_t a, position_t b)
+
+static inline bool position_equal(struct position a, struct position b)
 {
-    return a == b;
+    return a.segment == b.segment && a.index == b.index;
 }
-static inline position_t position_min(position_t a, position_t b)
+
+static inline struct position position_min(struct position a, struct position b)
 {
-    return a < b ? a : b;
+    return position_less(a, b) ? a : b;
 }
-static inline position_t position_max(position_t a, position_t b)
+
+static inline struct position position_max(struct position a, struct position b)
 {
-    return a < b ? b : a;
+    return position_less(a, b) ? b : a;
 }
-static inline position_t position_next(position_t position)
+
+/* The least that is above `position`: where to go on from after its record. */
+static inline struct position position_next(struct position position)
 {
-    return position + 1;
+    return (struct position){position.segment, position.index + 1};
 }
-static inline const char *position_format(position_t position, char text[24])
+
+/* ---- Where positions are numbers ---- */
+
+/* A negative number is POSITION_NONE. */
+static inline struct position position_of_number(int64_t number)
 {
-    (void)snprintf(text, 24, "%" PRId64, position);
-    return text;
+    return (struct position){0, number < 0 ? -1 : number};
 }
+
+static inline bool position_is_number(struct position position)
+{
+    return position.segment == 0;
+}
+
+static inline int64_t position_number(struct position position)
+{
+    CHECK(position_is_number(position));
+    return position.index;
+}
+
+/* ---- Text ---- */
+
+enum { POSITION_TEXT_BYTES = 42 };
+
+/* Returns `text`. */
+const char *position_format(struct position position, char text[POSITION_TEXT_BYTES]);
+
+/* Valid until the end of the block. */
+#define POSITION_TEXT(position) position_format((position), (char[POSITION_TEXT_BYTES]){0})
+
+#define LOG_POSITION(name, position)                                      \
+    (position_is_number(position) ? log_integer((name), (position).index) \
+                                  : log_text((name), POSITION_TEXT(position)))
+
+/* False, changing nothing, unless the text is that of a known position. */
+bool position_parse(struct slice text, struct position *position);
+
+void position_append_json(struct buffer *out, struct position position);
+yyjson_mut_val *position_to_json(struct position position, yyjson_mut_doc *doc);
+
+/* POSITION_NONE unless `value` is a known position. */
+struct position position_from_json(yyjson_val *value);

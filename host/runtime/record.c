@@ -50,6 +50,11 @@ void headers_append_integer(struct buffer *headers, struct slice name, int64_t v
     headers_append(headers, name, slice_of(digits));
 }
 
+void headers_append_position(struct buffer *headers, struct slice name, struct position value)
+{
+    headers_append(headers, name, slice_of(POSITION_TEXT(value)));
+}
+
 struct slice headers_find(struct slice headers, struct slice name)
 {
     struct slice value = SLICE_NULL;

@@ -13,14 +13,13 @@ enum {
     RECORD_WRAPPED_BYTES_MAX = RECORD_BYTES_MAX + 64 * 1024,
     TOPIC_NAME_BYTES_MAX = 249,
     PARTITION_ANY = -1, /* Placed by key; a null key spreads evenly. */
-    OFFSET_NONE = -1,
 };
 
 /* Borrows all that it points to. */
 struct record {
     const char *topic;
     int32_t partition;
-    int64_t offset;
+    struct position offset;
     int64_t timestamp_ms; /* In a record to be written, 0 means now. */
     struct slice key;
     struct slice value;
@@ -46,6 +45,7 @@ struct header {
 
 /* Packed headers are in this machine's byte order, and may be joined end to end. */
 void headers_append(struct buffer *headers, struct slice name, struct slice value);
+void headers_append_position(struct buffer *headers, struct slice name, struct position value);
 void headers_append_integer(struct buffer *headers, struct slice name, int64_t value);
 
 /* Takes the first header off `*rest`. Returns false at the end. */

@@ -3,7 +3,8 @@
 
 #include "base/memory.h"
 
-struct place place_make(const char *group, const char *topic, int32_t partition, int64_t offset)
+struct place place_make(const char *group, const char *topic, int32_t partition,
+                        struct position offset)
 {
     struct place place = {.partition = partition, .offset = offset};
     memcpy(place.group, group, strnlen(group, sizeof place.group - 1));
@@ -17,7 +18,7 @@ yyjson_mut_val *place_to_json(const struct place *place, yyjson_mut_doc *doc)
     yyjson_mut_obj_add_str(doc, object, "group", place->group);
     yyjson_mut_obj_add_str(doc, object, "topic", place->topic);
     yyjson_mut_obj_add_int(doc, object, "partition", place->partition);
-    yyjson_mut_obj_add_int(doc, object, "offset", place->offset);
+    yyjson_mut_obj_add_val(doc, object, "offset", position_to_json(place->offset, doc));
     return object;
 }
 
@@ -27,7 +28,7 @@ static struct place place_from_json(yyjson_val *object)
     const char *topic = yyjson_get_str(yyjson_obj_get(object, "topic"));
     CHECK(group && topic);
     return place_make(group, topic, yyjson_get_int(yyjson_obj_get(object, "partition")),
-                      yyjson_get_sint(yyjson_obj_get(object, "offset")));
+                      position_from_json(yyjson_obj_get(object, "offset")));
 }
 
 static bool place_shares_partition(const struct place *a, const struct place *b)
@@ -41,7 +42,8 @@ struct suspect *suspects_find(const struct suspects *suspects, const struct plac
     struct suspect *found = NULL;
     for (size_t i = 0; i < suspects->count; i++) {
         struct suspect *suspect = &suspects->items[i];
-        if (suspect->place.offset <= place->offset && place->offset <= suspect->last_offset &&
+        if (!position_less(place->offset, suspect->place.offset) &&
+            !position_less(suspect->last_offset, place->offset) &&
             place_shares_partition(&suspect->place, place)) {
             if (suspect->verdict) {
                 return suspect;
@@ -77,7 +79,7 @@ bool suspects_forget_before(struct suspects *suspects, const struct place *commi
     size_t count = suspects->count;
     for (size_t i = count; i-- > 0;) {
         const struct suspect *suspect = &suspects->items[i];
-        if (suspect->last_offset < committed->offset &&
+        if (position_less(suspect->last_offset, committed->offset) &&
             place_shares_partition(&suspect->place, committed)) {
             suspects_remove(suspects, i);
         }
@@ -100,7 +102,8 @@ yyjson_mut_val *suspects_to_json(const struct suspects *suspects, yyjson_mut_doc
     for (size_t i = 0; i < suspects->count; i++) {
         const struct suspect *suspect = &suspects->items[i];
         yyjson_mut_val *object = place_to_json(&suspect->place, doc);
-        yyjson_mut_obj_add_int(doc, object, "last_offset", suspect->last_offset);
+        yyjson_mut_obj_add_val(doc, object, "last_offset",
+                               position_to_json(suspect->last_offset, doc));
         if (suspect->verdict) {
             yyjson_mut_obj_add_str(doc, object, "verdict", suspect->verdict);
         }
@@ -117,7 +120,7 @@ void suspects_from_json(struct suspects *suspects, yyjson_val *array)
         struct place place = place_from_json(object);
         const char *verdict = yyjson_get_str(yyjson_obj_get(object, "verdict"));
         struct suspect *suspect = suspects_add(suspects, &place);
-        suspect->last_offset = yyjson_get_sint(yyjson_obj_get(object, "last_offset"));
+        suspect->last_offset = position_from_json(yyjson_obj_get(object, "last_offset"));
         suspect->verdict = verdict ? memory_strdup(verdict) : NULL;
     }
 }

@@ -10,7 +10,8 @@ enum { SUSPECTS_MAX = 256 };
 
 struct suspect {
     struct place place;
-    int64_t last_offset; /* Beyond that of `place` when the records up to it were in one batch. */
+    struct position
+        last_offset; /* Beyond that of `place` when the records up to it were in one batch. */
     char
         *verdict; /* NULL until it has ended a worker alone; then the reason for its dead letter. */
 };
@@ -21,7 +22,8 @@ struct suspects {
     size_t count;
 };
 
-struct place place_make(const char *group, const char *topic, int32_t partition, int64_t offset);
+struct place place_make(const char *group, const char *topic, int32_t partition,
+                        struct position offset);
 yyjson_mut_val *place_to_json(const struct place *place, yyjson_mut_doc *doc);
 
 /* One that covers `place`, with a verdict if any has, or NULL. It is valid until the list changes.

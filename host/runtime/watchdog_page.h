@@ -17,13 +17,13 @@ struct place {
     char group[WATCHDOG_PAGE_NAME_BYTES]; /* Cut short if need be. */
     char topic[WATCHDOG_PAGE_NAME_BYTES];
     int32_t partition;
-    int64_t offset;
+    struct position offset;
 };
 
 /* The records of one partition from `first` to `last_offset`. */
 struct record_range {
     struct place first;
-    int64_t last_offset;
+    struct position last_offset;
 };
 
 enum run_kind {

@@ -146,7 +146,7 @@ static void delivery_log(const struct delivery *delivery, enum log_level level, 
     id.size = id.size < LOGGED_ID_BYTES_MAX ? id.size : LOGGED_ID_BYTES_MAX;
     LOG(level, message, log_slice("schedule_id", id),
         log_integer("partition", delivery->put.partition),
-        log_integer("offset", delivery->put.offset), log_text("topic", topic),
+        LOG_POSITION("offset", delivery->put.offset), log_text("topic", topic),
         log_text("error", err->message));
 }
 

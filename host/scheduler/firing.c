@@ -14,8 +14,8 @@ static bool shard_announce(struct scheduler *scheduler, struct shard *shard)
     struct record put;
     while (notifier_wants(notifier, NOTICE_RECOVERED) &&
            schedule_table_next_pending(shard->table, shard->announced, &put) &&
-           put.offset < shard->barrier.recovery_end) {
-        shard->announced = put.offset + 1;
+           position_less(put.offset, shard->barrier.recovery_end)) {
+        shard->announced = position_next(put.offset);
         notices_send(notifier, (struct notice){.kind = NOTICE_RECOVERED}, &put);
         if (loop_turn_is_over(scheduler->runtime->loop)) {
             return false;

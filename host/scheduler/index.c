@@ -11,7 +11,7 @@
 
 enum { SLAB_ENTRIES = 1024, CELLS_MIN = 8, PREFETCH_AHEAD = 4 };
 
-_Static_assert(sizeof(struct entry) <= 48, "an entry's size is paid for every pending schedule");
+_Static_assert(sizeof(struct entry) <= 56, "an entry's size is paid for every pending schedule");
 
 struct cell {
     uint32_t hash;
@@ -27,7 +27,7 @@ static struct entry *index_entry(const struct index *index, size_t number)
 
 static bool entry_precedes(const struct entry *a, const struct entry *b)
 {
-    return a->due_ms != b->due_ms ? a->due_ms < b->due_ms : a->version < b->version;
+    return a->due_ms != b->due_ms ? a->due_ms < b->due_ms : position_less(a->version, b->version);
 }
 
 static void heap_put(struct index *index, size_t slot, struct entry *entry)

@@ -1,11 +1,12 @@
 /* The pending schedules of one partition, by id and by due time. This is all that the heap holds of
- * them: about 75 bytes each, whatever the size of the id and of the payload. */
+ * them: about 85 bytes each, whatever the size of the id and of the payload. */
 #pragma once
 
 #include <stddef.h>
 #include <stdint.h>
 
 #include "base/list.h"
+#include "runtime/position.h"
 
 /* Stands for a schedule id: a hash of it under a random secret. */
 struct fingerprint {
@@ -14,7 +15,7 @@ struct fingerprint {
 
 struct entry {
     struct fingerprint fingerprint;
-    int64_t version; /* Also where the payload is. Set it while the entry is not timed. */
+    struct position version; /* Also where the payload is. Set it while the entry is not timed. */
     union {
         struct {
             int64_t due_ms;

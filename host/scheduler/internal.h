@@ -19,13 +19,14 @@ struct shard {
     struct partition *partition;
     struct schedule_table *table;
     struct barrier barrier;
-    int64_t first_offset; /* Of the records that it has read. NEVER before the first. */
+    struct position
+        first_offset; /* Of the records that it has read. POSITION_LAST before the first. */
 
     struct end_request *end_request;
     bool unanswered; /* It is then asked about alone, so that it holds up no other. */
     int64_t ask_at_ms;
 
-    int64_t announced; /* The versions below it have had their `recovered` notices. */
+    struct position announced; /* The versions below it have had their `recovered` notices. */
     bool ready;
 
     int64_t leave_by_ms; /* NEVER until it is revoked or the scheduler closes. */

@@ -8,16 +8,16 @@
 
 bool sighting_is_clients(struct sighting record)
 {
-    return record.version == record.offset;
+    return position_equal(record.version, record.offset);
 }
 
 enum verdict rules_read(struct held *held, struct sighting record)
 {
     bool finished = held->phase == PHASE_FINISHED;
-    bool newer = held->phase == PHASE_UNKNOWN || record.version > held->version;
+    bool newer = held->phase == PHASE_UNKNOWN || position_less(held->version, record.version);
     CHECK(newer || !sighting_is_clients(record));
 
-    bool current = !newer && !finished && record.version == held->version;
+    bool current = !newer && !finished && position_equal(record.version, held->version);
     if (current && record.has_value) {
         return VERDICT_NO_CHANGE; /* A repair must not start a second delivery. */
     }
@@ -30,14 +30,14 @@ enum verdict rules_read(struct held *held, struct sighting record)
     }
     /* An older tombstone is not good enough. The cleaner may run during a replay, and leave a
      * reader with a put that it read before, and only this record to finish it. */
-    bool truthful = !record.has_value && record.version == held->version;
+    bool truthful = !record.has_value && position_equal(record.version, held->version);
     return truthful ? VERDICT_NO_CHANGE : VERDICT_NEEDS_TOMBSTONE;
 }
 
 void barrier_init(struct barrier *barrier)
 {
     *barrier = (struct barrier){
-        .asked_ms = NOT_CLEARED, .cleared_ms = NOT_CLEARED, .recovery_end = INT64_MAX};
+        .asked_ms = NOT_CLEARED, .cleared_ms = NOT_CLEARED, .recovery_end = POSITION_LAST};
 }
 
 void barrier_on_step_back(struct barrier *barrier)
@@ -59,12 +59,12 @@ void barrier_on_asked(struct barrier *barrier, int64_t now_ms)
     barrier->asked_ms = now_ms;
 }
 
-void barrier_on_answer(struct barrier *barrier, int64_t end_offset)
+void barrier_on_answer(struct barrier *barrier, struct position end_offset)
 {
     CHECK(barrier->state == BARRIER_ASKING);
     barrier->state = BARRIER_READING;
     barrier->end_offset = end_offset;
-    if (barrier->recovery_end == INT64_MAX) {
+    if (position_equal(barrier->recovery_end, POSITION_LAST)) {
         barrier->recovery_end = end_offset;
     }
     barrier_on_read(barrier, barrier->position);
@@ -76,12 +76,11 @@ void barrier_on_no_answer(struct barrier *barrier)
     barrier->state = BARRIER_IDLE;
 }
 
-void barrier_on_read(struct barrier *barrier, int64_t position)
+void barrier_on_read(struct barrier *barrier, struct position position)
 {
-    if (position > barrier->position) {
-        barrier->position = position;
-    }
-    if (barrier->state == BARRIER_READING && barrier->position >= barrier->end_offset) {
+    barrier->position = position_max(barrier->position, position);
+    if (barrier->state == BARRIER_READING &&
+        !position_less(barrier->position, barrier->end_offset)) {
         barrier->state = BARRIER_IDLE;
         barrier->cleared_ms = barrier->asked_ms;
     }
@@ -89,7 +88,7 @@ void barrier_on_read(struct barrier *barrier, int64_t position)
 
 bool barrier_is_recovered(const struct barrier *barrier)
 {
-    return barrier->position >= barrier->recovery_end;
+    return !position_less(barrier->position, barrier->recovery_end);
 }
 
 bool barrier_allows(const struct barrier *barrier, int64_t due_ms)

@@ -7,6 +7,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "runtime/position.h"
+
 /* ---- Versions ---- */
 
 enum phase {
@@ -18,14 +20,14 @@ enum phase {
 
 /* What the owner holds for one key. */
 struct held {
-    int64_t version;
+    struct position version;
     enum phase phase;
 };
 
 /* A record for that key. */
 struct sighting {
-    int64_t offset;
-    int64_t version;
+    struct position offset;
+    struct position version;
     bool has_value;
 };
 
@@ -51,11 +53,11 @@ bool sighting_is_clients(struct sighting record);
  * time. Every cancel that was acknowledged in time has then been read. Times are clock.h's. */
 struct barrier {
     enum { BARRIER_IDLE, BARRIER_ASKING, BARRIER_READING } state;
-    int64_t position;     /* Every record below this offset has been read. */
-    int64_t asked_ms;     /* Of the question that is open, or whose answer is being read up to. */
-    int64_t end_offset;   /* That answer. */
-    int64_t cleared_ms;   /* What was due by then may fire. */
-    int64_t recovery_end; /* The first answer, or INT64_MAX before it. */
+    struct position position; /* Every record below this offset has been read. */
+    int64_t asked_ms; /* Of the question that is open, or whose answer is being read up to. */
+    struct position end_offset;   /* That answer. */
+    int64_t cleared_ms;           /* What was due by then may fire. */
+    struct position recovery_end; /* The first answer, or POSITION_LAST before it. */
 };
 
 /* For `due_ms`, when nothing is pending. */
@@ -69,9 +71,9 @@ void barrier_on_step_back(struct barrier *barrier);
 /* True when it is time to ask for the end offset, given the earliest due time. */
 bool barrier_should_ask(const struct barrier *barrier, int64_t due_ms, int64_t now_ms);
 void barrier_on_asked(struct barrier *barrier, int64_t now_ms);
-void barrier_on_answer(struct barrier *barrier, int64_t end_offset);
+void barrier_on_answer(struct barrier *barrier, struct position end_offset);
 void barrier_on_no_answer(struct barrier *barrier);
-void barrier_on_read(struct barrier *barrier, int64_t position);
+void barrier_on_read(struct barrier *barrier, struct position position);
 
 /* True once all that was in the partition at its assignment has been read. */
 bool barrier_is_recovered(const struct barrier *barrier);

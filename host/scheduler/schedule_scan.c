@@ -13,7 +13,7 @@ struct word {
 
 struct scan_item {
     struct table_node node;
-    int64_t version;
+    struct position version;
     int64_t due_ms;
     const struct word *topic;
     const struct word *type;
@@ -74,7 +74,7 @@ static struct scan_item *schedule_scan_item(struct schedule_scan *scan, const st
         return CONTAINER_OF(node, struct scan_item, node);
     }
     struct scan_item *item = memory_alloc(sizeof *item + key.size);
-    *item = (struct scan_item){.version = OFFSET_NONE};
+    *item = (struct scan_item){.version = POSITION_NONE};
     char *at = item->key;
     table_insert(&scan->items, &item->node, slice_copy(key, &at));
     return item;
@@ -114,7 +114,7 @@ enum verdict schedule_scan_read(struct schedule_scan *scan, const struct record 
     }
     struct scan_item *item = schedule_scan_item(scan, record);
     struct held held = {item->version, PHASE_UNKNOWN};
-    if (item->version != OFFSET_NONE) {
+    if (position_is_known(item->version)) {
         held.phase = item->is_pending ? PHASE_PENDING : PHASE_FINISHED;
     }
     struct sighting sighting = {
@@ -138,8 +138,8 @@ static int item_compare_latest_first(const void *left, const void *right)
     if (a->due_ms != b->due_ms) {
         return a->due_ms > b->due_ms ? -1 : 1;
     }
-    if (a->version != b->version) {
-        return a->version > b->version ? -1 : 1;
+    if (!position_equal(a->version, b->version)) {
+        return position_less(b->version, a->version) ? -1 : 1;
     }
     return item_partition(b) - item_partition(a);
 }

@@ -27,7 +27,7 @@ struct schedule_scan_row {
     enum schedule_kind kind;
     int32_t attempt;
     int32_t partition;
-    int64_t version;
+    struct position version;
     int64_t due_ms;
 };
 

@@ -1,16 +1,15 @@
 /* The store has four sections, told apart by the first byte of a key:
  *
- *     ended, version               the housekeeping write for a put that a client has ended, and
- * that put interrupted, version         the housekeeping write for one that was being delivered,
- * should that fail finished, run, fingerprint   the highest version that finished in that run of
- * offsets put, version                 the put
+ *     ended, version               the housekeeping for a put that a client has ended, and that put
+ *     interrupted, version         the housekeeping for one that was being delivered, if that fails
+ *     finished, run, fingerprint   the highest version that finished in that run of records
+ *     put, version                 the put
  *
  * Every write lands near the end of its section, and every delete comes from a scan in key order,
  * because LMDB is many times slower at both when they are scattered. */
 #include "scheduler/schedule_table.h"
 
 #include <endian.h>
-#include <inttypes.h>
 #include <stdio.h>
 #include <sys/random.h>
 
@@ -31,8 +30,8 @@ enum section {
 };
 
 enum {
-    RUN_OFFSETS = 16 * 1024,
-    REPLAY_RECALL_RUNS = 3,
+    RUN_RECORDS = 16 * 1024,
+    REPLAY_RECALL_RUNS = 4,
     REMEMBER_MS = SCHEDULES_COMPACTION_LAG_MS,
 
     /* Tidying is paid for by what makes the file grow, so an idle schedule table does none. */
@@ -43,7 +42,7 @@ enum {
 
 struct key {
     char section;
-    char number[sizeof(uint64_t)]; /* Big-endian, so that keys sort by it. */
+    char position[2 * sizeof(uint64_t)]; /* Big-endian, so that keys sort by it. */
     char fingerprint[sizeof(struct fingerprint)];
 };
 
@@ -59,7 +58,7 @@ struct correction {
     struct table_node node;
     struct list link;
     enum housekeeping housekeeping;
-    int64_t version;
+    struct position version;
     char id[];
 };
 
@@ -78,6 +77,8 @@ struct schedule_table {
     size_t ended_count;
     size_t interrupted_count;
 
+    struct buffer run_starts; /* The position at which each run begins, from `first_run` on. */
+    int64_t read_count;
     int64_t last_run;
     int64_t first_run;        /* Those before it are forgotten. */
     int64_t first_stored_run; /* The store has nothing of those before it. */
@@ -85,24 +86,24 @@ struct schedule_table {
     int64_t aging_since_ms;
 
     size_t stored_puts; /* Pending or not. */
-    int64_t sweep_version;
+    struct position sweep_version;
     size_t untidy_writes;
     size_t untidy_bytes;
 };
 
 /* ---- Keys and values ---- */
 
-static struct slice key_for(struct key *key, enum section section, int64_t number)
+static struct slice key_for(struct key *key, enum section section, struct position at)
 {
-    uint64_t big_endian = htobe64((uint64_t)number);
+    uint64_t big_endian[] = {htobe64((uint64_t)at.segment), htobe64((uint64_t)at.index)};
     key->section = (char)section;
-    memcpy(key->number, &big_endian, sizeof big_endian);
+    memcpy(key->position, big_endian, sizeof big_endian);
     return (struct slice){&key->section, offsetof(struct key, fingerprint)};
 }
 
 static struct slice key_for_finished(struct key *key, int64_t run, struct fingerprint fingerprint)
 {
-    key_for(key, SECTION_FINISHED, run);
+    key_for(key, SECTION_FINISHED, position_of_number(run));
     memcpy(key->fingerprint, &fingerprint, sizeof fingerprint);
     return (struct slice){&key->section, sizeof *key};
 }
@@ -111,23 +112,24 @@ static struct slice key_for_finished(struct key *key, int64_t run, struct finger
 struct stored_item {
     struct key key;
     size_t key_bytes;
-    int64_t number;
+    struct position position;
     struct slice value;
 };
 
-static bool schedule_table_seek(struct schedule_table *table, enum section section, int64_t from,
-                                struct stored_item *item)
+static bool schedule_table_seek(struct schedule_table *table, enum section section,
+                                struct position from, struct stored_item *item)
 {
     struct slice found = key_for(&item->key, section, from);
     item->value = store_seek(table->store, &found);
     if (item->value.data == NULL || found.data[0] != (char)section) {
         return false;
     }
-    uint64_t big_endian = 0;
+    uint64_t big_endian[2];
     memmove(&item->key, found.data, found.size);
-    memcpy(&big_endian, item->key.number, sizeof big_endian);
+    memcpy(big_endian, item->key.position, sizeof big_endian);
     item->key_bytes = found.size;
-    item->number = (int64_t)be64toh(big_endian);
+    item->position =
+        (struct position){(int64_t)be64toh(big_endian[0]), (int64_t)be64toh(big_endian[1])};
     return true;
 }
 
@@ -144,7 +146,7 @@ static struct fingerprint schedule_table_fingerprint(const struct schedule_table
     return (struct fingerprint){{hash.low64, hash.high64}};
 }
 
-static struct record schedule_table_unpack(struct schedule_table *table, int64_t version,
+static struct record schedule_table_unpack(struct schedule_table *table, struct position version,
                                            struct slice value)
 {
     struct put_head head;
@@ -161,7 +163,7 @@ static struct record schedule_table_unpack(struct schedule_table *table, int64_t
     return put;
 }
 
-static struct slice schedule_table_get_put(struct schedule_table *table, int64_t version)
+static struct slice schedule_table_get_put(struct schedule_table *table, struct position version)
 {
     struct key key;
     struct slice value = store_get(table->store, key_for(&key, SECTION_PUT, version));
@@ -169,7 +171,7 @@ static struct slice schedule_table_get_put(struct schedule_table *table, int64_t
     return value;
 }
 
-static bool schedule_table_load_version(struct schedule_table *table, int64_t version,
+static bool schedule_table_load_version(struct schedule_table *table, struct position version,
                                         struct record *put)
 {
     struct slice value = schedule_table_get_put(table, version);
@@ -185,40 +187,44 @@ static bool schedule_table_item_is_pending(const struct schedule_table *table,
     struct put_head head;
     memcpy(&head, item->value.data, sizeof head);
     const struct entry *entry = index_find(&table->index, head.fingerprint);
-    return entry && entry->version == item->number;
+    return entry && position_equal(entry->version, item->position);
 }
 
 /* ---- Finished versions ---- */
 
-static int64_t schedule_table_finished_in(struct schedule_table *table, int64_t run,
-                                          struct fingerprint fingerprint)
+static struct position schedule_table_finished_in(struct schedule_table *table, int64_t run,
+                                                  struct fingerprint fingerprint)
 {
     struct key key;
     struct slice value = store_get(table->store, key_for_finished(&key, run, fingerprint));
-    int64_t version = OFFSET_NONE;
+    struct position version = POSITION_NONE;
     if (value.data) {
         memcpy(&version, value.data, sizeof version);
     }
     return version;
 }
 
-/* The highest version that has finished since the offset `since`. */
+/* The highest version that has finished since the offset `since`, in at most `runs_max` runs. */
 static struct held schedule_table_recall(struct schedule_table *table,
-                                         struct fingerprint fingerprint, int64_t since)
+                                         struct fingerprint fingerprint, struct position since,
+                                         int64_t runs_max)
 {
-    struct held held = {OFFSET_NONE, PHASE_UNKNOWN};
-    for (int64_t run = table->last_run; run >= table->first_run && run >= since / RUN_OFFSETS;
-         run--) {
-        int64_t finished = schedule_table_finished_in(table, run, fingerprint);
-        if (finished > held.version) {
+    const struct position *starts = (const struct position *)table->run_starts.data;
+    struct held held = {POSITION_NONE, PHASE_UNKNOWN};
+    for (int64_t run = table->last_run; run >= table->first_run && runs_max-- > 0; run--) {
+        struct position finished = schedule_table_finished_in(table, run, fingerprint);
+        if (position_less(held.version, finished)) {
             held = (struct held){finished, PHASE_FINISHED};
+        }
+        if (!position_less(since, starts[run - table->first_run])) {
+            break;
         }
     }
     return held;
 }
 
 static void schedule_table_remember(struct schedule_table *table, struct fingerprint fingerprint,
-                                    int64_t version)
+                                    struct position version)
 {
     struct key key;
     struct slice value = {(const char *)&version, sizeof version};
@@ -231,16 +237,17 @@ static void schedule_table_remember(struct schedule_table *table, struct fingerp
 static void schedule_table_forget(struct schedule_table *table, size_t steps, int64_t now_ms)
 {
     if (now_ms - table->aging_since_ms >= REMEMBER_MS) {
-        if (table->aging_run > table->first_run) {
-            table->first_run = table->aging_run;
-        }
+        size_t bytes = (size_t)(table->aging_run - table->first_run) * sizeof(struct position);
+        table->run_starts.size -= bytes;
+        memmove(table->run_starts.data, table->run_starts.data + bytes, table->run_starts.size);
+        table->first_run = table->aging_run;
         table->aging_run = table->last_run;
         table->aging_since_ms = now_ms;
     }
     for (struct stored_item item; steps > 0 && table->first_stored_run < table->first_run;
          steps--) {
-        if (schedule_table_seek(table, SECTION_FINISHED, 0, &item) &&
-            item.number < table->first_run) {
+        if (schedule_table_seek(table, SECTION_FINISHED, POSITION_FIRST, &item) &&
+            position_number(item.position) < table->first_run) {
             schedule_table_delete(table, &item);
         } else {
             table->first_stored_run = table->first_run;
@@ -254,10 +261,10 @@ static void schedule_table_sweep(struct schedule_table *table, size_t steps)
     for (; steps > 0 && table->stored_puts * 2 > table->index.count * 3; steps--) {
         struct stored_item item;
         if (!schedule_table_seek(table, SECTION_PUT, table->sweep_version, &item)) {
-            table->sweep_version = 0;
+            table->sweep_version = POSITION_FIRST;
             continue;
         }
-        table->sweep_version = item.number + 1;
+        table->sweep_version = position_next(item.position);
         if (!schedule_table_item_is_pending(table, &item)) {
             schedule_table_delete(table, &item);
             table->stored_puts--;
@@ -286,7 +293,7 @@ static void correction_free(struct schedule_table *table, struct correction *cor
 }
 
 static void schedule_table_owe_correction(struct schedule_table *table, struct slice id,
-                                          enum housekeeping housekeeping, int64_t version)
+                                          enum housekeeping housekeeping, struct position version)
 {
     struct correction *correction = memory_alloc(sizeof *correction + id.size);
     *correction = (struct correction){.housekeeping = housekeeping, .version = version};
@@ -334,7 +341,8 @@ static void schedule_table_owe_for_ending(struct schedule_table *table, const st
 
 /* Returns what was owed for that version, if anything. */
 static enum housekeeping schedule_table_drop_housekeeping(struct schedule_table *table,
-                                                          enum section section, int64_t version)
+                                                          enum section section,
+                                                          struct position version)
 {
     size_t *count = schedule_table_housekeeping_count(table, section);
     struct key key;
@@ -374,13 +382,14 @@ enum housekeeping schedule_table_take_housekeeping(struct schedule_table *table,
         return loaded ? housekeeping : HOUSEKEEPING_NONE;
     }
     struct stored_item item;
-    if (!schedule_table_seek(table, SECTION_ENDED, 0, &item)) {
+    if (!schedule_table_seek(table, SECTION_ENDED, POSITION_FIRST, &item)) {
         CHECK(schedule_table_failure(table));
         return HOUSEKEEPING_NONE;
     }
     struct slice kept = schedule_table_keep(table, item.value);
-    *put = schedule_table_unpack(table, item.number, (struct slice){kept.data + 1, kept.size - 1});
-    return schedule_table_drop_housekeeping(table, SECTION_ENDED, item.number);
+    *put =
+        schedule_table_unpack(table, item.position, (struct slice){kept.data + 1, kept.size - 1});
+    return schedule_table_drop_housekeeping(table, SECTION_ENDED, item.position);
 }
 
 enum housekeeping schedule_table_take_missed_housekeeping(struct schedule_table *table,
@@ -396,12 +405,12 @@ struct slice schedule_table_id(const struct record *record, char text[SCHEDULE_T
     if (record->key.data) {
         return record->key;
     }
-    (void)snprintf(text, SCHEDULE_TABLE_ID_BYTES, "neap.keyless.%" PRId64, record->offset);
+    (void)snprintf(text, SCHEDULE_TABLE_ID_BYTES, "neap.keyless.%s", POSITION_TEXT(record->offset));
     return slice_of(text);
 }
 
 static void schedule_table_put(struct schedule_table *table, struct entry *entry,
-                               const struct record *record, int64_t version, int64_t due_ms)
+                               const struct record *record, struct position version, int64_t due_ms)
 {
     table->scratch.size = 0;
     shorthand_write(&table->shorthand, record, &table->scratch);
@@ -431,10 +440,11 @@ void schedule_table_read(struct schedule_table *table, const struct record *reco
     if (schedule_table_failure(table) || (record->key.data == NULL && record->value.data == NULL)) {
         return;
     }
-    if (table->last_run < 0) {
-        table->first_run = record->offset / RUN_OFFSETS;
+    table->last_run = table->read_count / RUN_RECORDS;
+    if (table->read_count++ % RUN_RECORDS == 0) {
+        buffer_append(&table->run_starts,
+                      (struct slice){(const char *)&record->offset, sizeof record->offset});
     }
-    table->last_run = record->offset / RUN_OFFSETS;
 
     char text[SCHEDULE_TABLE_ID_BYTES];
     struct slice id = schedule_table_id(record, text);
@@ -447,16 +457,15 @@ void schedule_table_read(struct schedule_table *table, const struct record *reco
         .has_value = record->value.data != NULL,
     };
     struct entry *entry = index_find(&table->index, fingerprint);
-    struct held held = {OFFSET_NONE, PHASE_UNKNOWN};
+    struct held held = {POSITION_NONE, PHASE_UNKNOWN};
     if (entry) {
         held.version = entry->version;
         held.phase = entry->place == ENTRY_TAKEN ? PHASE_FIRING : PHASE_PENDING;
     } else if (!sighting_is_clients(sighting)) {
         /* A compacted log is full of tombstones whose puts are long gone, and a search back to each
          * would make recovery quadratic. One that is stale follows soon after what outdated it. */
-        int64_t recent = record->offset - (int64_t)REPLAY_RECALL_RUNS * RUN_OFFSETS;
-        bool limited = !live && !sighting.has_value && sighting.version < recent;
-        held = schedule_table_recall(table, fingerprint, limited ? recent : sighting.version);
+        held = schedule_table_recall(table, fingerprint, sighting.version,
+                                     live || sighting.has_value ? INT64_MAX : REPLAY_RECALL_RUNS);
     }
 
     struct table_node *outdated = table_find(&table->corrections, id);
@@ -512,15 +521,16 @@ struct entry *schedule_table_find(struct schedule_table *table, const struct rec
     char text[SCHEDULE_TABLE_ID_BYTES];
     struct entry *entry =
         index_find(&table->index, schedule_table_fingerprint(table, schedule_table_id(put, text)));
-    return entry && entry->version == put->offset ? entry : NULL;
+    return entry && position_equal(entry->version, put->offset) ? entry : NULL;
 }
 
-bool schedule_table_next_pending(struct schedule_table *table, int64_t version, struct record *put)
+bool schedule_table_next_pending(struct schedule_table *table, struct position version,
+                                 struct record *put)
 {
     for (struct stored_item item; schedule_table_seek(table, SECTION_PUT, version, &item);
-         version = item.number + 1) {
+         version = position_next(item.position)) {
         if (schedule_table_item_is_pending(table, &item)) {
-            *put = schedule_table_unpack(table, item.number, item.value);
+            *put = schedule_table_unpack(table, item.position, item.value);
             return true;
         }
     }
@@ -559,7 +569,6 @@ struct schedule_table *schedule_table_new(const char *folder, const char *topic,
         .topic = topic,
         .partition = partition,
         .store = store,
-        .last_run = -1,
     };
     CHECK(getentropy(table->secret, sizeof table->secret) == 0);
     list_init(&table->correction_order);
@@ -575,6 +584,7 @@ void schedule_table_free(struct schedule_table *table)
     index_free(&table->index);
     store_free(table->store);
     shorthand_free(&table->shorthand);
+    buffer_free(&table->run_starts);
     buffer_free(&table->scratch);
     buffer_free(&table->headers);
     free(table);

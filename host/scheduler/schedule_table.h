@@ -40,7 +40,8 @@ bool schedule_table_load(struct schedule_table *table, const struct entry *entry
 struct entry *schedule_table_find(struct schedule_table *table, const struct record *put);
 
 /* The pending put with the lowest version that is not below `version`. */
-bool schedule_table_next_pending(struct schedule_table *table, int64_t version, struct record *put);
+bool schedule_table_next_pending(struct schedule_table *table, struct position version,
+                                 struct record *put);
 
 /* What the owner has to write apart from deliveries. */
 enum housekeeping {
@@ -64,7 +65,7 @@ bool schedule_table_has_housekeeping(const struct schedule_table *table);
 enum housekeeping schedule_table_take_housekeeping(struct schedule_table *table,
                                                    struct record *put);
 
-enum { SCHEDULE_TABLE_ID_BYTES = 48 };
+enum { SCHEDULE_TABLE_ID_BYTES = 16 + POSITION_TEXT_BYTES };
 
 /* The key that a record is tracked and tombstoned under. One that has none gets a key made from
  * its offset, in `text`, so that it too can be finished. */

@@ -136,13 +136,15 @@ bool scheduler_is_ready(const struct scheduler *scheduler)
     return ready;
 }
 
-bool scheduler_find_oldest(struct scheduler *scheduler, int32_t partition, int64_t *version)
+bool scheduler_find_oldest(struct scheduler *scheduler, int32_t partition, struct position *version)
 {
     LIST_EACH (link, &scheduler->shards) {
         struct shard *shard = shard_of(link);
         if (shard->partition->index == partition && shard->ready) {
             struct record put;
-            *version = schedule_table_next_pending(shard->table, 0, &put) ? put.offset : INT64_MAX;
+            *version = schedule_table_next_pending(shard->table, POSITION_FIRST, &put)
+                           ? put.offset
+                           : POSITION_LAST;
             return schedule_table_failure(shard->table) == NULL;
         }
     }

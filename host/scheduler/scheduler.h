@@ -24,8 +24,9 @@ void scheduler_close(struct scheduler *scheduler, void (*closed)(void *data), vo
 /* True when it has joined its group and caught up on each of its partitions. */
 bool scheduler_is_ready(const struct scheduler *scheduler);
 
-/* Finds the lowest pending version in a partition, which is INT64_MAX if nothing is pending. False
- * unless this scheduler holds that partition and has caught up on it. */
-bool scheduler_find_oldest(struct scheduler *scheduler, int32_t partition, int64_t *version);
+/* Finds the lowest pending version in a partition, which is POSITION_LAST if nothing is pending.
+ * False unless this scheduler holds that partition and has caught up on it. */
+bool scheduler_find_oldest(struct scheduler *scheduler, int32_t partition,
+                           struct position *version);
 
 yyjson_mut_val *scheduler_status(const struct scheduler *scheduler, yyjson_mut_doc *doc);

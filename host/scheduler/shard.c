@@ -1,6 +1,4 @@
 /* The life of a shard: it is assigned, is fed its partition's records, drains, and is let go. */
-#include <inttypes.h>
-
 #include "base/log.h"
 #include "base/memory.h"
 #include "scheduler/internal.h"
@@ -19,8 +17,10 @@ static void shard_new(struct scheduler *scheduler, struct partition *partition)
         return;
     }
     struct shard *shard = memory_alloc(sizeof *shard);
-    *shard = (struct shard){
-        .partition = partition, .table = table, .first_offset = NEVER, .leave_by_ms = NEVER};
+    *shard = (struct shard){.partition = partition,
+                            .table = table,
+                            .first_offset = POSITION_LAST,
+                            .leave_by_ms = NEVER};
     barrier_init(&shard->barrier);
     delivery_queue_attach(scheduler->deliveries, table, &shard->barrier);
     partition->data = shard;
@@ -104,21 +104,22 @@ void shards_on_assign(struct ownership *ownership, struct partition **partitions
 
 /* Versions are offsets, so nothing that is held means anything once the reader has gone back.
  * Returns the shard that takes its place, or NULL. */
-static struct shard *shard_replace(struct scheduler *scheduler, struct shard *shard, int64_t offset)
+static struct shard *shard_replace(struct scheduler *scheduler, struct shard *shard,
+                                   struct position offset)
 {
     struct partition *partition = shard->partition;
-    bool skips_records = offset > shard->first_offset;
+    bool skips_records = position_less(shard->first_offset, offset);
     shard_free(scheduler, shard);
     if (skips_records) {
         /* The schedules below the cut still stand. Only a new assignment reads them again. */
         struct error err;
-        error_set(&err, ERROR_FAILED, "partition %d of %s was cut back to offset %" PRId64,
-                  partition->index, partition->topic, offset);
+        error_set(&err, ERROR_FAILED, "partition %d of %s was cut back to offset %s",
+                  partition->index, partition->topic, POSITION_TEXT(offset));
         scheduler_fail(scheduler, &err);
         return NULL;
     }
     LOG(LOG_ERROR, "a schedules partition went back to an earlier offset; starting it afresh",
-        log_integer("partition", partition->index), log_integer("offset", offset));
+        log_integer("partition", partition->index), LOG_POSITION("offset", offset));
     shard_new(scheduler, partition);
     return partition->data;
 }
@@ -128,20 +129,22 @@ static void scheduler_on_record(void *data, struct partition *partition,
 {
     struct scheduler *scheduler = scheduler_of(data);
     struct shard *shard = partition->data;
-    if (shard && record->offset < shard->barrier.position && !shard_is_leaving(shard)) {
+    if (shard && position_less(record->offset, shard->barrier.position) &&
+        !shard_is_leaving(shard)) {
         shard = shard_replace(scheduler, shard, record->offset);
     }
-    if (shard == NULL || record->offset < shard->barrier.position) {
+    if (shard == NULL || position_less(record->offset, shard->barrier.position)) {
         return;
     }
-    shard->first_offset = lesser(shard->first_offset, record->offset);
-    schedule_table_read(shard->table, record, record->offset >= shard->barrier.recovery_end,
+    shard->first_offset = position_min(shard->first_offset, record->offset);
+    schedule_table_read(shard->table, record,
+                        !position_less(record->offset, shard->barrier.recovery_end),
                         loop_now_ms(scheduler->runtime->loop));
-    barrier_on_read(&shard->barrier, record->offset + 1);
+    barrier_on_read(&shard->barrier, position_next(record->offset));
     timer_soon(&scheduler->wake);
 }
 
-static void scheduler_on_end(void *data, struct partition *partition, int64_t end_offset)
+static void scheduler_on_end(void *data, struct partition *partition, struct position end_offset)
 {
     struct scheduler *scheduler = scheduler_of(data);
     struct shard *shard = partition->data;

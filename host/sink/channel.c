@@ -180,7 +180,7 @@ static void sink_write_send(struct sink_write *pending)
 
 static void channel_answer_soon(struct channel *channel, struct write *given, bool is_refused)
 {
-    given->send.record.offset = OFFSET_NONE;
+    given->send.record.offset = POSITION_NONE;
     sink_write_new(channel, &channel->answers, given)->is_refused = is_refused;
     timer_soon(&channel->step);
 }

@@ -385,7 +385,7 @@ bool queue_database_read(struct queue_database *database, uint64_t after, uint64
         memory->size = 0;
         buffer_append(memory, entry);
         *record = (struct record){
-            .partition = PARTITION_ANY, .offset = OFFSET_NONE, .value = buffer_slice(memory)};
+            .partition = PARTITION_ANY, .offset = POSITION_NONE, .value = buffer_slice(memory)};
     }
     database_end_reading(database);
     return status_check(status, err);

@@ -130,7 +130,7 @@ bool queue_format_get_state(struct slice entry, struct queue_state *state)
 bool queue_format_get_record(struct slice entry, struct record *record, struct buffer *memory)
 {
     struct entry_scan scan = scan_entry(entry);
-    *record = (struct record){.offset = OFFSET_NONE};
+    *record = (struct record){.offset = POSITION_NONE};
     record->partition = (int32_t)scan_integer(&scan, PARTITION_BYTES);
     record->timestamp_ms = (int64_t)scan_integer(&scan, TIMESTAMP_BYTES);
     struct slice topic = scan_slice(&scan);

@@ -140,7 +140,7 @@ static void slot_blame(struct slot *slot, const struct child_exit *outcome)
         suspect->verdict ? "an event ended a worker alone, and will be dead-lettered"
                          : "a worker ended during an event, which will be run alone",
         log_text("group", place->group), log_text("topic", place->topic),
-        log_integer("partition", place->partition), log_integer("offset", place->offset));
+        log_integer("partition", place->partition), LOG_POSITION("offset", place->offset));
     if (suspect->verdict) {
         slot->restart_delay_ms = RESTART_DELAY_MIN_MS; /* The cause has been dealt with. */
     }

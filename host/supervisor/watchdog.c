@@ -162,7 +162,7 @@ const struct suspect *watchdog_blame(const struct watchdog *watchdog,
     if (suspect == NULL) {
         return suspects_add(suspects, &place);
     }
-    if (suspect->last_offset > suspect->place.offset) {
+    if (position_less(suspect->place.offset, suspect->last_offset)) {
         suspect = suspects_add(suspects, &place); /* A verdict is on one record. */
     }
     bool was_killed_by_another = outcome->signal == SIGKILL && !watchdog->has_killed;

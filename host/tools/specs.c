@@ -220,7 +220,7 @@ static void testing_add_schedule(lua_State *L, const struct record *record)
 {
     struct schedule schedule;
     struct error err;
-    vm_set_number(L, "version", (double)schedule_version(record));
+    vm_set_position(L, "version", schedule_version(record));
     if (record->value.data &&
         schedule_read(&schedule, record, &specs_of(L)->schedule_scratch, &err)) {
         testing_push_record(L, &schedule.record, PLAIN_NONE);
@@ -253,7 +253,7 @@ static int testing_record(lua_State *L)
     }
     testing_push_record(L, record, plain_format_named(vm_to_slice(L, 4)));
     vm_set_number(L, "partition", record->partition);
-    vm_set_number(L, "offset", (double)record->offset);
+    vm_set_position(L, "offset", record->offset);
     if (strcmp(record->topic, specs_of(L)->app_settings->schedules_topic) == 0) {
         testing_add_schedule(L, record);
     }

@@ -42,7 +42,7 @@ static struct put_record *testbed_find(struct testbed *testbed, const struct rec
     for (size_t i = 0; i < testbed->delivery_count; i++) {
         size_t at = (testbed->last_found + i) % testbed->delivery_count;
         const struct record *put = testbed->deliveries[at].record;
-        if (put->offset == record->offset && put->partition == record->partition &&
+        if (position_equal(put->offset, record->offset) && put->partition == record->partition &&
             strcmp(put->topic, record->topic) == 0) {
             testbed->last_found = at;
             return &testbed->deliveries[at];

@@ -10,16 +10,16 @@
 struct partition_offset {
     const char *topic;
     int32_t partition;
-    int64_t offset;
+    struct position offset;
 };
 
 /* Valid from on_assign until it is released, or the consumer is closed. */
 struct partition {
     const char *topic;
     int32_t index;
-    int64_t start;            /* Where reading begins. OFFSET_NONE for the earliest record. */
-    int64_t committed;        /* The group's position as last confirmed, or OFFSET_NONE. */
-    struct topic_id topic_id; /* Known only to a consumer that has on_replaced. */
+    struct position start;     /* Where reading begins. POSITION_NONE for the earliest record. */
+    struct position committed; /* The group's position as last confirmed, or POSITION_NONE. */
+    struct topic_id topic_id;  /* Known only to a consumer that has on_replaced. */
     bool is_obsolete; /* Its topic has been replaced, and nothing more is committed in it. */
     /* The consumer's: why it cannot read past a batch, such as a corrupt one, or NULL. It keeps
      * trying, for another replica may have the batch intact. */
@@ -45,21 +45,23 @@ struct consumer_callbacks {
     void (*on_record)(void *data, struct partition *partition, const struct record *record);
 
     /* The reader has caught up: every record below `end_offset` has been given. */
-    void (*on_end)(void *data, struct partition *partition, int64_t end_offset);
+    void (*on_end)(void *data, struct partition *partition, struct position end_offset);
 
     /* `partition->unreadable` has been set. If this is NULL, the consumer logs it instead. */
     void (*on_unreadable)(void *data, struct partition *partition);
 
     /* Only with START_COMMITTED. `lost_offset` was to be read next, but is not in the log: reading
      * goes on from `offset`, which is lower if the log has been cut back or replaced. */
-    void (*on_reset)(void *data, struct partition *partition, int64_t lost_offset, int64_t offset);
+    void (*on_reset)(void *data, struct partition *partition, struct position lost_offset,
+                     struct position offset);
 
     /* Only with START_COMMITTED. The broker has confirmed a new `partition->committed`. */
     void (*on_committed)(void *data, struct partition *partition);
 
     /* Only with `is_new_from_end`, and may be NULL. `*offset` is the end of a partition in which
-     * the group has no position. Change it to read from there instead: OFFSET_NONE is the start. */
-    void (*find_start)(void *data, const char *topic, int32_t partition, int64_t *offset);
+     * the group has no position. Change it to read from there instead: POSITION_NONE is the start.
+     */
+    void (*find_start)(void *data, const char *topic, int32_t partition, struct position *offset);
 
     /* Only with a group, and may be NULL. The topic is not the one that the group has been
      * reading under that name. on_needs_restart follows at once. This must not close the consumer.
@@ -93,8 +95,8 @@ struct consumer_spec {
     /* If there are any, only these partitions are read. They must exist, and are never revoked.
      * - With START_BEGINNING, no group and no `topics`, each is read from its offset.
      * - With START_COMMITTED and a group, they are committed in its name, without joining it.
-     * - With START_COMMITTED and no group, their offsets, which may be OFFSET_NONE, stand in for a
-     *   group's. What is stored is then confirmed without being written anywhere. */
+     * - With START_COMMITTED and no group, their offsets, which may be POSITION_NONE, stand in for
+     * a group's. What is stored is then confirmed without being written anywhere. */
     const struct partition_offset *positions;
     size_t position_count;
 
@@ -110,8 +112,8 @@ struct consumer {
 
 struct consumer_ops {
     void (*pause)(struct consumer *consumer, struct partition *partition, bool paused);
-    void (*store)(struct consumer *consumer, struct partition *partition, int64_t offset);
-    int64_t (*lag)(struct consumer *consumer, struct partition *partition, position_t from);
+    void (*store)(struct consumer *consumer, struct partition *partition, struct position offset);
+    int64_t (*lag)(struct consumer *consumer, struct partition *partition, struct position from);
     void (*release)(struct consumer *consumer);
     void (*close)(struct consumer *consumer, void (*closed)(void *data), void *data);
 };
@@ -125,7 +127,7 @@ static inline void consumer_pause(struct consumer *consumer, struct partition *p
 
 /* Everything below `offset` is settled. It is committed soon, and at release and close. Cheap. */
 static inline void consumer_store(struct consumer *consumer, struct partition *partition,
-                                  int64_t offset)
+                                  struct position offset)
 {
     consumer->ops->store(consumer, partition, offset);
 }
@@ -133,7 +135,7 @@ static inline void consumer_store(struct consumer *consumer, struct partition *p
 /* How many records the partition has from `from` on, or -1 if that is not known yet. It does not
  * wait: a paused partition's end may be a second old, if this is asked at least that often. */
 static inline int64_t consumer_lag(struct consumer *consumer, struct partition *partition,
-                                   position_t from)
+                                   struct position from)
 {
     return consumer->ops->lag(consumer, partition, from);
 }

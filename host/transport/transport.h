@@ -98,7 +98,8 @@ typedef void topic_callback(void *data, const struct topic_info *info, const str
 
 struct end_offset {
     int32_t partition;
-    int64_t offset; /* Above that of every write acknowledged before the question was asked. */
+    struct position
+        offset; /* Above that of every write acknowledged before the question was asked. */
 };
 
 /* `ends` is in the order asked for, and NULL if the request failed for any of the partitions. */

@@ -230,7 +230,7 @@ int dispatch_take_notice(lua_State *L)
     vm_set_slice(L, "group", slice_of(notice->group));
     if (notice->has_position) {
         vm_set_number(L, "partition", notice->partition);
-        vm_set_number(L, "offset", (double)notice->offset);
+        vm_set_position(L, "offset", notice->offset);
     }
     if (notice->attempt > 0) {
         vm_set_number(L, "attempt", notice->attempt);

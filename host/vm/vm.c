@@ -48,6 +48,29 @@ void vm_set_slice(lua_State *L, const char *name, struct slice value)
     }
 }
 
+void vm_push_position(lua_State *L, struct position position)
+{
+    if (position_is_number(position)) {
+        lua_pushnumber(L, (lua_Number)position_number(position));
+    } else {
+        lua_pushstring(L, POSITION_TEXT(position));
+    }
+}
+
+struct position vm_check_position(lua_State *L, int index)
+{
+    struct position position = POSITION_NONE;
+    return position_parse(vm_to_slice(L, index), &position)
+               ? position
+               : position_of_number((int64_t)luaL_checknumber(L, index));
+}
+
+void vm_set_position(lua_State *L, const char *name, struct position value)
+{
+    vm_push_position(L, value);
+    lua_setfield(L, -2, name);
+}
+
 void vm_set_number(lua_State *L, const char *name, double value)
 {
     lua_pushnumber(L, value);

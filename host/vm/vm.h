@@ -135,8 +135,15 @@ static inline struct slice vm_check_slice(lua_State *L, int index)
     return slice;
 }
 
+/* A number where positions are numbers, and otherwise text. */
+void vm_push_position(lua_State *L, struct position position);
+
+/* Raises unless the value is what that pushes. */
+struct position vm_check_position(lua_State *L, int index);
+
 /* These set a field of the table on top of the stack. */
 void vm_set_slice(lua_State *L, const char *name, struct slice value);
+void vm_set_position(lua_State *L, const char *name, struct position value);
 void vm_set_number(lua_State *L, const char *name, double value);
 
 /* These read a field of the table at `index`, ignoring its metatable. */

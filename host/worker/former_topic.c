@@ -39,7 +39,7 @@ struct former_topic {
     struct request *request;
     struct timer again;
     struct timer review;
-    int64_t *ends;
+    struct position *ends;
     size_t partition_count;
     size_t groups_asked;
     enum stake stake;
@@ -118,7 +118,8 @@ static void former_record(struct former_topic *former)
         bool cancels = former->stake == STAKE_CANCEL && control_topic_is_writable(former->control);
         buffer_printf(&members, ",\"cancels\":%s,\"ends\":[", cancels ? "true" : "false");
         for (size_t i = 0; i < former->partition_count; i++) {
-            buffer_printf(&members, "%s%" PRId64, i > 0 ? "," : "", former->ends[i]);
+            buffer_append(&members, slice_of(i > 0 ? "," : ""));
+            position_append_json(&members, former->ends[i]);
         }
         buffer_append_byte(&members, ']');
     }
@@ -288,11 +289,12 @@ static bool former_review_partition(struct former_topic *former, size_t partitio
 {
     char *key = memory_printf("drained/%zu", partition);
     bool is_drained = control_topic_get(former->control, key) != NULL;
-    int64_t oldest = 0;
+    struct position oldest = POSITION_NONE;
     /* What is newer than the name is ours too, unless the topic has another user. */
     if (!is_drained && former->scheduler &&
         scheduler_find_oldest(former->scheduler, (int32_t)partition, &oldest) &&
-        oldest >= (former_has_user(former, false) ? former->ends[partition] : INT64_MAX)) {
+        !position_less(oldest,
+                       former_has_user(former, false) ? former->ends[partition] : POSITION_LAST)) {
         control_topic_set(former->control, key, "");
     }
     free(key);
@@ -386,7 +388,7 @@ void former_topic_start(struct former_topic *former)
     former->partition_count = ends.max;
     former->ends = memory_resize(former->ends, ends.max * sizeof *former->ends);
     for (size_t i = 0; i < former->partition_count; i++) {
-        former->ends[i] = yyjson_get_sint(yyjson_arr_iter_next(&ends));
+        former->ends[i] = position_from_json(yyjson_arr_iter_next(&ends));
     }
     const struct runtime *host = former->host;
     LOG(LOG_INFO, "also finishing what the application scheduled before it had a name",

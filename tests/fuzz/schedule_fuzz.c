@@ -19,14 +19,14 @@ static void check_readable(const struct record *put, const struct schedule *sche
     CHECK(slice_equal(out.value, schedule->record.value));
 
     schedule_write_repair(put, &scratch[1], &out);
-    out.offset = put->offset + 1;
-    CHECK(schedule_version(&out) == put->offset);
+    out.offset = position_next(put->offset);
+    CHECK(position_equal(schedule_version(&out), put->offset));
     CHECK(schedule_read(&again, &out, &scratch[2], &err) && again.due_ms == schedule->due_ms);
     CHECK(slice_equal(again.record.key, schedule->record.key));
     CHECK(slice_equal(again.record.headers, schedule->record.headers));
 
     schedule_write_again(put, &(struct timestamp){.seconds = 7}, &scratch[3], &scratch[1], &out);
-    CHECK(schedule_version(&out) == out.offset);
+    CHECK(position_equal(schedule_version(&out), out.offset));
     CHECK(schedule_read(&again, &out, &scratch[2], &err) && again.due_ms == 7000);
 }
 
@@ -35,7 +35,7 @@ static void check_any(const struct record *put, struct buffer scratch[SCRATCH_CO
 {
     struct record out;
     struct history history;
-    CHECK(schedule_version(put) <= put->offset);
+    CHECK(!position_less(put->offset, schedule_version(put)));
     history_read(&history, put, &scratch[1]);
     schedule_write_parked(put, "cause", "parked", &scratch[1], &out);
     schedule_write_history(put, SCHEDULE_PARKED, 5, "history", &scratch[1], &out);
@@ -62,7 +62,7 @@ static void check_failure(const struct record *record, struct buffer *headers)
     failure_write_retry(headers, record, &origin, "group");
     struct record retry = {.topic = "retries", .headers = buffer_slice(headers)};
     struct origin again = failure_read_origin(&retry, true);
-    CHECK(slice_equal(again.topic, origin.topic) && again.offset == origin.offset);
+    CHECK(slice_equal(again.topic, origin.topic) && position_equal(again.offset, origin.offset));
     failure_write_dead_letter(headers, record,
                               &(struct dead_letter){.origin = &origin, .group = "group"});
     failure_write_replay(headers, record, true);

@@ -4,6 +4,7 @@
 
 #include "base/list.h"
 #include "base/memory.h"
+#include "support/at.h"
 #include "transport/transport.h"
 
 enum { FAKE_PARTITIONS = 2, FAKE_TOPICS_MAX = 16, FAKE_RECORDS_MAX = 4096 };
@@ -70,7 +71,7 @@ static const struct record *fake_append(struct fake_topic *topic, const struct r
     record_copy(copy, record, (char *)(copy + 1));
     copy->topic = topic->name;
     copy->partition = record->partition == PARTITION_ANY ? 0 : record->partition;
-    copy->offset = topic->ends[copy->partition]++;
+    copy->offset = AT(topic->ends[copy->partition]++);
     return topic->records[topic->count++] = copy;
 }
 
@@ -108,7 +109,8 @@ static struct request *fake_end_offsets(struct transport *transport, const char 
     struct request *request = fake_request(transport, topic);
     CONTAINER_OF(transport, struct fake, transport)->ends_asked++;
     for (size_t i = 0; i < count; i++) {
-        request->ends[i] = (struct end_offset){partitions[i], request->topic->ends[partitions[i]]};
+        request->ends[i] =
+            (struct end_offset){partitions[i], AT(request->topic->ends[partitions[i]])};
     }
     request->count = count;
     request->on_ends = done;
@@ -263,8 +265,8 @@ static bool fake_read(struct fake *fake)
     for (size_t i = 0; i < fake->consumed->count; i++) {
         const struct record *record = fake->consumed->records[i];
         int32_t at = record->partition;
-        if (fake->assigned[at] && record->offset >= fake->positions[at]) {
-            fake->positions[at] = record->offset + 1;
+        if (fake->assigned[at] && record->offset.index >= fake->positions[at]) {
+            fake->positions[at] = record->offset.index + 1;
             fake->spec.callbacks->on_record(fake->spec.data, &fake->partitions[at], record);
             any = true;
         }
@@ -273,7 +275,7 @@ static bool fake_read(struct fake *fake)
         if (fake->assigned[at] && fake->positions[at] < fake->consumed->ends[at]) {
             fake->positions[at] = fake->consumed->ends[at];
             fake->spec.callbacks->on_end(fake->spec.data, &fake->partitions[at],
-                                         fake->positions[at]);
+                                         AT(fake->positions[at]));
             any = true;
         }
     }

@@ -5,6 +5,7 @@
 #include "base/list.h"
 #include "base/memory.h"
 #include "format/header_names.h"
+#include "support/at.h"
 #include "transport/transport.h"
 
 #define SCHEDULES "schedules"
@@ -107,10 +108,10 @@ static int64_t broker_append(struct broker *broker, struct record record)
     struct log *log = &broker->logs[record.partition];
     CHECK(log->end < LOG_RECORDS_MAX);
     record.headers = buffer_slice(&kept);
-    record.offset = log->end * broker->stride;
+    record.offset = AT(log->end * broker->stride);
     log->records[log->end++] = record_clone(&record, SCHEDULES);
     buffer_free(&kept);
-    return record.offset;
+    return record.offset.index;
 }
 
 /* Keeps each key's last record among those below `end`, and no tombstone below `expired_end`. */
@@ -286,14 +287,15 @@ static void request_arrive(struct broker *broker, struct request *request)
         request->refusal =
             broker_draw(broker, 100) < broker->refused_ends_percent ? &leaderless : NULL;
         for (struct end_offset *end = request->ends; end < request->ends + request->count; end++) {
-            end->offset = broker->answers_with_position ? request->client->positions[end->partition]
-                                                        : broker->logs[end->partition].end;
-            end->offset *= broker->stride;
+            end->offset.index = broker->answers_with_position
+                                    ? request->client->positions[end->partition]
+                                    : broker->logs[end->partition].end;
+            end->offset.index *= broker->stride;
         }
     } else if (request->record && is_target) {
         broker->on_delivery(request->record, request->client->index);
     } else if (request->record && strcmp(request->topic, SCHEDULES) == 0) {
-        request->record->offset = broker_append(broker, *request->record);
+        request->record->offset = AT(broker_append(broker, *request->record));
     } else if (request->write && broker->stamps_history) {
         request->write->appended_ms = broker->now_ms;
     }
@@ -354,7 +356,7 @@ static void client_fetch(struct client *client)
         }
         if (*position == log->end) {
             callbacks->on_end(client->spec.data, &client->partitions[i],
-                              log->end * client->broker->stride);
+                              AT(log->end * client->broker->stride));
         }
     }
 }

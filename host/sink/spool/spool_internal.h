@@ -71,7 +71,8 @@ static inline void item_free(struct spool_item *item)
     free(item);
 }
 
-static inline void item_finish(struct spool_item *item, int64_t offset, const struct error *err)
+static inline void item_finish(struct spool_item *item, struct position offset,
+                               const struct error *err)
 {
     struct write *given = item->given;
     item_free(item);

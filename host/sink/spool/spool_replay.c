@@ -139,7 +139,7 @@ static void entry_park(struct replay_entry *entry, const struct record *record,
         log_text("sink", replay->name), log_text("topic", topic),
         log_text("cause", cause->message));
 
-    struct origin origin = {slice_of(record->topic), record->partition, OFFSET_NONE,
+    struct origin origin = {slice_of(record->topic), record->partition, POSITION_NONE,
                             record->timestamp_ms};
     struct dead_letter letter = {
         .origin = &origin, .group = replay->name, .attempt = 1, .reason = slice_of(cause->message)};

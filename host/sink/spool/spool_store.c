@@ -31,7 +31,7 @@ static void item_drop(struct spool_item *item)
     }
     spool->is_dropping = true;
     series_add(spool->dropped, 1);
-    item_finish(item, OFFSET_NONE, NULL);
+    item_finish(item, POSITION_NONE, NULL);
 }
 
 static void item_on_appended(void *data, const struct error *err)
@@ -46,7 +46,7 @@ static void item_on_appended(void *data, const struct error *err)
     spool->is_wary = err != NULL;
     if (err == NULL) {
         series_add(spool->buffered, 1);
-        item_finish(item, OFFSET_NONE, NULL);
+        item_finish(item, POSITION_NONE, NULL);
         return;
     }
     if (is_to_blame && err->code != ERROR_TOO_LARGE) {

@@ -71,7 +71,7 @@ static struct request *admin_begin(struct group_request *asked,
 static void positions_append(struct buffer *positions, const rd_kafka_topic_partition_t *entry)
 {
     struct partition_offset position = {entry->topic, entry->partition,
-                                        entry->offset >= 0 ? entry->offset : OFFSET_NONE};
+                                        position_of_number(entry->offset)};
     buffer_append(positions, (struct slice){(const char *)&position, sizeof position});
 }
 
@@ -232,7 +232,7 @@ rd_kafka_topic_partition_list_t *admin_list_new(const struct partition_offset *p
     rd_kafka_topic_partition_list_t *list = rd_kafka_topic_partition_list_new((int)count);
     for (size_t i = 0; i < count; i++) {
         rd_kafka_topic_partition_list_add(list, positions[i].topic, positions[i].partition)
-            ->offset = positions[i].offset;
+            ->offset = position_number(positions[i].offset);
     }
     return list;
 }

@@ -118,7 +118,7 @@ static int32_t epoch_in(const rd_kafka_topic_partition_list_t *list,
 {
     const rd_kafka_topic_partition_t *found =
         list ? rd_kafka_topic_partition_list_find(list, partition->topic, partition->index) : NULL;
-    return found && found->offset > 0 && found->offset == partition->start
+    return found && found->offset > 0 && found->offset == position_number(partition->start)
                ? rd_kafka_topic_partition_get_leader_epoch(found)
                : LEADER_EPOCH_NONE;
 }
@@ -136,7 +136,9 @@ static void assignment_find_start(const struct kafka_consumer *consumer,
 {
     const struct consumer_spec *spec = &consumer->spec;
     if (spec->is_new_from_end && spec->callbacks->find_start) {
-        spec->callbacks->find_start(spec->data, partition->topic, partition->partition, offset);
+        struct position start = position_of_number(*offset);
+        spec->callbacks->find_start(spec->data, partition->topic, partition->partition, &start);
+        *offset = position_number(start);
     }
 }
 
@@ -159,8 +161,9 @@ static void assignment_take(struct kafka_consumer *consumer,
         } else if (committed == OFFSET_NONE) {
             assignment_find_start(consumer, entry, &start);
         }
-        assigned->partition.committed = committed;
-        assigned->partition.start = assigned->expected = start != OFFSET_NONE ? start : committed;
+        assigned->partition.committed = position_of_number(committed);
+        assigned->expected = start != OFFSET_NONE ? start : committed;
+        assigned->partition.start = position_of_number(assigned->expected);
         assigned->epoch =
             epoch_in(committed != OFFSET_NONE ? consumer->committed : starts, &assigned->partition);
         leader_epochs_note(&assigned->epochs, 0, assigned->epoch);

@@ -22,7 +22,7 @@ static void commit_confirm_stored(struct kafka_consumer *consumer)
 {
     for (struct list *link; !consumer->closed && (link = list_shift(&consumer->unflushed));) {
         struct kafka_partition *assigned = CONTAINER_OF(link, struct kafka_partition, unflushed);
-        assigned->partition.committed = assigned->stored;
+        assigned->partition.committed = position_of_number(assigned->stored);
         consumer->spec.callbacks->on_committed(consumer->spec.data, &assigned->partition);
     }
 }
@@ -46,7 +46,8 @@ void commit_flush(struct kafka_consumer *consumer)
         }
         commit_add_to(stored, assigned);
         /* The library's own commits wait out a rebalance, which a step back must not do either. */
-        if (assigned->revoked || assigned->stored < assigned->partition.committed) {
+        if (assigned->revoked ||
+            assigned->stored < position_number(assigned->partition.committed)) {
             commit_add_to(urgent, assigned);
         }
     }
@@ -68,7 +69,8 @@ static void commit_on_flush(void *data)
 void commit_restate(struct kafka_consumer *consumer, struct kafka_partition *assigned)
 {
     if (list_is_empty(&assigned->unflushed) && assigned->stored != OFFSET_NONE &&
-        (assigned->stored != assigned->partition.committed || assigned->partition.is_obsolete)) {
+        (assigned->stored != position_number(assigned->partition.committed) ||
+         assigned->partition.is_obsolete)) {
         list_append(&consumer->unflushed, &assigned->unflushed);
         timer_soon(&consumer->flush);
     }
@@ -87,7 +89,7 @@ void commit_renew(struct kafka_consumer *consumer)
     for (struct table_node *node = NULL; (node = table_next(&consumer->partitions, node));) {
         struct kafka_partition *assigned = CONTAINER_OF(node, struct kafka_partition, node);
         if (assigned->stored == OFFSET_NONE) {
-            assigned->stored = assigned->partition.committed;
+            assigned->stored = position_number(assigned->partition.committed);
         }
         if (assigned->stored != OFFSET_NONE && !assigned->revoked &&
             list_is_empty(&assigned->unflushed)) {
@@ -121,8 +123,8 @@ void commit_on_result(rd_kafka_t *rk, rd_kafka_resp_err_t code,
             continue;
         }
         consumer->last_complaint = RD_KAFKA_RESP_ERR_NO_ERROR;
-        if (assigned && assigned->partition.committed != entry->offset) {
-            assigned->partition.committed = entry->offset;
+        if (assigned && position_number(assigned->partition.committed) != entry->offset) {
+            assigned->partition.committed = position_of_number(entry->offset);
             consumer->spec.callbacks->on_committed(consumer->spec.data, &assigned->partition);
         }
     }

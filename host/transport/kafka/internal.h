@@ -11,6 +11,9 @@
 /* The library wants a group's name even of a consumer that joins none. */
 #define GROUP_IN_NAME_ONLY "neap.reader"
 
+/* The driver's own offsets are Kafka's numbers, and become positions on their way out. */
+enum { OFFSET_NONE = -1 };
+
 struct kafka {
     struct transport transport;
     struct loop *loop;

@@ -65,7 +65,9 @@ static void kafka_consumer_check_step(struct kafka_consumer *consumer,
     rd_kafka_get_watermark_offsets(consumer->client.rk, partition->topic, partition->index, &low,
                                    &high);
     if (offset < expected || (expected < low && low <= offset)) {
-        consumer->spec.callbacks->on_reset(consumer->spec.data, partition, expected, offset);
+        consumer->spec.callbacks->on_reset(consumer->spec.data, partition,
+                                           position_of_number(expected),
+                                           position_of_number(offset));
     }
 }
 
@@ -162,14 +164,15 @@ static void kafka_consumer_on_message(struct kafka_consumer *consumer,
     const struct consumer_callbacks *callbacks = consumer->spec.callbacks;
     if (at_end) {
         assigned->expected = message->offset;
-        callbacks->on_end(consumer->spec.data, &assigned->partition, message->offset);
+        callbacks->on_end(consumer->spec.data, &assigned->partition,
+                          position_of_number(message->offset));
         return;
     }
     assigned->expected = message->offset + 1;
     struct record record = {
         .topic = assigned->partition.topic,
         .partition = message->partition,
-        .offset = message->offset,
+        .offset = position_of_number(message->offset),
         .timestamp_ms = rd_kafka_message_timestamp(message, NULL),
         .key = {message->key, message->key_len},
         .value = {message->payload, message->len},
@@ -249,12 +252,13 @@ static void kafka_consumer_pause(struct consumer *base, struct partition *partit
     kafka_consumer_set_paused(kafka_consumer_of(base), kafka_partition_of(partition), paused);
 }
 
-static void kafka_consumer_store(struct consumer *base, struct partition *partition, int64_t offset)
+static void kafka_consumer_store(struct consumer *base, struct partition *partition,
+                                 struct position offset)
 {
     struct kafka_consumer *consumer = kafka_consumer_of(base);
     struct kafka_partition *assigned = kafka_partition_of(partition);
-    CHECK(consumer->spec.start == START_COMMITTED && offset >= 0);
-    assigned->stored = offset;
+    CHECK(consumer->spec.start == START_COMMITTED && position_is_known(offset));
+    assigned->stored = position_number(offset);
     commit_restate(consumer, assigned);
 }
 
@@ -302,7 +306,7 @@ static void kafka_consumer_ask_ends(struct kafka_consumer *consumer)
 /* Each fetch tells the end. That stands still just when it matters, since a stalled partition is
  * soon a paused one, and so the ends of those are asked for. */
 static int64_t kafka_consumer_lag(struct consumer *base, struct partition *partition,
-                                  position_t from)
+                                  struct position from)
 {
     struct kafka_consumer *consumer = kafka_consumer_of(base);
     const struct kafka_partition *assigned = kafka_partition_of(partition);
@@ -316,7 +320,7 @@ static int64_t kafka_consumer_lag(struct consumer *base, struct partition *parti
     if (assigned->paused && assigned->asked_end > end) {
         end = assigned->asked_end;
     }
-    int64_t lag = end - from;
+    int64_t lag = end - position_number(from);
     return end < 0 ? -1 : lag > 0 ? lag : 0;
 }
 

@@ -55,8 +55,8 @@ static bool offset_answer(struct offset_request *offsets, bool succeeded, struct
     } else if (succeeded) {
         struct end_offset *ends = memory_zeroed((size_t)partitions->cnt, sizeof *ends);
         for (int i = 0; i < partitions->cnt; i++) {
-            ends[i] =
-                (struct end_offset){partitions->elems[i].partition, partitions->elems[i].offset};
+            ends[i] = (struct end_offset){partitions->elems[i].partition,
+                                          position_of_number(partitions->elems[i].offset)};
         }
         offsets->ends_done(offsets->data, ends, (size_t)partitions->cnt, NULL);
         free(ends);

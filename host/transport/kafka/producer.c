@@ -69,7 +69,7 @@ void producer_on_reports(rd_kafka_event_t *event)
         }
         if (code == RD_KAFKA_RESP_ERR_NO_ERROR) {
             write->record.partition = report->partition;
-            write->record.offset = report->offset >= 0 ? report->offset : OFFSET_NONE;
+            write->record.offset = position_of_number(report->offset);
             write->appended_ms = producer_appended_ms(report);
             write->done(write, NULL);
         } else {

@@ -32,7 +32,8 @@ static bool trim_on_deleted(struct request *request, rd_kafka_event_t *result)
     size_t count = (size_t)trim->cuts->cnt;
     struct end_offset *cuts = memory_zeroed(count, sizeof *cuts);
     for (size_t i = 0; i < count; i++) {
-        cuts[i] = (struct end_offset){trim->cuts->elems[i].partition, trim->cuts->elems[i].offset};
+        cuts[i] = (struct end_offset){trim->cuts->elems[i].partition,
+                                      position_of_number(trim->cuts->elems[i].offset)};
     }
     trim->done(trim->data, cuts, count, NULL);
     free(cuts);

@@ -7,7 +7,7 @@ struct cursor {
     struct partition partition;
     int64_t next;
     int64_t told_end;
-    int64_t stored;
+    struct position stored;
     bool is_paused;
     bool is_held; /* False for one that the member was not asked to read. */
 };
@@ -50,11 +50,11 @@ static struct group_offsets *topic_offsets_of(struct memory_topic *topic, const 
             return offsets;
         }
     }
-    struct group_offsets *offsets =
-        memory_zeroed(1, sizeof *offsets + (size_t)topic->partition_count * sizeof(int64_t));
+    struct group_offsets *offsets = memory_zeroed(
+        1, sizeof *offsets + (size_t)topic->partition_count * sizeof(struct position));
     offsets->group = group ? memory_strdup(group) : NULL;
     for (int32_t i = 0; i < topic->partition_count; i++) {
-        offsets->committed[i] = OFFSET_NONE;
+        offsets->committed[i] = POSITION_NONE;
     }
     list_append(&topic->groups, &offsets->link);
     return offsets;
@@ -78,22 +78,22 @@ static struct cursor cursor_at_start(const struct memory_consumer *member,
     const struct consumer_spec *spec = &member->spec;
     const struct partition_offset *position = member_position(member, interest->topic, index);
     bool commits = spec->start == START_COMMITTED;
-    int64_t committed = commits ? interest->offsets->committed[index] : OFFSET_NONE;
+    struct position committed = commits ? interest->offsets->committed[index] : POSITION_NONE;
     if (position && interest->offsets->group == NULL) {
         committed = position->offset;
     }
-    int64_t start = committed;
+    struct position start = committed;
     if (spec->start == START_END ||
-        (commits && committed == OFFSET_NONE && spec->is_new_from_end)) {
-        start = (int64_t)interest->topic->partitions[index].count;
+        (commits && !position_is_known(committed) && spec->is_new_from_end)) {
+        start = position_of_number((int64_t)interest->topic->partitions[index].count);
     }
     return (struct cursor){
         .partition = {.topic = interest->topic->name,
                       .index = index,
                       .start = start,
                       .committed = committed},
-        .next = start == OFFSET_NONE ? 0 : start,
-        .told_end = OFFSET_NONE,
+        .next = position_number(position_max(start, POSITION_FIRST)),
+        .told_end = -1,
         .stored = committed,
         .is_held = position || spec->position_count == 0,
     };
@@ -139,9 +139,9 @@ static void member_serve(struct memory_consumer *member, struct interest *intere
     }
     if (!member->closed && cursor->next == end && cursor->told_end != end) {
         cursor->told_end = end;
-        callbacks->on_end(member->spec.data, &cursor->partition, end);
+        callbacks->on_end(member->spec.data, &cursor->partition, position_of_number(end));
     }
-    if (!member->closed && cursor->stored != cursor->partition.committed) {
+    if (!member->closed && !position_equal(cursor->stored, cursor->partition.committed)) {
         cursor->partition.committed = cursor->stored;
         callbacks->on_committed(member->spec.data, &cursor->partition);
     }
@@ -154,7 +154,7 @@ static void member_finish(struct memory_consumer *member)
         struct interest *interest = &member->interests[i];
         for (int32_t index = 0; interest->cursors && index < interest->topic->partition_count;
              index++) {
-            if (interest->cursors[index].stored != OFFSET_NONE) {
+            if (position_is_known(interest->cursors[index].stored)) {
                 interest->offsets->committed[index] = interest->cursors[index].stored;
             }
             interest->offsets->is_taken = false;
@@ -195,7 +195,8 @@ static void member_pause(struct consumer *consumer, struct partition *partition,
     timer_soon(&member_of(consumer)->step);
 }
 
-static void member_store(struct consumer *consumer, struct partition *partition, int64_t offset)
+static void member_store(struct consumer *consumer, struct partition *partition,
+                         struct position offset)
 {
     struct memory_consumer *member = member_of(consumer);
     CHECK(member->spec.start == START_COMMITTED);
@@ -203,10 +204,11 @@ static void member_store(struct consumer *consumer, struct partition *partition,
     timer_soon(&member->step);
 }
 
-static int64_t member_lag(struct consumer *consumer, struct partition *partition, position_t from)
+static int64_t member_lag(struct consumer *consumer, struct partition *partition,
+                          struct position from)
 {
     const struct memory_topic *topic = broker_topic(member_of(consumer)->broker, partition->topic);
-    return (int64_t)topic->partitions[partition->index].count - from;
+    return (int64_t)topic->partitions[partition->index].count - position_number(from);
 }
 
 static void member_close(struct consumer *consumer, void (*closed)(void *data), void *data)

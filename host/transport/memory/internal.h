@@ -22,9 +22,9 @@ struct memory_topic {
 /* A group's place in one topic. */
 struct group_offsets {
     struct list link;
-    char *group;         /* NULL for a consumer that reads alone. */
-    bool is_taken;       /* A consumer holds the topic's partitions. */
-    int64_t committed[]; /* By partition. */
+    char *group;                 /* NULL for a consumer that reads alone. */
+    bool is_taken;               /* A consumer holds the topic's partitions. */
+    struct position committed[]; /* By partition. */
 };
 
 struct broker {

@@ -109,7 +109,7 @@ const struct record *memory_transport_append(struct transport *transport,
     record_copy(copy, record, (char *)(copy + 1));
     copy->topic = topic->name;
     copy->partition = partition;
-    copy->offset = (int64_t)topic->partitions[partition].count;
+    copy->offset = position_of_number((int64_t)topic->partitions[partition].count);
     copy->timestamp_ms = record->timestamp_ms ? record->timestamp_ms : loop_wall_ms(broker->loop);
     record_list_add(&topic->partitions[partition], copy);
     record_list_add(&broker->landed, copy);
@@ -208,8 +208,8 @@ static struct request *broker_end_offsets(struct transport *transport, const cha
             request_fail(request, &err);
             break;
         }
-        request->ends[i] =
-            (struct end_offset){partitions[i], (int64_t)found->partitions[partitions[i]].count};
+        request->ends[i] = (struct end_offset){
+            partitions[i], position_of_number((int64_t)found->partitions[partitions[i]].count)};
     }
     return request;
 }

@@ -99,7 +99,7 @@ static int answer_push_offsets(lua_State *L, void *data)
     const struct answer *answer = data;
     lua_newtable(L);
     for (size_t i = 0; i < answer->count; i++) {
-        lua_pushnumber(L, (lua_Number)answer->offsets[i].offset);
+        vm_push_position(L, answer->offsets[i].offset);
         lua_rawseti(L, -2, answer->offsets[i].partition);
     }
     return 1;
@@ -114,7 +114,7 @@ static int answer_push_positions(lua_State *L, void *data)
         lua_createtable(L, 0, 3);
         vm_set_slice(L, "topic", slice_of(position->topic));
         vm_set_number(L, "partition", position->partition);
-        vm_set_number(L, "offset", (double)position->offset);
+        vm_set_position(L, "offset", position->offset);
         lua_rawseti(L, -2, (int)i + 1);
     }
     return 1;
@@ -185,8 +185,8 @@ struct partition_offset *lua_admin_push_positions(lua_State *L, const char *topi
     struct partition_offset *positions = lua_newuserdata(L, *count * sizeof *positions);
     struct partition_offset *next = positions;
     for (lua_pushnil(L); lua_next(L, index) != 0; lua_pop(L, 1)) {
-        *next++ =
-            (struct partition_offset){topic, (int32_t)lua_tointeger(L, -2), lua_tointeger(L, -1)};
+        *next++ = (struct partition_offset){topic, (int32_t)lua_tointeger(L, -2),
+                                            vm_check_position(L, -1)};
     }
     return positions;
 }

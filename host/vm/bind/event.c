@@ -524,7 +524,7 @@ static int event_record_field(lua_State *L)
     } else if (slice_equal(name, SLICE("partition"))) {
         lua_pushinteger(L, self->origin.partition);
     } else if (slice_equal(name, SLICE("offset"))) {
-        lua_pushnumber(L, (lua_Number)self->origin.offset);
+        vm_push_position(L, self->origin.offset);
     } else if (slice_equal(name, SLICE("timestamp"))) {
         lua_pushnumber(L, (lua_Number)self->origin.timestamp_ms / 1000);
     } else if (slice_equal(name, SLICE("headers"))) {

@@ -27,7 +27,7 @@ struct reader {
     bool is_closing;
 
     struct partition **partitions; /* The `data` of each points into `ends`. */
-    int64_t *ends;                 /* Where each was first read to its end, or OFFSET_NONE. */
+    struct position *ends;         /* Where each was first read to its end, or POSITION_NONE. */
     size_t partition_count;
     size_t ended_count;
     bool has_paused;
@@ -76,7 +76,7 @@ static void reader_on_assign(void *data, struct partition **partitions, size_t c
     reader->partition_count = count;
     reader->ends = memory_zeroed(count, sizeof *reader->ends);
     for (size_t i = 0; i < count; i++) {
-        reader->ends[i] = OFFSET_NONE;
+        reader->ends[i] = POSITION_NONE;
         partitions[i]->data = &reader->ends[i];
     }
     timer_soon(&reader->wake);
@@ -96,11 +96,11 @@ static void reader_on_record(void *data, struct partition *partition, const stru
     timer_soon(&reader->wake);
 }
 
-static void reader_on_end(void *data, struct partition *partition, int64_t end_offset)
+static void reader_on_end(void *data, struct partition *partition, struct position end_offset)
 {
     struct reader *reader = data;
-    int64_t *end = partition->data;
-    if (*end == OFFSET_NONE) {
+    struct position *end = partition->data;
+    if (!position_is_known(*end)) {
         *end = end_offset;
         reader->ended_count++;
         timer_soon(&reader->wake);
@@ -230,7 +230,7 @@ static void reader_push_record(lua_State *L, struct reader *reader, const struct
     lua_createtable(L, 0, 8);
     vm_set_slice(L, "topic", slice_of(reader->topic));
     vm_set_number(L, "partition", record->partition);
-    vm_set_number(L, "offset", (double)record->offset);
+    vm_set_position(L, "offset", record->offset);
     char text[TIMESTAMP_TEXT_BYTES];
     struct timestamp time = timestamp_from_ms(record->timestamp_ms);
     if (record->timestamp_ms >= 0 && timestamp_is_valid(time)) {
@@ -258,7 +258,7 @@ static void reader_push_position(lua_State *L, const struct record *record)
 {
     lua_createtable(L, 0, 3);
     vm_set_number(L, "partition", record->partition);
-    vm_set_number(L, "offset", (double)record->offset);
+    vm_set_position(L, "offset", record->offset);
     vm_set_number(L, "timestamp_ms", (double)record->timestamp_ms);
 }
 
@@ -300,8 +300,8 @@ static int reader_ends(lua_State *L)
     const struct reader *reader = reader_check(L);
     lua_newtable(L);
     for (size_t i = 0; i < reader->partition_count; i++) {
-        if (reader->ends[i] != OFFSET_NONE) {
-            lua_pushnumber(L, (lua_Number)reader->ends[i]);
+        if (position_is_known(reader->ends[i])) {
+            vm_push_position(L, reader->ends[i]);
             lua_rawseti(L, -2, reader->partitions[i]->index);
         }
     }

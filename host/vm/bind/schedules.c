@@ -49,7 +49,7 @@ static int schedules_read(lua_State *L)
     const struct record *record = lua_reader_current(L);
     enum verdict verdict = schedule_scan_read(check_scan(L), record);
     lua_pushboolean(L, verdict == VERDICT_PUT || verdict == VERDICT_FINISH);
-    lua_pushnumber(L, (lua_Number)schedule_version(record));
+    vm_push_position(L, schedule_version(record));
     lua_pushboolean(L, record->value.data != NULL);
     lua_pushboolean(L, schedule_is_superseding(record));
     lua_pushboolean(L, schedule_is_limited(record));
@@ -71,7 +71,7 @@ static int schedules_take(lua_State *L)
     lua_createtable(L, 0, 12);
     vm_set_slice(L, "id", row.id);
     vm_set_number(L, "partition", row.partition);
-    vm_set_number(L, "version", (double)row.version);
+    vm_set_position(L, "version", row.version);
     if (row.topic.data) {
         vm_set_slice(L, "topic", row.topic);
         vm_set_slice(L, "type", row.type);
@@ -121,7 +121,7 @@ static int schedules_read_put(lua_State *L)
     const struct record *record = lua_reader_current(L);
     push_description(L, record, true);
     vm_set_number(L, "partition", record->partition);
-    vm_set_number(L, "version", (double)schedule_version(record));
+    vm_set_position(L, "version", schedule_version(record));
 
     struct record *copy = lua_newuserdata(L, sizeof *copy + record_size(record));
     record_copy(copy, record, (char *)(copy + 1));

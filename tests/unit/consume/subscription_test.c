@@ -9,6 +9,7 @@
 #include "consume/subscription.h"
 #include "engine/quarantine.h"
 
+#include "support/at.h"
 #include "support/fake_transport.h"
 
 enum { RECORDS = 5, QUIET_TURNS = 8 };
@@ -32,13 +33,13 @@ static void on_start(struct handler *handler, struct attempt *attempt,
 {
     (void)handler;
     (void)event;
-    assert_null(rig.running[attempt_record(attempt, 0)->record.offset % RECORDS]);
-    rig.running[attempt_record(attempt, 0)->record.offset % RECORDS] = attempt;
+    assert_null(rig.running[attempt_record(attempt, 0)->record.offset.index % RECORDS]);
+    rig.running[attempt_record(attempt, 0)->record.offset.index % RECORDS] = attempt;
 }
 
 static void on_cancel(struct attempt *attempt)
 {
-    rig.running[attempt_record(attempt, 0)->record.offset % RECORDS] = NULL;
+    rig.running[attempt_record(attempt, 0)->record.offset.index % RECORDS] = NULL;
 }
 
 static void on_change(void *data)
@@ -53,10 +54,11 @@ static void on_pause(struct consumer *consumer, struct partition *partition, boo
     rig.is_paused = paused;
 }
 
-static void on_store(struct consumer *consumer, struct partition *partition, int64_t offset)
+static void on_store(struct consumer *consumer, struct partition *partition, struct position offset)
 {
     (void)consumer;
-    partition->committed = rig.stored = offset;
+    partition->committed = offset;
+    rig.stored = offset.index;
 }
 
 static void stop_loop(void *data)
@@ -140,7 +142,8 @@ static int tear_down(void **state)
 
 static void go_back_to(int64_t offset)
 {
-    rig.fake.spec.callbacks->on_reset(rig.fake.spec.data, &rig.fake.partitions[0], RECORDS, offset);
+    rig.fake.spec.callbacks->on_reset(rig.fake.spec.data, &rig.fake.partitions[0], AT(RECORDS),
+                                      AT(offset));
     rig.fake.positions[0] = offset;
     settle();
 }
@@ -190,9 +193,10 @@ static void test_notices_that_await_a_commit_pause_their_partition(void **state)
     for (int i = 0; i < RECORDS; i++) {
         ack(i);
     }
-    for (record.offset = RECORDS; record.offset < 1000000 && !rig.is_paused; record.offset++) {
+    for (record.offset = AT(RECORDS); record.offset.index < 1000000 && !rig.is_paused;
+         record.offset.index++) {
         spec->callbacks->on_record(spec->data, partition, &record);
-        ack(record.offset);
+        ack(record.offset.index);
     }
     assert_true(rig.is_paused);
     spec->callbacks->on_committed(spec->data, partition);
@@ -267,7 +271,7 @@ static void send_to(struct fake *fake)
 static void suspect(int64_t offset)
 {
     struct suspects suspects = {0};
-    struct place place = place_make("group", "in", 0, offset);
+    struct place place = place_make("group", "in", 0, AT(offset));
     suspects_add(&suspects, &place);
     yyjson_mut_doc *written = yyjson_mut_doc_new(NULL);
     yyjson_doc *doc = yyjson_mut_val_imut_copy(suspects_to_json(&suspects, written), NULL);

@@ -9,6 +9,7 @@
 #include "engine/lanes.h"
 #include "engine/retry.h"
 #include "engine/window.h"
+#include "support/at.h"
 
 enum { SEEDS = 200, ITEMS = 300, KEYS = 7 };
 
@@ -31,19 +32,19 @@ static void test_commit_waits_for_the_earliest_unsettled_record(void **state)
     struct window window;
     struct window_entry entries[3];
     window_init(&window);
-    assert_int_equal(window_commit_offset(&window), -1);
-    window_open(&window, &entries[0], 10, 1);
-    window_open(&window, &entries[1], 11, 1);
-    window_open(&window, &entries[2], 20, 1);
+    assert_int_equal(window_commit_offset(&window).index, -1);
+    window_open(&window, &entries[0], AT(10), 1);
+    window_open(&window, &entries[1], AT(11), 1);
+    window_open(&window, &entries[2], AT(20), 1);
 
     window_settle(&window, &entries[1]);
-    assert_int_equal(window_commit_offset(&window), 10);
+    assert_int_equal(window_commit_offset(&window).index, 10);
     window_settle(&window, &entries[0]);
-    assert_int_equal(window_commit_offset(&window), 20);
-    window_skip_to(&window, 25);
-    assert_int_equal(window_commit_offset(&window), 20);
+    assert_int_equal(window_commit_offset(&window).index, 20);
+    window_skip_to(&window, AT(25));
+    assert_int_equal(window_commit_offset(&window).index, 20);
     window_settle(&window, &entries[2]);
-    assert_int_equal(window_commit_offset(&window), 25);
+    assert_int_equal(window_commit_offset(&window).index, 25);
 }
 
 static void test_commit_never_passes_a_retracted_record(void **state)
@@ -53,12 +54,12 @@ static void test_commit_never_passes_a_retracted_record(void **state)
     struct window_entry entries[3];
     window_init(&window);
     for (int i = 0; i < 3; i++) {
-        window_open(&window, &entries[i], 5 + i, 1);
+        window_open(&window, &entries[i], AT(5 + i), 1);
     }
     window_settle(&window, &entries[2]);
     window_retract(&window, &entries[1]);
     window_settle(&window, &entries[0]);
-    assert_int_equal(window_commit_offset(&window), 6);
+    assert_int_equal(window_commit_offset(&window).index, 6);
 }
 
 static void test_window_fills_by_count_bytes_or_span_and_reopens_at_half(void **state)
@@ -68,7 +69,7 @@ static void test_window_fills_by_count_bytes_or_span_and_reopens_at_half(void **
     struct window_entry entries[8];
     window_init(&window);
     for (int i = 0; i < 8; i++) {
-        window_open(&window, &entries[i], (int64_t)i * 1000, 10);
+        window_open(&window, &entries[i], AT((int64_t)i * 1000), 10);
     }
     assert_false(window_is_full(&window, (struct window_limits){9, 81, 9}));
     assert_true(window_is_full(&window, (struct window_limits){8, 81, 9}));
@@ -101,15 +102,15 @@ static void test_commit_is_the_lowest_unsettled_offset_in_any_order(void **state
                 window_settle(&window, &entries[chosen]);
             } else if (opened < ITEMS) {
                 next += (int64_t)pick(&chance, 3); /* Holes. */
-                window_open(&window, &entries[opened], next++, 1);
+                window_open(&window, &entries[opened], AT(next++), 1);
                 is_open[opened++] = true;
             }
             size_t first = 0;
             while (first < opened && !is_open[first]) {
                 first++;
             }
-            int64_t expected = first < opened ? entries[first].offset : next;
-            EXPECT(window_commit_offset(&window) == expected, seed);
+            int64_t expected = first < opened ? entries[first].offset.index : next;
+            EXPECT(window_commit_offset(&window).index == expected, seed);
         }
     }
 }

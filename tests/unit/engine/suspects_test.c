@@ -8,18 +8,19 @@
 
 #include "base/memory.h"
 #include "runtime/suspects.h"
+#include "support/at.h"
 
 static struct suspect *add(struct suspects *suspects, const char *group, int32_t partition,
                            int64_t offset)
 {
-    struct place place = place_make(group, "orders", partition, offset);
+    struct place place = place_make(group, "orders", partition, AT(offset));
     return suspects_add(suspects, &place);
 }
 
 static struct suspect *find(const struct suspects *suspects, const char *group, int32_t partition,
                             int64_t offset)
 {
-    struct place place = place_make(group, "orders", partition, offset);
+    struct place place = place_make(group, "orders", partition, AT(offset));
     return suspects_find(suspects, &place);
 }
 
@@ -44,7 +45,7 @@ static void test_a_commit_clears_only_what_it_has_passed(void **state)
     add(&suspects, "a", 0, 5);
     add(&suspects, "a", 1, 4);
     add(&suspects, "b", 0, 4);
-    struct place committed = place_make("a", "orders", 0, 5);
+    struct place committed = place_make("a", "orders", 0, AT(5));
     assert_true(suspects_forget_before(&suspects, &committed));
     assert_false(suspects_forget_before(&suspects, &committed));
     assert_int_equal(suspects.count, 3);

@@ -12,6 +12,7 @@
 #include "format/header_names.h"
 #include "format/json/json.h"
 #include "format/schedule.h"
+#include "support/at.h"
 
 /* Freed when the tests end. */
 static struct buffer buffers[256];
@@ -98,7 +99,7 @@ static struct record written(const struct record *carried)
                                 .record = *carried};
     struct record record;
     schedule_write(&schedule, "schedules", fresh(), &record);
-    record.offset = 7;
+    record.offset = AT(7);
     return record;
 }
 
@@ -128,12 +129,12 @@ static void test_a_carried_record_survives_exactly(void **state)
         struct record put = written(&carried);
         assert_non_null(put.value.data);
         assert_int_equal(put.timestamp_ms, 0);
-        assert_int_equal(schedule_version(&put), 7);
+        assert_int_equal(schedule_version(&put).index, 7);
 
         struct record repair;
         schedule_write_repair(&put, fresh(), &repair);
-        repair.offset = 9;
-        assert_int_equal(schedule_version(&repair), 7);
+        repair.offset = AT(9);
+        assert_int_equal(schedule_version(&repair).index, 7);
 
         struct schedule schedule = read_well(&repair);
         assert_int_equal(schedule.kind, SCHEDULE_RETRY);
@@ -191,7 +192,7 @@ static void test_the_other_librarys_schedule_is_delivered_as_it_would(void **sta
                     is_type ? SLICE("application/cloudevents+protobuf") : header.value);
     }
     struct record tombstone = vector("retry_delayed/tombstone");
-    assert_int_equal(schedule_version(&tombstone), tombstone.offset);
+    assert_int_equal(schedule_version(&tombstone).index, tombstone.offset.index);
 }
 
 static void assert_has_headers_of(const struct record *ours, struct record theirs)

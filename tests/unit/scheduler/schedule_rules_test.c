@@ -10,6 +10,7 @@
 #include "base/memory.h"
 #include "base/table.h"
 #include "scheduler/rules.h"
+#include "support/at.h"
 
 enum { CLIENT_WRITES = 4, CRASHES = 2, LOG_MAX = 16, FLIGHT_MAX = 16, DUE_MS = 1 };
 
@@ -116,20 +117,21 @@ static struct reader reader_numbered(unsigned number)
 
 static struct reader reader_after(enum flaw flaw, struct reader reader, uint8_t record)
 {
-    struct sighting sighting = {.offset = record & BY_OWNER ? LATER_OFFSET : record & NUMBER,
-                                .version = record & NUMBER,
+    struct sighting sighting = {.offset = AT(record & BY_OWNER ? LATER_OFFSET : record & NUMBER),
+                                .version = AT(record & NUMBER),
                                 .has_value = record & HAS_VALUE};
     if (flaw == FLAW_NO_VERSIONS) {
-        sighting.offset = sighting.version = LATER_OFFSET;
+        sighting.offset = sighting.version = AT(LATER_OFFSET);
     }
-    struct held held = {reader.version, reader.phase};
+    struct held held = {AT(reader.version), reader.phase};
     enum verdict verdict = rules_read(&held, sighting);
     if (flaw == FLAW_NO_MEMORY && held.phase == PHASE_FINISHED) {
         return (struct reader){0};
     }
     return (struct reader){
         .phase = (uint8_t)held.phase,
-        .version = held.version == LATER_OFFSET ? record & NUMBER : (uint8_t)held.version,
+        .version =
+            held.version.index == LATER_OFFSET ? record & NUMBER : (uint8_t)held.version.index,
         .must_correct = verdict == VERDICT_NEEDS_TOMBSTONE ||
                         (verdict == VERDICT_NEEDS_REPAIR && flaw != FLAW_NO_REPAIRS),
     };
@@ -167,10 +169,11 @@ static bool owner_read(struct search *search, struct world *world)
     }
 
     struct barrier *barrier = &world->barrier;
-    barrier_on_read(barrier, 1);
-    barrier->position = 0;
-    barrier->end_offset -= barrier->end_offset > 0;
-    barrier->recovery_end -= barrier->recovery_end > 0 && barrier->recovery_end != INT64_MAX;
+    barrier_on_read(barrier, AT(1));
+    barrier->position = AT(0);
+    barrier->end_offset.index -= barrier->end_offset.index > 0;
+    barrier->recovery_end.index -=
+        barrier->recovery_end.index > 0 && barrier->recovery_end.index != INT64_MAX;
     return true;
 }
 
@@ -182,7 +185,7 @@ static bool owner_ask(struct search *search, struct world *world)
         return false;
     }
     barrier_on_asked(&world->barrier, world->now_ms);
-    barrier_on_answer(&world->barrier, world->unread_count);
+    barrier_on_answer(&world->barrier, AT(world->unread_count));
     return true;
 }
 
@@ -447,7 +450,7 @@ static void test_a_clock_that_steps_back_voids_the_barrier(void **state)
 
     barrier_on_asked(&barrier, 5000);
     barrier_on_step_back(&barrier);
-    barrier_on_answer(&barrier, 0);
+    barrier_on_answer(&barrier, AT(0));
     assert_false(barrier_allows(&barrier, 5000));
 
     pass_barrier(&barrier, 5000);

@@ -14,10 +14,13 @@
 #include "base/text.h"
 #include "format/schedule.h"
 #include "scheduler/schedule_table.h"
+#include "support/at.h"
 
 #define HOUR_MS INT64_C(3600000)
 
 enum { IDS = 5000, LONGEST_ID_BYTES = 1024 };
+
+enum { NO_VERSION = -1 };
 
 static struct {
     char folder[32];
@@ -53,16 +56,16 @@ static struct slice id_for(int number)
     return slice_of(text);
 }
 
-/* A `version` of OFFSET_NONE makes it a client's. Returns its offset. */
+/* A `version` of NO_VERSION makes it a client's. Returns its offset. */
 static int64_t feed(struct record record, int64_t version, bool live)
 {
-    if (version != OFFSET_NONE) {
+    if (version != NO_VERSION) {
         headers_append_integer(&rig.headers, SLICE("neap-version"), version);
     }
     record.headers = buffer_slice(&rig.headers);
-    record.offset = rig.offset++;
+    record.offset = AT(rig.offset++);
     schedule_table_read(rig.table, &record, live, rig.now_ms);
-    return record.offset;
+    return record.offset.index;
 }
 
 /* Its value is its due time. */
@@ -91,7 +94,7 @@ static void assert_housekeeping(enum housekeeping expected, int id, int64_t vers
     struct record record;
     assert_int_equal(schedule_table_take_housekeeping(rig.table, &record), expected);
     assert_true(slice_equal(record.key, id_for(id)));
-    assert_int_equal(record.offset, version);
+    assert_int_equal(record.offset.index, version);
     assert_false(schedule_table_has_housekeeping(rig.table));
 }
 
@@ -125,9 +128,9 @@ static void test_churn_keeps_each_last_write_in_due_order_in_a_file_that_levels_
             int id = rand_r(&seed) % IDS;
             due_ms[id] = rand_r(&seed) % 3 ? 1 + rand_r(&seed) % 100000 : 0;
             if (due_ms[id] > 0) {
-                put(id, due_ms[id], OFFSET_NONE);
+                put(id, due_ms[id], NO_VERSION);
             } else {
-                finish(id, OFFSET_NONE, false);
+                finish(id, NO_VERSION, false);
             }
             for (struct record replaced; schedule_table_has_housekeeping(rig.table);) {
                 assert_int_equal(schedule_table_take_housekeeping(rig.table, &replaced),
@@ -161,14 +164,14 @@ static void test_churn_keeps_each_last_write_in_due_order_in_a_file_that_levels_
 static void test_a_late_repair_does_not_revive_a_cancelled_schedule(void **state)
 {
     (void)state;
-    int64_t version = put(1, 10, OFFSET_NONE);
-    int64_t cancel = finish(1, OFFSET_NONE, true);
+    int64_t version = put(1, 10, NO_VERSION);
+    int64_t cancel = finish(1, NO_VERSION, true);
     assert_housekeeping(HOUSEKEEPING_CANCELLED, 1, version);
 
     rig.offset += 1000000;
     rig.now_ms += 6 * HOUR_MS - 1;
     for (int id = 2; id < 2000; id++) {
-        finish(id, OFFSET_NONE, true);
+        finish(id, NO_VERSION, true);
     }
     put(1, 10, version);
     assert_int_equal(schedule_table_index(rig.table)->count, 0);
@@ -178,8 +181,8 @@ static void test_a_late_repair_does_not_revive_a_cancelled_schedule(void **state
 static void test_a_stale_tombstone_is_corrected_unless_the_log_already_does(void **state)
 {
     (void)state;
-    int64_t first = put(1, 10, OFFSET_NONE);
-    int64_t second = put(1, 20, OFFSET_NONE);
+    int64_t first = put(1, 10, NO_VERSION);
+    int64_t second = put(1, 20, NO_VERSION);
     finish(1, first, true);
     assert_true(schedule_table_has_housekeeping(rig.table));
     put(1, 20, second);
@@ -214,11 +217,11 @@ static void test_a_put_is_loaded_with_the_very_headers_that_it_came_with(void **
         struct slice key = i % 3 ? id_for(i) : SLICE_NULL;
         headers_append(&rig.headers, SLICE("id"), key.data ? key : SLICE(""));
         buffer_append(&sent[i], buffer_slice(&rig.headers));
-        feed((struct record){.key = key, .value = SLICE("value")}, OFFSET_NONE, true);
+        feed((struct record){.key = key, .value = SLICE("value")}, NO_VERSION, true);
     }
     for (int i = 0; i < PUTS; i++) {
         struct record record;
-        assert_true(schedule_table_next_pending(rig.table, i, &record));
+        assert_true(schedule_table_next_pending(rig.table, AT(i), &record));
         assert_true(slice_equal(record.headers, buffer_slice(&sent[i])));
         assert_true(slice_equal(record.value, SLICE("value")));
         buffer_free(&sent[i]);

@@ -57,7 +57,7 @@ static void on_written(struct write *write, const struct error *err)
 {
     if (err) {
         rig.failed++;
-    } else if (write->send.record.offset == OFFSET_NONE) {
+    } else if (!position_is_known(write->send.record.offset)) {
         rig.stored++;
     } else {
         rig.placed++;

@@ -13,7 +13,7 @@
 
 enum { DEADLINE_MS = 60000, API_OFFSET_FETCH = 9, COMMITTED = 7 };
 
-static const struct partition_offset partition = {"t", 0, COMMITTED};
+static const struct partition_offset partition = {"t", 0, {.index = COMMITTED}};
 
 static struct {
     rd_kafka_t *owner;
@@ -45,23 +45,24 @@ static void on_outage(void *data, const struct outage *outage)
 static void on_positions(void *data, const struct partition_offset *positions, size_t count,
                          const struct error *err)
 {
-    world.answer = err || count == 0 ? OFFSET_NONE : positions[0].offset;
+    world.answer = err || count == 0 ? POSITION_NONE.index : positions[0].offset.index;
     on_done(data);
 }
 
 static void on_assign(void *data, struct partition **partitions, size_t count)
 {
     assert_int_equal(count, 1);
-    world.answer = partitions[0]->committed;
+    world.answer = partitions[0]->committed.index;
     on_done(data);
 }
 
-static void on_end(void *data, struct partition *reached, int64_t end_offset)
+static void on_end(void *data, struct partition *reached, struct position end_offset)
 {
     (void)data, (void)reached, (void)end_offset;
 }
 
-static void on_reset(void *data, struct partition *reached, int64_t lost_offset, int64_t offset)
+static void on_reset(void *data, struct partition *reached, struct position lost_offset,
+                     struct position offset)
 {
     (void)data, (void)reached, (void)lost_offset, (void)offset;
 }
@@ -130,7 +131,7 @@ static void test_a_admin_fails_and_may_ask_again(void **state)
     const struct admin_ops *admin = world.transport->ops->admin;
     admin->positions(world.transport, "g", &partition, 1, on_positions, NULL);
     loop_run(world.loop);
-    assert_int_equal(world.answer, OFFSET_NONE);
+    assert_int_equal(world.answer, POSITION_NONE.index);
     admin->positions(world.transport, "g", &partition, 1, on_positions, NULL);
     loop_run(world.loop);
     assert_int_equal(world.answer, COMMITTED);
@@ -144,7 +145,7 @@ static void test_a_admin_may_time_out_before_its_coordinator_returns(void **stat
     assert_int_equal(rd_kafka_mock_broker_set_down(world.cluster, 1), 0);
     admin->positions(world.transport, "g", &partition, 1, on_positions, NULL);
     loop_run(world.loop);
-    assert_int_equal(world.answer, OFFSET_NONE);
+    assert_int_equal(world.answer, POSITION_NONE.index);
 
     assert_int_equal(rd_kafka_mock_broker_set_up(world.cluster, 1), 0);
     while (world.answer != COMMITTED) {

@@ -44,7 +44,7 @@ static void on_failure(void *data, const struct error *err)
 static void on_written(struct transport_write *write, const struct error *err)
 {
     assert_null(err);
-    assert_int_equal(write->record.offset, write - world.writes);
+    assert_int_equal(write->record.offset.index, write - world.writes);
     world.reports++;
     loop_stop(world.loop);
 }

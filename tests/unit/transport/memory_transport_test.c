@@ -6,6 +6,7 @@
 
 #include <cmocka.h>
 
+#include "support/at.h"
 #include "transport/memory/memory.h"
 
 struct reader {
@@ -27,18 +28,18 @@ static void reader_on_record(void *data, struct partition *partition, const stru
     (void)partition;
     struct reader *reader = data;
     reader->records++;
-    reader->last_offset = record->offset;
+    reader->last_offset = record->offset.index;
 }
 
-static void reader_on_end(void *data, struct partition *partition, int64_t end_offset)
+static void reader_on_end(void *data, struct partition *partition, struct position end_offset)
 {
     (void)partition;
-    ((struct reader *)data)->end = end_offset;
+    ((struct reader *)data)->end = end_offset.index;
 }
 
 static void reader_on_committed(void *data, struct partition *partition)
 {
-    ((struct reader *)data)->committed = partition->committed;
+    ((struct reader *)data)->committed = partition->committed.index;
 }
 
 static void reader_open(struct reader *reader, struct transport *transport, const char *group)
@@ -124,12 +125,12 @@ static void test_a_member_takes_over_where_its_group_left_off(void **state)
     assert_int_equal(second.records, 0);
     assert_int_equal(other.records, 3);
 
-    consumer_store(first.consumer, first.partition, 1);
+    consumer_store(first.consumer, first.partition, AT(1));
     settle(loop);
     assert_int_equal(first.committed, 1);
 
     int closed = 0;
-    consumer_store(first.consumer, first.partition, 2);
+    consumer_store(first.consumer, first.partition, AT(2));
     consumer_close(first.consumer, count_call, &closed);
     settle(loop);
     assert_int_equal(first.committed, 1);

@@ -54,7 +54,7 @@ static int publish_push_position(lua_State *L, void *data)
 {
     const struct record *record = data;
     lua_pushinteger(L, record->partition);
-    lua_pushnumber(L, (lua_Number)record->offset);
+    vm_push_position(L, record->offset);
     return 2;
 }
 

@@ -55,8 +55,8 @@ struct delivery_queue {
     struct skew skew;
 };
 
-/* Or a housekeeping write, which is a delivery's last steps alone. In one allocation with the bytes
- * of `put`. */
+/* A delivery, or a housekeeping write, which is its last steps alone. In one allocation with the
+ * bytes of `put`. */
 struct delivery {
     struct delivery_queue *deliveries;
     struct schedule_table *table;

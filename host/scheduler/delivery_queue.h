@@ -1,4 +1,4 @@
-/* Makes the scheduler's writes. A delivery is three of them, each after the one before has been
+/* Makes the scheduler's writes. A delivery is three writes, each after the one before has been
  * acknowledged: to the target (or the parking topic), to the history, and the tombstone. Many
  * deliveries are under way at once. */
 #pragma once
@@ -14,8 +14,7 @@ struct delivery_queue *delivery_queue_new(const struct runtime *runtime, struct 
 /* Every schedule table must have been abandoned. */
 void delivery_queue_free(struct delivery_queue *deliveries);
 
-/* Lets entries of `table` be queued, and delivered later if `barrier` still
- * allows. */
+/* Lets entries of `table` be queued, and delivered later if `barrier` still allows. */
 void delivery_queue_attach(struct delivery_queue *deliveries, struct schedule_table *table,
                            const struct barrier *barrier);
 

@@ -1,8 +1,7 @@
 /* What the scheduler's own files share.
  *
- *     shard.c      takes partitions from the group, feeds their schedule tables, and lets them go
- *     end_request.c   asks for the end offsets that the barriers need
- *     firing.c     hands what may fire to the delivery queue
+ *     shard.c        takes partitions from the group, feeds their schedule tables, and lets them go
+ *     end_request.c  asks for the end offsets that the barriers need
  *
  * Callbacks only take note and wake scheduler_on_wake(), where everything is decided. */
 #pragma once
@@ -19,8 +18,7 @@ struct shard {
     struct partition *partition;
     struct schedule_table *table;
     struct barrier barrier;
-    struct position
-        first_offset; /* Of the records that it has read. POSITION_LAST before the first. */
+    struct position first_offset; /* The lowest that it has read, or POSITION_LAST. */
 
     struct end_request *end_request;
     bool unanswered; /* It is then asked about alone, so that it holds up no other. */
@@ -103,8 +101,3 @@ int64_t scheduler_drain(struct scheduler *scheduler);
 /* Asks once for all the shards that need it. Returns how long until another may. */
 int64_t scheduler_ask(struct scheduler *scheduler, int64_t clock_ms);
 void scheduler_abandon_end_requests(struct scheduler *scheduler);
-
-/* ---- firing.c ---- */
-
-/* Returns how long until there is more to do, as far as is known here. */
-int64_t scheduler_work(struct scheduler *scheduler);

@@ -50,8 +50,7 @@ enum housekeeping {
     HOUSEKEEPING_TOMBSTONE, /* Its put has only a key and a position. */
     HOUSEKEEPING_CANCELLED, /* The history of a cancelled schedule. */
     HOUSEKEEPING_REPLACED,  /* Likewise, of a replaced one. */
-    HOUSEKEEPING_DISPLACED, /* To park one that was replaced by accident: see schedules_collide().
-                             */
+    HOUSEKEEPING_DISPLACED, /* To park one replaced by accident: see schedules_collide(). */
 };
 
 /* Call it when the delivery of `put` has failed. Returns what is owed, if a client has cancelled or

@@ -57,8 +57,8 @@ void shard_on_drain(struct ownership *ownership, struct partition *partition, in
         return;
     }
     /* A tombstone for a version in a replaced topic could end a schedule in the new one. */
-    patience_ms =
-        partition->is_obsolete ? 0 : patience_ms - patience_ms / 10; /* Timers run late. */
+    patience_ms = partition->is_obsolete ? 0 : patience_ms;
+    patience_ms -= patience_ms / 10; /* Timers run late. */
     patience_ms = lesser(patience_ms, scheduler->runtime->settings->drain_timeout_ms);
     shard->leave_by_ms =
         lesser(shard->leave_by_ms, loop_now_ms(scheduler->runtime->loop) + patience_ms);

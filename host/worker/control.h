@@ -10,7 +10,7 @@
 #include "vm/scripts.h"
 
 /* The hidden commands that the supervisor runs, and where they find the socket. A worker also
- * gets the page for its watchdog page. */
+ * gets its watchdog page. */
 #define CONTROL_WORKER_COMMAND "__worker"
 #define CONTROL_CHECK_COMMAND "__check"
 enum { CONTROL_FD = 3, CONTROL_WATCHDOG_PAGE_FD = 4 };

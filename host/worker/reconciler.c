@@ -1,11 +1,70 @@
 /* Keeps a worker's subscriptions in step with its newest scripts. */
+#include "worker/reconciler.h"
+
 #include "base/memory.h"
-#include "worker/reconciler_internal.h"
 
-/* After a reload, the hooks wait no longer than this for subscriptions that are not ready. */
-enum { RECONCILER_PATIENCE_MS = 5000 };
+enum {
+    /* After a reload, the hooks wait no longer than this for subscriptions that are not ready. */
+    RECONCILER_PATIENCE_MS = 5000,
+    /* Broadcasts and on_stop hooks have what is left of the drain timeout, and at least these. */
+    RECONCILER_BROADCAST_DRAIN_MIN_MS = 1000,
+    RECONCILER_ON_STOP_MIN_MS = 2000,
+    /* How often to see whether a broadcast that a reload has removed is still needed. */
+    RECONCILER_LINGER_MS = 100,
+};
 
-struct managed_subscription *reconciler_find(const struct reconciler *reconciler, const char *group)
+/* One loading of the scripts. */
+struct revision {
+    struct list link;
+    struct reconciler *reconciler;
+    struct generation *generation;
+    char *version;
+    enum { REVISION_STARTING, REVISION_STARTED, REVISION_STOPPING } state;
+};
+
+/* A subscription, and the revision whose handlers it runs. */
+struct managed_subscription {
+    struct list link;
+    struct subscription *subscription;
+    struct revision *revision;
+    enum {
+        FATE_STAYING,
+        FATE_RESTARTING, /* It is stopping, and the newest revision will go on from there. */
+        FATE_LINGERING,  /* A broadcast that is to stop, once no handler can be waiting for it. */
+    } fate;
+};
+
+struct reconciler {
+    const struct runtime *runtime;
+    struct application *application;
+    struct sinks *sinks; /* NULL once they are closing. */
+    struct notifier notifier;
+
+    struct list revisions;     /* The newest first. */
+    struct revision *newest;   /* NULL before the first load, and once it has stopped. */
+    struct list subscriptions; /* At most one for each group. */
+    struct timer review;
+    struct timer patience; /* Runs while a reloaded revision has not started. */
+
+    bool has_been_ready;
+    bool is_draining;
+    int64_t drain_by_ms;
+    void (*closed)(void *data);
+    void *closed_data;
+};
+
+static struct revision *revision_of(const struct list *link)
+{
+    return CONTAINER_OF(link, struct revision, link);
+}
+
+static struct managed_subscription *managed_subscription_of(const struct list *link)
+{
+    return CONTAINER_OF(link, struct managed_subscription, link);
+}
+
+static struct managed_subscription *reconciler_find(const struct reconciler *reconciler,
+                                                    const char *group)
 {
     LIST_EACH (link, &reconciler->subscriptions) {
         if (strcmp(subscription_group(managed_subscription_of(link)->subscription), group) == 0) {
@@ -15,7 +74,7 @@ struct managed_subscription *reconciler_find(const struct reconciler *reconciler
     return NULL;
 }
 
-int64_t reconciler_drain_left_ms(const struct reconciler *reconciler, int64_t min_ms)
+static int64_t reconciler_drain_left_ms(const struct reconciler *reconciler, int64_t min_ms)
 {
     int64_t left_ms = reconciler->is_draining
                           ? reconciler->drain_by_ms - loop_now_ms(reconciler->runtime->loop)
@@ -23,21 +82,214 @@ int64_t reconciler_drain_left_ms(const struct reconciler *reconciler, int64_t mi
     return left_ms > min_ms ? left_ms : min_ms;
 }
 
-static void managed_subscription_free(struct managed_subscription *managed)
+/* ---- Broadcasts, which start first and stop last, since other handlers may wait for them ---- */
+
+static bool reconciler_broadcasts_are_placed(const struct reconciler *reconciler)
 {
-    subscription_free(managed->subscription);
-    list_remove(&managed->link);
-    free(managed);
+    size_t count = 0;
+    const struct declaration *declarations =
+        generation_declarations(reconciler->newest->generation, &count);
+    bool will_open =
+        !reconciler->is_draining && reconciler->runtime->settings->role != ROLE_SCHEDULER;
+    for (size_t i = 0; will_open && i < count; i++) {
+        if (declarations[i].spec.is_broadcast) {
+            return false; /* No subscription has taken it yet. */
+        }
+    }
+    LIST_EACH (link, &reconciler->subscriptions) {
+        const struct subscription *subscription = managed_subscription_of(link)->subscription;
+        if (subscription_is_broadcast(subscription) &&
+            managed_subscription_of(link)->revision == reconciler->newest &&
+            !subscription_is_placed(subscription)) {
+            return false;
+        }
+    }
+    return true;
 }
 
-/* ---- What scripts and subscriptions ask for ---- */
+static bool reconciler_groups_are_draining(const struct reconciler *reconciler)
+{
+    LIST_EACH (link, &reconciler->subscriptions) {
+        const struct subscription *subscription = managed_subscription_of(link)->subscription;
+        if (!subscription_is_broadcast(subscription) && subscription_is_stopping(subscription) &&
+            !subscription_is_stopped(subscription)) {
+            return true;
+        }
+    }
+    return false;
+}
 
-void reconciler_stop_subscriptions(struct reconciler *reconciler)
+/* Handlers that began in `revision` go on there, even in a subscription that was handed over. */
+static bool revision_has_group_handlers(const struct revision *revision)
+{
+    LIST_EACH (link, &revision->reconciler->subscriptions) {
+        const struct subscription *subscription = managed_subscription_of(link)->subscription;
+        if (!subscription_is_broadcast(subscription) &&
+            generation_is_handling(revision->generation, subscription_group(subscription))) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Holds the groups until the broadcasts are placed, and stops those that linger needlessly. */
+static void reconciler_tend_broadcasts(struct reconciler *reconciler)
+{
+    if (list_is_empty(&reconciler->subscriptions)) {
+        return;
+    }
+    bool are_placed = reconciler_broadcasts_are_placed(reconciler);
+    bool may_stop =
+        (are_placed || reconciler->is_draining) && !reconciler_groups_are_draining(reconciler);
+    LIST_EACH (link, &reconciler->subscriptions) {
+        struct managed_subscription *managed = managed_subscription_of(link);
+        if (!subscription_is_broadcast(managed->subscription)) {
+            subscription_hold(managed->subscription,
+                              !are_placed && managed->revision == reconciler->newest);
+        }
+        if (managed->fate != FATE_LINGERING || !may_stop) {
+            continue;
+        }
+        if (!revision_has_group_handlers(managed->revision)) {
+            subscription_stop_within(
+                managed->subscription,
+                reconciler_drain_left_ms(reconciler, RECONCILER_BROADCAST_DRAIN_MIN_MS));
+        } else if (!timer_is_running(&reconciler->review)) {
+            timer_start(&reconciler->review, RECONCILER_LINGER_MS);
+        }
+    }
+}
+
+/* Follow it with reconciler_tend_broadcasts(). */
+static void managed_subscription_retire(struct managed_subscription *managed)
+{
+    if (subscription_is_broadcast(managed->subscription)) {
+        managed->fate = FATE_LINGERING;
+    } else {
+        subscription_stop(managed->subscription);
+    }
+}
+
+static void reconciler_stop_subscriptions(struct reconciler *reconciler)
 {
     LIST_EACH (link, &reconciler->subscriptions) {
         managed_subscription_retire(managed_subscription_of(link));
     }
     reconciler_tend_broadcasts(reconciler);
+}
+
+/* ---- Revisions ---- */
+
+/* NULL also once a subscription has taken it. */
+static struct declaration *revision_find_declaration(const struct revision *revision,
+                                                     const char *group)
+{
+    size_t count = 0;
+    struct declaration *declarations = generation_declarations(revision->generation, &count);
+    for (size_t i = 0; i < count; i++) {
+        if (declarations[i].spec.group && strcmp(declarations[i].spec.group, group) == 0) {
+            return &declarations[i];
+        }
+    }
+    return NULL;
+}
+
+static void revision_on_stop_request(void *data, int status)
+{
+    struct reconciler *reconciler = ((struct revision *)data)->reconciler;
+    reconciler_stop_subscriptions(reconciler); /* No later event should start meanwhile. */
+    reconciler->runtime->on_stop_request(reconciler->runtime->data, status);
+}
+
+/* Scripts that have been replaced have no say over a subscription that their successors run. */
+static void revision_on_unsubscribe(void *data, const char *group)
+{
+    struct revision *revision = data;
+    struct managed_subscription *managed = reconciler_find(revision->reconciler, group);
+    struct declaration *unopened = revision_find_declaration(revision, group);
+    if (managed && managed->revision == revision) {
+        subscription_stop(managed->subscription);
+    } else if (unopened) {
+        subscription_spec_free(&unopened->spec);
+    }
+}
+
+/* Now, so that scripts with a connection that cannot be made do not replace working ones. */
+static bool revision_connect(struct revision *revision, struct error *err)
+{
+    const struct runtime *runtime = revision->reconciler->runtime;
+    size_t count = 0;
+    struct declaration *declarations = generation_declarations(revision->generation, &count);
+    for (size_t i = 0; runtime->settings->role != ROLE_SCHEDULER && i < count; i++) {
+        struct subscription_spec *spec = &declarations[i].spec;
+        if (!source_connect(&spec->source, runtime->connections, err)) {
+            error_wrap(err, "the subscription %s", spec->group);
+            return false;
+        }
+    }
+    return true;
+}
+
+static struct revision *revision_new(struct reconciler *reconciler, const struct scripts *scripts,
+                                     struct error *err)
+{
+    struct revision *revision = memory_zeroed(1, sizeof *revision);
+    revision->reconciler = reconciler;
+    struct generation_owner owner = {.on_stop_request = revision_on_stop_request,
+                                     .on_unsubscribe = revision_on_unsubscribe,
+                                     .data = revision};
+    revision->generation = generation_new(reconciler->runtime, owner, scripts, err);
+    if (revision->generation == NULL) {
+        free(revision);
+        return NULL;
+    }
+    size_t count = 0;
+    const struct sink_spec *specs = generation_sinks(revision->generation, &count);
+    if (!revision_connect(revision, err) || !sinks_adopt(reconciler->sinks, specs, count, err)) {
+        generation_free(revision->generation);
+        free(revision);
+        return NULL;
+    }
+    revision->version = memory_strdup(scripts->version ? scripts->version : "");
+    return revision;
+}
+
+static void revision_on_stopped(void *data)
+{
+    struct revision *revision = data;
+    struct reconciler *reconciler = revision->reconciler;
+    if (revision == reconciler->newest) {
+        reconciler->newest = NULL;
+        reconciler->notifier.wanted = 0;
+    }
+    generation_free(revision->generation);
+    list_remove(&revision->link);
+    free(revision->version);
+    free(revision);
+    timer_soon(&reconciler->review);
+}
+
+/* The newest revision gets the notices of every subscription, and so must outlast them all. */
+static bool revision_is_needed(const struct revision *revision)
+{
+    const struct reconciler *reconciler = revision->reconciler;
+    if (revision == reconciler->newest) {
+        return reconciler->closed == NULL || !list_is_empty(&reconciler->subscriptions);
+    }
+    LIST_EACH (link, &reconciler->subscriptions) {
+        if (managed_subscription_of(link)->revision == revision) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static void revision_stop(struct revision *revision)
+{
+    revision->state = REVISION_STOPPING;
+    generation_stop(revision->generation,
+                    reconciler_drain_left_ms(revision->reconciler, RECONCILER_ON_STOP_MIN_MS),
+                    revision_on_stopped, revision);
 }
 
 static void reconciler_on_notice(struct notifier *notifier, const struct notice *notice)
@@ -124,7 +376,9 @@ static void reconciler_bury(struct reconciler *reconciler, struct managed_subscr
     if (heir && managed->fate == FATE_RESTARTING) {
         subscription_bequeath(managed->subscription, &heir->spec);
     }
-    managed_subscription_free(managed);
+    subscription_free(managed->subscription);
+    list_remove(&managed->link);
+    free(managed);
 }
 
 static void reconciler_on_review(void *data)
@@ -217,8 +471,7 @@ bool reconciler_load(struct reconciler *reconciler, const struct scripts *script
     }
     if (reconciler->has_been_ready) {
         timer_start(&reconciler->patience, RECONCILER_PATIENCE_MS);
-        reconciler_start_newest(
-            reconciler); /* Now, so that on_start comes before the next event. */
+        reconciler_start_newest(reconciler); /* Now, so that on_start precedes the next event. */
     } else {
         reconciler_subscribe(reconciler);
     }

@@ -123,7 +123,7 @@ static bool spool_has_replay(const struct spool *spool)
            spool_dir_has_flag(dir, SPOOL_DIR_APPENDING) || queue_level(dir->queue).count > 0;
 }
 
-/* The line waits for a replay to end, but no longer than it would for the broker: on a slow link,
+/* The line waits for the replay to end, but no longer than it would for the broker: on a slow link,
  * the last of the queue can take minutes. */
 static bool spool_awaits_replay(const struct spool *spool)
 {

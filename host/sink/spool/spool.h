@@ -14,17 +14,17 @@ struct spool *spool_new(const struct runtime *runtime, const char *name, struct 
  * that keeps the order. */
 void spool_configure(struct spool *spool, const struct sink_spec *spec, struct spool_dir *dir);
 
-/* Lets its spool directory go once that is empty, and from then on only passes writes on. */
+/* Lets its queue go once that is empty, and from then on only passes writes on. */
 void spool_retire(struct spool *spool);
 
 /* Every write must be done or abandoned. A replay gets a moment for what it has sent. */
 void spool_stop(struct spool *spool);
 
-/* It must have no spool directory, as is so some time after it is stopped. */
+/* Call it after spool_stop(), once spool_has_dir() is false. */
 void spool_free(struct spool *spool);
 
 bool spool_has_dir(const struct spool *spool);
 struct writer *spool_writer(struct spool *spool);
 
-/* An object that describes its queue. It must have a spool directory. */
+/* An object that describes its queue. Only while spool_has_dir() is true. */
 yyjson_mut_val *spool_status(const struct spool *spool, yyjson_mut_doc *doc);

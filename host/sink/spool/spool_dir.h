@@ -8,9 +8,8 @@
 /* A flag is up for as long as any worker raises it. It falls when that worker dies. */
 enum spool_dir_flag {
     SPOOL_DIR_APPENDING, /* Records are on their way to the queue. */
-    SPOOL_DIR_STRAYS,  /* Writes that were queued in the end are still in a producer, and may land.
-                        */
-    SPOOL_DIR_CLOSING, /* The reader is near the end of the queue, so new records should wait. */
+    SPOOL_DIR_STRAYS,    /* A producer still has copies of queued records, which may land. */
+    SPOOL_DIR_CLOSING,   /* The reader is near the end of the queue, so new records should wait. */
     SPOOL_DIR_FLAG_COUNT,
 };
 
@@ -18,7 +17,7 @@ struct spool_dir {
     struct queue *queue;
     char *folder; /* Absolute, with no links. */
 
-    /* The rest is the spool directory's. */
+    /* The rest is private. */
     struct list link;
     char *sink;
     size_t users;
@@ -27,7 +26,7 @@ struct spool_dir {
     struct timer *wake;
 };
 
-/* A worker's spool directories, those that are still closing included. */
+/* A worker's open folders, including those that are still closing. */
 struct spool_dirs {
     struct loop *loop;
     int64_t host_id;
@@ -35,8 +34,8 @@ struct spool_dirs {
     struct timer *wake; /* Gets timer_soon() when one has closed. */
 };
 
-/* Opens the folder, or shares the spool directory that the same sink has there. Fails if another
- * sink or another host has it. */
+/* Opens the folder, or shares it if the same sink has it open. Fails if another sink or another
+ * host has it. */
 struct spool_dir *spool_dir_acquire(struct spool_dirs *dirs, const char *path, const char *sink,
                                     struct error *err);
 

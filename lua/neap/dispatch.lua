@@ -180,19 +180,11 @@ end
 ---@param metatable metatable
 ---@return function
 local function direct(router, metatable)
-  local exact, ignores_context = router.exact, router.ignores_context
-  local spare = nil -- A context that no script has seen, and so none can have kept.
+  local exact = router.exact
   return function()
     local event, event_type = take_event()
     local handler = exact[event_type] or router:find(event_type)
-    local is_private = ignores_context[handler]
-    local ctx
-    if is_private and spare then
-      ctx, spare = spare, nil
-      ctx[1], ctx.values = event, nil
-    else
-      ctx = setmetatable({ event }, metatable) -- With no named field, it is one allocation.
-    end
+    local ctx = setmetatable({ event }, metatable) -- With no named field, it is one allocation.
     task.context = ctx
     if not handler then
       return conclude(ctx, no_route(event_type))
@@ -201,9 +193,6 @@ local function direct(router, metatable)
     -- A failure is in `result` too. A null cdata equals nil, but is true.
     if result or err or result ~= nil or err ~= nil or has_more then
       return conclude(ctx, interpret(ctx, handler, ok, result, err, has_more))
-    end
-    if is_private then
-      spare = ctx
     end
     task.context = nil
     return ACK

@@ -10,13 +10,12 @@ local M = {}
 ---@field patterns string[] In the order they were added.
 ---@field exact table<string, neap.Handler>
 ---@field prefixes { text: string, handler: neap.Handler }[] Longest first.
----@field ignores_context table<neap.Handler?, boolean> True of one with no parameter for it.
 local Router = {}
 Router.__index = Router
 
 ---@return neap.Router
 function M.new()
-  return setmetatable({ patterns = {}, exact = {}, prefixes = {}, ignores_context = {} }, Router)
+  return setmetatable({ patterns = {}, exact = {}, prefixes = {} }, Router)
 end
 
 ---Adds a route, in place of any with the same pattern.
@@ -28,8 +27,6 @@ function Router:add(pattern, handler)
   if (prefix or pattern):find("*", 1, true) then
     errors.raise('%s is no route; use a type, "prefix.*" or "*"', errors.show(pattern))
   end
-  local info = debug.getinfo(handler, "u")
-  self.ignores_context[handler] = info.nparams < 2 and not info.isvararg
   local is_new = true
   if prefix then
     local place = 1

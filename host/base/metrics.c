@@ -5,8 +5,6 @@
 #include "base/memory.h"
 #include "base/text.h"
 
-const char *const metric_kind_names[] = {"counter", "gauge", "histogram", NULL};
-
 /* ---- Series ---- */
 
 /* Without `values`, each is METRIC_OTHER. The result is valid until the next call. */

@@ -6,6 +6,8 @@
 #include "base/metrics.h"
 #include "base/text.h"
 
+const char *const metric_kind_names[] = {"counter", "gauge", "histogram", NULL};
+
 bool metric_name_check(struct slice name, struct error *err)
 {
     bool is_legal = name.size > 0 && name.size <= METRIC_LABEL_BYTES_MAX &&

@@ -229,18 +229,6 @@ bool cloudevent_owns_header(struct slice name)
            ascii_starts_with(name, SLICE("ce-"));
 }
 
-struct slice cloudevent_content_type(const struct cloudevent *event)
-{
-    struct attribute type;
-    bool found = attributes_find(event->attributes, SLICE("datacontenttype"), &type);
-    return found ? type.bytes : SLICE_NULL;
-}
-
-bool cloudevent_data_is_json(const struct cloudevent *event)
-{
-    return event->data_kind == DATA_JSON || media_type_is_json(cloudevent_content_type(event));
-}
-
 size_t cloudevent_size(const struct cloudevent *event)
 {
     return event->id.size + event->source.size + event->specversion.size + event->type.size +

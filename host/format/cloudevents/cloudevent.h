@@ -2,6 +2,7 @@
 #pragma once
 
 #include "format/cloudevents/attribute.h"
+#include "format/media_type.h"
 #include "runtime/record.h"
 
 enum data_kind {
@@ -44,10 +45,18 @@ bool cloudevent_write(const struct cloudevent *event, enum cloudevent_format for
 bool cloudevent_owns_header(struct slice name);
 
 /* The `datacontenttype`, or null. */
-struct slice cloudevent_content_type(const struct cloudevent *event);
+static inline struct slice cloudevent_content_type(const struct cloudevent *event)
+{
+    struct attribute type;
+    bool found = attributes_find(event->attributes, SLICE("datacontenttype"), &type);
+    return found ? type.bytes : SLICE_NULL;
+}
 
 /* True when the payload is to be read as JSON: DATA_JSON, or a JSON `datacontenttype`. */
-bool cloudevent_data_is_json(const struct cloudevent *event);
+static inline bool cloudevent_data_is_json(const struct cloudevent *event)
+{
+    return event->data_kind == DATA_JSON || media_type_is_json(cloudevent_content_type(event));
+}
 
 /* The bytes that cloudevent_copy() needs. */
 size_t cloudevent_size(const struct cloudevent *event);

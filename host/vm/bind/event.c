@@ -173,7 +173,8 @@ static bool event_decode(lua_State *L, const struct cloudevent *event, struct er
         error_wrap(err, "cannot decode the payload");
         return false;
     } else if (plain_format_has_rows(event->plain_format)) {
-        lua_json_mark_rows(L);
+        lua_json_push_rows_mark(L);
+        lua_setmetatable(L, -2);
     }
     return true;
 }

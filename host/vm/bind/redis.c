@@ -24,7 +24,8 @@ static void reply_push(lua_State *L, const redisReply *reply)
         break;
     case REDIS_REPLY_ARRAY:
         lua_createtable(L, (int)reply->elements, 0);
-        lua_json_mark_array(L);
+        lua_json_push_array_mark(L);
+        lua_setmetatable(L, -2);
         for (size_t i = 0; i < reply->elements; i++) {
             reply_push(L, reply->element[i]);
             lua_rawseti(L, -2, (int)i + 1);

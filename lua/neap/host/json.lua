@@ -1,5 +1,5 @@
 ---@meta neap.host.json
----JSON, from host/vm/bind/json/json.c. lua_literals.h and lua_decimal.h explain those two terms.
+---JSON, from host/vm/bind/json/json.c. literals.h and decimal.h explain those two terms.
 
 ---@class neap.host.json
 ---@field null lightuserdata

@@ -4,7 +4,6 @@
 
 #include <lauxlib.h>
 
-#include "vm/bind/json/json.h"
 #include "vm/bind/json/literals.h"
 #include "vm/decimal.h"
 #include "vm/int64.h"

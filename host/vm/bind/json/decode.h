@@ -1,4 +1,4 @@
-/* Makes Lua values of parsed JSON, for lua_json.c, and recognises them again. */
+/* Makes Lua values of parsed JSON, for json.c, and recognises them again. */
 #pragma once
 
 #include <lua.h>

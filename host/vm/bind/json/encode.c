@@ -14,7 +14,6 @@
 #include "base/ascii.h"
 #include "runtime/record.h"
 #include "vm/bind/json/decode.h"
-#include "vm/bind/json/json.h"
 #include "vm/bind/json/literals.h"
 #include "vm/decimal.h"
 #include "vm/int64.h"

@@ -1,4 +1,4 @@
-/* Writes Lua values as JSON, for lua_json.c. */
+/* Writes Lua values as JSON, for json.c. */
 #pragma once
 
 #include <lua.h>

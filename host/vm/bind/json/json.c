@@ -1,4 +1,4 @@
-/* The JSON module: the marks of arrays, and the memory that a call borrows. */
+/* The JSON module: its functions, and the memory that a call borrows. */
 #include "vm/bind/json/json.h"
 
 #include <lauxlib.h>
@@ -14,9 +14,7 @@
 
 enum { WORKSPACE_KEPT_BYTES_MAX = 256 * 1024 };
 
-/* Their addresses are registry keys. */
-static char array_mark_key;
-static char rows_mark_key;
+/* Its address is a registry key. */
 static char idle_workspace_key;
 
 /* The C memory of one call, in a userdata. The call takes it out of the registry and puts it back
@@ -28,20 +26,6 @@ struct workspace {
     struct json_encoder_memory encoder;
     bool finalized; /* While a state closes, later finalizers can still reach the idle one. */
 };
-
-static void registry_push(lua_State *L, char *key)
-{
-    lua_pushlightuserdata(L, key);
-    lua_rawget(L, LUA_REGISTRYINDEX);
-}
-
-/* Pops the value on top of the stack into the registry. */
-static void registry_store(lua_State *L, char *key)
-{
-    lua_pushlightuserdata(L, key);
-    lua_insert(L, -2);
-    lua_rawset(L, LUA_REGISTRYINDEX);
-}
 
 static void workspace_free_buffers(struct workspace *workspace)
 {
@@ -101,7 +85,7 @@ bool lua_json_push(lua_State *L, struct slice text, struct error *err)
     workspace->doc = json_parse(text, JSON_RAW_NUMBERS, err);
     bool is_decoded = false;
     if (workspace->doc) {
-        registry_push(L, &array_mark_key);
+        lua_json_push_array_mark(L);
         is_decoded = lua_json_decode(L, yyjson_doc_get_root(workspace->doc), &workspace->text);
         if (is_decoded) {
             lua_insert(L, -3); /* value workspace mark */
@@ -132,57 +116,6 @@ bool lua_json_append(lua_State *L, int index, struct slice source, struct buffer
     bool valid = workspace_encode(L, workspace, index, source, out, err);
     workspace_return(L, workspace);
     return valid;
-}
-
-void lua_json_mark_array(lua_State *L)
-{
-    registry_push(L, &array_mark_key);
-    lua_setmetatable(L, -2);
-}
-
-void lua_json_mark_rows(lua_State *L)
-{
-    registry_push(L, &rows_mark_key);
-    lua_setmetatable(L, -2);
-}
-
-static bool is_mark(lua_State *L, char *key)
-{
-    registry_push(L, key);
-    bool is_same = lua_rawequal(L, -1, -2);
-    lua_pop(L, 1);
-    return is_same;
-}
-
-bool lua_json_is_array(lua_State *L, int index)
-{
-    if (!lua_getmetatable(L, index)) {
-        return false;
-    }
-    bool is_array = is_mark(L, &array_mark_key) || is_mark(L, &rows_mark_key);
-    lua_pop(L, 1);
-    return is_array;
-}
-
-static int rows_on_index(lua_State *L)
-{
-    if (lua_type(L, 2) == LUA_TSTRING) {
-        return luaL_error(L,
-                          "the data of a csv, json_array or json_object_line record is a list of "
-                          "rows, even when there is one, so it has no field \"%s\"; loop over it "
-                          "with ipairs(event.data), or take event.data[1]",
-                          lua_tostring(L, 2));
-    }
-    return 0;
-}
-
-static int rows_on_newindex(lua_State *L)
-{
-    luaL_checktype(L, 1, LUA_TTABLE);
-    rows_on_index(L);
-    lua_settop(L, 3);
-    lua_rawset(L, 1);
-    return 0;
 }
 
 static int module_fail(lua_State *L, const struct error *err)
@@ -227,7 +160,8 @@ static int module_array(lua_State *L)
     if (!lua_json_is_array(L, 1)) {
         luaL_argcheck(L, !lua_getmetatable(L, 1), 1,
                       "the table has a metatable; copy its items to a plain table");
-        lua_json_mark_array(L);
+        lua_json_push_array_mark(L);
+        lua_setmetatable(L, -2);
     }
     return 1;
 }
@@ -245,20 +179,6 @@ static int module_literals_of(lua_State *L)
     return lua_literals_push(L, 1);
 }
 
-static void marks_make(lua_State *L)
-{
-    static const luaL_Reg rows_metamethods[] = {
-        {"__index", rows_on_index},
-        {"__newindex", rows_on_newindex},
-        {NULL, NULL},
-    };
-    lua_newtable(L);
-    registry_store(L, &array_mark_key);
-    lua_newtable(L);
-    luaL_setfuncs(L, rows_metamethods, 0);
-    registry_store(L, &rows_mark_key);
-}
-
 int lua_json_open(lua_State *L)
 {
     static const luaL_Reg functions[] = {
@@ -273,7 +193,7 @@ int lua_json_open(lua_State *L)
     if (luaL_newmetatable(L, WORKSPACE_TYPE)) { /* Not again: arrays keep the mark they have. */
         lua_pushcfunction(L, workspace_on_gc);
         lua_setfield(L, -2, "__gc");
-        marks_make(L);
+        lua_json_make_marks(L);
     }
     lua_pop(L, 1);
 
@@ -282,9 +202,9 @@ int lua_json_open(lua_State *L)
     int module = lua_gettop(L);
     lua_pushlightuserdata(L, NULL);
     lua_setfield(L, module, "null");
-    registry_push(L, &array_mark_key);
+    lua_json_push_array_mark(L);
     lua_setfield(L, module, "ARRAY");
-    registry_push(L, &rows_mark_key);
+    lua_json_push_rows_mark(L);
     lua_setfield(L, module, "ROWS");
     lua_literals_open(L);
     lua_setfield(L, module, "NULLS");

@@ -1,9 +1,9 @@
 /* JSON to Lua values and back, without loss: the module `neap.host.json`.
  *
  * In an array or alone, JSON's null is the NULL light userdata. An object's null members, and the
- * text of numbers, are among its table's literals: see lua_literals.h. A decoded array carries a
+ * text of numbers, are among its table's literals: see literals.h. A decoded array carries a
  * marking metatable, so that it is still an array when empty. Integers beyond 2^53 are LuaJIT's
- * 64-bit integers, and those beyond 64 bits are decimals: see lua_decimal.h. */
+ * 64-bit integers, and those beyond 64 bits are decimals: see vm/decimal.h. */
 #pragma once
 
 #include <lua.h>
@@ -26,12 +26,3 @@ bool lua_json_push(lua_State *L, struct slice text, struct error *err);
  * `out`. */
 bool lua_json_append(lua_State *L, int index, struct slice source, struct buffer *out,
                      struct error *err);
-
-/* Marks the table on top of the stack as an array. */
-void lua_json_mark_array(lua_State *L);
-
-/* Marks it as an array of a record's rows, which raises when it is indexed by a name. */
-void lua_json_mark_rows(lua_State *L);
-
-/* Whether the value at `index` has either mark. */
-bool lua_json_is_array(lua_State *L, int index);

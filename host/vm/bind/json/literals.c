@@ -8,18 +8,14 @@
 /* Their addresses are registry keys. */
 static char literals_key;
 static char nulls_mark_key;
+static char array_mark_key;
+static char rows_mark_key;
 
 /* In a packed list, the name and the text follow this. */
 struct literal_head {
     int32_t name_size; /* -1 for an array's item. */
     int32_t text_size;
 };
-
-static void registry_push(lua_State *L, char *key)
-{
-    lua_pushlightuserdata(L, key);
-    lua_rawget(L, LUA_REGISTRYINDEX);
-}
 
 static int absolute(lua_State *L, int index)
 {
@@ -227,4 +223,69 @@ void lua_literals_open(lua_State *L)
     lua_pop(L, 1);
     registry_push(L, &literals_key);
     registry_push(L, &nulls_mark_key);
+}
+
+/* ---- The marks of arrays ---- */
+
+void lua_json_push_array_mark(lua_State *L)
+{
+    registry_push(L, &array_mark_key);
+}
+
+void lua_json_push_rows_mark(lua_State *L)
+{
+    registry_push(L, &rows_mark_key);
+}
+
+static bool is_mark(lua_State *L, char *key)
+{
+    registry_push(L, key);
+    bool is_same = lua_rawequal(L, -1, -2);
+    lua_pop(L, 1);
+    return is_same;
+}
+
+bool lua_json_is_array(lua_State *L, int index)
+{
+    if (!lua_getmetatable(L, index)) {
+        return false;
+    }
+    bool is_array = is_mark(L, &array_mark_key) || is_mark(L, &rows_mark_key);
+    lua_pop(L, 1);
+    return is_array;
+}
+
+static int rows_on_index(lua_State *L)
+{
+    if (lua_type(L, 2) == LUA_TSTRING) {
+        return luaL_error(L,
+                          "the data of a csv, json_array or json_object_line record is a list of "
+                          "rows, even when there is one, so it has no field \"%s\"; loop over it "
+                          "with ipairs(event.data), or take event.data[1]",
+                          lua_tostring(L, 2));
+    }
+    return 0;
+}
+
+static int rows_on_newindex(lua_State *L)
+{
+    luaL_checktype(L, 1, LUA_TTABLE);
+    rows_on_index(L);
+    lua_settop(L, 3);
+    lua_rawset(L, 1);
+    return 0;
+}
+
+void lua_json_make_marks(lua_State *L)
+{
+    static const luaL_Reg rows_metamethods[] = {
+        {"__index", rows_on_index},
+        {"__newindex", rows_on_newindex},
+        {NULL, NULL},
+    };
+    lua_newtable(L);
+    registry_store(L, &array_mark_key);
+    lua_newtable(L);
+    luaL_setfuncs(L, rows_metamethods, 0);
+    registry_store(L, &rows_mark_key);
 }

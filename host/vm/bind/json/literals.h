@@ -42,3 +42,27 @@ static inline bool lua_is_null(lua_State *L, int index)
 {
     return lua_islightuserdata(L, index) && lua_touserdata(L, index) == NULL;
 }
+
+/* Nor can a table show that it is an array, so an array has a metatable that marks it. The mark of
+ * a record's rows raises when they are indexed by a name. Make the marks once, before any use. */
+void lua_json_make_marks(lua_State *L);
+void lua_json_push_array_mark(lua_State *L);
+void lua_json_push_rows_mark(lua_State *L);
+
+/* Whether the value at `index` has either mark. */
+bool lua_json_is_array(lua_State *L, int index);
+
+/* The registry's key for each is the address of a variable. */
+static inline void registry_push(lua_State *L, char *key)
+{
+    lua_pushlightuserdata(L, key);
+    lua_rawget(L, LUA_REGISTRYINDEX);
+}
+
+/* Pops the value on top of the stack into the registry. */
+static inline void registry_store(lua_State *L, char *key)
+{
+    lua_pushlightuserdata(L, key);
+    lua_insert(L, -2);
+    lua_rawset(L, LUA_REGISTRYINDEX);
+}

@@ -79,7 +79,7 @@ static inline struct slice occurrence_bytes(struct occurrence occurrence)
     return (struct slice){occurrence.data, occurrence.value};
 }
 
-/* lua_proto_decode_scan.c */
+/* decode_scan.c */
 
 /* Scans the message whose parts are `first` and those chained to it. */
 bool scan_open(struct decoder *decoder, const struct schema_message *message,
@@ -97,8 +97,6 @@ size_t packed_count(const struct schema_field *field, struct slice packed);
 bool packed_take(struct decoder *decoder, const struct schema_field *field, struct slice *rest,
                  uint64_t *value);
 
-/* lua_proto_decode.c */
-
 /* Counts `count` values against the payload's allowance. */
 bool decode_spend(struct decoder *decoder, size_t count);
 
@@ -106,14 +104,7 @@ bool decode_spend(struct decoder *decoder, size_t count);
 bool decode_blame(struct decoder *decoder, const char *format, ...) PRINTF_LIKE(2, 3);
 bool decode_fail_depth(struct decoder *decoder);
 
-/* Pushes a message, given as for scan_open(). */
-bool decode_message(struct decoder *decoder, const struct schema_message *message,
-                    struct occurrence first);
-
-/* Pushes the value of a field of any shape, or its default. */
-bool decode_field(struct decoder *decoder, struct scan scan, const struct schema_field *field);
-
-/* lua_proto_decode_scalar.c. `field` is no message, and belongs to `owner`. */
+/* decode_scalar.c. `field` is no message, and belongs to `owner`. */
 
 bool decode_scalar(struct decoder *decoder, const struct schema_message *owner,
                    const struct schema_field *field, struct occurrence occurrence);
@@ -123,8 +114,3 @@ void decode_bytes(struct decoder *decoder, struct slice bytes);
 
 /* What would be on the wire if the field were set to its default. A message's is empty. */
 struct occurrence decode_default(const struct schema_field *field);
-
-/* lua_proto_decode_known.c */
-
-/* Pushes a message that has a form of its own. */
-bool decode_known(struct decoder *decoder, struct scan scan);

@@ -1,6 +1,9 @@
 /* Sorts a message's bytes by field, checking their framing and applying the merge rules. */
 #include "vm/bind/proto/decode.h"
 
+#include <stdarg.h>
+#include <stdio.h>
+
 enum {
     FIELD_NUMBER_MAX = (1 << 29) - 1,
     FIELDS_PER_VALUE = 16, /* So many unset fields take about as long as making one value. */
@@ -37,6 +40,41 @@ static const struct {
     [SCHEMA_SINT32] = {"an sint32", WIRE_VARINT},
     [SCHEMA_SINT64] = {"an sint64", WIRE_VARINT},
 };
+
+bool decode_spend(struct decoder *decoder, size_t count)
+{
+    if (count > decoder->values_left) {
+        return FAIL(decoder->err, ERROR_TOO_LARGE,
+                    "too large: the payload makes more than %d values, defaults included; split it "
+                    "into several events",
+                    DECODE_VALUES_MAX);
+    }
+    decoder->values_left -= count;
+    return true;
+}
+
+bool decode_fail_depth(struct decoder *decoder)
+{
+    return FAIL(decoder->err, ERROR_INVALID,
+                "too deeply nested: there are more than %d levels of messages", PROTO_DEPTH_MAX);
+}
+
+bool decode_blame(struct decoder *decoder, const char *format, ...)
+{
+    char step[DECODE_PATH_BYTES];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(step, sizeof step, format, arguments);
+    va_end(arguments);
+
+    char path[2 * DECODE_PATH_BYTES];
+    size_t size = (size_t)snprintf(path, sizeof path, "%s%s", step, decoder->path);
+    if (size >= DECODE_PATH_BYTES) {
+        memcpy(path + DECODE_PATH_BYTES - sizeof "...", "...", sizeof "...");
+    }
+    memcpy(decoder->path, path, strlen(path) + 1);
+    return false;
+}
 
 static bool fail_truncated(struct decoder *decoder)
 {

@@ -6,8 +6,11 @@
 
 #include <lauxlib.h>
 
+#include "base/ascii.h"
 #include "format/protobuf/wire.h"
 #include "runtime/record.h"
+#include "vm/decimal.h"
+#include "vm/int64.h"
 
 /* The most of Lua's stack that is used between one message and the next. */
 enum { LEVEL_STACK_SLOTS = 16 };
@@ -17,6 +20,10 @@ struct map_entry {
     int slot; /* Of its key in the list of keys and values. The value is in the next. */
 };
 
+/* Writes a message's contents, with no tag or length. In an Any, its table also has "@type". */
+static bool encode_message(struct proto_encoder *encoder, const struct schema_message *message,
+                         int index, bool is_in_any);
+
 /* Writes one value: a singular field's, an item of a list, or a map's value. */
 static bool encode_item(struct proto_encoder *encoder, const struct schema_field *field, int index,
                         enum encode_form form)
@@ -24,13 +31,13 @@ static bool encode_item(struct proto_encoder *encoder, const struct schema_field
     struct buffer *out = encoder->out;
     if (field->type == SCHEMA_MESSAGE) {
         size_t begun = wire_begin(out, field->number);
-        if (!proto_encode_message(encoder, field->message, index)) {
+        if (!encode_message(encoder, field->message, index, false)) {
             return false;
         }
         wire_end(out, begun);
     } else if (field->type == SCHEMA_GROUP) {
         proto_encode_tag(out, field->number, WIRE_GROUP_START);
-        if (!proto_encode_message(encoder, field->message, index)) {
+        if (!encode_message(encoder, field->message, index, false)) {
             return false;
         }
         proto_encode_tag(out, field->number, WIRE_GROUP_END);
@@ -216,7 +223,8 @@ static bool encode_map(struct proto_encoder *encoder, const struct schema_field 
     return true;
 }
 
-bool proto_encode_field(struct proto_encoder *encoder, const struct schema_field *field, int index)
+/* Writes a field of any shape, whose value is set. */
+static bool encode_field(struct proto_encoder *encoder, const struct schema_field *field, int index)
 {
     switch (field->shape) {
     case SCHEMA_REPEATED:
@@ -328,7 +336,7 @@ static bool fields_encode_one(struct proto_encoder *encoder, const struct fields
     if (name == NULL) {
         proto_encode_fail(encoder, "%s requires this field; set it", fields->message->name.data);
     } else if (field->oneof == SCHEMA_NO_ONEOF || fields_check_oneof(encoder, fields, field)) {
-        valid = proto_encode_field(encoder, field, lua_gettop(L));
+        valid = encode_field(encoder, field, lua_gettop(L));
         lua_pop(L, 1);
     }
     encoder->path = step.parent;
@@ -364,7 +372,168 @@ static bool encode_fields(struct proto_encoder *encoder, const struct schema_mes
     return true;
 }
 
-static bool encode_level(struct proto_encoder *encoder, const struct schema_message *message,
+/* ---- The well-known types that hold other values ---- */
+
+/* Field numbers. */
+enum { ANY_TYPE_URL = 1, ANY_VALUE };
+enum { VALUE_NULL = 1, VALUE_NUMBER, VALUE_STRING, VALUE_BOOL, VALUE_STRUCT, VALUE_LIST };
+
+/* Which field of a Value holds what is at `index`; 0 if none does. */
+static uint32_t value_field_number(struct proto_encoder *encoder, int index)
+{
+    lua_State *L = encoder->L;
+    uint64_t bits = 0;
+    bool is_unsigned = false;
+    switch (lua_type(L, index)) {
+    case LUA_TNUMBER:
+        return VALUE_NUMBER;
+    case LUA_TSTRING:
+        return VALUE_STRING;
+    case LUA_TBOOLEAN:
+        return VALUE_BOOL;
+    case LUA_TTABLE:
+        return lua_objlen(L, index) > 0 || lua_json_is_array(L, index) ? VALUE_LIST : VALUE_STRUCT;
+    default:
+        if (!lua_int64_unbox(L, index, &bits, &is_unsigned)) {
+            bool is_number = encoder->is_json && lua_decimal_text(L, index).data;
+            return is_number ? VALUE_NUMBER : lua_is_null(L, index) ? VALUE_NULL : 0;
+        }
+        /* A Value's numbers are doubles. In JSON that is understood; a script would lose digits. */
+        uint64_t magnitude = !is_unsigned && (int64_t)bits < 0 ? -bits : bits;
+        return encoder->is_json || magnitude <= UINT64_C(1) << 53 ? VALUE_NUMBER : 0;
+    }
+}
+
+static bool encode_value(struct proto_encoder *encoder, const struct schema_message *message,
+                         int index)
+{
+    const struct schema_field *field =
+        schema_field_numbered(message, value_field_number(encoder, index));
+    if (field == NULL) {
+        return proto_encode_fail_kind(encoder, index, message->name.data,
+                                      "give plain data, with integers beyond 2^53 as strings");
+    }
+    return encode_field(encoder, field, index);
+}
+
+/* Fails if the Any at `index` has a key but "@type" and `other`. */
+static bool any_check_keys(struct proto_encoder *encoder, int index, const char *other)
+{
+    lua_State *L = encoder->L;
+    for (lua_pushnil(L); lua_next(L, index); lua_pop(L, 1)) {
+        struct slice key =
+            lua_type(L, -2) == LUA_TSTRING ? proto_encode_string_at(L, -2) : SLICE("");
+        if (!slice_equal(key, SLICE("@type")) && !slice_equal(key, slice_of(other))) {
+            return proto_encode_fail(
+                encoder, "this Any takes only \"@type\" and \"%s\"; remove its other keys", other);
+        }
+    }
+    return true;
+}
+
+/* Writes what the Any at `index` has under `key`: a well-known `message`, or else plain bytes. */
+static bool any_encode_member(struct proto_encoder *encoder, const struct schema_message *message,
+                              int index, const char *key)
+{
+    static const struct schema_field bytes = {.number = ANY_VALUE, .type = SCHEMA_BYTES};
+    lua_State *L = encoder->L;
+    if (!any_check_keys(encoder, index, key)) {
+        return false;
+    }
+    struct encode_step step = {.parent = encoder->path, .kind = STEP_FIELD, .text = slice_of(key)};
+    encoder->path = &step;
+    lua_literals_push_with_nulls(L, index);
+    lua_pushstring(L, key);
+    lua_rawget(L, -2);
+    lua_replace(L, -2);
+    bool valid = message ? encode_message(encoder, message, lua_gettop(L), false)
+                         : proto_encode_scalar(encoder, &bytes, lua_gettop(L), FORM_UNLESS_DEFAULT);
+    encoder->path = step.parent;
+    lua_pop(L, 1);
+    return valid;
+}
+
+static bool any_encode_contents(struct proto_encoder *encoder, struct slice url, int index)
+{
+    lua_State *L = encoder->L;
+    lua_pushliteral(L, "@bytes");
+    lua_rawget(L, index);
+    bool is_opaque = !lua_isnil(L, -1);
+    lua_pop(L, 1);
+    if (is_opaque) {
+        return any_encode_member(encoder, NULL, index, "@bytes");
+    }
+    const struct schema_message *held = schema_find_message(encoder->pool, url);
+    if (held == NULL) {
+        return proto_encode_fail(encoder,
+                                 "no schema has the type \"%.*s\"; add its .proto file, or give "
+                                 "the encoded message as \"@bytes\"",
+                                 SLICE_ARGS(text_prefix(url, 4 * (size_t)ENCODE_TEXT_BYTES_SHOWN)));
+    }
+    size_t start = encoder->out->size;
+    size_t begun = wire_begin(encoder->out, ANY_VALUE);
+    if (!(held->known == KNOWN_NONE ? encode_message(encoder, held, index, true)
+                                    : any_encode_member(encoder, held, index, "value"))) {
+        return false;
+    }
+    if (encoder->out->size == begun) {
+        encoder->out->size = start;
+    } else {
+        wire_end(encoder->out, begun);
+    }
+    return true;
+}
+
+static bool encode_any(struct proto_encoder *encoder, const char *type, int index)
+{
+    lua_State *L = encoder->L;
+    if (!lua_istable(L, index) || lua_json_is_array(L, index)) {
+        return proto_encode_fail_kind(encoder, index, type,
+                                      "give \"@type\" and the fields by name");
+    }
+    lua_pushnil(L);
+    if (!lua_next(L, index)) {
+        return true;
+    }
+    lua_pop(L, 2);
+    lua_pushliteral(L, "@type");
+    lua_rawget(L, index);
+    if (lua_type(L, -1) != LUA_TSTRING || !ascii_or_utf8(proto_encode_string_at(L, -1))) {
+        return proto_encode_fail(encoder, "an Any must name what it holds; set \"@type\" to the "
+                                          "likes of \"type.googleapis.com/acme.Order\"");
+    }
+    struct slice url = proto_encode_string_at(L, -1);
+    if (url.size > 0) {
+        wire_append_bytes(encoder->out, ANY_TYPE_URL, url);
+    }
+    bool valid = any_encode_contents(encoder, url, index);
+    lua_pop(L, 1);
+    return valid;
+}
+
+static bool encode_known(struct proto_encoder *encoder, const struct schema_message *message,
+                        int index)
+{
+    switch (message->known) {
+    case KNOWN_ANY:
+        return encode_any(encoder, message->name.data, index);
+    case KNOWN_DURATION:
+        return proto_encode_duration(encoder, message->name.data, index);
+    case KNOWN_FIELD_MASK:
+        return proto_encode_field_mask(encoder, message->name.data, index);
+    case KNOWN_TIMESTAMP:
+        return proto_encode_timestamp(encoder, message->name.data, index);
+    case KNOWN_VALUE:
+        return encode_value(encoder, message, index);
+    default: /* A ListValue, a Struct and a wrapper each stand for their one field. */
+        CHECK(message->field_count == 1);
+        return encode_field(encoder, &message->fields[0], index);
+    }
+}
+
+/* ---- Any message ---- */
+
+static bool encode_message(struct proto_encoder *encoder, const struct schema_message *message,
                          int index, bool is_in_any)
 {
     if (encoder->depth == PROTO_DEPTH_MAX) {
@@ -374,21 +543,9 @@ static bool encode_level(struct proto_encoder *encoder, const struct schema_mess
     encoder->levels[encoder->depth++] =
         (struct encode_level){message, lua_topointer(encoder->L, index), encoder->path};
     bool valid = message->known == KNOWN_NONE ? encode_fields(encoder, message, index, is_in_any)
-                                              : proto_encode_known(encoder, message, index);
+                                              : encode_known(encoder, message, index);
     encoder->depth--;
     return valid;
-}
-
-bool proto_encode_message(struct proto_encoder *encoder, const struct schema_message *message,
-                          int index)
-{
-    return encode_level(encoder, message, index, false);
-}
-
-bool proto_encode_inlined(struct proto_encoder *encoder, const struct schema_message *message,
-                          int index)
-{
-    return encode_level(encoder, message, index, true);
 }
 
 bool lua_proto_append(lua_State *L, struct proto_type type, int index, struct buffer *out,
@@ -409,7 +566,7 @@ bool lua_proto_append(lua_State *L, struct proto_type type, int index, struct bu
         .err = err,
         .levels = levels,
     };
-    bool valid = proto_encode_message(&encoder, type.message, top + 1) &&
+    bool valid = encode_message(&encoder, type.message, top + 1, false) &&
                  proto_encode_check_room(&encoder, 0);
     lua_settop(L, top);
     return valid;

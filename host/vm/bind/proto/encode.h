@@ -50,19 +50,7 @@ static inline struct slice proto_encode_string_at(lua_State *L, int index)
     return text;
 }
 
-/* ---- lua_proto_encode.c: messages, lists and maps. */
-
-/* Write a message's contents, with no tag or length. The second is for the message in an Any, whose
- * table also has "@type". */
-bool proto_encode_message(struct proto_encoder *encoder, const struct schema_message *message,
-                          int index);
-bool proto_encode_inlined(struct proto_encoder *encoder, const struct schema_message *message,
-                          int index);
-
-/* Writes a field of any shape, whose value is set. */
-bool proto_encode_field(struct proto_encoder *encoder, const struct schema_field *field, int index);
-
-/* ---- lua_proto_encode_scalar.c */
+/* ---- encode_scalar.c */
 
 bool proto_encode_scalar(struct proto_encoder *encoder, const struct schema_field *field, int index,
                          enum encode_form form);
@@ -79,13 +67,14 @@ void proto_encode_tag(struct buffer *out, uint32_t number, enum wire_type type);
 void proto_encode_bits(struct buffer *out, const struct schema_field *field, uint64_t bits,
                        enum encode_form form);
 
-/* ---- lua_proto_encode_known.c */
+/* ---- encode_known.c */
 
-/* Writes the contents of a message that is not KNOWN_NONE. */
-bool proto_encode_known(struct proto_encoder *encoder, const struct schema_message *message,
-                        int index);
+/* Each writes the contents of that message, whose name is `type`. */
+bool proto_encode_timestamp(struct proto_encoder *encoder, const char *type, int index);
+bool proto_encode_duration(struct proto_encoder *encoder, const char *type, int index);
+bool proto_encode_field_mask(struct proto_encoder *encoder, const char *type, int index);
 
-/* ---- lua_proto_encode_fault.c: these return false, but for proto_encode_check_room(). */
+/* ---- encode_fault.c: these return false, but for proto_encode_check_room(). */
 
 enum { ENCODE_TEXT_BYTES_SHOWN = 64 };
 

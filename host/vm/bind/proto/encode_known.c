@@ -1,4 +1,4 @@
-/* Writes protobuf's well-known types from the forms that ProtoJSON gives them. */
+/* Writes the well-known types that ProtoJSON gives as text, and that hold no other message. */
 #include "vm/bind/proto/encode.h"
 
 #include <math.h>
@@ -6,8 +6,6 @@
 #include "base/ascii.h"
 #include "base/timestamp.h"
 #include "format/protobuf/wire.h"
-#include "vm/decimal.h"
-#include "vm/int64.h"
 
 #define DURATION_SECONDS_MAX INT64_C(315576000000) /* 10,000 years. */
 
@@ -16,8 +14,6 @@ enum { NS_PER_SECOND = 1000 * 1000 * 1000 };
 /* Field numbers. */
 enum { TIME_SECONDS = 1, TIME_NANOS };
 enum { MASK_PATHS = 1 };
-enum { ANY_TYPE_URL = 1, ANY_VALUE };
-enum { VALUE_NULL = 1, VALUE_NUMBER, VALUE_STRING, VALUE_BOOL, VALUE_STRUCT, VALUE_LIST };
 
 /* For a Timestamp or a Duration. */
 static void append_time(struct buffer *out, int64_t seconds, int32_t nanos)
@@ -44,7 +40,7 @@ static bool seconds_split(double value, struct timestamp *time)
     return true;
 }
 
-static bool encode_timestamp(struct proto_encoder *encoder, const char *type, int index)
+bool proto_encode_timestamp(struct proto_encoder *encoder, const char *type, int index)
 {
     lua_State *L = encoder->L;
     struct timestamp time;
@@ -85,7 +81,7 @@ static bool duration_parse(const char *at, const char *end, struct timestamp *sp
     return *at == 's' && at + 1 == end;
 }
 
-static bool encode_duration(struct proto_encoder *encoder, const char *type, int index)
+bool proto_encode_duration(struct proto_encoder *encoder, const char *type, int index)
 {
     lua_State *L = encoder->L;
     struct timestamp span;
@@ -115,7 +111,7 @@ static bool encode_duration(struct proto_encoder *encoder, const char *type, int
 }
 
 /* The text has its names in lowerCamelCase, and the wire in snake_case. */
-static bool encode_field_mask(struct proto_encoder *encoder, const char *type, int index)
+bool proto_encode_field_mask(struct proto_encoder *encoder, const char *type, int index)
 {
     if (lua_type(encoder->L, index) != LUA_TSTRING) {
         return proto_encode_fail_kind(encoder, index, type, "give its paths, like \"a.b,c\"");
@@ -144,157 +140,4 @@ static bool encode_field_mask(struct proto_encoder *encoder, const char *type, i
         wire_end(encoder->out, begun);
     }
     return true;
-}
-
-/* Which field of a Value holds what is at `index`; 0 if none does. */
-static uint32_t value_field_number(struct proto_encoder *encoder, int index)
-{
-    lua_State *L = encoder->L;
-    uint64_t bits = 0;
-    bool is_unsigned = false;
-    switch (lua_type(L, index)) {
-    case LUA_TNUMBER:
-        return VALUE_NUMBER;
-    case LUA_TSTRING:
-        return VALUE_STRING;
-    case LUA_TBOOLEAN:
-        return VALUE_BOOL;
-    case LUA_TTABLE:
-        return lua_objlen(L, index) > 0 || lua_json_is_array(L, index) ? VALUE_LIST : VALUE_STRUCT;
-    default:
-        if (!lua_int64_unbox(L, index, &bits, &is_unsigned)) {
-            bool is_number = encoder->is_json && lua_decimal_text(L, index).data;
-            return is_number ? VALUE_NUMBER : lua_is_null(L, index) ? VALUE_NULL : 0;
-        }
-        /* A Value's numbers are doubles. In JSON that is understood; a script would lose digits. */
-        uint64_t magnitude = !is_unsigned && (int64_t)bits < 0 ? -bits : bits;
-        return encoder->is_json || magnitude <= UINT64_C(1) << 53 ? VALUE_NUMBER : 0;
-    }
-}
-
-static bool encode_value(struct proto_encoder *encoder, const struct schema_message *message,
-                         int index)
-{
-    const struct schema_field *field =
-        schema_field_numbered(message, value_field_number(encoder, index));
-    if (field == NULL) {
-        return proto_encode_fail_kind(encoder, index, message->name.data,
-                                      "give plain data, with integers beyond 2^53 as strings");
-    }
-    return proto_encode_field(encoder, field, index);
-}
-
-/* Fails if the Any at `index` has a key but "@type" and `other`. */
-static bool any_check_keys(struct proto_encoder *encoder, int index, const char *other)
-{
-    lua_State *L = encoder->L;
-    for (lua_pushnil(L); lua_next(L, index); lua_pop(L, 1)) {
-        struct slice key =
-            lua_type(L, -2) == LUA_TSTRING ? proto_encode_string_at(L, -2) : SLICE("");
-        if (!slice_equal(key, SLICE("@type")) && !slice_equal(key, slice_of(other))) {
-            return proto_encode_fail(
-                encoder, "this Any takes only \"@type\" and \"%s\"; remove its other keys", other);
-        }
-    }
-    return true;
-}
-
-/* Writes what the Any at `index` has under `key`: a well-known `message`, or else plain bytes. */
-static bool any_encode_member(struct proto_encoder *encoder, const struct schema_message *message,
-                              int index, const char *key)
-{
-    static const struct schema_field bytes = {.number = ANY_VALUE, .type = SCHEMA_BYTES};
-    lua_State *L = encoder->L;
-    if (!any_check_keys(encoder, index, key)) {
-        return false;
-    }
-    struct encode_step step = {.parent = encoder->path, .kind = STEP_FIELD, .text = slice_of(key)};
-    encoder->path = &step;
-    lua_literals_push_with_nulls(L, index);
-    lua_pushstring(L, key);
-    lua_rawget(L, -2);
-    lua_replace(L, -2);
-    bool valid = message ? proto_encode_message(encoder, message, lua_gettop(L))
-                         : proto_encode_scalar(encoder, &bytes, lua_gettop(L), FORM_UNLESS_DEFAULT);
-    encoder->path = step.parent;
-    lua_pop(L, 1);
-    return valid;
-}
-
-static bool any_encode_contents(struct proto_encoder *encoder, struct slice url, int index)
-{
-    lua_State *L = encoder->L;
-    lua_pushliteral(L, "@bytes");
-    lua_rawget(L, index);
-    bool is_opaque = !lua_isnil(L, -1);
-    lua_pop(L, 1);
-    if (is_opaque) {
-        return any_encode_member(encoder, NULL, index, "@bytes");
-    }
-    const struct schema_message *held = schema_find_message(encoder->pool, url);
-    if (held == NULL) {
-        return proto_encode_fail(encoder,
-                                 "no schema has the type \"%.*s\"; add its .proto file, or give "
-                                 "the encoded message as \"@bytes\"",
-                                 SLICE_ARGS(text_prefix(url, 4 * (size_t)ENCODE_TEXT_BYTES_SHOWN)));
-    }
-    size_t start = encoder->out->size;
-    size_t begun = wire_begin(encoder->out, ANY_VALUE);
-    if (!(held->known == KNOWN_NONE ? proto_encode_inlined(encoder, held, index)
-                                    : any_encode_member(encoder, held, index, "value"))) {
-        return false;
-    }
-    if (encoder->out->size == begun) {
-        encoder->out->size = start;
-    } else {
-        wire_end(encoder->out, begun);
-    }
-    return true;
-}
-
-static bool encode_any(struct proto_encoder *encoder, const char *type, int index)
-{
-    lua_State *L = encoder->L;
-    if (!lua_istable(L, index) || lua_json_is_array(L, index)) {
-        return proto_encode_fail_kind(encoder, index, type,
-                                      "give \"@type\" and the fields by name");
-    }
-    lua_pushnil(L);
-    if (!lua_next(L, index)) {
-        return true;
-    }
-    lua_pop(L, 2);
-    lua_pushliteral(L, "@type");
-    lua_rawget(L, index);
-    if (lua_type(L, -1) != LUA_TSTRING || !ascii_or_utf8(proto_encode_string_at(L, -1))) {
-        return proto_encode_fail(encoder, "an Any must name what it holds; set \"@type\" to the "
-                                          "likes of \"type.googleapis.com/acme.Order\"");
-    }
-    struct slice url = proto_encode_string_at(L, -1);
-    if (url.size > 0) {
-        wire_append_bytes(encoder->out, ANY_TYPE_URL, url);
-    }
-    bool valid = any_encode_contents(encoder, url, index);
-    lua_pop(L, 1);
-    return valid;
-}
-
-bool proto_encode_known(struct proto_encoder *encoder, const struct schema_message *message,
-                        int index)
-{
-    switch (message->known) {
-    case KNOWN_ANY:
-        return encode_any(encoder, message->name.data, index);
-    case KNOWN_DURATION:
-        return encode_duration(encoder, message->name.data, index);
-    case KNOWN_FIELD_MASK:
-        return encode_field_mask(encoder, message->name.data, index);
-    case KNOWN_TIMESTAMP:
-        return encode_timestamp(encoder, message->name.data, index);
-    case KNOWN_VALUE:
-        return encode_value(encoder, message, index);
-    default: /* A ListValue, a Struct and a wrapper each stand for their one field. */
-        CHECK(message->field_count == 1);
-        return proto_encode_field(encoder, &message->fields[0], index);
-    }
 }

@@ -1,11 +1,12 @@
 /* Gives a command that is written in Lua a loop, a connection and a VM, until it ends or is
- * interrupted. */
+ * interrupted. It is also the module `neap.host.command`. */
 #include <signal.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "base/exit_status.h"
+#include "tools/command_bindings.h"
 #include "transport/kafka/kafka.h"
-#include "vm/generation.h"
 #include "worker/worker.h"
 
 static const int stop_signals[] = {SIGINT, SIGTERM};
@@ -14,6 +15,12 @@ struct command_run {
     struct runtime runtime;
     struct notifier notifier; /* It wants nothing. */
     struct generation *generation;
+    struct command_state state;
+    const char *module;
+    const struct properties *arguments;
+    int function_ref;
+    enum { INTERRUPT_FAILS, INTERRUPT_SUCCEEDS, INTERRUPT_IS_NOTED } on_interrupt;
+    bool is_interrupted;
     uv_signal_t signals[COUNT_OF(stop_signals)];
     struct timer end;
     bool is_ending;
@@ -42,15 +49,13 @@ static void command_on_end(void *data)
 {
     struct command_run *command = data;
     if (command->generation) {
-        generation_end_command(command->generation, command_on_ended, command);
-    } else {
-        command_on_ended(command);
+        task_free_all(command->generation);
     }
+    lua_reader_close(command->state.reader, command_on_ended, command);
 }
 
-static void command_on_done(void *data, int status)
+static void command_finish(struct command_run *command, int status)
 {
-    struct command_run *command = data;
     if (!command->is_ending) {
         command->is_ending = true;
         command->status = status;
@@ -62,7 +67,7 @@ static void command_fail(struct command_run *command, const struct error *err, i
 {
     if (!command->is_ending) {
         (void)fprintf(stderr, "neap: %s\n", err->message);
-        command_on_done(command, status);
+        command_finish(command, status);
     }
 }
 
@@ -95,8 +100,120 @@ static void command_on_signal(uv_signal_t *signal, int number)
 {
     (void)number;
     struct command_run *command = signal->data;
-    if (!command->is_ending) {
-        generation_interrupt_command(command->generation);
+    command->is_interrupted = true;
+    if (command->on_interrupt != INTERRUPT_IS_NOTED) {
+        command_finish(command, command->on_interrupt == INTERRUPT_SUCCEEDS ? 0 : EXIT_FAILURE);
+    }
+}
+
+/* ---- The module ---- */
+
+static struct command_run *command_of(lua_State *L)
+{
+    return CONTAINER_OF(command_state(vm_generation(L)), struct command_run, state);
+}
+
+static int command_on_interrupt(lua_State *L)
+{
+    static const char *const choices[] = {
+        [INTERRUPT_FAILS] = "fail",
+        [INTERRUPT_SUCCEEDS] = "succeed",
+        [INTERRUPT_IS_NOTED] = "note",
+        NULL,
+    };
+    command_of(L)->on_interrupt = luaL_checkoption(L, 1, NULL, choices);
+    return 0;
+}
+
+static int command_is_interrupted(lua_State *L)
+{
+    lua_pushboolean(L, command_of(L)->is_interrupted);
+    return 1;
+}
+
+static int command_has_terminal(lua_State *L)
+{
+    lua_pushboolean(L, isatty(STDERR_FILENO));
+    return 1;
+}
+
+static int command_parse_time(lua_State *L)
+{
+    struct timestamp time;
+    struct error err;
+    if (!timestamp_parse(vm_check_slice(L, 1), &time, &err)) {
+        return vm_fail(L, &err);
+    }
+    lua_pushnumber(L, (lua_Number)timestamp_ceil_ms(time));
+    return 1;
+}
+
+static int command_open(lua_State *L)
+{
+    static const luaL_Reg functions[] = {
+        {"on_interrupt", command_on_interrupt},
+        {"is_interrupted", command_is_interrupted},
+        {"has_terminal", command_has_terminal},
+        {"parse_time", command_parse_time},
+        {NULL, NULL},
+    };
+    vm_push_module(L, functions);
+    return 1;
+}
+
+/* ---- The run ---- */
+
+static int command_prepare(lua_State *L)
+{
+    struct command_run *command = lua_touserdata(L, 1);
+    vm_push_from_module(L, "neap.commands", "prepare");
+    lua_pushstring(L, command->module);
+    lua_newtable(L);
+    for (size_t i = 0; i < command->arguments->count; i++) {
+        const struct property *argument = &command->arguments->items[i];
+        vm_set_slice(L, argument->name, slice_of(argument->value));
+    }
+    lua_call(L, 2, 1);
+    command->function_ref = luaL_ref(L, LUA_REGISTRYINDEX);
+    return 0;
+}
+
+static void command_on_returned(struct task *task, const struct error *err)
+{
+    if (err) {
+        command_on_failure(task->data, err);
+    } else {
+        command_finish(task->data, (int)lua_tointeger(task->thread, 1));
+    }
+}
+
+static void command_start(struct command_run *command)
+{
+    static const luaL_Reg modules[] = {
+        {"neap.host.admin", lua_admin_open},         {"neap.host.command", command_open},
+        {"neap.host.reader", lua_reader_open},       {"neap.host.replay", lua_replay_open},
+        {"neap.host.schedules", lua_schedules_open}, {NULL, NULL},
+    };
+    char *proto = (char *)properties_get(command->arguments, "proto");
+    struct scripts scripts = {.folders = &(struct script_folder){proto, proto},
+                              .folder_count = proto != NULL,
+                              .only_schemas = true};
+    struct error err;
+    command->generation = generation_new(
+        &command->runtime, (struct generation_owner){.modules = modules}, &scripts, &err);
+    if (command->generation == NULL) {
+        command_finish(command, exit_with_script_error(&err));
+        return;
+    }
+    struct task *task = NULL;
+    if (vm_call(command->generation, command_prepare, command, &err)) {
+        task = task_new(command->generation, command->function_ref, 0, command_on_returned, command,
+                        &err);
+    }
+    if (task) {
+        task_run(task);
+    } else {
+        command_on_failure(command, &err);
     }
 }
 
@@ -111,15 +228,21 @@ int worker_run_command(const struct settings *settings, const char *module,
         loop_free(loop);
         return 2;
     }
-    struct command_run command = {.runtime = {
-                                      .loop = loop,
-                                      .settings = settings,
-                                      .metrics = metrics_new(),
-                                      .shared_state = shared_state_new(),
-                                      .transport = transport,
-                                      .publisher = publisher_new(loop, transport, settings),
-                                      .notifier = &command.notifier,
-                                  }};
+    struct command_run command = {
+        .runtime =
+            {
+                .loop = loop,
+                .settings = settings,
+                .metrics = metrics_new(),
+                .shared_state = shared_state_new(),
+                .transport = transport,
+                .publisher = publisher_new(loop, transport, settings),
+                .notifier = &command.notifier,
+                .data = &command.state,
+            },
+        .module = module,
+        .arguments = arguments,
+    };
     transport->on_failure = command_on_failure;
     transport->data = &command;
     transport->on_outage = command_on_outage;
@@ -127,18 +250,7 @@ int worker_run_command(const struct settings *settings, const char *module,
     topic_check_on_refusal(publisher_topic_check(command.runtime.publisher), command_on_refusal,
                            &command);
     timer_init(&command.end, loop, command_on_end, &command);
-
-    char *proto = (char *)properties_get(arguments, "proto");
-    struct scripts scripts = {.folders = &(struct script_folder){proto, proto},
-                              .folder_count = proto != NULL,
-                              .only_schemas = true};
-    command.generation =
-        generation_new(&command.runtime, (struct generation_owner){0}, &scripts, &err);
-    if (command.generation) {
-        generation_run_command(command.generation, module, arguments, command_on_done, &command);
-    } else {
-        command_on_done(&command, exit_with_script_error(&err));
-    }
+    command_start(&command);
     for (size_t i = 0; i < COUNT_OF(stop_signals); i++) {
         uv_signal_init(loop_uv(loop), &command.signals[i]);
         command.signals[i].data = &command;

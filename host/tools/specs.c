@@ -289,12 +289,6 @@ static int testing_open(lua_State *L)
 static int specs_main(lua_State *L)
 {
     struct specs *specs = lua_touserdata(L, 1);
-    lua_getglobal(L, "package");
-    lua_getfield(L, -1, "preload");
-    lua_pushlightuserdata(L, specs->generation);
-    lua_pushcclosure(L, testing_open, 1);
-    lua_setfield(L, -2, "neap.host.testing");
-
     vm_push_from_module(L, "neap.testing.runner", "run");
     lua_pushstring(L, specs->scripts->folders[0].origin);
     lua_call(L, 1, 1);
@@ -321,8 +315,10 @@ int specs_run(const struct settings *settings, const struct scripts *scripts)
         .scripts = scripts,
         .stubs = {specs_on_question, &specs},
     };
+    static const luaL_Reg modules[] = {{"neap.host.testing", testing_open}, {NULL, NULL}};
     struct error err;
-    specs.generation = generation_new(&specs.runtime, (struct generation_owner){0}, &schemas, &err);
+    specs.generation = generation_new(&specs.runtime, (struct generation_owner){.modules = modules},
+                                      &schemas, &err);
     if (specs.generation == NULL) {
         specs.status = exit_with_script_error(&err);
     } else {

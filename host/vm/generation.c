@@ -19,7 +19,6 @@ static const luaL_Reg native_modules[] = {
     {"neap.host.branches", lua_branches_open},
     {"neap.host.bus", lua_bus_open},
     {"neap.host.cache", lua_cache_open},
-    {"neap.host.command", lua_command_open},
     {"neap.host.connection", lua_connection_open},
     {"neap.host.crypto", lua_crypto_open},
     {"neap.host.event", lua_event_open},
@@ -28,13 +27,9 @@ static const luaL_Reg native_modules[] = {
     {"neap.host.metrics", lua_metrics_open},
     {"neap.host.proto", lua_proto_open},
     {"neap.host.publish", lua_publish_open},
-    {"neap.host.reader", lua_reader_open},
     {"neap.host.redis", lua_redis_open},
     {"neap.host.regex", lua_regex_open},
-    {"neap.host.replay", lua_replay_open},
-    {"neap.host.schedules", lua_schedules_open},
     {"neap.host.stub", lua_stub_open},
-    {"neap.host.admin", lua_admin_open},
     {"neap.host.time", lua_time_open},
     {NULL, NULL},
 };
@@ -82,6 +77,10 @@ static void generation_preload(lua_State *L, struct generation *generation)
     lua_getfield(L, -1, "preload"); /* globals package preload */
     lua_pushlightuserdata(L, generation);
     luaL_setfuncs(L, native_modules, 1);
+    if (generation->owner.modules) {
+        lua_pushlightuserdata(L, generation);
+        luaL_setfuncs(L, generation->owner.modules, 1);
+    }
     for (const struct embedded_module *module = embedded_modules; module->name; module++) {
         lua_pushlightuserdata(L, (void *)module);
         lua_pushvalue(L, -4);
@@ -168,7 +167,7 @@ struct generation *generation_new(const struct runtime *runtime, struct generati
 
 void generation_free(struct generation *generation)
 {
-    CHECK(generation->current == NULL && generation->reader == NULL);
+    CHECK(generation->current == NULL);
     generation_pause(generation);
     task_free_all(generation);
     timer_stop(&generation->stop.step);

@@ -24,6 +24,7 @@ struct declaration {
 /* Whoever loads the scripts. To run none of their hooks or handlers, it needs no callbacks. */
 struct generation_owner {
     bool is_check; /* Takes the time to look for likely mistakes, for the report. */
+    const struct luaL_Reg *modules; /* Openers of its own C modules, or NULL. See vm.h. */
 
     /* Scripts ask for these. They are called from inside Lua, and must not act at once. */
     void (*on_stop_request)(void *data, int status);
@@ -67,16 +68,3 @@ void generation_pause(struct generation *generation);
  * called, never inside this call. */
 void generation_stop(struct generation *generation, int64_t timeout_ms, void (*stopped)(void *data),
                      void *data);
-
-/* Runs a command's Lua module in a generation with no scripts. `done` gets its exit status, perhaps
- * inside this call. */
-void generation_run_command(struct generation *generation, const char *module,
-                            const struct properties *arguments,
-                            void (*done)(void *data, int status), void *data);
-
-/* Drops the command if it is still running, and closes what it opened. `ended` may be called inside
- * this call. */
-void generation_end_command(struct generation *generation, void (*ended)(void *data), void *data);
-
-/* Ends the command as a failure, unless it has asked for something else. */
-void generation_interrupt_command(struct generation *generation);

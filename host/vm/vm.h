@@ -70,13 +70,6 @@ struct generation {
         struct timer step;
     } stop;
 
-    void (*command_done)(void *data, int status);
-    void *command_data;
-    enum { INTERRUPT_FAILS, INTERRUPT_SUCCEEDS, INTERRUPT_IS_NOTED } on_interrupt;
-    bool is_interrupted;
-    struct reader *reader;
-    struct replay *replay;
-
     struct scratch scratch[2]; /* See vm_scratch(). */
 };
 

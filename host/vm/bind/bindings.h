@@ -7,7 +7,6 @@ int lua_host_open(lua_State *L);
 int lua_branches_open(lua_State *L);
 int lua_bus_open(lua_State *L);
 int lua_cache_open(lua_State *L);
-int lua_command_open(lua_State *L);
 int lua_connection_open(lua_State *L);
 int lua_crypto_open(lua_State *L);
 int lua_event_open(lua_State *L);
@@ -15,21 +14,12 @@ int lua_http_open(lua_State *L);
 int lua_metrics_open(lua_State *L);
 int lua_proto_open(lua_State *L);
 int lua_publish_open(lua_State *L);
-int lua_reader_open(lua_State *L);
 int lua_redis_open(lua_State *L);
 int lua_regex_open(lua_State *L);
-int lua_replay_open(lua_State *L);
-int lua_schedules_open(lua_State *L);
 int lua_stub_open(lua_State *L);
-int lua_admin_open(lua_State *L);
 int lua_time_open(lua_State *L);
 
-/* ---- command.c ---- */
-
-/* The running task. Raises unless it is a command's. */
-struct task *command_task(lua_State *L);
-
-/* ---- lua_event.c ---- */
+/* ---- event.c ---- */
 
 /* An event in Lua's own memory, with all of its bytes, so that a script may keep it for good. */
 struct lua_event {
@@ -65,24 +55,10 @@ void lua_event_push_attribute(lua_State *L, const struct attribute *attribute);
 /* Pushes a table of the last value under each name, with JSON's null for a null one. */
 void lua_event_push_headers(lua_State *L, struct slice headers);
 
-/* ---- lua_publish.c ---- */
+/* ---- publish/publish.c ---- */
 
 /* Takes `write`, and begins a wait that returns its partition and offset, or nil and the cause. */
 void lua_publish_await(struct task *task, struct write *write, int64_t timeout_ms);
-
-/* ---- lua_reader.c ---- */
-
-/* Closes the generation's reader, if it has one. `closed` may be called inside this call. */
-void lua_reader_close(struct generation *generation, void (*closed)(void *data), void *data);
-
-/* The record that the reader gave last, until it gives another. Raises if there is none. */
-const struct record *lua_reader_current(lua_State *L);
-
-/* ---- lua_admin.c ---- */
-
-/* Reads the table of offsets by partition at `index`, into a userdata that it pushes. */
-struct partition_offset *lua_admin_push_positions(lua_State *L, const char *topic, int index,
-                                                  size_t *count);
 
 /* ---- manifest.c ---- */
 

@@ -1,5 +1,5 @@
 ---@meta neap.host.admin
----Questions about topics and groups, from host/vm/bind/admin.c. Each begins a wait: see
+---Questions about topics and groups, from host/tools/admin.c. Each begins a wait: see
 ---neap.commands.cluster for the answers.
 
 ---Offsets by partition, from 0.

@@ -1,5 +1,5 @@
 ---@meta neap.host.command
----What a command knows of its process, from host/vm/bind/command.c.
+---What a command knows of its process, from host/tools/command.c.
 
 ---@class neap.host.command
 ---@field on_interrupt fun(action: "fail"|"succeed"|"note") What SIGINT and SIGTERM do.

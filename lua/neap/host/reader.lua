@@ -1,5 +1,5 @@
 ---@meta neap.host.reader
----Reading a topic, from host/vm/bind/reader.c.
+---Reading a topic, from host/tools/reader.c.
 
 ---@class neap.ReadRecord
 ---@field topic string

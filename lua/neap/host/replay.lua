@@ -1,5 +1,5 @@
 ---@meta neap.host.replay
----Writing dead letters out again, from host/vm/bind/replay.c.
+---Writing dead letters out again, from host/tools/replay.c.
 
 ---`send` adds the record that the reader gave last to the batch, and returns the batch's bytes. A
 ---retry topic is told the record's origin, which with `is_original` is where it was read.

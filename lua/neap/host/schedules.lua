@@ -1,5 +1,5 @@
 ---@meta neap.host.schedules
----The scheduler's rules and codec, from host/vm/bind/schedules.c. What reads a record reads the
+---The scheduler's rules and codec, from host/tools/schedules.c. What reads a record reads the
 ---one that the reader gave last.
 
 ---A record that is no schedule has only `id`, its position and perhaps `error`.

@@ -125,7 +125,8 @@ static bool push_map(struct decoder *decoder, const struct schema_field *field, 
     return true;
 }
 
-static bool decode_field(struct decoder *decoder, struct scan scan, const struct schema_field *field)
+static bool decode_field(struct decoder *decoder, struct scan scan,
+                         const struct schema_field *field)
 {
     struct chain chain = scan_chain(decoder, scan, field);
     switch (field->shape) {
@@ -456,7 +457,7 @@ static bool decode_known(struct decoder *decoder, struct scan scan)
 /* ---- Any message ---- */
 
 static bool decode_message(struct decoder *decoder, const struct schema_message *message,
-                    struct occurrence first)
+                           struct occurrence first)
 {
     if (++decoder->depth > PROTO_DEPTH_MAX) {
         return decode_fail_depth(decoder);

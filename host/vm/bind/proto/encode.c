@@ -22,7 +22,7 @@ struct map_entry {
 
 /* Writes a message's contents, with no tag or length. In an Any, its table also has "@type". */
 static bool encode_message(struct proto_encoder *encoder, const struct schema_message *message,
-                         int index, bool is_in_any);
+                           int index, bool is_in_any);
 
 /* Writes one value: a singular field's, an item of a list, or a map's value. */
 static bool encode_item(struct proto_encoder *encoder, const struct schema_field *field, int index,
@@ -512,7 +512,7 @@ static bool encode_any(struct proto_encoder *encoder, const char *type, int inde
 }
 
 static bool encode_known(struct proto_encoder *encoder, const struct schema_message *message,
-                        int index)
+                         int index)
 {
     switch (message->known) {
     case KNOWN_ANY:
@@ -534,7 +534,7 @@ static bool encode_known(struct proto_encoder *encoder, const struct schema_mess
 /* ---- Any message ---- */
 
 static bool encode_message(struct proto_encoder *encoder, const struct schema_message *message,
-                         int index, bool is_in_any)
+                           int index, bool is_in_any)
 {
     if (encoder->depth == PROTO_DEPTH_MAX) {
         return proto_encode_fail_depth(encoder);

@@ -1,8 +1,7 @@
 /* The module `neap.host.replay`: writes dead letters out again, a batch at a time. Their bytes go
  * from the reader to the publisher without passing through Lua, so they stay exact. */
 #include "base/memory.h"
-#include "vm/bind/bindings.h"
-#include "vm/task.h"
+#include "tools/command_bindings.h"
 
 /* A batch. It lasts as long as the command's task. */
 struct replay {
@@ -37,22 +36,22 @@ static void replay_free(struct task_cleanup *cleanup)
         }
         free(replay_write_of(link));
     }
-    replay->task->generation->replay = NULL;
+    command_state(replay->task->generation)->replay = NULL;
     free(replay);
 }
 
 static struct replay *replay_get(lua_State *L)
 {
-    struct task *task = command_task(L);
-    struct generation *generation = task->generation;
-    if (generation->replay == NULL) {
-        generation->replay = memory_zeroed(1, sizeof *generation->replay);
-        generation->replay->cleanup.run = replay_free;
-        generation->replay->task = task;
-        list_init(&generation->replay->writes);
-        task_defer(task, &generation->replay->cleanup);
+    struct task *task = task_current(L);
+    struct command_state *state = command_state(task->generation);
+    if (state->replay == NULL) {
+        state->replay = memory_zeroed(1, sizeof *state->replay);
+        state->replay->cleanup.run = replay_free;
+        state->replay->task = task;
+        list_init(&state->replay->writes);
+        task_defer(task, &state->replay->cleanup);
     }
-    return generation->replay;
+    return state->replay;
 }
 
 /* Pushes how many of the batch's first writes are acknowledged, and why the next one is not. */

@@ -3,8 +3,7 @@
  * whether it is forbidden. */
 #include "transport/admin.h"
 #include "base/memory.h"
-#include "vm/bind/bindings.h"
-#include "vm/task.h"
+#include "tools/command_bindings.h"
 
 struct admin_call {
     struct task *task;
@@ -32,7 +31,7 @@ static void admin_call_on_cancel(void *data)
 /* The caller must set `request` without raising. */
 static struct admin_call *admin_call_new(lua_State *L)
 {
-    struct task *task = command_task(L);
+    struct task *task = task_current(L);
     struct admin_call *call = memory_alloc(sizeof *call);
     *call = (struct admin_call){.task = task, .transport = task->generation->runtime->transport};
     task_wait(task, admin_call_on_cancel, call);

@@ -1,7 +1,6 @@
 /* The module `neap.host.reader`: reads a topic, with no group, for the commands. */
 #include "base/memory.h"
-#include "vm/bind/bindings.h"
-#include "vm/task.h"
+#include "tools/command_bindings.h"
 
 /* A reader that has queued this much pauses each partition that gives it more. */
 enum { READER_QUEUE_BYTES_MAX = 8 * 1024 * 1024 };
@@ -151,7 +150,7 @@ static void reader_on_topic(void *data, const struct topic_info *info, const str
 
 static struct reader *reader_check(lua_State *L)
 {
-    struct reader *reader = vm_generation(L)->reader;
+    struct reader *reader = command_state(vm_generation(L))->reader;
     if (reader == NULL) {
         luaL_error(L, "no reader is open");
     }
@@ -197,10 +196,10 @@ static int reader_wait(lua_State *L)
 /* Then wait, for the partitions or for the reason why not. */
 static int reader_open(lua_State *L)
 {
-    struct generation *generation = command_task(L)->generation;
+    struct generation *generation = task_current(L)->generation;
     struct slice topic = vm_check_slice(L, 1);
     struct error err;
-    if (generation->reader) {
+    if (command_state(generation)->reader) {
         return luaL_error(L, "a reader is already open");
     }
     if (!topic_name_check(topic, &err)) {
@@ -209,7 +208,8 @@ static int reader_open(lua_State *L)
     size_t count = 0;
     struct partition_offset *positions =
         lua_istable(L, 2) ? lua_admin_push_positions(L, NULL, 2, &count) : NULL;
-    struct reader *reader = generation->reader = memory_zeroed(1, sizeof *reader);
+    struct reader *reader = memory_zeroed(1, sizeof *reader);
+    command_state(generation)->reader = reader;
     reader->generation = generation;
     memcpy(reader->topic, topic.data, topic.size);
     reader->from_end = positions == NULL && lua_toboolean(L, 2);
@@ -330,7 +330,7 @@ static void reader_free(struct reader *reader)
     for (struct list *link; (link = list_shift(&reader->queue));) {
         free(CONTAINER_OF(link, struct queued, link));
     }
-    reader->generation->reader = NULL;
+    command_state(reader->generation)->reader = NULL;
     buffer_free(&reader->scratch);
     buffer_free(&reader->positions);
     free((void *)reader->partitions);
@@ -381,9 +381,8 @@ static int reader_close(lua_State *L)
     return task_push_true(L, NULL);
 }
 
-void lua_reader_close(struct generation *generation, void (*closed)(void *data), void *data)
+void lua_reader_close(struct reader *reader, void (*closed)(void *data), void *data)
 {
-    struct reader *reader = generation->reader;
     if (reader == NULL) {
         closed(data);
         return;

@@ -3,8 +3,7 @@
 #include "format/schedule_admin.h"
 #include "scheduler/schedule_scan.h"
 #include "scheduler/schedule_table.h"
-#include "vm/bind/bindings.h"
-#include "vm/task.h"
+#include "tools/command_bindings.h"
 
 #define SCHEDULE_SCAN_TYPE "neap.scan"
 #define PUT_TYPE "neap.put"
@@ -24,7 +23,6 @@ static struct schedule_scan *check_scan(lua_State *L)
 
 static int schedules_scan(lua_State *L)
 {
-    command_task(L);
     struct schedule_scan_filter filter = {
         .keep_max = (size_t)luaL_checknumber(L, 1),
         .topic = vm_to_slice(L, 2),
@@ -158,7 +156,7 @@ static int schedules_format_time(lua_State *L)
 
 static int schedules_send(lua_State *L, const struct record *record)
 {
-    struct task *task = command_task(L);
+    struct task *task = task_current(L);
     lua_publish_await(task, write_new(record),
                       task->generation->runtime->settings->publish_timeout_ms);
     return 0;

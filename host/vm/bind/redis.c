@@ -1,7 +1,7 @@
 /* The module `neap.host.redis`. lua/neap/redis.lua has checked what it is given. */
 #include "net/redis.h"
 #include "vm/bind/bindings.h"
-#include "vm/bind/json/json.h"
+#include "vm/bind/json/literals.h"
 #include "vm/int64.h"
 #include "vm/shared_state.h"
 #include "vm/task.h"

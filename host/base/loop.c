@@ -223,16 +223,20 @@ void timer_init(struct timer *timer, struct loop *loop, void (*fire)(void *data)
 
 void timer_start(struct timer *timer, int64_t delay_ms)
 {
+    const struct loop *loop = timer->loop;
+    if (delay_ms > 0 && !loop->is_virtual) {
+        /* libuv's time may be stale or coarse, and is rounded down: each would fire it early. */
+        timer_start_at(timer, loop_precise_ns(loop) / NS_PER_MS + delay_ms + 1);
+    } else {
+        timer_start_at(timer, loop_now_ms(loop) + (delay_ms > 0 ? delay_ms : 0));
+    }
+}
+
+void timer_start_at(struct timer *timer, int64_t due_ms)
+{
     struct loop *loop = timer->loop;
     timer_stop(timer);
-    if (delay_ms > 0 && loop->is_virtual) {
-        timer->due_ms = loop_now_ms(loop) + delay_ms;
-    } else if (delay_ms > 0) {
-        /* libuv's time may be stale or coarse, and is rounded down: each would fire it early. */
-        timer->due_ms = loop_precise_ns(loop) / NS_PER_MS + delay_ms + 1;
-    } else {
-        timer->due_ms = loop_now_ms(loop);
-    }
+    timer->due_ms = due_ms;
     timer->order = loop->next_order++;
     if (++loop->count >= loop->capacity) {
         loop->capacity = loop->count * 2;

@@ -80,6 +80,9 @@ void timer_init(struct timer *timer, struct loop *loop, void (*fire)(void *data)
  * start. A delay of 0 or less means after the loop has next polled. */
 void timer_start(struct timer *timer, int64_t delay_ms);
 
+/* Likewise, at a time of loop_now_ms(). Timers with the same time fire together. */
+void timer_start_at(struct timer *timer, int64_t due_ms);
+
 /* Makes the timer fire as a delay of 0 would, keeping its place if it already will. */
 void timer_soon(struct timer *timer);
 

@@ -54,7 +54,7 @@ struct write {
     size_t footprint;
     void *writer_data;            /* The writer's. NULL until it has the write. */
     const char *unstamped_target; /* Of a schedule that has yet to be given that topic's id. */
-    uint64_t questions_before;    /* What its topic queue had asked about ids when it came. */
+    uint64_t mark;                /* The metadata_mark() of when it came to its topic queue. */
     write_callback *done;
     struct topic_queue *queue;
     struct list queue_link;

@@ -4,7 +4,7 @@
 
 #include "base/memory.h"
 #include "format/schedule.h"
-#include "produce/identities.h"
+#include "transport/metadata.h"
 
 /* Beyond this many unacknowledged records, further writes wait whole. */
 enum { PARTS_MAX = 65536 };
@@ -14,7 +14,7 @@ struct schedule_writer {
     struct transport *transport;
     const struct settings *settings;
     struct publisher *publisher;
-    struct identities identities;
+    struct metadata_reader metadata;
     struct timer step;
     struct list waiting;
     size_t part_count;
@@ -30,8 +30,8 @@ struct schedule_writer {
 struct schedule_write {
     struct schedule_writer *schedules;
     struct write *whole;
-    struct list link;          /* Among the waiting. */
-    uint64_t questions_before; /* What had been asked when it came. */
+    struct list link; /* Among the waiting. */
+    uint64_t mark;    /* The metadata_mark() of when it came. */
     struct list parts;
     struct write *main_part; /* The one whose position is reported. */
 };
@@ -145,9 +145,8 @@ static void schedule_writer_on_step(void *data)
             publisher_send_direct(schedules->publisher, whole, whole->done);
             continue;
         }
-        const struct identity *topic =
-            identities_find(&schedules->identities, schedules->settings->schedules_topic,
-                            pending->questions_before);
+        const struct topic_metadata *topic = metadata_find(
+            &schedules->metadata, schedules->settings->schedules_topic, pending->mark);
         if (topic == NULL) {
             return;
         }
@@ -160,9 +159,8 @@ static void schedule_writer_send(struct writer *writer, struct write *write)
 {
     struct schedule_writer *schedules = CONTAINER_OF(writer, struct schedule_writer, writer);
     struct schedule_write *pending = memory_alloc(sizeof *pending);
-    *pending = (struct schedule_write){.schedules = schedules,
-                                       .whole = write,
-                                       .questions_before = schedules->identities.questions};
+    *pending = (struct schedule_write){
+        .schedules = schedules, .whole = write, .mark = metadata_mark(schedules->transport)};
     write->writer_data = pending;
     list_init(&pending->parts);
     list_append(&schedules->waiting, &pending->link);
@@ -229,7 +227,7 @@ struct schedule_writer *schedule_writer_new(struct loop *loop, struct transport 
     };
     list_init(&schedules->waiting);
     timer_init(&schedules->step, loop, schedule_writer_on_step, schedules);
-    identities_init(&schedules->identities, transport, &schedules->step);
+    metadata_reader_init(&schedules->metadata, transport, &schedules->step);
     return schedules;
 }
 
@@ -237,7 +235,7 @@ void schedule_writer_free(struct schedule_writer *schedules)
 {
     CHECK(list_is_empty(&schedules->waiting) && schedules->part_count == 0);
     schedule_writer_inherit(schedules, NULL, NULL, 0);
-    identities_free(&schedules->identities);
+    metadata_reader_close(&schedules->metadata);
     timer_stop(&schedules->step);
     buffer_free(&schedules->headers);
     free(schedules);

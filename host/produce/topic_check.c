@@ -21,15 +21,13 @@ static const char *const fault_names[FAULT_COUNT] = {
 };
 
 struct topic_check {
-    struct transport *transport;
     const struct settings *settings;
     refusal_callback *refused;
     void *data;
 
     enum { TOPIC_CHECK_STARTING, TOPIC_CHECK_RUNNING, TOPIC_CHECK_REFUSED } state;
     struct error refusal;
-    struct timer look;
-    struct request *request;
+    struct topic_watch watch;
 
     struct topic_id id;
     bool was_seen;
@@ -188,26 +186,18 @@ static void topic_check_on_answer(void *data, const struct topic_info *info,
                                   const struct error *err)
 {
     struct topic_check *topic_check = data;
-    topic_check->request = NULL;
     if (info == NULL) {
-        timer_start(&topic_check->look, topic_check_review_absence(topic_check, err));
+        topic_watch_start(&topic_check->watch, topic_check_review_absence(topic_check, err));
     } else if (topic_check_review_schedules(topic_check, info) == NULL && !info->is_imitation) {
-        timer_start(&topic_check->look, WATCH_INTERVAL_MS);
+        topic_watch_start(&topic_check->watch, WATCH_INTERVAL_MS);
+    } else {
+        topic_watch_stop(&topic_check->watch);
     }
-}
-
-static void topic_check_on_look(void *data)
-{
-    struct topic_check *topic_check = data;
-    struct topic_spec spec = {.name = topic_check->settings->schedules_topic, .mode = TOPIC_FIND};
-    topic_check->request =
-        transport_find_topic(topic_check->transport, &spec, topic_check_on_answer, topic_check);
 }
 
 void topic_check_watch(struct topic_check *topic_check)
 {
-    CHECK(topic_check->request == NULL && !timer_is_running(&topic_check->look));
-    topic_check_on_look(topic_check);
+    topic_watch_ask(&topic_check->watch);
 }
 
 bool topic_check_is_ready(const struct topic_check *topic_check)
@@ -225,16 +215,17 @@ struct topic_check *topic_check_new(struct loop *loop, struct transport *transpo
                                     const struct settings *settings)
 {
     struct topic_check *topic_check = memory_zeroed(1, sizeof *topic_check);
-    topic_check->transport = transport;
     topic_check->settings = settings;
-    timer_init(&topic_check->look, loop, topic_check_on_look, topic_check);
+    topic_check->watch = (struct topic_watch){.spec.name = settings->schedules_topic,
+                                              .answered = topic_check_on_answer,
+                                              .data = topic_check};
+    topic_watch_init(&topic_check->watch, loop, transport);
     return topic_check;
 }
 
 void topic_check_free(struct topic_check *topic_check)
 {
-    transport_abandon(topic_check->transport, topic_check->request);
-    timer_stop(&topic_check->look);
+    topic_watch_stop(&topic_check->watch);
     for (enum fault fault = 0; fault < FAULT_COUNT; fault++) {
         free(topic_check->faults[fault]);
     }

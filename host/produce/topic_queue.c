@@ -161,7 +161,8 @@ static bool topic_queue_admits(const struct topic_queue *queue, const struct rec
 /* Returns false while the target's id is being looked up. */
 static bool topic_queue_stamp(struct topic_queue *queue, struct write *write)
 {
-    const struct identity *target = identities_find(&queue->identities, write->unstamped_target, 0);
+    const struct topic_metadata *target =
+        metadata_find(&queue->metadata, write->unstamped_target, 0);
     if (target == NULL) {
         return false;
     }
@@ -175,17 +176,17 @@ static bool topic_queue_stamp(struct topic_queue *queue, struct write *write)
  * or must wait, and the topic queue will step again. */
 static bool topic_queue_confirm_identity(struct topic_queue *queue, struct write *write)
 {
-    const struct identity *topic = identities_find(&queue->identities, queue->name, 0);
+    const struct topic_metadata *topic = metadata_find(&queue->metadata, queue->name, 0);
     if (topic && topic_ids_conflict(&topic->id, write->topic_id)) {
         /* The stale id may be ours. */
-        topic = identities_find(&queue->identities, queue->name, write->questions_before);
+        topic = metadata_find(&queue->metadata, queue->name, write->mark);
     }
     if (topic == NULL) {
         return false;
     }
     if (!topic->exists) {
         /* The transport would keep the write, and give it to the next topic of that name. */
-        identities_forget(&queue->identities, queue->name);
+        metadata_forget(queue->transport, queue->name);
         queue->state = TOPIC_QUEUE_UNSURE;
         return false;
     }
@@ -208,8 +209,8 @@ static bool topic_queue_write(struct topic_queue *queue, struct write *write, st
         write->send.compression =
             queue->info.needs_compression ? COMPRESSION_GZIP : COMPRESSION_USUAL;
     }
-    if (!timer_is_running(&queue->watch)) {
-        timer_start(&queue->watch, TOPIC_QUEUE_WATCH_MS);
+    if (queue->spec.mode != TOPIC_FIND && !topic_watch_is_running(&queue->watch)) {
+        topic_watch_start(&queue->watch, TOPIC_QUEUE_WATCH_MS);
         queue->has_heard = false;
     }
     return transport_write(queue->transport, &write->send, err);
@@ -280,28 +281,17 @@ static void topic_queue_send(struct topic_queue *queue)
     }
 }
 
-static void topic_queue_on_watched(void *data, const struct topic_info *info,
-                                   const struct error *err)
-{
-    (void)info, (void)err; /* Asking has created the topic, if it was missing. */
-    struct topic_queue *queue = data;
-    queue->watch_request = NULL;
-}
-
-static void topic_queue_on_watch(void *data)
+static bool topic_queue_is_stalled(void *data)
 {
     struct topic_queue *queue = data;
-    if (queue->in_flight_count == 0) {
-        return;
-    }
-    if (!queue->has_heard && queue->watch_request == NULL && queue->spec.mode != TOPIC_FIND) {
-        struct topic_spec spec = queue->spec;
-        spec.skips_config = true;
-        queue->watch_request =
-            transport_find_topic(queue->transport, &spec, topic_queue_on_watched, queue);
-    }
+    bool is_stalled = queue->in_flight_count > 0 && !queue->has_heard;
     queue->has_heard = false;
-    timer_start(&queue->watch, TOPIC_QUEUE_WATCH_MS);
+    queue->watch.spec = queue->spec;
+    queue->watch.spec.skips_config = true;
+    if (queue->in_flight_count == 0) {
+        topic_watch_stop(&queue->watch);
+    }
+    return is_stalled;
 }
 
 void topic_queue_review_retention(struct topic_queue *queue, const struct topic_info *info)
@@ -371,10 +361,9 @@ void topic_queue_push(struct topic_queue *queue, struct write *write)
 {
     write->queue = queue;
     write->send.done = topic_queue_on_written;
-    write->questions_before = queue->identities.questions;
+    write->mark = metadata_mark(queue->transport);
     if (write->unstamped_target) {
-        /* Asked now, the questions about several targets overlap. */
-        identities_find(&queue->identities, write->unstamped_target, 0);
+        metadata_prefetch(&queue->metadata, write->unstamped_target);
     }
     list_append(&queue->writes, &write->queue_link);
     queue->write_count++;
@@ -409,8 +398,9 @@ struct topic_queue *topic_queue_new(struct loop *loop, struct transport *transpo
     list_init(&queue->writes);
     queue->unsent = &queue->writes;
     timer_init(&queue->step, loop, topic_queue_on_step, queue);
-    timer_init(&queue->watch, loop, topic_queue_on_watch, queue);
-    identities_init(&queue->identities, transport, &queue->step);
+    queue->watch = (struct topic_watch){.should_ask = topic_queue_is_stalled, .data = queue};
+    topic_watch_init(&queue->watch, loop, transport);
+    metadata_reader_init(&queue->metadata, transport, &queue->step);
     return queue;
 }
 
@@ -423,9 +413,8 @@ void topic_queue_free(struct topic_queue *queue)
     }
     lookup_free(queue->lookup);
     retention_review_free(queue->retention);
-    transport_abandon(queue->transport, queue->watch_request);
-    timer_stop(&queue->watch);
-    identities_free(&queue->identities);
+    topic_watch_stop(&queue->watch);
+    metadata_reader_close(&queue->metadata);
     timer_stop(&queue->step);
     properties_free(&queue->spec.config);
     free(queue);

@@ -3,9 +3,9 @@
 #pragma once
 
 #include "base/table.h"
-#include "produce/identities.h"
 #include "produce/publisher.h"
 #include "produce/retention.h"
+#include "transport/metadata.h"
 
 struct topic_queue {
     struct table_node node; /* The publisher's. */
@@ -25,13 +25,13 @@ struct topic_queue {
     struct topic_info info;
     int64_t age_max_ms; /* A dated write that is older gets a new timestamp. */
     bool has_redated;
-    struct identities identities; /* Of this topic, or of the targets of its schedules. */
+    struct metadata_reader metadata; /* Of this topic, or of the targets of its schedules. */
     struct timer step;
     struct retention_review *retention; /* NULL unless the topic holds failures. */
 
-    /* The transport may keep writes for a long time when their topic has been deleted. */
-    struct timer watch;
-    struct request *watch_request;
+    /* The transport may keep writes for a long time when their topic has been deleted. Asking
+     * about the topic creates it again. */
+    struct topic_watch watch;
     bool has_heard; /* Of a write, since the watch last looked. */
 
     struct list writes;

@@ -1,4 +1,4 @@
-/* The settings of the topics that neap creates, and the patient search for one. */
+/* The settings of the topics that neap creates. */
 #include "produce/topics.h"
 
 #include <fnmatch.h>
@@ -8,13 +8,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 
-enum {
-    LOOKUP_PAUSE_MIN_MS = 20,
-    LOOKUP_PAUSE_MAX_MS = 500,
-    LOOKUP_REFUSED_PAUSE_MS = 2000, /* Each try to create a topic is then many requests. */
-    LOOKUP_UNAVAILABLE_GRACE_MS = 30000,
-    OWN_REPLICATION_FACTOR = 3,
-};
+enum { OWN_REPLICATION_FACTOR = 3 };
 
 static const struct {
     const char *pattern;
@@ -151,94 +145,4 @@ struct topic_spec topic_spec_for(const struct settings *settings, enum topic_pur
         break;
     }
     return spec;
-}
-
-struct lookup {
-    struct transport *transport;
-    struct topic_spec spec;
-    struct request *request;
-    struct timer again;
-    int64_t pause_ms;
-    int64_t began_ms;
-    int64_t outage_ms; /* When it last failed in an outage. */
-    bool has_complained;
-    topic_callback *answered;
-    void *data;
-    char name[];
-};
-
-/* A new topic takes a moment to appear, and an outage has been reported already. */
-static bool lookup_is_overdue(const struct lookup *lookup, const struct error *err)
-{
-    int64_t now_ms = loop_now_ms(lookup->again.loop);
-    if (err->code != ERROR_UNAVAILABLE) {
-        return err->code == ERROR_INVALID || now_ms - lookup->began_ms >= TOPIC_GRACE_MS;
-    }
-    int64_t since_ms = lookup->outage_ms > lookup->began_ms ? lookup->outage_ms : lookup->began_ms;
-    return now_ms - since_ms >= LOOKUP_UNAVAILABLE_GRACE_MS;
-}
-
-static void lookup_on_answer(void *data, const struct topic_info *info, const struct error *err)
-{
-    struct lookup *lookup = data;
-    lookup->request = NULL;
-    if (err) {
-        if (transport_outage(lookup->transport)) {
-            lookup->outage_ms = loop_now_ms(lookup->again.loop);
-        }
-        if (!lookup->has_complained && lookup_is_overdue(lookup, err)) {
-            lookup->has_complained = true;
-            LOG(LOG_ERROR, err->message, log_text("topic", lookup->name));
-        }
-        timer_start(&lookup->again,
-                    err->code == ERROR_INVALID ? LOOKUP_REFUSED_PAUSE_MS : lookup->pause_ms);
-        lookup->pause_ms =
-            lookup->pause_ms * 2 < LOOKUP_PAUSE_MAX_MS ? lookup->pause_ms * 2 : LOOKUP_PAUSE_MAX_MS;
-    } else if (lookup->has_complained) {
-        LOG(LOG_INFO, "topic found", log_text("topic", lookup->name));
-    }
-    lookup->answered(lookup->data, info, err);
-}
-
-static void lookup_ask(void *data)
-{
-    struct lookup *lookup = data;
-    lookup->request =
-        transport_find_topic(lookup->transport, &lookup->spec, lookup_on_answer, lookup);
-}
-
-struct lookup *lookup_new(struct loop *loop, struct transport *transport,
-                          const struct topic_spec *spec, topic_callback *answered, void *data)
-{
-    size_t name_bytes = strlen(spec->name) + 1;
-    struct lookup *lookup = memory_zeroed(1, sizeof *lookup + name_bytes);
-    topic_spec_copy(&lookup->spec, spec, memcpy(lookup->name, spec->name, name_bytes));
-    lookup->transport = transport;
-    lookup->pause_ms = LOOKUP_PAUSE_MIN_MS;
-    lookup->began_ms = loop_now_ms(loop);
-    lookup->answered = answered;
-    lookup->data = data;
-    timer_init(&lookup->again, loop, lookup_ask, lookup);
-    lookup_ask(lookup);
-    return lookup;
-}
-
-void lookup_repeat(struct lookup *lookup, int64_t delay_ms)
-{
-    CHECK(lookup->request == NULL);
-    lookup->spec.mode = TOPIC_FIND;
-    lookup->pause_ms = LOOKUP_PAUSE_MIN_MS;
-    lookup->began_ms = loop_now_ms(lookup->again.loop) + delay_ms;
-    lookup->has_complained = false;
-    timer_start(&lookup->again, delay_ms);
-}
-
-void lookup_free(struct lookup *lookup)
-{
-    if (lookup) {
-        transport_abandon(lookup->transport, lookup->request);
-        timer_stop(&lookup->again);
-        properties_free(&lookup->spec.config);
-        free(lookup);
-    }
 }

@@ -1,9 +1,9 @@
-/* The topics that neap creates, and waiting for a topic to exist. */
+/* The topics that neap creates. */
 #pragma once
 
 #include "base/loop.h"
 #include "runtime/settings.h"
-#include "transport/transport.h"
+#include "transport/metadata.h"
 
 enum topic_purpose {
     TOPIC_FOR_EVENTS,    /* One that scripts subscribe to. */
@@ -36,20 +36,3 @@ struct topic_spec topic_spec_for(const struct settings *settings, enum topic_pur
 /* Adds a setting that the topic must have, in place of any that neap prefers. */
 void topic_spec_require(struct topic_spec *spec, const char *name, const char *value);
 bool topic_spec_requires(const struct topic_spec *spec, const char *name);
-
-/* How long a topic may be missing before that counts as a fault. */
-enum { TOPIC_GRACE_MS = 1000 };
-
-/* A lookup asks for a topic again and again until it exists, and logs what is in the way once. */
-struct lookup;
-
-/* Copies `spec`. `answered` runs after every try, the last time with `info`. It may free the
- * lookup, which is the owner's to do in any case. */
-struct lookup *lookup_new(struct loop *loop, struct transport *transport,
-                          const struct topic_spec *spec, topic_callback *answered, void *data);
-
-/* Once it has found the topic: looks again after a while, and from now on creates nothing. */
-void lookup_repeat(struct lookup *lookup, int64_t delay_ms);
-
-/* `lookup` may be NULL. */
-void lookup_free(struct lookup *lookup);

@@ -6,6 +6,7 @@
 #include "base/loop.h"
 #include "base/memory.h"
 #include "base/properties.h"
+#include "base/table.h"
 #include "runtime/record.h"
 #include "runtime/settings.h"
 #include "transport/consumer.h"
@@ -119,6 +120,11 @@ struct transport {
      * to fail or more is known about why, and with NULL when it works again. */
     void (*on_outage)(void *data, const struct outage *outage);
     void *outage_data;
+
+    struct {
+        struct table entries;
+        uint64_t question_count;
+    } metadata; /* See metadata.h. It starts zeroed. */
 };
 
 struct admin_ops;
@@ -155,7 +161,8 @@ static inline bool transport_write(struct transport *transport, struct transport
     return transport->ops->write(transport, write, err);
 }
 
-/* Questions copy their arguments, and are answered or fail within a few seconds. */
+/* Questions copy their arguments, and are answered or fail within seconds. An answer is never older
+ * than its question. To ask about a topic more than once, use metadata.h. */
 static inline struct request *transport_find_topic(struct transport *transport,
                                                    const struct topic_spec *spec,
                                                    topic_callback *done, void *data)

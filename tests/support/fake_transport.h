@@ -5,7 +5,7 @@
 #include "base/list.h"
 #include "base/memory.h"
 #include "support/at.h"
-#include "transport/transport.h"
+#include "transport/metadata.h"
 
 enum { FAKE_PARTITIONS = 2, FAKE_TOPICS_MAX = 16, FAKE_RECORDS_MAX = 4096 };
 
@@ -177,6 +177,7 @@ static void fake_init(struct fake *fake)
 static void fake_free(struct fake *fake)
 {
     struct error closed = {ERROR_UNAVAILABLE, "closed"};
+    metadata_free(&fake->transport);
     LIST_EACH (link, &fake->requests) {
         struct request *request = CONTAINER_OF(link, struct request, link);
         CHECK(request->write != NULL);

@@ -6,7 +6,7 @@
 #include "base/memory.h"
 #include "format/header_names.h"
 #include "support/at.h"
-#include "transport/transport.h"
+#include "transport/metadata.h"
 
 #define SCHEDULES "schedules"
 #define HISTORY "history"
@@ -254,6 +254,7 @@ static void client_close(struct client *client)
 {
     static const struct error closed = {ERROR_UNAVAILABLE, "closed"};
     struct broker *broker = client->broker;
+    metadata_free(&client->transport);
     int64_t lost_from_ms = broker->now_ms + broker_draw(broker, 2 * broker->latency_ms_max + 1);
     LIST_EACH (link, &broker->requests) {
         struct request *request = request_of(link);

@@ -264,13 +264,6 @@ static void assignment_find_committed(struct kafka_consumer *consumer)
     }
 }
 
-static void assignment_on_identities(struct kafka_consumer *consumer, const struct error *err)
-{
-    if (!assignment_must_retry(consumer, err)) {
-        assignment_find_committed(consumer);
-    }
-}
-
 static void assignment_prepare(void *data);
 
 static void assignment_on_topic(void *data, const struct topic_info *info, const struct error *err)
@@ -300,7 +293,7 @@ static void assignment_prepare(void *data)
     } else if (consumer->identities) {
         /* Ids come first. An old id on a new offset repeats records; the reverse would skip them.
          */
-        consumer->request = identity_ask(consumer, assignment_on_identities);
+        identity_ask(consumer, assignment_find_committed);
     } else {
         assignment_find_committed(consumer);
     }

@@ -11,13 +11,7 @@
 
 #define STAMP_PREFIX "neap.topic.id="
 
-enum { IDENTITY_INTERVAL_MS = 2000 };
-
-struct identity_request {
-    struct request request;
-    struct kafka_consumer *consumer;
-    identity_callback *done;
-};
+enum { IDENTITY_INTERVAL_MS = 2000, IDENTITY_RETRY_MS = 250 };
 
 struct topic_identity *identity_find(const struct kafka_consumer *consumer, const char *topic)
 {
@@ -50,93 +44,75 @@ static bool identity_all_hold(struct kafka_consumer *consumer)
 
 /* ---- Asking the broker ---- */
 
-static void identity_learn(struct kafka_consumer *consumer,
-                           const rd_kafka_TopicDescription_t *description)
+static void identity_on_answer(void *data, const struct topic_info *info, const struct error *err)
 {
-    const char *topic = rd_kafka_TopicDescription_name(description);
-    struct topic_identity *identity = topic ? identity_find(consumer, topic) : NULL;
-    if (identity == NULL || rd_kafka_error_code(rd_kafka_TopicDescription_error(description))) {
-        return; /* A topic that is missing keeps its id, for when it comes back. */
+    struct topic_identity *identity = data;
+    struct kafka_consumer *consumer = identity->consumer;
+    /* A topic that is missing keeps its id, for when it comes back. */
+    if (info && !identity->is_obsolete && topic_id_is_known(&info->id)) {
+        if (topic_ids_conflict(&identity->id, &info->id)) {
+            identity_report(consumer, identity->watch.spec.name, &identity->id, &info->id);
+        } else {
+            identity->id = info->id;
+        }
     }
-    struct topic_id id = topic_id_of(consumer->kafka, description);
-    if (topic_ids_conflict(&identity->id, &id)) {
-        identity_report(consumer, topic, &identity->id, &id);
-    } else if (topic_id_is_known(&id)) {
-        identity->id = id;
-    }
+    identity->is_awaited = identity->is_awaited && err && err->code == ERROR_UNAVAILABLE;
+    topic_watch_start(&identity->watch,
+                      identity->is_awaited ? IDENTITY_RETRY_MS : IDENTITY_INTERVAL_MS);
+    timer_soon(&consumer->identity_review); /* After the answers that came with this one. */
 }
 
-static bool identity_on_described(struct request *request, rd_kafka_event_t *result)
-{
-    struct identity_request *asked = CONTAINER_OF(request, struct identity_request, request);
-    struct kafka_consumer *consumer = asked->consumer;
-    struct error err;
-    bool succeeded = request_succeeded(result, &err);
-    size_t count = 0;
-    const rd_kafka_TopicDescription_t **found =
-        succeeded ? rd_kafka_DescribeTopics_result_topics(result, &count) : NULL;
-    for (size_t i = 0; i < count; i++) {
-        identity_learn(consumer, found[i]);
-    }
-    if (!identity_all_hold(consumer)) {
-        return false;
-    }
-    /* Even with no id yet: the broker that answered may not have heard of a new topic. */
-    timer_start(&consumer->watch, IDENTITY_INTERVAL_MS);
-    asked->done(consumer, succeeded ? NULL : &err);
-    return false;
-}
-
-struct request *identity_ask(struct kafka_consumer *consumer, identity_callback *done)
-{
-    struct client *client = &consumer->kafka->producer;
-    struct identity_request *asked =
-        request_new(consumer->kafka, sizeof *asked, identity_on_described);
-    asked->consumer = consumer;
-    asked->done = done;
-    rd_kafka_TopicCollection_t *names = rd_kafka_TopicCollection_of_topic_names(
-        (const char **)consumer->spec.topics, consumer->spec.topic_count);
-    rd_kafka_AdminOptions_t *options =
-        request_metadata_options(&asked->request, REQUEST_TIMEOUT_MS);
-    rd_kafka_DescribeTopics(client->rk, names, options, client->queue);
-    rd_kafka_AdminOptions_destroy(options);
-    rd_kafka_TopicCollection_destroy(names);
-    return &asked->request;
-}
-
-static void identity_on_watched(struct kafka_consumer *consumer, const struct error *err)
-{
-    (void)err; /* The next look may do better. */
-    consumer->watch_request = NULL;
-}
-
-static void identity_on_watch(void *data)
+static void identity_on_review(void *data)
 {
     struct kafka_consumer *consumer = data;
-    if (consumer->watch_request == NULL) {
-        consumer->watch_request = identity_ask(consumer, identity_on_watched);
+    identity_callback *done = identity_all_hold(consumer) ? consumer->on_identities : NULL;
+    for (size_t i = 0; done && i < consumer->spec.topic_count; i++) {
+        done = consumer->identities[i].is_awaited ? NULL : done;
+    }
+    if (done) {
+        consumer->on_identities = NULL;
+        done(consumer);
+    }
+}
+
+void identity_ask(struct kafka_consumer *consumer, identity_callback *done)
+{
+    consumer->on_identities = done;
+    for (size_t i = 0; i < consumer->spec.topic_count; i++) {
+        consumer->identities[i].is_awaited = true;
+        topic_watch_ask(&consumer->identities[i].watch);
     }
 }
 
 void identity_init(struct kafka_consumer *consumer, const struct properties *replaced)
 {
-    timer_init(&consumer->watch, consumer->kafka->loop, identity_on_watch, consumer);
+    struct kafka *kafka = consumer->kafka;
+    timer_init(&consumer->identity_review, kafka->loop, identity_on_review, consumer);
     if (consumer->spec.group == NULL || consumer->spec.callbacks->on_replaced == NULL ||
-        consumer->kafka->cluster == CLUSTER_MOCK) {
+        kafka->cluster == CLUSTER_MOCK) {
         return;
     }
     consumer->identities = memory_zeroed(consumer->spec.topic_count, sizeof *consumer->identities);
-    for (size_t i = 0; replaced && i < consumer->spec.topic_count; i++) {
-        consumer->identities[i].is_successor =
-            properties_get(replaced, consumer->spec.topics[i]) != NULL;
+    for (size_t i = 0; i < consumer->spec.topic_count; i++) {
+        const char *topic = consumer->spec.topics[i];
+        struct topic_identity *identity = &consumer->identities[i];
+        identity->consumer = consumer;
+        identity->is_successor = replaced && properties_get(replaced, topic);
+        identity->watch = (struct topic_watch){
+            .spec = {.name = topic, .skips_config = true},
+            .answered = identity_on_answer,
+            .data = identity,
+        };
+        topic_watch_init(&identity->watch, kafka->loop, &kafka->transport);
     }
 }
 
 void identity_stop_watching(struct kafka_consumer *consumer)
 {
-    timer_stop(&consumer->watch);
-    transport_abandon(&consumer->kafka->transport, consumer->watch_request);
-    consumer->watch_request = NULL;
+    timer_stop(&consumer->identity_review);
+    for (size_t i = 0; consumer->identities && i < consumer->spec.topic_count; i++) {
+        topic_watch_stop(&consumer->identities[i].watch);
+    }
 }
 
 /* ---- Stamps ---- */

@@ -7,6 +7,8 @@
 #include "transport/kafka/client.h"
 #include "transport/kafka/kafka.h"
 #include "transport/kafka/side_producer.h"
+#include "transport/kafka/topic_batch.h"
+#include "transport/metadata.h"
 
 /* The library wants a group's name even of a consumer that joins none. */
 #define GROUP_IN_NAME_ONLY "neap.reader"
@@ -23,6 +25,7 @@ struct kafka {
     struct client admin_client; /* See admin.c. It has no `rk` until it is needed. */
     struct table topics;        /* By topic. */
     struct list requests;
+    struct topic_batcher batchers[BATCH_KIND_COUNT];
     struct side_producer sides[SIDE_COUNT];
     struct properties conceded; /* The settings that a policy has refused, as far as logged. */
 
@@ -90,6 +93,7 @@ struct request {
     struct kafka *kafka;
     struct list link;
     bool abandoned;
+    bool is_internal; /* Nobody holds it, so it may be open when the transport closes. */
 
     /* Returns true if it has asked a further question under the same request. */
     bool (*on_result)(struct request *request, rd_kafka_event_t *result);
@@ -122,16 +126,13 @@ bool request_succeeded(rd_kafka_event_t *result, struct error *err);
 
 void request_on_result(rd_kafka_event_t *result);
 void request_abandon(struct request *request);
+void request_free(struct request *request);
 void request_free_all(struct kafka *kafka);
 
 /* ---- topic_request.c ---- */
 
 struct request *topic_request(struct transport *transport, const struct topic_spec *spec,
                               topic_callback *done, void *data);
-
-/* In the spelling of Kafka's own tools, which is base64 for URLs. */
-struct topic_id topic_id_of(const struct kafka *kafka,
-                            const rd_kafka_TopicDescription_t *description);
 
 /* ---- offset_request.c ---- */
 

@@ -232,6 +232,8 @@ static void kafka_close(struct transport *transport, void (*closed)(void *data),
     transport_abandon(transport, kafka->probe);
     timer_stop(&kafka->probe_again);
     timer_stop(&kafka->fail);
+    metadata_free(transport);
+    topic_batchers_close(kafka);
     password_close(kafka);
     timer_soon(&kafka->producer.serve);
 }
@@ -281,6 +283,7 @@ struct transport *kafka_open_with(struct loop *loop, const struct settings *sett
     }
     kafka->transport.ops = &kafka_ops;
     list_init(&kafka->requests);
+    topic_batchers_init(kafka);
     kafka_reset_outage(kafka);
     timer_init(&kafka->fail, loop, kafka_on_fail_timer, kafka);
     timer_init(&kafka->probe_again, loop, kafka_probe, kafka);

@@ -8,11 +8,18 @@
 
 enum { KAFKA_CONSUMER_CLOSE_PATIENCE_MS = 3000 };
 
+struct kafka_consumer;
+
+typedef void identity_callback(struct kafka_consumer *consumer);
+
 /* Which topic one of the group's names stands for. */
 struct topic_identity {
     struct topic_id id; /* The first that this member learned. */
     bool is_successor;  /* It replaced a topic that the group was reading. */
     bool is_obsolete;   /* It has been replaced under this member. */
+    bool is_awaited;    /* An assignment waits for the broker's word on it. */
+    struct kafka_consumer *consumer;
+    struct topic_watch watch;
 };
 
 /* A partition that this member holds. */
@@ -68,8 +75,8 @@ struct kafka_consumer {
     bool owes_answer; /* Since it asked for a restart, to a rebalance that it no longer follows. */
 
     struct topic_identity *identities; /* One for each topic, or NULL if they are not watched. */
-    struct timer watch;
-    struct request *watch_request;
+    struct timer identity_review;
+    identity_callback *on_identities;
 
     struct request *ends_request;
     int64_t ask_ends_at_ms;
@@ -123,11 +130,9 @@ void identity_stop_watching(struct kafka_consumer *consumer);
 /* NULL unless that topic is watched. */
 struct topic_identity *identity_find(const struct kafka_consumer *consumer, const char *topic);
 
-typedef void identity_callback(struct kafka_consumer *consumer, const struct error *err);
-
-/* Learns the topics' ids, and keeps watch on them from then on. If one has changed, the member asks
- * for a restart and `done` does not run. */
-struct request *identity_ask(struct kafka_consumer *consumer, identity_callback *done);
+/* Learns the topics' ids afresh, however long that takes, and keeps watch on them from then on. If
+ * one has changed, the member asks for a restart and `done` does not run. */
+void identity_ask(struct kafka_consumer *consumer, identity_callback *done);
 
 /* Notes in a commit which topic its offset belongs to. `identity` may be NULL. */
 void identity_stamp(const struct topic_identity *identity, rd_kafka_topic_partition_t *commit);

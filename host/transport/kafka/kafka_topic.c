@@ -12,7 +12,6 @@ static void kafka_topic_on_topic(void *data, const struct topic_info *info, cons
 {
     (void)err; /* The next look may do better. */
     struct kafka_topic *handle = data;
-    handle->request = NULL;
     if (info && !handle->has_looked) {
         handle->has_looked = true;
         handle->id = info->id;
@@ -30,30 +29,21 @@ static void kafka_topic_on_topic(void *data, const struct topic_info *info, cons
     }
 }
 
-static void kafka_topic_ask(struct kafka_topic *handle)
-{
-    if (handle->request == NULL && handle->kafka->closed == NULL) {
-        struct topic_spec spec = {.name = handle->node.key.data, .skips_config = true};
-        handle->request =
-            topic_request(&handle->kafka->transport, &spec, kafka_topic_on_topic, handle);
-    }
-}
-
-static void kafka_topic_on_look(void *data)
+static bool kafka_topic_on_look(void *data)
 {
     struct kafka_topic *handle = data;
-    if (handle->old == 0) {
+    bool is_stalled = handle->old > 0;
+    if (!is_stalled) {
         handle->looks_since_replaced = 0;
-    }
-    if (handle->old > 0 || !handle->has_looked) {
-        kafka_topic_ask(handle);
     }
     handle->look_count++;
     handle->old += handle->recent;
     handle->recent = 0;
-    if (handle->old > 0) {
-        timer_start(&handle->look, KAFKA_TOPIC_LOOK_MS);
+    if (handle->kafka->closed || (handle->old == 0 && handle->watch.request == NULL)) {
+        topic_watch_stop(&handle->watch);
+        return false;
     }
+    return is_stalled || !handle->has_looked;
 }
 
 void kafka_topic_on_sent(struct kafka_topic *handle, struct transport_write *write)
@@ -61,8 +51,11 @@ void kafka_topic_on_sent(struct kafka_topic *handle, struct transport_write *wri
     write->handle = handle;
     write->look_count = handle->look_count;
     handle->recent++;
-    if (!timer_is_running(&handle->look)) {
-        timer_start(&handle->look, handle->has_looked ? KAFKA_TOPIC_LOOK_MS : 0);
+    if (!topic_watch_is_running(&handle->watch)) {
+        topic_watch_start(&handle->watch, KAFKA_TOPIC_LOOK_MS);
+        if (!handle->has_looked) {
+            topic_watch_ask(&handle->watch);
+        }
     }
 }
 
@@ -88,7 +81,13 @@ struct kafka_topic *kafka_topic_find(struct kafka *kafka, const char *topic)
     CHECK(handle->rkt != NULL); /* Names and properties have been checked. */
     table_insert(&kafka->topics, &handle->node, slice_of(rd_kafka_topic_name(handle->rkt)));
     handle->turn = (uint32_t)(random_unit() * INT32_MAX);
-    timer_init(&handle->look, kafka->loop, kafka_topic_on_look, handle);
+    handle->watch = (struct topic_watch){
+        .spec = {.name = handle->node.key.data, .skips_config = true},
+        .answered = kafka_topic_on_topic,
+        .should_ask = kafka_topic_on_look,
+        .data = handle,
+    };
+    topic_watch_init(&handle->watch, kafka->loop, &kafka->transport);
     return handle;
 }
 
@@ -97,8 +96,7 @@ void kafka_topic_free_all(struct kafka *kafka)
     for (struct table_node *node = table_next(&kafka->topics, NULL); node;) {
         struct kafka_topic *handle = CONTAINER_OF(node, struct kafka_topic, node);
         node = table_next(&kafka->topics, node);
-        timer_stop(&handle->look);
-        transport_abandon(&kafka->transport, handle->request);
+        topic_watch_stop(&handle->watch);
         rd_kafka_topic_destroy(handle->rkt);
         free(handle);
     }

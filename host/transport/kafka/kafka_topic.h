@@ -13,10 +13,8 @@ struct kafka_topic {
     /* The rest is the watch's. */
     struct table_node node;
     struct kafka *kafka;
-    struct timer look;
-    struct request *request;
-    struct topic_id
-        id; /* At the first write. It is kept, as a stale epoch can strike much later. */
+    struct topic_watch watch;
+    struct topic_id id; /* At the first write. A stale epoch can strike much later. */
     bool has_looked;
     int looks_since_replaced;
     uint32_t look_count;

@@ -15,7 +15,7 @@ void *request_new(struct kafka *kafka, size_t bytes,
     return request;
 }
 
-static void request_free(struct request *request)
+void request_free(struct request *request)
 {
     list_remove(&request->link);
     timer_stop(&request->hold);
@@ -119,7 +119,7 @@ void request_free_all(struct kafka *kafka)
 {
     LIST_EACH (link, &kafka->requests) {
         struct request *request = CONTAINER_OF(link, struct request, link);
-        CHECK(request->abandoned);
+        CHECK(request->abandoned || request->is_internal);
         request_free(request);
     }
 }

@@ -11,6 +11,7 @@ enum { BATCH_OVERHEAD_BYTES = 128 };
 
 struct topic_request {
     struct request request;
+    struct topic_question question;
     struct topic_spec spec;
     struct topic_info info;
     struct properties config;
@@ -23,7 +24,8 @@ struct topic_request {
     char name[TOPIC_NAME_BYTES_MAX + 1];
 };
 
-static bool topic_on_described(struct request *request, rd_kafka_event_t *result);
+static bool topic_on_described(struct topic_question *question, rd_kafka_event_t *result,
+                               const void *found);
 
 static struct topic_request *topic_request_of(struct request *request)
 {
@@ -46,17 +48,9 @@ static bool topic_succeed(struct topic_request *topic)
 
 static bool topic_describe(struct topic_request *topic)
 {
-    struct client *client = &topic->request.kafka->producer;
-    rd_kafka_TopicCollection_t *names =
-        rd_kafka_TopicCollection_of_topic_names(&topic->spec.name, 1);
-    rd_kafka_AdminOptions_t *options =
-        request_metadata_options(&topic->request, REQUEST_TIMEOUT_MS);
-    CHECK(!rd_kafka_AdminOptions_set_include_authorized_operations(options,
-                                                                   topic->spec.checks_rights));
-    topic->request.on_result = topic_on_described;
-    rd_kafka_DescribeTopics(client->rk, names, options, client->queue);
-    rd_kafka_AdminOptions_destroy(options);
-    rd_kafka_TopicCollection_destroy(names);
+    topic->question.on_answer = topic_on_described;
+    topic_batch_ask(&topic->question,
+                    topic->spec.checks_rights ? BATCH_DESCRIBE_RIGHTS : BATCH_DESCRIBE);
     return true;
 }
 
@@ -93,20 +87,15 @@ static void topic_note_limits(struct topic_request *topic)
     info->needs_compression = is_known && (codec == NULL || strcmp(codec, "none") == 0);
 }
 
-static bool topic_on_configured(struct request *request, rd_kafka_event_t *result)
+static bool topic_on_configured(struct topic_question *question, rd_kafka_event_t *result,
+                                const void *resource)
 {
-    struct topic_request *topic = topic_request_of(request);
+    struct topic_request *topic = topic_request_of(question->request);
     size_t count = 0;
-    const rd_kafka_ConfigEntry_t **entries = NULL;
-    rd_kafka_resp_err_t code = rd_kafka_event_error(result);
-    if (code == RD_KAFKA_RESP_ERR_NO_ERROR) {
-        const rd_kafka_ConfigResource_t **resources =
-            rd_kafka_DescribeConfigs_result_resources(result, &count);
-        if (count > 0) {
-            code = rd_kafka_ConfigResource_error(resources[0]);
-            entries = rd_kafka_ConfigResource_configs(resources[0], &count);
-        }
-    }
+    const rd_kafka_ConfigEntry_t **entries =
+        resource ? rd_kafka_ConfigResource_configs(resource, &count) : NULL;
+    rd_kafka_resp_err_t code =
+        resource ? rd_kafka_ConfigResource_error(resource) : rd_kafka_event_error(result);
     if (topic_config_may_come(code)) {
         struct error err;
         error_set(&err, ERROR_UNAVAILABLE, "cannot read the settings of the topic %s yet: %s",
@@ -138,13 +127,8 @@ static bool topic_read_config(struct topic_request *topic)
     if (topic->info.is_imitation || topic->spec.skips_config) {
         return topic_succeed(topic);
     }
-    rd_kafka_ConfigResource_t *resource =
-        rd_kafka_ConfigResource_new(RD_KAFKA_RESOURCE_TOPIC, topic->name);
-    rd_kafka_AdminOptions_t *options = request_options(&topic->request, REQUEST_TIMEOUT_MS);
-    topic->request.on_result = topic_on_configured;
-    rd_kafka_DescribeConfigs(kafka->producer.rk, &resource, 1, options, kafka->producer.queue);
-    rd_kafka_AdminOptions_destroy(options);
-    rd_kafka_ConfigResource_destroy(resource);
+    topic->question.on_answer = topic_on_configured;
+    topic_batch_ask(&topic->question, BATCH_CONFIG);
     return true;
 }
 
@@ -342,8 +326,9 @@ static void topic_alter(struct topic_request *topic)
 
 /* ---- Describing ---- */
 
-struct topic_id topic_id_of(const struct kafka *kafka,
-                            const rd_kafka_TopicDescription_t *description)
+/* In the spelling of Kafka's own tools, which is base64 for URLs. */
+static struct topic_id topic_id_of(const struct kafka *kafka,
+                                   const rd_kafka_TopicDescription_t *description)
 {
     struct topic_id id = {0};
     const rd_kafka_Uuid_t *uuid = rd_kafka_TopicDescription_topic_id(description);
@@ -374,28 +359,27 @@ static bool topic_denies(const rd_kafka_TopicDescription_t *found, rd_kafka_AclO
     return is_listed;
 }
 
-static bool topic_on_described(struct request *request, rd_kafka_event_t *result)
+static bool topic_on_described(struct topic_question *question, rd_kafka_event_t *result,
+                               const void *found)
 {
-    struct topic_request *topic = topic_request_of(request);
+    struct topic_request *topic = topic_request_of(question->request);
     struct error err;
     if (request_succeeded(result, &err)) {
         size_t count = 0;
-        const rd_kafka_TopicDescription_t **found =
-            rd_kafka_DescribeTopics_result_topics(result, &count);
-        rd_kafka_resp_err_t code =
-            count == 1 ? rd_kafka_error_code(rd_kafka_TopicDescription_error(found[0]))
-                       : RD_KAFKA_RESP_ERR__PARTIAL;
+        rd_kafka_resp_err_t code = found
+                                       ? rd_kafka_error_code(rd_kafka_TopicDescription_error(found))
+                                       : RD_KAFKA_RESP_ERR__PARTIAL;
         if (code == RD_KAFKA_RESP_ERR_NO_ERROR) {
             const rd_kafka_TopicPartitionInfo_t **partitions =
-                rd_kafka_TopicDescription_partitions(found[0], &count);
+                rd_kafka_TopicDescription_partitions(found, &count);
             topic->info.partitions = (int32_t)count;
             if (count > 0) {
                 rd_kafka_TopicPartitionInfo_replicas(partitions[0], &count);
                 topic->info.replication_factor = (int32_t)count;
             }
-            topic->info.id = topic_id_of(topic->request.kafka, found[0]);
-            topic->info.denies_read = topic_denies(found[0], RD_KAFKA_ACL_OPERATION_READ);
-            topic->info.denies_write = topic_denies(found[0], RD_KAFKA_ACL_OPERATION_WRITE);
+            topic->info.id = topic_id_of(topic->request.kafka, found);
+            topic->info.denies_read = topic_denies(found, RD_KAFKA_ACL_OPERATION_READ);
+            topic->info.denies_write = topic_denies(found, RD_KAFKA_ACL_OPERATION_WRITE);
             return topic_read_config(topic);
         }
         client_error(&err, code, NULL);
@@ -432,6 +416,7 @@ struct request *topic_request(struct transport *transport, const struct topic_sp
     struct topic_request *topic = request_new(kafka_of(transport), sizeof *topic, NULL);
     CHECK((size_t)snprintf(topic->name, sizeof topic->name, "%s", spec->name) < sizeof topic->name);
     topic->request.release = topic_release;
+    topic->question = (struct topic_question){.request = &topic->request, .topic = topic->name};
     topic_spec_copy(&topic->spec, spec, topic->name);
     topic->done = done;
     topic->data = data;

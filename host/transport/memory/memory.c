@@ -1,6 +1,7 @@
 /* Topics, writes and questions. Each takes effect inside its call, and is answered by a timer. */
 #include "base/memory.h"
 #include "transport/memory/internal.h"
+#include "transport/metadata.h"
 #include "transport/placement.h"
 
 /* A write or a question, and its answer. One of the three callbacks is set. */
@@ -256,6 +257,7 @@ static const char *broker_outage(const struct transport *transport)
 static void broker_close(struct transport *transport, void (*closed)(void *data), void *data)
 {
     struct broker *broker = broker_of(transport);
+    metadata_free(transport);
     broker->closed = closed;
     broker->closed_data = data;
     timer_soon(&broker->step);

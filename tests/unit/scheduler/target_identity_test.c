@@ -6,7 +6,6 @@
 #include <cmocka.h>
 
 #include "format/schedule.h"
-#include "produce/identities.h"
 #include "produce/publisher.h"
 #include "support/fake_transport.h"
 
@@ -102,9 +101,9 @@ static void test_a_writer_stops_stamping_an_id_that_has_aged(void **state)
     (void)state;
     assert_stamps(&old_id);
     rig.target->id = new_id;
-    pass(IDENTITY_TRUST_MS);
+    pass(METADATA_TRUST_MS);
     assert_stamps(&new_id);
-    pass(IDENTITY_TRUST_MS);
+    pass(METADATA_TRUST_MS);
     assert_false(loop_fire_next(rig.loop, INT64_MAX)); /* Idle, it asks nothing. */
 }
 
@@ -123,7 +122,7 @@ static void test_a_write_for_the_old_topic_is_refused_once_its_id_has_aged(void 
     (void)state;
     deliver(&old_id);
     rig.target->id = new_id;
-    pass(IDENTITY_TRUST_MS);
+    pass(METADATA_TRUST_MS);
     deliver(&old_id);
     deliver(NULL);
     assert_int_equal(rig.target->count, 2);
@@ -135,13 +134,13 @@ static void test_a_write_that_waits_for_a_deleted_topic_is_refused_by_the_next(v
     (void)state;
     deliver(&old_id);
     rig.target->exists = false;
-    pass(IDENTITY_TRUST_MS);
+    pass(METADATA_TRUST_MS);
     deliver(&old_id);
-    pass(IDENTITY_TRUST_MS);
+    pass(METADATA_TRUST_MS);
     assert_int_equal(rig.refused, 0);
     rig.target->exists = true;
     rig.target->id = new_id;
-    pass(IDENTITY_TRUST_MS);
+    pass(METADATA_TRUST_MS);
     assert_int_equal(rig.target->count, 1);
     assert_int_equal(rig.refused, 1);
 }

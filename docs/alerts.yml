@@ -39,6 +39,13 @@ groups:
         annotations:
           summary: "{{ $labels.group }} is stalled on {{ $labels.topic }} [{{ $labels.partition }}]"
 
+      - alert: NeapHotKey
+        expr: neap_partition_hot_key_events > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "One key holds {{ $labels.group }} back on {{ $labels.topic }} [{{ $labels.partition }}]"
+
       - alert: NeapWritesBlocked
         expr: neap_blocked_writes > 0
         for: 5m

@@ -3,6 +3,8 @@
 
 #include "engine/partition_state.h"
 
+enum { HOT_KEY_BYTES_MAX = 128 };
+
 struct assigned {
     struct partition_state state;
     struct position trimmed; /* In a retry topic, the records below this have been deleted. */
@@ -10,6 +12,9 @@ struct assigned {
     /* As stall_measure() last saw it. */
     struct position last_position;
     int64_t still_ms; /* How long it has had lag at that position. */
+    size_t hot_count; /* Unless 0, this many jobs of one key keep the partition full. */
+    char hot_key[HOT_KEY_BYTES_MAX];
+    size_t hot_key_bytes; /* Of that, which is only the start of a long key. */
 };
 
 /* For a link in an ownership's `partitions`. */

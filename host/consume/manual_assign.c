@@ -96,7 +96,7 @@ static const struct saved_positions *manual_assign_resume(struct manual_assign *
         saved_positions_extend(saved, topic->was_missing ? 0 : topic->partitions, POSITION_NONE);
     } else if (topic_ids_conflict(&saved->id, &topic->id)) {
         engine_report_replaced(manual->engine, topic->name, &saved->id, &topic->id);
-        saved->count = 0;
+        saved_positions_clear(saved);
     }
     saved->id = topic->id;
     saved_positions_extend(saved, topic->partitions, POSITION_FIRST);
@@ -115,9 +115,10 @@ struct partition_offset *manual_assign_choose(struct manual_assign *manual, size
     for (size_t i = 0; i < manual->topic_count; i++) {
         const struct manual_topic *topic = &manual->topics[i];
         if (spec->is_broadcast && topic->partitions > 0) {
-            const struct position *offsets = manual_assign_resume(manual, topic)->offsets;
+            const struct saved_position *saved = manual_assign_resume(manual, topic)->partitions;
             for (int32_t index = 0; index < topic->partitions; index++) {
-                chosen[(*count)++] = (struct partition_offset){topic->name, index, offsets[index]};
+                chosen[(*count)++] =
+                    (struct partition_offset){topic->name, index, saved[index].offset};
             }
         }
         for (size_t place = 0; place < spec->partition_count; place++) {
@@ -136,8 +137,16 @@ void manual_assign_save(struct manual_assign *manual, const struct partition *pa
     struct saved_positions *saved = saved_positions_find(manual->spec->saved, partition->topic);
     if (saved && position_is_known(offset)) {
         CHECK(partition->index < saved->count);
-        saved->offsets[partition->index] = offset;
+        saved->partitions[partition->index].offset = offset;
+        finished_copy(&saved->partitions[partition->index].finished, &partition->finished);
     }
+}
+
+void manual_assign_restore(const struct manual_assign *manual, struct partition *partition)
+{
+    const struct saved_positions *saved =
+        saved_positions_find(manual->spec->saved, partition->topic);
+    finished_copy(&partition->finished, &saved->partitions[partition->index].finished);
 }
 
 /* ---- Locks ----

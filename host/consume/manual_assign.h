@@ -27,6 +27,9 @@ struct partition_offset *manual_assign_choose(struct manual_assign *manual, size
 void manual_assign_save(struct manual_assign *manual, const struct partition *partition,
                         struct position offset);
 
+/* Gives a broadcast's new partition what was finished in it. */
+void manual_assign_restore(const struct manual_assign *manual, struct partition *partition);
+
 /* Keeps the host's other workers off its partitions. ERROR_UNAVAILABLE means that one of them has
  * yet to let go. */
 bool manual_assign_lock(struct manual_assign *manual, struct error *err);

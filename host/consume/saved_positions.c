@@ -39,12 +39,20 @@ void saved_positions_move(struct saved_positions **from, struct saved_positions 
     }
 }
 
+void saved_positions_clear(struct saved_positions *saved)
+{
+    while (saved->count > 0) {
+        finished_free(&saved->partitions[--saved->count].finished);
+    }
+}
+
 void saved_positions_free(struct saved_positions **list)
 {
     while (*list) {
         struct saved_positions *saved = *list;
         *list = saved->next;
-        free(saved->offsets);
+        saved_positions_clear(saved);
+        free(saved->partitions);
         free(saved);
     }
 }
@@ -52,9 +60,10 @@ void saved_positions_free(struct saved_positions **list)
 void saved_positions_extend(struct saved_positions *saved, int32_t count, struct position offset)
 {
     if (count > saved->count) {
-        saved->offsets = memory_resize(saved->offsets, (size_t)count * sizeof(struct position));
+        saved->partitions =
+            memory_resize(saved->partitions, (size_t)count * sizeof *saved->partitions);
     }
     while (saved->count < count) {
-        saved->offsets[saved->count++] = offset;
+        saved->partitions[saved->count++] = (struct saved_position){.offset = offset};
     }
 }

@@ -4,10 +4,11 @@
 
 #include <inttypes.h>
 
+#include "base/text.h"
 #include "engine/attempt.h"
 #include "engine/committer.h"
 
-enum { STALL_MS = 10000 };
+enum { STALL_MS = 10000, HOT_KEY_JOBS_MIN = 8 };
 
 /* Where the group would go on from, or POSITION_NONE. */
 static struct position assigned_position(const struct assigned *assigned)
@@ -25,6 +26,24 @@ int64_t assigned_lag(const struct assigned *assigned)
                : -1;
 }
 
+/* A key is hot when the partition can take no more, and most of what it has taken waits in that
+ * key's lane. The other keys then get only the room that this one leaves. */
+static void stall_find_hot_key(struct assigned *assigned)
+{
+    const struct partition_state *state = &assigned->state;
+    assigned->hot_count = 0;
+    if (state->engine->spec->ordering != ORDERING_KEY || !partition_state_is_full(state)) {
+        return;
+    }
+    size_t count = 0;
+    const struct lane_item *front = lanes_longest(&state->lanes, &count);
+    if (count >= HOT_KEY_JOBS_MIN && 2 * count > state->window.open_count - state->held_count) {
+        struct slice key = text_prefix(front->node.key, sizeof assigned->hot_key);
+        assigned->hot_count = count;
+        assigned->hot_key_bytes = slice_copy(key, &(char *){assigned->hot_key}).size;
+    }
+}
+
 /* Counts ticks rather than time, so that a frozen host blames no partition. */
 void stall_measure(struct assigned *assigned)
 {
@@ -32,6 +51,7 @@ void stall_measure(struct assigned *assigned)
     bool is_still = position_equal(position, assigned->last_position) && assigned_lag(assigned) > 0;
     assigned->still_ms = is_still ? assigned->still_ms + STALL_INTERVAL_MS : 0;
     assigned->last_position = position;
+    stall_find_hot_key(assigned);
 }
 
 /* All that comes before a batch that cannot be read is settled. */
@@ -57,7 +77,7 @@ static void stall_explain_job(const struct job *job, const struct batcher *batch
     } else if (job->state == JOB_RUNNING) {
         buffer_printf(reason, "is still in its %shandler, on attempt %" PRId32,
                       job->attempt->kind == ATTEMPT_BATCH ? "batch's " : "", job->received.attempt);
-    } else if (job->state != JOB_WAITING) {
+    } else if (job->state > JOB_RUNNING) {
         buffer_printf(reason, "has a write that the broker has not acknowledged");
     } else if (timer_is_running(&job->timer)) {
         buffer_printf(reason, "is retried in place, and waits for attempt %" PRId32 "%s%s",

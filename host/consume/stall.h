@@ -1,4 +1,5 @@
-/* Notices a partition that has lag but makes no progress, and says why. */
+/* Notices a partition that has lag but makes no progress, or that one key holds back, and says why.
+ */
 #pragma once
 
 #include "consume/assigned.h"

@@ -36,6 +36,13 @@ static void status_add_partition(yyjson_mut_doc *doc, yyjson_mut_val *entry,
         yyjson_mut_obj_add_int(doc, entry, "stalled_seconds", assigned->still_ms / 1000);
         buffer_free(&reason);
     }
+    if (assigned->hot_count > 0) {
+        yyjson_mut_val *hot = yyjson_mut_obj_add_obj(doc, entry, "hot_key");
+        yyjson_mut_obj_add_val(
+            doc, hot, "key",
+            text_to_json(doc, (struct slice){assigned->hot_key, assigned->hot_key_bytes}));
+        yyjson_mut_obj_add_uint(doc, hot, "events", assigned->hot_count);
+    }
     const struct job *first = partition_state_first(state);
     status_add_text(doc, entry, "held_by", first ? committer_blocked_reason(first) : NULL);
 }

@@ -56,6 +56,9 @@ static void consumer_on_assign(struct ownership *ownership, struct partition **p
 {
     struct subscription_consumer *consumer = consumer_of(ownership);
     for (size_t i = 0; i < count; i++) {
+        if (consumer->spec->is_broadcast) {
+            manual_assign_restore(consumer->manual, partitions[i]);
+        }
         partitions[i]->data = memory_zeroed(1, sizeof(struct assigned));
         partition_state_init(state_of(partitions[i]), consumer->engine, ownership, partitions[i],
                              consumer->retry_topics != NULL);

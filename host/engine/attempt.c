@@ -39,7 +39,7 @@ static void job_count(struct job *job, enum disposition disposition)
 static const struct job *job_holder(const struct job *job)
 {
     const struct job *ahead = job->attempt ? job_ahead(job) : NULL;
-    return ahead && ahead->attempt == job->attempt && ahead->state == JOB_WAITING ? ahead : NULL;
+    return ahead && ahead->attempt == job->attempt && ahead->state < JOB_RUNNING ? ahead : NULL;
 }
 
 static struct retry_action job_decide_retry(struct job *job, struct retry_request request,
@@ -76,13 +76,12 @@ static void job_retry(struct job *job, struct retry_action action, struct list *
         effects_add_retry(effects, job, action);
     } else {
         job_notify(job, NOTICE_RETRIED);
-        job->state = JOB_WAITING;
         job->received.attempt = action.attempt;
-        partition_state_back_off(job->owner, job, action.delay_ms);
+        partition_state_run_again(job->owner, job, action.delay_ms);
     }
 }
 
-/* Adds the effects that the outcome needs. The job is left waiting if it is to be retried in place.
+/* Adds the effects that the outcome needs. A retry in place needs none.
  * `*chance` is negative until a back-off needs it. */
 static void job_conclude(struct job *job, const struct outcome *outcome, struct list *effects,
                          double *chance)
@@ -100,8 +99,8 @@ static void job_conclude(struct job *job, const struct outcome *outcome, struct 
         job->is_rejection = outcome->disposition == DISPOSITION_REJECT;
         effects_add_dead_letter(effects, job, EFFECT_DEAD_LETTER);
     }
-    if (job->state != JOB_WAITING) {
-        job_leave_lane(job, &job->owner->lanes);
+    if (job->state > JOB_RUNNING) {
+        job_make_way(job, &job->owner->lanes);
     }
 }
 
@@ -115,7 +114,7 @@ void attempt_skip(struct job *job, const struct outcome *outcome)
     if (outcome->disposition == DISPOSITION_ACK) { /* It is a tombstone, and counts as no event. */
         job_observe(job, outcome);
         job->state = JOB_ACKED;
-        job_leave_lane(job, &job->owner->lanes);
+        job_make_way(job, &job->owner->lanes);
     } else {
         job_conclude(job, outcome, &effects, &(double){0});
     }
@@ -221,8 +220,7 @@ static void attempt_disband(struct attempt *attempt)
         if (job) {
             attempt_detach(job);
             job->exclusion = EXCLUDED_NOT;
-            job->state = JOB_WAITING;
-            partition_state_give_back(job->owner, job);
+            partition_state_run_again(job->owner, job, -1);
         }
     }
     attempt_free(attempt);
@@ -275,7 +273,7 @@ void attempt_finish(struct attempt *attempt, const struct outcome *outcomes)
     for (size_t i = 0; i < attempt->size; i++) {
         if (attempt->jobs[i]) {
             attempt_detach(attempt->jobs[i]);
-            attempt->jobs[i] = attempt->jobs[i]->state == JOB_WAITING ? NULL : attempt->jobs[i];
+            attempt->jobs[i] = attempt->jobs[i]->state < JOB_RUNNING ? NULL : attempt->jobs[i];
         }
     }
     committer_commit(attempt->jobs, attempt->size, &attempt->effects);

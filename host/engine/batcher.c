@@ -41,9 +41,9 @@ static void batcher_take(struct batcher *batcher, struct selection *selection, s
     selection->bytes = bytes;
     selection->is_full = selection->count == selection->count_max || bytes >= spec->max_bytes;
 
-    /* A partition that is paused, to drain or because its window is full, will bring no more. And a
+    /* A partition that is full will bring no more. And a
      * job that has been in a batch has waited once already. */
-    bool can_wait = !job->owner->is_paused && job->type == NULL;
+    bool can_wait = !partition_state_is_full(job->owner) && job->type == NULL;
     int64_t due_ms = can_wait ? job->arrived_ms + spec->wait_ms : 0;
     if (due_ms < selection->due_ms) {
         selection->due_ms = due_ms;
@@ -182,7 +182,7 @@ void batcher_on_record(struct batcher *batcher, struct partition_state *state,
     batcher->count++;
     batcher->bytes += record_size(record);
     if (!timer_is_running(&batcher->wait) || batcher->count >= spec->batch.size ||
-        batcher->bytes >= spec->batch.max_bytes || state->is_paused ||
+        batcher->bytes >= spec->batch.max_bytes || partition_state_is_full(state) ||
         (spec->handles_tombstones && record->value.data == NULL)) {
         timer_soon(&batcher->engine->pump);
     }

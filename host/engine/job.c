@@ -16,7 +16,7 @@ struct job *job_new(struct engine *engine, struct partition_state *owner,
     /* Field by field, because clearing the whole struct shows in a profile. */
     job->engine = engine;
     job->owner = owner;
-    job->state = JOB_WAITING;
+    job->state = JOB_HELD;
     job->abandon = NULL;
     job->is_in_lane = false;
     job->arrival = engine->arrivals++;
@@ -75,12 +75,26 @@ void job_enter_lane(struct job *job, struct lanes *lanes)
     job_make_runnable(job);
 }
 
+void job_make_way(struct job *job, struct lanes *lanes)
+{
+    struct job *behind = job_behind(job);
+    if (job_ahead(job)) { /* It has ended out of turn, as one that is excluded from a batch does. */
+        job_leave_lane(job, lanes);
+    } else if (behind) {
+        job_make_runnable(behind);
+        engine_wake(job->engine);
+    }
+}
+
 void job_leave_lane(struct job *job, struct lanes *lanes)
 {
-    struct lane_item *next = job->is_in_lane ? lanes_remove(lanes, &job->lane_item) : NULL;
-    job->is_in_lane = false;
-    if (next) {
-        job_make_runnable(CONTAINER_OF(next, struct job, lane_item));
+    struct job *behind = job_behind(job);
+    if (job->is_in_lane) {
+        lanes_remove(lanes, &job->lane_item);
+        job->is_in_lane = false;
+    }
+    if (behind) {
+        job_make_runnable(behind);
         engine_wake(job->engine);
     }
 }

@@ -12,6 +12,7 @@ struct job {
     struct partition_state *owner;
 
     enum {
+        JOB_HELD,    /* It may not run: it is yet to be admitted, or its partition is draining. */
         JOB_WAITING, /* For its lane, a free handler, or the end of its back-off. */
         JOB_RUNNING,
 
@@ -19,6 +20,8 @@ struct job {
         JOB_ACKED,
         JOB_RETRYING,
         JOB_DEAD_LETTERING,
+
+        JOB_DONE, /* It waits for those ahead of it in its lane to be settled. */
     } state;
     struct list link;   /* Among the runnable, or with whoever keeps it from there. */
     struct timer timer; /* Runs during a back-off, and while a refused effect waits. */
@@ -70,14 +73,21 @@ void job_on_backed_off(void *data);
 
 void job_enter_lane(struct job *job, struct lanes *lanes);
 
+/* Lets the next job of its lane run. It keeps its own place until it is settled, so that none
+ * behind it is settled first: if it were then repeated, it would undo what they had done. */
+void job_make_way(struct job *job, struct lanes *lanes);
+
 /* Harmless when it is in none. */
 void job_leave_lane(struct job *job, struct lanes *lanes);
 
-/* Its neighbours in its lane, or NULL. */
+/* The job just ahead of it in its lane, unless that has made way. */
 static inline struct job *job_ahead(const struct job *job)
 {
-    bool has_one = job->is_in_lane && !job->lane_item.is_front;
-    return has_one ? CONTAINER_OF(job->lane_item.ring.prev, struct job, lane_item.ring) : NULL;
+    if (!job->is_in_lane || job->lane_item.is_front) {
+        return NULL;
+    }
+    struct job *ahead = CONTAINER_OF(job->lane_item.ring.prev, struct job, lane_item.ring);
+    return ahead->state <= JOB_RUNNING ? ahead : NULL;
 }
 
 static inline struct job *job_behind(const struct job *job)

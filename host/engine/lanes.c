@@ -21,6 +21,24 @@ bool lanes_push(struct lanes *lanes, struct lane_item *item, struct slice key)
     return item->is_front;
 }
 
+const struct lane_item *lanes_longest(const struct lanes *lanes, size_t *count)
+{
+    const struct lane_item *longest = NULL;
+    *count = 0;
+    for (struct table_node *node = NULL; (node = table_next(&lanes->fronts, node));) {
+        const struct lane_item *front = CONTAINER_OF(node, struct lane_item, node);
+        size_t length = 1;
+        LIST_EACH (link, &front->ring) {
+            length++;
+        }
+        if (length > *count) {
+            longest = front;
+            *count = length;
+        }
+    }
+    return longest;
+}
+
 struct lane_item *lanes_remove(struct lanes *lanes, struct lane_item *item)
 {
     struct lane_item *next = CONTAINER_OF(item->ring.next, struct lane_item, ring);

@@ -1,5 +1,5 @@
-/* A lane is a queue of items that may not overlap: only the one at its front may run. A lane exists
- * while it has items, and takes no memory of its own. A zeroed struct has no lanes. */
+/* A lane is a queue of items that may not overlap: they leave it in the order that they came. A
+ * lane exists while it has items, and takes no memory of its own. A zeroed struct has no lanes. */
 #pragma once
 
 #include "base/list.h"
@@ -21,6 +21,9 @@ void lanes_free(struct lanes *lanes);
 /* Puts `item` at the back of the lane for `key`, which is borrowed until the item is removed.
  * Returns true if it is at the front. */
 bool lanes_push(struct lanes *lanes, struct lane_item *item, struct slice key);
+
+/* The front of the lane that has the most items, or NULL. It visits every item. */
+const struct lane_item *lanes_longest(const struct lanes *lanes, size_t *count);
 
 /* Removes an item from anywhere in its lane. Returns the item that this brings to the front, if
  * there is one. */

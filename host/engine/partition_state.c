@@ -18,6 +18,9 @@ enum {
     WINDOW_BATCHES = 4,
 
     PARTITION_CONFIRM_MS = 3000,
+
+    /* A gap is committed once it has lasted this long, which is within twice this. */
+    PARTITION_GAP_MS = 500,
 };
 
 static struct job *job_at(struct window_entry *entry)
@@ -92,6 +95,34 @@ static void partition_state_store(struct partition_state *state)
     }
 }
 
+static void partition_state_store_finished(struct partition_state *state)
+{
+    timer_stop(&state->gap);
+    window_note_finished(&state->window, &state->partition->finished);
+    state->partition->has_new_finished = true;
+    state->stored = window_commit_offset(&state->window);
+    consumer_store(state->ownership->consumer, state->partition, state->stored);
+}
+
+static void partition_state_watch_gap(struct partition_state *state)
+{
+    if (!timer_is_running(&state->gap) && window_has_gap(&state->window)) {
+        state->gap_end = state->window.settled_end;
+        timer_start(&state->gap, PARTITION_GAP_MS);
+    }
+}
+
+/* Most gaps close by themselves in a moment, and need cost nothing. */
+static void partition_state_on_gap(void *data)
+{
+    struct partition_state *state = data;
+    if (position_less(window_commit_offset(&state->window), state->gap_end)) {
+        partition_state_store_finished(state);
+    } else {
+        partition_state_watch_gap(state);
+    }
+}
+
 /* ---- Jobs ---- */
 
 struct job *partition_state_first(const struct partition_state *state)
@@ -112,6 +143,7 @@ static void partition_state_retract(struct partition_state *state, struct job *j
     if (job->abandon) {
         job->abandon(job);
     }
+    state->held_count -= job->state == JOB_HELD;
     window_retract(&state->window, &job->entry);
     partition_state_forget(state, job);
 }
@@ -125,10 +157,28 @@ static void partition_state_retract_from(struct partition_state *state, struct p
     }
 }
 
+/* No record starts unless a commit could say which of those up to it are finished, whatever became
+ * of them. Records that are ordered by partition finish in order, and need no such list. */
+static bool partition_state_may_admit(const struct partition_state *state, const struct job *job)
+{
+    size_t count = state->window.open_count - state->held_count + 1;
+    return count == 1 || state->engine->spec->ordering == ORDERING_PARTITION ||
+           consumer_can_record(state->ownership->consumer, count,
+                               window_commit_offset(&state->window),
+                               position_next(job->entry.offset));
+}
+
 static void partition_state_admit(struct partition_state *state)
 {
-    while (state->phase == PARTITION_ACTIVE && !list_is_empty(&state->held)) {
-        job_enter_lane(CONTAINER_OF(list_shift(&state->held), struct job, link), &state->lanes);
+    while (state->phase == PARTITION_ACTIVE && state->held_count > 0) {
+        struct job *job = CONTAINER_OF(state->unadmitted.next, struct job, link);
+        if (!partition_state_may_admit(state, job)) {
+            break;
+        }
+        list_remove(&job->link);
+        state->held_count--;
+        job->state = JOB_WAITING;
+        job_enter_lane(job, &state->lanes);
     }
 }
 
@@ -137,30 +187,16 @@ void partition_state_on_record(struct partition_state *state, const struct recor
     if (!partition_state_takes_records(state)) {
         return;
     }
+    if (finished_has(&state->partition->finished, record->offset)) {
+        partition_state_on_end(state, position_next(record->offset));
+        return;
+    }
     struct job *job = job_new(state->engine, state, record, state->is_for_retries);
     window_open(&state->window, &job->entry, record->offset, sizeof *job + record_size(record));
     state->engine->job_bytes += job->entry.bytes;
-    list_append(&state->held, &job->link);
+    list_append(&state->unadmitted, &job->link);
+    state->held_count++;
     partition_state_admit(state);
-}
-
-void partition_state_reorder(struct partition_state *state)
-{
-    struct job *first_held =
-        list_is_empty(&state->held) ? NULL : CONTAINER_OF(state->held.next, struct job, link);
-    LIST_EACH (link, &state->window.open) {
-        job_leave_lane(job_at(CONTAINER_OF(link, struct window_entry, link)), &state->lanes);
-    }
-    LIST_EACH (link, &state->window.open) {
-        struct job *job = job_at(CONTAINER_OF(link, struct window_entry, link));
-        if (job == first_held) {
-            break;
-        }
-        if (job->state <= JOB_RUNNING) {
-            list_remove(&job->link);
-            job_enter_lane(job, &state->lanes);
-        }
-    }
 }
 
 void partition_state_on_end(struct partition_state *state, struct position end_offset)
@@ -193,47 +229,87 @@ void partition_state_on_reset(struct partition_state *state, struct position los
         partition_state_retract_from(state, offset);
         receipts_drop_from(&state->receipts, offset);
         window_rewind(&state->window, offset);
+        finished_cut(&state->partition->finished, offset);
+        state->gap_end = position_min(state->gap_end, offset);
         state->stored = POSITION_NONE;
         partition_state_store(state);
     }
 }
 
-static void partition_state_review_soon(struct partition_state *state)
+/* For a drain: the job is left for the partition's next owner. */
+static void partition_state_hold(struct partition_state *state, struct job *job)
 {
+    timer_stop(&job->timer);
+    list_remove(&job->link);
+    job->state = JOB_HELD;
+    state->held_count++;
+}
+
+void partition_state_run_again(struct partition_state *state, struct job *job, int64_t delay_ms)
+{
+    job->state = JOB_WAITING;
+    if (!partition_state_takes_records(state)) {
+        partition_state_hold(state, job);
+        timer_soon(&state->review);
+    } else if (delay_ms >= 0) {
+        timer_start(&job->timer, delay_ms);
+    } else {
+        job_make_runnable(job);
+    }
+}
+
+/* Settles the job, if it is done and at the front of its lane, and so on with those behind it. */
+static void partition_state_settle_lane(struct partition_state *state, struct job *job)
+{
+    struct engine *engine = state->engine;
+    while (job && job->state == JOB_DONE && (!job->is_in_lane || job->lane_item.is_front)) {
+        struct job *behind = job_behind(job);
+        if (notifier_wants(engine->runtime->notifier, NOTICE_COMMITTED) && !engine->is_broadcast) {
+            receipts_add(&state->receipts, job->entry.offset, job_notice(job, NOTICE_COMMITTED));
+        }
+        window_settle(&state->window, &job->entry);
+        partition_state_forget(state, job);
+        job = behind;
+    }
+    partition_state_store(state);
+    partition_state_watch_gap(state);
+    if (state->is_paused) {
+        partition_state_check_pressure(state);
+    }
     if (state->phase == PARTITION_DRAINING) {
         timer_soon(&state->review);
     }
 }
 
-void partition_state_give_back(struct partition_state *state, struct job *job)
-{
-    partition_state_review_soon(state);
-    job_make_runnable(job);
-}
-
-void partition_state_back_off(struct partition_state *state, struct job *job, int64_t delay_ms)
-{
-    partition_state_review_soon(state);
-    timer_start(&job->timer, delay_ms);
-}
-
 void partition_state_settle(struct partition_state *state, struct job *job)
 {
-    struct engine *engine = state->engine;
-    if (notifier_wants(engine->runtime->notifier, NOTICE_COMMITTED) && !engine->is_broadcast) {
-        receipts_add(&state->receipts, job->entry.offset, job_notice(job, NOTICE_COMMITTED));
-    }
     if (job_is_tombstone(job) && job->state != JOB_RETRYING) {
-        engine->metrics.tombstone_count++;
-        series_add(engine->metrics.tombstones, 1);
+        state->engine->metrics.tombstone_count++;
+        series_add(state->engine->metrics.tombstones, 1);
     }
-    window_settle(&state->window, &job->entry);
-    partition_state_forget(state, job);
-    partition_state_store(state);
-    if (state->is_paused) {
-        partition_state_check_pressure(state);
-        partition_state_review_soon(state);
+    job->state = JOB_DONE;
+    partition_state_settle_lane(state, job);
+    if (state->held_count > 0) {
+        partition_state_admit(state);
+        engine_wake(state->engine);
     }
+}
+
+void partition_state_reorder(struct partition_state *state)
+{
+    LIST_EACH (link, &state->window.open) {
+        job_leave_lane(job_at(CONTAINER_OF(link, struct window_entry, link)), &state->lanes);
+    }
+    LIST_EACH (link, &state->window.open) {
+        struct job *job = job_at(CONTAINER_OF(link, struct window_entry, link));
+        if (job->state == JOB_WAITING || job->state == JOB_RUNNING) {
+            list_remove(&job->link);
+            job_enter_lane(job, &state->lanes);
+        } else if (job->state == JOB_DONE) {
+            partition_state_settle_lane(state, job);
+        }
+    }
+    partition_state_admit(state);
 }
 
 /* ---- Draining ---- */
@@ -253,8 +329,9 @@ static void partition_state_finish_drain(struct partition_state *state)
 
 static bool partition_state_is_confirmed(const struct partition_state *state)
 {
-    return position_equal(state->stored, state->partition->committed) ||
-           state->partition->is_obsolete;
+    const struct partition *partition = state->partition;
+    return (position_equal(state->stored, partition->committed) && !partition->has_new_finished) ||
+           partition->is_obsolete;
 }
 
 /* A commit made while leaving can fail unseen, so the last one is awaited as a member. */
@@ -269,22 +346,32 @@ static void partition_state_await_commit(struct partition_state *state)
     }
 }
 
-/* Gives back the jobs above the highest that has been started. Those below it must run, or the
- * commit could not pass them, and what is above them would be repeated. */
+static void partition_state_hold_waiting(struct partition_state *state)
+{
+    LIST_EACH (link, &state->window.open) {
+        struct job *job = job_at(CONTAINER_OF(link, struct window_entry, link));
+        if (job->state == JOB_WAITING) {
+            partition_state_hold(state, job);
+        }
+    }
+}
+
+/* Commits what is settled, and gives the other jobs back. */
+static void partition_state_commit_last(struct partition_state *state)
+{
+    if (window_has_gap(&state->window)) {
+        partition_state_store_finished(state);
+    }
+    timer_stop(&state->gap);
+    partition_state_retract_from(state, POSITION_NONE);
+    partition_state_await_commit(state);
+}
+
 static void partition_state_continue_drain(void *data)
 {
     struct partition_state *state = data;
-    if (state->phase != PARTITION_DRAINING) {
-        return;
-    }
-    struct job *job = job_at(window_last(&state->window));
-    while (job && job->state == JOB_WAITING &&
-           !position_less(job->entry.offset, state->window.settled_end)) {
-        partition_state_retract(state, job);
-        job = job_at(window_last(&state->window));
-    }
-    if (job == NULL) {
-        partition_state_await_commit(state);
+    if (state->phase == PARTITION_DRAINING && state->held_count == state->window.open_count) {
+        partition_state_commit_last(state);
     }
 }
 
@@ -305,9 +392,8 @@ static void partition_state_on_deadline(void *data)
     LOG(LOG_WARN, "the drain ran out of time; unfinished events will be delivered again",
         log_text("group", state->engine->group), log_text("topic", state->partition->topic),
         log_integer("partition", state->partition->index),
-        log_integer("events", (int64_t)state->window.open_count));
-    partition_state_retract_from(state, POSITION_NONE);
-    partition_state_await_commit(state);
+        log_integer("events", (int64_t)(state->window.open_count - state->held_count)));
+    partition_state_commit_last(state);
 }
 
 void partition_state_drain(struct partition_state *state, int64_t patience_ms)
@@ -320,6 +406,7 @@ void partition_state_drain(struct partition_state *state, int64_t patience_ms)
     if (partition_state_takes_records(state)) {
         state->phase = PARTITION_DRAINING;
         partition_state_set_paused(state, true);
+        partition_state_hold_waiting(state);
         timer_start(&state->deadline, state->engine->runtime->settings->drain_timeout_ms);
         state->drain_by_ms = state->deadline.due_ms;
     }
@@ -327,7 +414,6 @@ void partition_state_drain(struct partition_state *state, int64_t patience_ms)
     int64_t due_ms = state->deadline.due_ms - now_ms;
     partition_state_set_deadline(state,
                                  due_ms < patience_ms * 7 / 8 ? due_ms : patience_ms * 7 / 8);
-    engine_wake(state->engine); /* What must still run waits for no batch. */
     partition_state_continue_drain(state);
 }
 
@@ -335,9 +421,13 @@ void partition_state_on_committed(struct partition_state *state)
 {
     struct engine *engine = state->engine;
     quarantine_on_committed(engine, state->partition);
-    receipts_confirm(&state->receipts, state->partition->committed, engine->runtime->notifier);
+    /* The next owner passes over what the last commit lists, and so sends no notice of it. */
+    bool is_last = state->phase == PARTITION_CONFIRMING && partition_state_is_confirmed(state);
+    receipts_confirm(&state->receipts, state->partition->committed,
+                     is_last ? &state->partition->finished : &(struct finished){0},
+                     engine->runtime->notifier);
     partition_state_check_pressure(state);
-    if (state->phase == PARTITION_CONFIRMING && partition_state_is_confirmed(state)) {
+    if (is_last) {
         partition_state_finish_drain(state);
     } else if (state->phase == PARTITION_INITIAL_COMMIT) {
         state->phase = PARTITION_ACTIVE;
@@ -364,8 +454,9 @@ void partition_state_init(struct partition_state *state, struct engine *engine,
         .stored = partition->committed,
     };
     timer_init(&state->review, engine->runtime->loop, partition_state_continue_drain, state);
+    timer_init(&state->gap, engine->runtime->loop, partition_state_on_gap, state);
     timer_init(&state->deadline, engine->runtime->loop, partition_state_on_deadline, state);
-    list_init(&state->held);
+    list_init(&state->unadmitted);
     list_init(&state->receipts.list);
     window_init(&state->window);
     window_skip_to(&state->window, partition->start);
@@ -382,6 +473,7 @@ void partition_state_free(struct partition_state *state)
     receipts_drop_from(&state->receipts, POSITION_NONE);
     watchdog_page_forget_names();
     lanes_free(&state->lanes);
+    timer_stop(&state->gap);
     timer_stop(&state->review);
     timer_stop(&state->deadline);
     state->engine->partition_count--;

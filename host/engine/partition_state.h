@@ -20,16 +20,21 @@ struct partition_state {
         PARTITION_CONFIRMING, /* Waiting for its last commit. */
         PARTITION_DRAINED,
     } phase;
-    struct timer review;
+    struct timer review; /* While it drains. */
     struct timer deadline;
     int64_t drain_by_ms;   /* By the drain timeout. */
     int64_t release_by_ms; /* By the group's patience. */
 
     struct window window;
     struct lanes lanes;
-    struct list held; /* Jobs that may not enter their lanes yet, by offset. */
+    struct list unadmitted; /* Held jobs that have not entered their lanes, by offset. */
+    size_t held_count;
     struct position stored;
     struct receipts receipts;
+
+    /* Runs while some settled record is in no commit, because an earlier one is open. */
+    struct timer gap;
+    struct position gap_end; /* The window's `settled_end` when it was started. */
 };
 
 /* Borrows its arguments. */
@@ -42,6 +47,12 @@ void partition_state_free(struct partition_state *state);
 
 /* The oldest job, which holds the commit, or NULL. */
 struct job *partition_state_first(const struct partition_state *state);
+
+/* No more of its records can run until some are settled. */
+static inline bool partition_state_is_full(const struct partition_state *state)
+{
+    return state->phase == PARTITION_ACTIVE && (state->is_paused || state->held_count > 0);
+}
 
 /* These take in the consumer's callbacks of the same names. */
 void partition_state_on_record(struct partition_state *state, const struct record *record);
@@ -57,13 +68,12 @@ void partition_state_reorder(struct partition_state *state);
 /* Pauses the partition if its window is full, and resumes it once there is room again. */
 void partition_state_check_pressure(struct partition_state *state);
 
-/* Finishes what has been started and commits it, within `patience_ms`, and then tells the
- * ownership. A second call can only bring that forward. */
+/* Starts no more of its jobs. It finishes those that have started and commits them, within
+ * `patience_ms`, and then tells the ownership. A second call can only bring that forward. */
 void partition_state_drain(struct partition_state *state, int64_t patience_ms);
 
-/* An attempt leaves a job to run again: at once, or after a back-off. */
-void partition_state_give_back(struct partition_state *state, struct job *job);
-void partition_state_back_off(struct partition_state *state, struct job *job, int64_t delay_ms);
+/* An attempt leaves a job to run again after a back-off, or at once if that is negative. */
+void partition_state_run_again(struct partition_state *state, struct job *job, int64_t delay_ms);
 
-/* The job's effects are durable. It is freed. */
+/* The job's effects are durable. It may be freed in this call. */
 void partition_state_settle(struct partition_state *state, struct job *job);

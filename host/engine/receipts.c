@@ -38,11 +38,12 @@ static void receipt_free(struct receipts *receipts, struct receipt *receipt)
     free(receipt);
 }
 
-void receipts_confirm(struct receipts *receipts, struct position offset, struct notifier *notifier)
+void receipts_confirm(struct receipts *receipts, struct position offset,
+                      const struct finished *finished, struct notifier *notifier)
 {
     LIST_EACH (link, &receipts->list) {
         struct receipt *receipt = CONTAINER_OF(link, struct receipt, link);
-        if (position_less(receipt->offset, offset)) {
+        if (position_less(receipt->offset, offset) || finished_has(finished, receipt->offset)) {
             if (notifier_wants(notifier, NOTICE_COMMITTED)) {
                 notifier->notify(notifier, &receipt->notice);
             }

@@ -2,6 +2,8 @@
  * depends on. */
 #include "engine/window.h"
 
+#include "base/memory.h"
+
 void window_init(struct window *window)
 {
     *window = (struct window){.end = POSITION_NONE, .settled_end = POSITION_NONE};
@@ -69,6 +71,28 @@ struct position window_commit_offset(const struct window *window)
 {
     const struct window_entry *first = window_first(window);
     return first ? first->offset : window->end;
+}
+
+void window_note_finished(const struct window *window, struct finished *finished)
+{
+    size_t delivered = finished_count_below(finished, window->end);
+    struct finished noted = {
+        .end = position_max(finished->end, window->settled_end),
+        .open =
+            memory_zeroed(window->open_count + finished->count - delivered + 1, sizeof *noted.open),
+    };
+    LIST_EACH (link, &window->open) {
+        struct position offset = CONTAINER_OF(link, struct window_entry, link)->offset;
+        if (!position_less(offset, noted.end)) {
+            break;
+        }
+        noted.open[noted.count++] = offset;
+    }
+    for (size_t i = delivered; i < finished->count; i++) {
+        noted.open[noted.count++] = finished->open[i];
+    }
+    finished_free(finished);
+    *finished = noted;
 }
 
 bool window_is_full(const struct window *window, struct window_limits limits)

@@ -6,7 +6,7 @@
 #include <stdint.h>
 
 #include "base/list.h"
-#include "runtime/position.h"
+#include "transport/finished.h"
 
 struct window_entry {
     struct list link;
@@ -27,7 +27,7 @@ struct window {
 struct window_limits {
     size_t open_count;
     size_t open_bytes;
-    uint64_t span; /* Records since the oldest open one: what a crash would repeat. */
+    uint64_t span; /* Records since the oldest open one. */
 };
 
 void window_init(struct window *window);
@@ -56,6 +56,16 @@ void window_retract(struct window *window, struct window_entry *entry);
 /* The offset to commit: every record below it is settled. POSITION_NONE before anything is known.
  */
 struct position window_commit_offset(const struct window *window);
+
+/* Some record above that offset is settled. */
+static inline bool window_has_gap(const struct window *window)
+{
+    return position_less(window_commit_offset(window), window->settled_end);
+}
+
+/* Brings `finished` up to date with the records that were delivered. What it says of later ones,
+ * which an earlier owner finished, stays. */
+void window_note_finished(const struct window *window, struct finished *finished);
 
 bool window_is_full(const struct window *window, struct window_limits limits);
 

@@ -24,6 +24,8 @@ GAUGE(broker_reachable, "worker", "0 while the worker can reach no broker.");
 GAUGE(in_flight, "group", "Handlers that have begun and not ended.");
 GAUGE(lag, "group,topic,partition", "Records between the committed offset and the end.");
 GAUGE(partition_stalled, "group,topic,partition", "1 while there is lag but no progress.");
+GAUGE(partition_hot_key_events, "group,topic,partition",
+      "Events of one key that fill the partition's window, so that other keys wait. Otherwise 0.");
 GAUGE(blocked_writes, "topic", "Writes that wait for a failing topic.");
 GAUGE(sink_pending, "sink", "Records that a sink's broker has yet to acknowledge.");
 GAUGE(store_forward_queued_records, "sink", "Records in a sink's queue.");
@@ -86,6 +88,8 @@ static void read_partitions(struct metrics *levels, yyjson_mut_val *reader, cons
         if (member(partition, "lag")) {
             raise_to(metrics_series(levels, &lag, labels), number(partition, "lag"));
         }
+        raise_to(metrics_series(levels, &partition_hot_key_events, labels),
+                 number(member(partition, "hot_key"), "events"));
         raise_to(metrics_series(levels, &partition_stalled, labels),
                  text(partition, "stalled").data != NULL);
     }

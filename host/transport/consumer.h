@@ -5,6 +5,7 @@
 #include "base/list.h"
 #include "base/properties.h"
 #include "runtime/record.h"
+#include "transport/finished.h"
 
 /* A place in a partition: the offset of the record to be read next. */
 struct partition_offset {
@@ -21,6 +22,13 @@ struct partition {
     struct position committed; /* The group's position as last confirmed, or POSITION_NONE. */
     struct topic_id topic_id;  /* Known only to a consumer that has on_replaced. */
     bool is_obsolete; /* Its topic has been replaced, and nothing more is committed in it. */
+
+    /* What goes with the commit. It begins as the group left it, and its records are given all the
+     * same, for the owner to pass over. The consumer may cut it, and frees it. The owner may change
+     * it, and then sets `has_new_finished`, which the consumer clears once that is committed. */
+    struct finished finished;
+    bool has_new_finished;
+
     /* The consumer's: why it cannot read past a batch, such as a corrupt one, or NULL. It keeps
      * trying, for another replica may have the batch intact. */
     char *unreadable;
@@ -55,7 +63,8 @@ struct consumer_callbacks {
     void (*on_reset)(void *data, struct partition *partition, struct position lost_offset,
                      struct position offset);
 
-    /* Only with START_COMMITTED. The broker has confirmed a new `partition->committed`. */
+    /* Only with START_COMMITTED. The broker has confirmed a new `partition->committed`, or what is
+     * finished. */
     void (*on_committed)(void *data, struct partition *partition);
 
     /* Only with `is_new_from_end`, and may be NULL. `*offset` is the end of a partition in which
@@ -113,6 +122,8 @@ struct consumer {
 struct consumer_ops {
     void (*pause)(struct consumer *consumer, struct partition *partition, bool paused);
     void (*store)(struct consumer *consumer, struct partition *partition, struct position offset);
+    bool (*can_record)(struct consumer *consumer, size_t open_count, struct position from,
+                       struct position end); /* NULL if there is no limit. */
     int64_t (*lag)(struct consumer *consumer, struct partition *partition, struct position from);
     void (*release)(struct consumer *consumer);
     void (*close)(struct consumer *consumer, void (*closed)(void *data), void *data);
@@ -125,11 +136,21 @@ static inline void consumer_pause(struct consumer *consumer, struct partition *p
     consumer->ops->pause(consumer, partition, paused);
 }
 
-/* Everything below `offset` is settled. It is committed soon, and at release and close. Cheap. */
+/* Everything below `offset` is settled. It is committed soon, with `partition->finished`, and at
+ * release and close. Cheap. */
 static inline void consumer_store(struct consumer *consumer, struct partition *partition,
                                   struct position offset)
 {
     consumer->ops->store(consumer, partition, offset);
+}
+
+/* Whether a commit could list what is finished between `from` and `end`, whichever `open_count` of
+ * those records were left open. */
+static inline bool consumer_can_record(struct consumer *consumer, size_t open_count,
+                                       struct position from, struct position end)
+{
+    return consumer->ops->can_record == NULL ||
+           consumer->ops->can_record(consumer, open_count, from, end);
 }
 
 /* How many records the partition has from `from` on, or -1 if that is not known yet. It does not

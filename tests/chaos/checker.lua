@@ -8,7 +8,7 @@ local workload = require("chaos.workload")
 
 local M = {}
 
-local GROUPS = { "durable", "in_place" }
+local GROUPS = { "durable", "in_place", "hot" }
 local TIMESTAMP_SECONDS = 0.001 -- A broker rounds its time down to this.
 
 local function by_id(records)
@@ -22,7 +22,7 @@ end
 
 -- Events of one lane must keep their order.
 local function lane_of(group, event)
-  return group == "durable" and event.key or event.partition
+  return group == "in_place" and event.partition or event.key
 end
 
 -- The attempt after which an event no longer holds up its lane.
@@ -116,7 +116,7 @@ local function check_emit_order(history, group, report)
     place[event.id] = index
   end
   for _, emit in ipairs(history.topics[group .. ".out"]) do
-    if not seen[emit.id] and (group == "in_place" or emit.data.attempt == 1) then
+    if not seen[emit.id] and (group ~= "durable" or emit.data.attempt == 1) then
       local last = last_of_lane[lane_of(group, emit)]
       if last and place[last] > place[emit.id] then
         report("disorder", "%s: the emit of %s came after that of %s", group, emit.id, last)

@@ -23,13 +23,15 @@ M.WORKERS = { 2, 1, 1 } -- Of each host.
 
 local PARTITIONS = 6
 local PATIENCE_SECONDS = 180 -- For the last fault to end, and again for the drain.
-local GROUPS = { "durable", "in_place", "timers" }
+local GROUPS = { "durable", "in_place", "hot", "timers" }
 local TOPICS = {
   "in",
   "durable.out",
   "durable.__deadletter",
   "in_place.out",
   "in_place.__deadletter",
+  "hot.out",
+  "hot.__deadletter",
   "delayed",
   "fired",
 }

@@ -9,6 +9,7 @@ M.MAX_ATTEMPTS = 3
 M.EVENTS_PER_SECOND = 100
 
 local KEYS = 60
+local HOT_SHARE = 0.25 -- Of the events, which have the key "k0".
 local DELAY_SECONDS_MAX = 2.5 -- About the time between a key's timer calls, so that they race.
 
 -- What each attempt returns. Only a plan that is all failures uses up the attempts.
@@ -34,7 +35,7 @@ function M.line(dice, n)
     timer_delay = dice:between(0, DELAY_SECONDS_MAX),
   }
   local event = { specversion = "1.0", id = tostring(n), source = "chaos", type = "t", data = plan }
-  return ("k%d\t%s\n"):format(dice:roll(KEYS), json.encode(event))
+  return ("k%d\t%s\n"):format(dice:chance(HOT_SHARE) and 0 or dice:roll(KEYS), json.encode(event))
 end
 
 return M

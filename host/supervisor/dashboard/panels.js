@@ -157,9 +157,10 @@ function types({ page, timeline }) {
   return table(columns, rows, "No event has been handled yet.");
 }
 
-function partitionState({ stalled, held_by, paused }) {
+function partitionState({ stalled, held_by, hot_key, paused }) {
   if (stalled) return badge("bad", "stalled");
   if (held_by) return badge("warn", "held");
+  if (hot_key) return badge("warn", "hot key");
   return paused ? badge("warn", "paused") : badge("good", "ok");
 }
 

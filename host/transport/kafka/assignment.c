@@ -1,62 +1,12 @@
 /* Takes partitions on and gives them back. librdkafka waits for our answer to each rebalance, and
  * keeps the member alive meanwhile: that is the time for finding starts, and for draining. */
+#include "transport/kafka/assignment.h"
 #include "base/memory.h"
-#include "transport/kafka/kafka_consumer.h"
+#include "transport/kafka/commit.h"
+#include "transport/kafka/commit_metadata.h"
+#include "transport/kafka/identity.h"
 
-enum { ASSIGNMENT_RETRY_MS = 200, KAFKA_PARTITION_KEY_BYTES_MAX = 4 + TOPIC_NAME_BYTES_MAX + 1 };
-
-static struct slice kafka_partition_key(char key[KAFKA_PARTITION_KEY_BYTES_MAX], const char *topic,
-                                        int32_t index)
-{
-    size_t topic_bytes = strlen(topic) + 1;
-    CHECK(sizeof index + topic_bytes <= KAFKA_PARTITION_KEY_BYTES_MAX);
-    memcpy(key, &index, sizeof index);
-    memcpy(key + sizeof index, topic, topic_bytes);
-    return (struct slice){key, sizeof index + topic_bytes};
-}
-
-struct kafka_partition *assignment_find(struct kafka_consumer *consumer, const char *topic,
-                                        int32_t index)
-{
-    struct kafka_partition *recent = consumer->recent;
-    if (recent && recent->partition.index == index && strcmp(recent->partition.topic, topic) == 0) {
-        return recent;
-    }
-    char key[KAFKA_PARTITION_KEY_BYTES_MAX];
-    struct table_node *node =
-        table_find(&consumer->partitions, kafka_partition_key(key, topic, index));
-    consumer->recent = node ? CONTAINER_OF(node, struct kafka_partition, node) : NULL;
-    return consumer->recent;
-}
-
-static struct kafka_partition *kafka_partition_new(struct kafka_consumer *consumer,
-                                                   const char *topic, int32_t index)
-{
-    CHECK(assignment_find(consumer, topic, index) == NULL);
-    struct kafka_partition *assigned =
-        memory_zeroed(1, sizeof *assigned + KAFKA_PARTITION_KEY_BYTES_MAX);
-    table_insert(&consumer->partitions, &assigned->node,
-                 kafka_partition_key(assigned->key, topic, index));
-    list_init(&assigned->unflushed);
-    assigned->partition.topic = assigned->key + sizeof index;
-    assigned->partition.index = index;
-    assigned->stored = assigned->asked_end = OFFSET_NONE;
-    assigned->identity = identity_find(consumer, topic);
-    if (assigned->identity) {
-        assigned->partition.topic_id = assigned->identity->id;
-    }
-    return assigned;
-}
-
-static void kafka_partition_free(struct kafka_consumer *consumer, struct kafka_partition *assigned)
-{
-    consumer->recent = NULL;
-    list_remove(&assigned->unflushed);
-    table_remove(&consumer->partitions, &assigned->node);
-    leader_epochs_free(&assigned->epochs);
-    free(assigned->partition.unreadable);
-    free(assigned);
-}
+enum { ASSIGNMENT_RETRY_MS = 200 };
 
 static void list_drop(rd_kafka_topic_partition_list_t **list)
 {
@@ -142,6 +92,21 @@ static void assignment_find_start(const struct kafka_consumer *consumer,
     }
 }
 
+static void assignment_inherit_finished(const struct kafka_consumer *consumer,
+                                        struct kafka_partition *assigned)
+{
+    struct partition *partition = &assigned->partition;
+    const rd_kafka_topic_partition_t *commit =
+        consumer->committed ? rd_kafka_topic_partition_list_find(consumer->committed,
+                                                                 partition->topic, partition->index)
+                            : NULL;
+    if (commit) {
+        commit_metadata_read_finished((struct slice){commit->metadata, commit->metadata_size},
+                                      commit->offset, &partition->finished,
+                                      &assigned->finished_epoch);
+    }
+}
+
 /* `starts` has the partitions that are to be read from a given offset, such as their end. It may be
  * NULL, or `arriving` itself. */
 static void assignment_take(struct kafka_consumer *consumer,
@@ -154,7 +119,12 @@ static void assignment_take(struct kafka_consumer *consumer,
         rd_kafka_topic_partition_t *entry = &arriving->elems[i];
         struct kafka_partition *assigned =
             kafka_partition_new(consumer, entry->topic, entry->partition);
+        assigned->identity = identity_find(consumer, entry->topic);
+        if (assigned->identity) {
+            assigned->partition.topic_id = assigned->identity->id;
+        }
         int64_t committed = offset_in(consumer->committed, entry);
+        assignment_inherit_finished(consumer, assigned);
         int64_t start = offset_in(starts, entry);
         if (committed == OFFSET_NONE && assignment_is_in_successor(consumer, entry)) {
             start = 0; /* As a number it can be committed at once, for other members to find. */
@@ -326,7 +296,7 @@ static void assignment_revoke(struct kafka_consumer *consumer)
     size_t count = 0;
     for (int i = 0; i < leaving->cnt; i++) {
         struct kafka_partition *assigned =
-            assignment_find(consumer, leaving->elems[i].topic, leaving->elems[i].partition);
+            kafka_partition_find(consumer, leaving->elems[i].topic, leaving->elems[i].partition);
         if (assigned) {
             assigned->revoked = true;
             commit_restate(consumer, assigned);
@@ -346,10 +316,10 @@ void assignment_release(struct kafka_consumer *consumer)
     commit_flush(consumer);
     for (int i = 0; i < leaving->cnt; i++) {
         struct kafka_partition *assigned =
-            assignment_find(consumer, leaving->elems[i].topic, leaving->elems[i].partition);
+            kafka_partition_find(consumer, leaving->elems[i].topic, leaving->elems[i].partition);
         if (assigned) {
-            kafka_consumer_set_paused(consumer, assigned,
-                                      false); /* A pause would outlast the assignment. */
+            kafka_partition_set_paused(consumer, assigned,
+                                       false); /* A pause would outlast the assignment. */
             kafka_partition_free(consumer, assigned);
         }
     }
@@ -460,4 +430,40 @@ void assignment_close(struct kafka_consumer *consumer)
         kafka_partition_free(consumer, assigned);
     }
     table_free(&consumer->partitions);
+}
+
+/* ---- What librdkafka leaves unsaid under group.protocol=consumer ---- */
+
+enum { LOOKUP_TICKS = 4 };
+
+static bool kafka_consumer_has_epoch(const struct kafka_consumer *consumer)
+{
+    rd_kafka_consumer_group_metadata_t *group =
+        rd_kafka_consumer_group_metadata(consumer->client.rk);
+    if (group == NULL) {
+        return false;
+    }
+    bool has_epoch = rd_kafka_consumer_group_metadata_generation_id(group) > 0;
+    rd_kafka_consumer_group_metadata_destroy(group);
+    return has_epoch;
+}
+
+/* The library reports only changes, so a member that is given nothing hears nothing. Partitions
+ * that came with its epoch are reported once their topics' names have been looked up. Nothing shows
+ * that a lookup is under way, so it is given a few ticks. */
+static void assignment_report_empty(struct kafka_consumer *consumer)
+{
+    if (consumer->ticks_unassigned >= 0 && kafka_consumer_has_epoch(consumer) &&
+        ++consumer->ticks_unassigned == LOOKUP_TICKS) {
+        consumer->ticks_unassigned = -1;
+        consumer->spec.callbacks->on_assign(consumer->spec.data, NULL, 0);
+    }
+}
+
+void assignment_on_tick(struct kafka_consumer *consumer)
+{
+    if (kafka_consumer_joins_group(consumer) && !consumer->needs_restart &&
+        !client_is_classic(&consumer->client)) {
+        assignment_report_empty(consumer);
+    }
 }

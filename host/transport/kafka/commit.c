@@ -1,5 +1,6 @@
 /* A member's commits: gives librdkafka what was stored, and asks what the group has. */
-#include "transport/kafka/kafka_consumer.h"
+#include "transport/kafka/commit.h"
+#include "transport/kafka/commit_metadata.h"
 
 enum {
     COMMIT_POLL_MS = 2,
@@ -8,13 +9,31 @@ enum {
 
 /* ---- Writing ---- */
 
+static void commit_write_metadata(const struct kafka_consumer *consumer,
+                                  struct kafka_partition *assigned)
+{
+    if (assigned->epoch > assigned->finished_epoch) {
+        assigned->finished_epoch = assigned->epoch;
+    }
+    assigned->metadata.size = 0;
+    commit_metadata_write(&assigned->metadata, consumer->metadata_bytes_max,
+                          assigned->identity ? &assigned->identity->id : &(struct topic_id){0},
+                          assigned->stored, &assigned->partition.finished,
+                          assigned->finished_epoch);
+}
+
 static void commit_add_to(rd_kafka_topic_partition_list_t *list, struct kafka_partition *assigned)
 {
     rd_kafka_topic_partition_t *commit = kafka_partition_add_to(list, assigned);
     commit->offset = assigned->stored;
     rd_kafka_topic_partition_set_leader_epoch(
         commit, leader_epochs_take(&assigned->epochs, assigned->stored));
-    identity_stamp(assigned->identity, commit);
+    if (assigned->metadata.size > 0) {
+        commit->metadata_size = assigned->metadata.size;
+        commit->metadata =
+            rd_kafka_mem_malloc(NULL, commit->metadata_size); /* Its list frees it. */
+        memcpy(commit->metadata, assigned->metadata.data, commit->metadata_size);
+    }
 }
 
 /* With no group there is nobody to tell. */
@@ -23,6 +42,7 @@ static void commit_confirm_stored(struct kafka_consumer *consumer)
     for (struct list *link; !consumer->closed && (link = list_shift(&consumer->unflushed));) {
         struct kafka_partition *assigned = CONTAINER_OF(link, struct kafka_partition, unflushed);
         assigned->partition.committed = position_of_number(assigned->stored);
+        assigned->partition.has_new_finished = false;
         consumer->spec.callbacks->on_committed(consumer->spec.data, &assigned->partition);
     }
 }
@@ -44,6 +64,7 @@ void commit_flush(struct kafka_consumer *consumer)
             kafka_partition_add_to(stored, assigned)->offset = RD_KAFKA_OFFSET_INVALID;
             continue;
         }
+        commit_write_metadata(consumer, assigned);
         commit_add_to(stored, assigned);
         /* The library's own commits wait out a rebalance, which a step back must not do either. */
         if (assigned->revoked ||
@@ -70,7 +91,7 @@ void commit_restate(struct kafka_consumer *consumer, struct kafka_partition *ass
 {
     if (list_is_empty(&assigned->unflushed) && assigned->stored != OFFSET_NONE &&
         (assigned->stored != position_number(assigned->partition.committed) ||
-         assigned->partition.is_obsolete)) {
+         assigned->partition.has_new_finished || assigned->partition.is_obsolete)) {
         list_append(&consumer->unflushed, &assigned->unflushed);
         timer_soon(&consumer->flush);
     }
@@ -99,14 +120,45 @@ void commit_renew(struct kafka_consumer *consumer)
     }
 }
 
-void commit_on_result(rd_kafka_t *rk, rd_kafka_resp_err_t code,
-                      rd_kafka_topic_partition_list_t *offsets, void *opaque)
+/* The broker's limit cannot be asked for without rights on the cluster, and so it is found. */
+static void commit_on_too_large(struct kafka_consumer *consumer, struct kafka_partition *assigned,
+                                size_t refused_bytes)
 {
-    (void)rk;
-    struct kafka_consumer *consumer = kafka_consumer_of_opaque(opaque);
-    if (code == RD_KAFKA_RESP_ERR__NO_OFFSET || code == RD_KAFKA_RESP_ERR_REBALANCE_IN_PROGRESS) {
-        return; /* There was nothing to commit, or the next try will do it. */
+    if (refused_bytes / 2 < consumer->metadata_bytes_max) {
+        consumer->metadata_bytes_max = refused_bytes / 2;
     }
+    assigned->partition.has_new_finished = true;
+    commit_restate(consumer, assigned);
+}
+
+static void commit_on_confirmed(struct kafka_consumer *consumer, struct kafka_partition *assigned,
+                                const rd_kafka_topic_partition_t *commit)
+{
+    struct partition *partition = &assigned->partition;
+    bool is_news = position_number(partition->committed) != commit->offset;
+    partition->committed = position_of_number(commit->offset);
+    if (partition->has_new_finished && commit->offset == assigned->stored) {
+        if (list_is_empty(&assigned->unflushed) &&
+            slice_equal((struct slice){commit->metadata, commit->metadata_size},
+                        buffer_slice(&assigned->metadata))) {
+            partition->has_new_finished = false;
+            is_news = true;
+        } else {
+            commit_restate(consumer, assigned); /* The library goes by the offset, and is done. */
+        }
+    }
+    if (is_news) {
+        consumer->spec.callbacks->on_committed(consumer->spec.data, partition);
+    }
+}
+
+bool commit_on_result(struct kafka_consumer *consumer, rd_kafka_resp_err_t code,
+                      const rd_kafka_topic_partition_list_t *offsets)
+{
+    if (code == RD_KAFKA_RESP_ERR__NO_OFFSET || code == RD_KAFKA_RESP_ERR_REBALANCE_IN_PROGRESS) {
+        return true; /* There was nothing to commit, or the next try will do it. */
+    }
+    bool is_member = true;
     for (int i = 0; offsets && i < offsets->cnt; i++) {
         const rd_kafka_topic_partition_t *entry = &offsets->elems[i];
         rd_kafka_resp_err_t fault = code != RD_KAFKA_RESP_ERR_NO_ERROR ? code : entry->err;
@@ -114,20 +166,23 @@ void commit_on_result(rd_kafka_t *rk, rd_kafka_resp_err_t code,
             continue;
         }
         struct kafka_partition *assigned =
-            consumer->closed ? NULL : assignment_find(consumer, entry->topic, entry->partition);
-        if (fault != RD_KAFKA_RESP_ERR_NO_ERROR) {
+            consumer->closed ? NULL
+                             : kafka_partition_find(consumer, entry->topic, entry->partition);
+        if (fault == RD_KAFKA_RESP_ERR_NO_ERROR) {
+            consumer->last_complaint = fault;
+        } else {
             kafka_consumer_complain(consumer, fault, "a commit failed", rd_kafka_err2str(fault));
-            if (assigned && fault == RD_KAFKA_RESP_ERR_UNKNOWN_MEMBER_ID) {
-                assignment_on_evicted(consumer);
-            }
-            continue;
         }
-        consumer->last_complaint = RD_KAFKA_RESP_ERR_NO_ERROR;
-        if (assigned && position_number(assigned->partition.committed) != entry->offset) {
-            assigned->partition.committed = position_of_number(entry->offset);
-            consumer->spec.callbacks->on_committed(consumer->spec.data, &assigned->partition);
+        if (assigned && fault == RD_KAFKA_RESP_ERR_NO_ERROR) {
+            commit_on_confirmed(consumer, assigned, entry);
+        } else if (assigned && fault == RD_KAFKA_RESP_ERR_OFFSET_METADATA_TOO_LARGE &&
+                   position_number(assigned->partition.finished.end) > entry->offset) {
+            commit_on_too_large(consumer, assigned, entry->metadata_size);
+        } else if (assigned && fault == RD_KAFKA_RESP_ERR_UNKNOWN_MEMBER_ID) {
+            is_member = false;
         }
     }
+    return is_member;
 }
 
 /* ---- Asking ---- */
@@ -180,6 +235,7 @@ void commit_ask(struct kafka_consumer *consumer, const rd_kafka_topic_partition_
 
 void commit_init(struct kafka_consumer *consumer)
 {
+    consumer->metadata_bytes_max = COMMIT_METADATA_BYTES_MAX;
     list_init(&consumer->unflushed);
     timer_init(&consumer->flush, consumer->kafka->loop, commit_on_flush, consumer);
     timer_init(&consumer->query.poll, consumer->kafka->loop, commit_on_poll, consumer);

@@ -4,12 +4,10 @@
  * A member learns each id before it reads, and stamps its commits with it. So an offset in the old
  * topic is known for what it is, however late it is committed, and looking now and then is enough.
  */
-#include <stdio.h>
+#include "transport/kafka/identity.h"
 
 #include "base/memory.h"
-#include "transport/kafka/kafka_consumer.h"
-
-#define STAMP_PREFIX "neap.topic.id="
+#include "transport/kafka/commit_metadata.h"
 
 enum { IDENTITY_INTERVAL_MS = 2000, IDENTITY_RETRY_MS = 250 };
 
@@ -35,7 +33,7 @@ static bool identity_all_hold(struct kafka_consumer *consumer)
 {
     for (size_t i = 0; i < consumer->spec.topic_count; i++) {
         if (consumer->identities[i].is_obsolete) {
-            assignment_ask_restart(consumer);
+            consumer->ask_restart(consumer);
             return false;
         }
     }
@@ -84,10 +82,12 @@ void identity_ask(struct kafka_consumer *consumer, identity_callback *done)
     }
 }
 
-void identity_init(struct kafka_consumer *consumer, const struct properties *replaced)
+void identity_init(struct kafka_consumer *consumer, const struct properties *replaced,
+                   void (*ask_restart)(struct kafka_consumer *consumer))
 {
     struct kafka *kafka = consumer->kafka;
     timer_init(&consumer->identity_review, kafka->loop, identity_on_review, consumer);
+    consumer->ask_restart = ask_restart;
     if (consumer->spec.group == NULL || consumer->spec.callbacks->on_replaced == NULL ||
         kafka->cluster == CLUSTER_MOCK) {
         return;
@@ -117,31 +117,6 @@ void identity_stop_watching(struct kafka_consumer *consumer)
 
 /* ---- Stamps ---- */
 
-void identity_stamp(const struct topic_identity *identity, rd_kafka_topic_partition_t *commit)
-{
-    if (identity && topic_id_is_known(&identity->id)) {
-        char stamp[sizeof STAMP_PREFIX + sizeof identity->id.text];
-        (void)snprintf(stamp, sizeof stamp, STAMP_PREFIX "%s", identity->id.text);
-        commit->metadata_size = strlen(stamp);
-        commit->metadata =
-            rd_kafka_mem_malloc(NULL, commit->metadata_size); /* Its list frees it. */
-        memcpy(commit->metadata, stamp, commit->metadata_size);
-    }
-}
-
-/* Not known for a commit that another kind of client made. */
-static struct topic_id identity_read_stamp(const rd_kafka_topic_partition_t *commit)
-{
-    struct topic_id id = {0};
-    struct slice stamp = {commit->metadata, commit->metadata_size};
-    size_t prefix_bytes = strlen(STAMP_PREFIX);
-    if (commit->offset >= 0 && slice_starts_with(stamp, SLICE(STAMP_PREFIX)) &&
-        stamp.size - prefix_bytes < sizeof id.text) {
-        memcpy(id.text, (const char *)commit->metadata + prefix_bytes, stamp.size - prefix_bytes);
-    }
-    return id;
-}
-
 bool identity_vet(struct kafka_consumer *consumer, rd_kafka_topic_partition_list_t *commits)
 {
     if (consumer->identities == NULL) {
@@ -153,7 +128,8 @@ bool identity_vet(struct kafka_consumer *consumer, rd_kafka_topic_partition_list
         if (identity == NULL || identity->is_obsolete) {
             continue;
         }
-        struct topic_id stamp = identity_read_stamp(commit);
+        struct topic_id stamp = commit_metadata_read_id(
+            (struct slice){commit->metadata, commit->offset >= 0 ? commit->metadata_size : 0});
         if (!topic_id_is_known(&identity->id)) {
             identity->id = stamp; /* The topic is missing, and the position belongs to this one. */
         }

@@ -2,8 +2,11 @@
 #include <inttypes.h>
 
 #include "base/memory.h"
+#include "transport/kafka/assignment.h"
+#include "transport/kafka/commit.h"
+#include "transport/kafka/commit_metadata.h"
 #include "transport/kafka/header_reader.h"
-#include "transport/kafka/kafka_consumer.h"
+#include "transport/kafka/identity.h"
 #include "transport/kafka/property.h"
 
 enum {
@@ -20,25 +23,6 @@ static struct kafka_consumer *kafka_consumer_of(struct consumer *base)
 static struct kafka_partition *kafka_partition_of(struct partition *partition)
 {
     return CONTAINER_OF(partition, struct kafka_partition, partition);
-}
-
-void kafka_consumer_complain(struct kafka_consumer *consumer, rd_kafka_resp_err_t code,
-                             const char *message, const char *cause)
-{
-    bool is_news = code != consumer->last_complaint && !consumer->kafka->unreachable;
-    consumer->last_complaint = code;
-    if (code == RD_KAFKA_RESP_ERR_GROUP_AUTHORIZATION_FAILED) {
-        is_news = is_news && consumer->spec.group; /* A reader has one only in name. */
-        message = "the cluster's ACLs deny the group; grant this user Read on it";
-    } else if (code == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED) {
-        message = "the cluster's ACLs deny a topic; grant this user Read on the group's topics";
-    } else if (code == RD_KAFKA_RESP_ERR_UNKNOWN_MEMBER_ID &&
-               !kafka_consumer_joins_group(consumer)) {
-        message = "commits are refused while the group has ordinary members; stop those, or give "
-                  "the subscription with `partitions` a group of its own";
-    }
-    LOG(is_news ? LOG_WARN : LOG_DEBUG, message, log_text("group", consumer->spec.group),
-        log_text("cause", cause));
 }
 
 static void kafka_consumer_note_error(struct kafka_consumer *consumer, rd_kafka_resp_err_t code,
@@ -104,7 +88,7 @@ static struct kafka_partition *kafka_consumer_assigned_for(struct kafka_consumer
 {
     struct kafka_partition *assigned =
         message->rkt
-            ? assignment_find(consumer, rd_kafka_topic_name(message->rkt), message->partition)
+            ? kafka_partition_find(consumer, rd_kafka_topic_name(message->rkt), message->partition)
             : NULL;
     return assigned && !assigned->revoked ? assigned : NULL;
 }
@@ -149,6 +133,12 @@ static void kafka_consumer_on_message(struct kafka_consumer *consumer,
     if (assigned->partition.unreadable) {
         free(assigned->partition.unreadable);
         assigned->partition.unreadable = NULL;
+    }
+    if (message->offset < position_number(assigned->partition.finished.end) &&
+        (at_end || (epoch > assigned->finished_epoch && assigned->finished_epoch >= 0))) {
+        /* The log was truncated since those records were finished, and others have their offsets.
+         */
+        finished_cut(&assigned->partition.finished, position_of_number(message->offset));
     }
     bool went_back = message->offset < assigned->expected;
     if (epoch != assigned->epoch || went_back) {
@@ -225,31 +215,9 @@ static void kafka_consumer_on_error(rd_kafka_t *rk, int code, const char *reason
     }
 }
 
-void kafka_consumer_set_paused(struct kafka_consumer *consumer, struct kafka_partition *assigned,
-                               bool paused)
-{
-    if (assigned->paused == paused) {
-        return;
-    }
-    assigned->paused = paused;
-    rd_kafka_t *rk = consumer->client.rk;
-    rd_kafka_topic_partition_list_t *list = rd_kafka_topic_partition_list_new(1);
-    kafka_partition_add_to(list, assigned)->offset = RD_KAFKA_OFFSET_SPEC_LATEST;
-    if (paused) {
-        rd_kafka_pause_partitions(rk, list);
-    } else {
-        rd_kafka_resume_partitions(rk, list);
-    }
-    if (!paused && !assigned->revoked) {
-        /* A broker thread with nothing to fetch sleeps for a second. Any request wakes it. */
-        rd_kafka_ListOffsets(rk, list, NULL, consumer->side_queue);
-    }
-    rd_kafka_topic_partition_list_destroy(list);
-}
-
 static void kafka_consumer_pause(struct consumer *base, struct partition *partition, bool paused)
 {
-    kafka_consumer_set_paused(kafka_consumer_of(base), kafka_partition_of(partition), paused);
+    kafka_partition_set_paused(kafka_consumer_of(base), kafka_partition_of(partition), paused);
 }
 
 static void kafka_consumer_store(struct consumer *base, struct partition *partition,
@@ -260,6 +228,27 @@ static void kafka_consumer_store(struct consumer *base, struct partition *partit
     CHECK(consumer->spec.start == START_COMMITTED && position_is_known(offset));
     assigned->stored = position_number(offset);
     commit_restate(consumer, assigned);
+}
+
+/* Where a broker leaves no room for such a list, handlers go on as if it did. */
+static bool kafka_consumer_can_record(struct consumer *base, size_t open_count,
+                                      struct position from, struct position end)
+{
+    const struct kafka_consumer *consumer = kafka_consumer_of(base);
+    return consumer->spec.group == NULL ||
+           consumer->metadata_bytes_max < COMMIT_METADATA_BYTES_MIN ||
+           commit_metadata_fits(consumer->metadata_bytes_max, open_count,
+                                position_number(end) - position_number(from));
+}
+
+static void kafka_consumer_on_commit(rd_kafka_t *rk, rd_kafka_resp_err_t code,
+                                     rd_kafka_topic_partition_list_t *offsets, void *opaque)
+{
+    (void)rk;
+    struct kafka_consumer *consumer = kafka_consumer_of_opaque(opaque);
+    if (!commit_on_result(consumer, code, offsets) && consumer->closed == NULL) {
+        assignment_on_evicted(consumer);
+    }
 }
 
 static void kafka_consumer_release(struct consumer *base)
@@ -277,7 +266,7 @@ static void kafka_consumer_on_ends(void *data, const rd_kafka_topic_partition_li
     consumer->ends_request = NULL;
     for (int i = 0; ends && i < ends->cnt; i++) {
         struct kafka_partition *assigned =
-            assignment_find(consumer, ends->elems[i].topic, ends->elems[i].partition);
+            kafka_partition_find(consumer, ends->elems[i].topic, ends->elems[i].partition);
         if (assigned) {
             assigned->asked_end = ends->elems[i].offset;
         }
@@ -409,7 +398,7 @@ static void kafka_consumer_on_tick(void *data)
     timer_soon(&consumer->client.serve);
     timer_start(&consumer->tick, KAFKA_CONSUMER_TICK_MS);
     commit_renew(consumer);
-    consumer_protocol_on_tick(consumer);
+    assignment_on_tick(consumer);
 }
 
 static void kafka_consumer_close(struct consumer *base, void (*closed)(void *data), void *data)
@@ -427,6 +416,7 @@ static void kafka_consumer_close(struct consumer *base, void (*closed)(void *dat
 static const struct consumer_ops kafka_consumer_ops = {
     .pause = kafka_consumer_pause,
     .store = kafka_consumer_store,
+    .can_record = kafka_consumer_can_record,
     .lag = kafka_consumer_lag,
     .release = kafka_consumer_release,
     .close = kafka_consumer_close,
@@ -464,7 +454,7 @@ static rd_kafka_conf_t *kafka_consumer_conf_new(const struct settings *settings,
     client_conf_set(conf, "allow.auto.create.topics", "false");
     kafka_consumer_conf_number_instance(conf, settings);
     rd_kafka_conf_set_rebalance_cb(conf, assignment_on_rebalance);
-    rd_kafka_conf_set_offset_commit_cb(conf, commit_on_result);
+    rd_kafka_conf_set_offset_commit_cb(conf, kafka_consumer_on_commit);
     rd_kafka_conf_set_error_cb(conf, kafka_consumer_on_error);
     return conf;
 }
@@ -512,7 +502,7 @@ struct consumer *kafka_consume(struct transport *transport, const struct consume
     timer_start(&consumer->tick, KAFKA_CONSUMER_TICK_MS);
     commit_init(consumer);
     assignment_init(consumer);
-    identity_init(consumer, spec->replaced);
+    identity_init(consumer, spec->replaced, assignment_ask_restart);
     if (kafka_consumer_joins_group(consumer)) {
         kafka_consumer_subscribe(consumer);
     } else {

@@ -51,10 +51,10 @@ static struct group_offsets *topic_offsets_of(struct memory_topic *topic, const 
         }
     }
     struct group_offsets *offsets = memory_zeroed(
-        1, sizeof *offsets + (size_t)topic->partition_count * sizeof(struct position));
+        1, sizeof *offsets + (size_t)topic->partition_count * sizeof(struct memory_commit));
     offsets->group = group ? memory_strdup(group) : NULL;
     for (int32_t i = 0; i < topic->partition_count; i++) {
-        offsets->committed[i] = POSITION_NONE;
+        offsets->commits[i].offset = POSITION_NONE;
     }
     list_append(&topic->groups, &offsets->link);
     return offsets;
@@ -78,7 +78,7 @@ static struct cursor cursor_at_start(const struct memory_consumer *member,
     const struct consumer_spec *spec = &member->spec;
     const struct partition_offset *position = member_position(member, interest->topic, index);
     bool commits = spec->start == START_COMMITTED;
-    struct position committed = commits ? interest->offsets->committed[index] : POSITION_NONE;
+    struct position committed = commits ? interest->offsets->commits[index].offset : POSITION_NONE;
     if (position && interest->offsets->group == NULL) {
         committed = position->offset;
     }
@@ -115,6 +115,8 @@ static void member_take_topics(struct memory_consumer *member)
         taken = memory_resize((void *)taken, (count + more) * sizeof(struct partition *));
         for (int32_t index = 0; index < interest->topic->partition_count; index++) {
             interest->cursors[index] = cursor_at_start(member, interest, index);
+            finished_copy(&interest->cursors[index].partition.finished,
+                          &interest->offsets->commits[index].finished);
             if (interest->cursors[index].is_held) {
                 taken[count++] = &interest->cursors[index].partition;
             }
@@ -141,7 +143,9 @@ static void member_serve(struct memory_consumer *member, struct interest *intere
         cursor->told_end = end;
         callbacks->on_end(member->spec.data, &cursor->partition, position_of_number(end));
     }
-    if (!member->closed && !position_equal(cursor->stored, cursor->partition.committed)) {
+    if (!member->closed && (!position_equal(cursor->stored, cursor->partition.committed) ||
+                            cursor->partition.has_new_finished)) {
+        cursor->partition.has_new_finished = false;
         cursor->partition.committed = cursor->stored;
         callbacks->on_committed(member->spec.data, &cursor->partition);
     }
@@ -155,8 +159,11 @@ static void member_finish(struct memory_consumer *member)
         for (int32_t index = 0; interest->cursors && index < interest->topic->partition_count;
              index++) {
             if (position_is_known(interest->cursors[index].stored)) {
-                interest->offsets->committed[index] = interest->cursors[index].stored;
+                struct memory_commit *commit = &interest->offsets->commits[index];
+                commit->offset = interest->cursors[index].stored;
+                finished_copy(&commit->finished, &interest->cursors[index].partition.finished);
             }
+            finished_free(&interest->cursors[index].partition.finished);
             interest->offsets->is_taken = false;
         }
         free(interest->cursors);

@@ -19,12 +19,17 @@ struct memory_topic {
     struct list groups;
 };
 
+struct memory_commit {
+    struct position offset;
+    struct finished finished;
+};
+
 /* A group's place in one topic. */
 struct group_offsets {
     struct list link;
-    char *group;                 /* NULL for a consumer that reads alone. */
-    bool is_taken;               /* A consumer holds the topic's partitions. */
-    struct position committed[]; /* By partition. */
+    char *group;                    /* NULL for a consumer that reads alone. */
+    bool is_taken;                  /* A consumer holds the topic's partitions. */
+    struct memory_commit commits[]; /* By partition. */
 };
 
 struct broker {

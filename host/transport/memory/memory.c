@@ -66,6 +66,9 @@ static void topic_free(struct memory_topic *topic)
 {
     for (struct list *link; (link = list_shift(&topic->groups));) {
         struct group_offsets *offsets = CONTAINER_OF(link, struct group_offsets, link);
+        for (int32_t i = 0; i < topic->partition_count; i++) {
+            finished_free(&offsets->commits[i].finished);
+        }
         free(offsets->group);
         free(offsets);
     }

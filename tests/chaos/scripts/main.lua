@@ -6,6 +6,9 @@ local neap = require "neap"
 local RUN = assert(os.getenv("CHAOS_RUN"))
 local VERSION = require "lib.version"
 
+-- In "hot", the hot key nearly always has an event that is backing off, with a queue behind it.
+local RETRY_DELAYS = { durable = 0.7, in_place = 0.06, hot = 0.5 }
+
 local history = assert(io.open(assert(os.getenv("CHAOS_HISTORY")), "a"))
 
 local function note(entry)
@@ -39,7 +42,7 @@ local function follow_outcomes(name)
       neap.sleep(plan.work)
     end
     local outcome = plan.outcomes[ctx.attempt]
-    local delay = outcome == "retry_later" and (name == "durable" and 0.7 or 0.06) or nil
+    local delay = outcome == "retry_later" and RETRY_DELAYS[name] or nil
     note { kind = "end", group = name, id = event.id, attempt = ctx.attempt, delay = delay }
     if outcome == "error" then
       error("as planned")
@@ -52,6 +55,7 @@ end
 
 subscribe("durable", { ordering = "key" }):on("*", follow_outcomes("durable"))
 subscribe("in_place", { retry = "in_place" }):on("*", follow_outcomes("in_place"))
+subscribe("hot", { ordering = "key", retry = "in_place" }):on("*", follow_outcomes("hot"))
 
 -- A key has one timer, which its events put, replace and cancel. A call with no "ok" after it in
 -- the history may or may not have taken effect.

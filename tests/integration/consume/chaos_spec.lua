@@ -50,7 +50,7 @@ describe("the chaos checker", function()
     local function record(id, data)
       return { id = id, key = "k", partition = 0, at = 20, data = data }
     end
-    for _, group in ipairs { "durable", "in_place" } do
+    for _, group in ipairs { "durable", "in_place", "hot" } do
       for _, id in ipairs { "1", "2" } do
         table.insert(history.notes, { kind = "begin", group = group, id = id, attempt = 1 })
         table.insert(history.notes, { kind = "end", group = group, id = id, attempt = 1 })
@@ -109,12 +109,15 @@ describe("the chaos checker", function()
     topics["in"][2].key = "other"
     notes[6], notes[7] = notes[7], notes[6]
   end)
+  finds("duplicate", "a repeat behind a hot key", function(_, notes)
+    table.insert(notes, notes[11])
+  end)
   finds("disorder", "emits out of order", function(topics)
     table.insert(topics["in_place.out"], table.remove(topics["in_place.out"], 1))
   end)
   finds("early", "an early retry", function(topics, notes)
     topics["in"][2].data.outcomes = { "retry_later", "ack" }
-    for group, ending in pairs { durable = notes[4], in_place = notes[8] } do
+    for group, ending in pairs { durable = notes[4], in_place = notes[8], hot = notes[12] } do
       topics[group .. ".out"][2].data.attempt = 2
       ending.at, ending.delay = 1, 0.5
       table.insert(notes, { kind = "begin", group = group, id = "2", attempt = 2, at = 1.4 })

@@ -31,6 +31,15 @@ local BLOCKING = [[
     end)
 ]]
 
+-- The first record is never settled, so a commit lists the others as finished.
+local STUCK = [[
+  neap.subscribe { group = $group, topics = { $topic }, ordering = "none", retry = "in_place",
+    max_attempts = false }:on("*", function(event)
+      if event.id == "old1" then return neap.retry { delay = "1h" } end
+      report { id = event.id }
+    end)
+]]
+
 -- Each in a batch of its own, so that the log can be cut between any two.
 local function send(app, prefix, count)
   for n = 1, count do
@@ -87,6 +96,10 @@ describe("a log that is cut from 5 records to 2", function()
       host:stop()
     end
 
+    local stuck = app_with_five("stuck"):run(STUCK, HANDLERS)
+    stuck:wait_reports(4)
+    stuck:stop()
+
     running = app_with_five("running"):run(reading("partitions = { 0 }"), HANDLERS)
     apps.running:wait_caught_up()
     busy = app_with_five("busy"):run(
@@ -122,7 +135,9 @@ describe("a log that is cut from 5 records to 2", function()
     end
     broker:start()
     for name in
-      pairs(tablex.union(STOPPED, tablex.makeset { "running", "busy", "blocked", "intact" }))
+      pairs(
+        tablex.union(STOPPED, tablex.makeset { "running", "busy", "blocked", "intact", "stuck" })
+      )
     do
       send(apps[name], "new", 4)
     end
@@ -143,6 +158,12 @@ describe("a log that is cut from 5 records to 2", function()
     send(app, "new", 4)
     assert_followed(app, host)
     assert.equal(4, #host:reports())
+  end)
+
+  it("and grows past records that were listed as finished has their successors handled", function()
+    local host = apps.stuck:run(STUCK, HANDLERS)
+    host:wait_report { id = "new4" }
+    assert.same(NEW, list.pluck(host:reports(), "id"))
   end)
 
   it("under a running worker is read from the cut", function()

@@ -1,0 +1,34 @@
+/* The text that goes with a committed offset. It has up to two words:
+ *
+ *     neap.topic.id=ID                              the topic that the offset belongs to
+ *     neap.finished=1:OFFSET:END:EPOCH:SHIFT:OPEN   the records from OFFSET to END that are settled
+ *
+ * 1 is the format, and EPOCH is a leader epoch that none of those records is newer than. OPEN lists
+ * the records in that range that are not settled, as base64 of a Rice code. For each, the number of
+ * offsets between it and the one before (or OFFSET) is written as that number >> SHIFT zero bits, a
+ * one bit, and its low SHIFT bits, most significant first. With a SHIFT of 0 that is a bitmap. */
+#pragma once
+
+#include "runtime/record.h"
+#include "transport/finished.h"
+
+enum {
+    COMMIT_METADATA_BYTES_MAX = 4096, /* A broker's offset.metadata.max.bytes, by default. */
+    COMMIT_METADATA_BYTES_MIN = 256,  /* With less than this, nothing is listed as finished. */
+};
+
+/* Whether `count` open records among `span` offsets fit, wherever they lie. If so, then so do fewer
+ * of them, in a span that is no longer. */
+bool commit_metadata_fits(size_t bytes_max, size_t count, int64_t span);
+
+/* Appends the text for a commit of `offset`. It first cuts `finished` to what fits. */
+void commit_metadata_write(struct buffer *out, size_t bytes_max, const struct topic_id *id,
+                           int64_t offset, struct finished *finished, int32_t epoch);
+
+/* Not known for a commit that another kind of client made. */
+struct topic_id commit_metadata_read_id(struct slice text);
+
+/* Fills in `finished`, which must be empty, and `epoch`. It leaves them alone unless the text lists
+ * what is finished above `offset`, in a format that is known. */
+void commit_metadata_read_finished(struct slice text, int64_t offset, struct finished *finished,
+                                   int32_t *epoch);

@@ -1,0 +1,42 @@
+/* A partition that a consumer holds. */
+#pragma once
+
+#include "transport/kafka/kafka_consumer.h"
+#include "transport/kafka/leader_epochs.h"
+
+struct kafka_partition {
+    struct partition partition;
+    struct table_node node;
+    const struct topic_identity *identity; /* May be NULL. */
+    struct list unflushed; /* In the member's list while `stored` is news to librdkafka. */
+    int64_t expected;      /* The offset to be read next, holes aside, or OFFSET_NONE. */
+    int64_t stored;
+    int64_t asked_end; /* The partition's end, as last asked for while it was paused. */
+    int32_t epoch;     /* The leader epoch of the record before `expected`. */
+    struct leader_epochs epochs;
+    int32_t finished_epoch; /* No record that is listed as finished has a later one. */
+    struct buffer metadata; /* What librdkafka was last given with `stored`. */
+    bool paused;
+    bool revoked;
+    bool may_repeat; /* A rebalance can take the library back by the record that was being read. */
+    char key[];      /* The index, then the topic with its NUL. */
+};
+
+struct kafka_partition *kafka_partition_new(struct kafka_consumer *consumer, const char *topic,
+                                            int32_t index);
+void kafka_partition_free(struct kafka_consumer *consumer, struct kafka_partition *assigned);
+
+/* NULL unless the consumer holds that partition. */
+struct kafka_partition *kafka_partition_find(struct kafka_consumer *consumer, const char *topic,
+                                             int32_t index);
+
+void kafka_partition_set_paused(struct kafka_consumer *consumer, struct kafka_partition *assigned,
+                                bool paused);
+
+static inline rd_kafka_topic_partition_t *
+kafka_partition_add_to(rd_kafka_topic_partition_list_t *list,
+                       const struct kafka_partition *assigned)
+{
+    return rd_kafka_topic_partition_list_add(list, assigned->partition.topic,
+                                             assigned->partition.index);
+}

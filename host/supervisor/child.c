@@ -73,6 +73,8 @@ static int child_exec(struct child *child, struct loop *loop, int control_fd)
         [CONTROL_FD] = {UV_INHERIT_FD, {.fd = control_fd}},
         [CONTROL_WATCHDOG_PAGE_FD] = {child->spec.watchdog_page_fd ? UV_INHERIT_FD : UV_IGNORE,
                                       {.fd = child->spec.watchdog_page_fd}},
+        [CONTROL_MEMBERSHIPS_FD] = {child->spec.memberships_fd ? UV_INHERIT_FD : UV_IGNORE,
+                                    {.fd = child->spec.memberships_fd}},
     };
     char *arguments[] = {"neap", (char *)child->spec.command, NULL};
     const uv_process_options_t options = {

@@ -19,7 +19,8 @@ struct child_spec {
     const char *command;
     const struct control_start *start;
     enum child_output output;
-    int watchdog_page_fd; /* Borrowed for the call. 0 for none. */
+    int watchdog_page_fd; /* These two are borrowed for the call. 0 for none. */
+    int memberships_fd;
     void (*on_message)(void *data, enum control_type type, yyjson_val *body);
 
     /* Follows the last message. The child is freed with it. */

@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/output.h"
+#include "runtime/memberships.h"
 #include "supervisor/pool_internal.h"
 #include "worker/worker.h"
 
@@ -141,8 +142,10 @@ static void slot_blame(struct slot *slot, const struct child_exit *outcome)
                          : "a worker ended during an event, which will be run alone",
         log_text("group", place->group), log_text("topic", place->topic),
         log_integer("partition", place->partition), LOG_POSITION("offset", place->offset));
-    if (suspect->verdict) {
-        slot->restart_delay_ms = RESTART_DELAY_MIN_MS; /* The cause has been dealt with. */
+    /* Each such death is a step towards a dead letter, unless the kernel or an operator caused it.
+     */
+    if (suspect->verdict || outcome->signal != SIGKILL) {
+        slot->restart_delay_ms = RESTART_DELAY_MIN_MS;
     }
     pool_share_suspects(slot->pool);
 }
@@ -173,10 +176,17 @@ static void slot_on_exit(void *data, const struct child_exit *outcome)
 static void slot_spawn(struct slot *slot, const struct control_start *start, struct error *err)
 {
     struct pool *pool = slot->pool;
+    if (slot->memberships_fd < 0) {
+        slot->memberships_fd = memberships_new(err);
+    }
+    if (slot->memberships_fd < 0) {
+        return;
+    }
     struct child_spec spec = {
         .command = CONTROL_WORKER_COMMAND,
         .start = start,
         .output = CHILD_OUTPUT_SHARED,
+        .memberships_fd = slot->memberships_fd,
         .on_message = slot_on_message,
         .on_exit = slot_on_exit,
         .data = slot,
@@ -253,7 +263,7 @@ struct pool *pool_open(struct loop *loop, const struct settings *settings,
     timer_init(&pool->stopped_timer, loop, pool_on_stopped_timer, pool);
     for (size_t i = 0; i < count; i++) {
         struct slot *slot = &pool->slots[i];
-        *slot = (struct slot){.pool = pool, .index = (int)i};
+        *slot = (struct slot){.pool = pool, .index = (int)i, .memberships_fd = -1};
         slot->restart_delay_ms = RESTART_DELAY_MIN_MS;
         timer_init(&slot->spawn_timer, loop, slot_on_spawn_timer, slot);
         timer_soon(&slot->spawn_timer);
@@ -330,6 +340,9 @@ void pool_free(struct pool *pool)
 {
     for (size_t i = 0; i < pool->count; i++) {
         CHECK(pool->slots[i].child == NULL && pool->slots[i].status == NULL);
+        if (pool->slots[i].memberships_fd >= 0) {
+            close(pool->slots[i].memberships_fd);
+        }
     }
     suspects_clear(&pool->suspects);
     metrics_free(pool->metrics);

@@ -10,6 +10,7 @@ struct slot {
     int index;
     struct child *child;       /* NULL between processes. */
     struct watchdog *watchdog; /* The child's. */
+    int memberships_fd;        /* -1 until its first process. */
     yyjson_mut_doc *status;    /* NULL until this process has sent one. */
     bool asked;                /* For status, with no answer yet. */
     bool has_run;              /* Some process in this slot got as far as sending status. */

@@ -10,10 +10,10 @@
 #include "vm/scripts.h"
 
 /* The hidden commands that the supervisor runs, and where they find the socket. A worker also
- * gets its watchdog page. */
+ * gets its watchdog page and its memberships. */
 #define CONTROL_WORKER_COMMAND "__worker"
 #define CONTROL_CHECK_COMMAND "__check"
-enum { CONTROL_FD = 3, CONTROL_WATCHDOG_PAGE_FD = 4 };
+enum { CONTROL_FD = 3, CONTROL_WATCHDOG_PAGE_FD = 4, CONTROL_MEMBERSHIPS_FD = 5 };
 
 enum control_type {
     /* From the supervisor. */

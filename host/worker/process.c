@@ -13,6 +13,7 @@
 #include "base/output.h"
 #include "base/signal_watch.h"
 #include "engine/quarantine.h"
+#include "runtime/memberships.h"
 #include "transport/kafka/kafka.h"
 #include "vm/limits.h"
 #include "worker/control.h"
@@ -323,7 +324,8 @@ static int process_run(const char *name, void (*begin)(struct process *process))
     (void)signal(SIGINT, SIG_IGN);
     (void)signal(SIGHUP, SIG_IGN);
     if (!process_tie_to_supervisor() ||
-        (begin == process_begin_worker && !watchdog_page_attach(CONTROL_WATCHDOG_PAGE_FD))) {
+        (begin == process_begin_worker && !(watchdog_page_attach(CONTROL_WATCHDOG_PAGE_FD) &&
+                                            memberships_attach(CONTROL_MEMBERSHIPS_FD)))) {
         (void)fputs("neap: this command is only for neap's own use; see neap --help\n", stderr);
         return EXIT_USAGE;
     }

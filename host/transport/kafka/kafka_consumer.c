@@ -5,6 +5,7 @@
 #include "transport/kafka/assignment.h"
 #include "transport/kafka/commit.h"
 #include "transport/kafka/commit_metadata.h"
+#include "runtime/memberships.h"
 #include "transport/kafka/header_reader.h"
 #include "transport/kafka/identity.h"
 #include "transport/kafka/property.h"
@@ -324,6 +325,7 @@ static void kafka_consumer_free(void *data)
     free((void *)consumer->spec.topics);
     free((void *)consumer->spec.group);
     free(consumer->identities);
+    membership_release(consumer->membership);
     buffer_free(&consumer->headers);
     free(consumer);
 }
@@ -377,6 +379,7 @@ static void kafka_consumer_continue_closing(struct kafka_consumer *consumer)
         return;
     }
     rd_kafka_queue_destroy(consumer->side_queue);
+    membership_end(consumer->membership);
     if (has_left) {
         client_close(client, kafka_consumer_on_client_closed);
     } else {
@@ -459,6 +462,26 @@ static rd_kafka_conf_t *kafka_consumer_conf_new(const struct settings *settings,
     return conf;
 }
 
+/* Has the consumer take the place of the member that this worker's dead predecessor had, if any. In
+ * the classic protocol a static member does so by itself, and with no rebalance. */
+static rd_kafka_member_t *kafka_consumer_conf_inherit(rd_kafka_conf_t *conf, const char *brokers,
+                                                      const char *group)
+{
+    _Static_assert(sizeof(rd_kafka_member_t) == MEMBERSHIP_BYTES, "its last byte must end the id");
+    char protocol[16] = "";
+    char instance[KAFKA_INSTANCE_ID_BYTES_MAX + 16] = "";
+    (void)rd_kafka_conf_get(conf, "group.protocol", protocol, &(size_t){sizeof protocol});
+    (void)rd_kafka_conf_get(conf, "group.instance.id", instance, &(size_t){sizeof instance - 1});
+    if (*instance && strcmp(protocol, "classic") == 0) {
+        return NULL;
+    }
+    char *name = memory_printf("%s\n%s\n%s\n%s", brokers, protocol, instance, group);
+    rd_kafka_member_t *membership = membership_take(name);
+    free(name);
+    rd_kafka_conf_set_member(conf, membership);
+    return membership;
+}
+
 static void kafka_consumer_subscribe(struct kafka_consumer *consumer)
 {
     rd_kafka_topic_partition_list_t *topics = rd_kafka_topic_partition_list_new(0);
@@ -480,6 +503,10 @@ struct consumer *kafka_consume(struct transport *transport, const struct consume
     }
     password_configure(kafka, conf);
     struct kafka_consumer *consumer = memory_zeroed(1, sizeof *consumer);
+    if (spec->group && spec->position_count == 0) {
+        consumer->membership =
+            kafka_consumer_conf_inherit(conf, kafka->settings->brokers, spec->group);
+    }
     if (!client_open(&consumer->client, kafka->loop, RD_KAFKA_CONSUMER, conf, kafka_consumer_serve,
                      consumer, err)) {
         kafka_consumer_free(consumer);

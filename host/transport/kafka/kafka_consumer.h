@@ -37,6 +37,7 @@ struct kafka_consumer {
     struct client client;
     struct consumer_spec spec; /* Its strings are our copies. It has no properties. */
 
+    rd_kafka_member_t *membership; /* May be NULL. See runtime/memberships.h. */
     struct table partitions;
     struct kafka_partition *recent; /* Records come in runs from one partition. May be NULL. */
     struct list unflushed;

@@ -3,8 +3,10 @@
 
 #include <errno.h>
 #include <ftw.h>
+#include <libgen.h>
 #include <stdio.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 
 #include "base/memory.h"
 
@@ -95,6 +97,21 @@ bool folder_make(const char *path, struct error *err)
 {
     return folder_make_parents(path, err) &&
            (mkdir(path, S_IRWXU) == 0 || errno == EEXIST || file_fail("create", path, err));
+}
+
+bool disk_is_full(const char *path)
+{
+    enum { SPARE_BYTES = 1024 * 1024, SPARE_INODES = 8 };
+    char *copy = memory_strdup(path);
+    struct statvfs disk = {0};
+    char *known = copy;
+    while (statvfs(known, &disk) != 0 && strcmp(known, ".") != 0 && strcmp(known, "/") != 0) {
+        known = dirname(known);
+    }
+    free(copy);
+    return !(disk.f_flag & ST_RDONLY) &&
+           ((disk.f_blocks > 0 && disk.f_bavail * disk.f_frsize < SPARE_BYTES) ||
+            (disk.f_files > 0 && disk.f_favail < SPARE_INODES));
 }
 
 static int folder_on_entry(const char *path, const struct stat *info, int kind, struct FTW *walk)

@@ -20,5 +20,8 @@ bool file_write(const char *path, struct slice contents, struct error *err);
 /* Makes the folder and those above it, for this user alone, unless they exist. */
 bool folder_make(const char *path, struct error *err);
 
+/* Whether the file system that has `path`, or would have it, is all but out of blocks or inodes. */
+bool disk_is_full(const char *path);
+
 /* Removes what it can of the folder and its contents, without following links. */
 void folder_remove(const char *path);

@@ -6,6 +6,7 @@
 #include <inttypes.h>
 #include <unistd.h>
 
+#include "base/log.h"
 #include "base/memory.h"
 #include "transport/placement.h"
 
@@ -20,6 +21,7 @@ struct manual_assign {
     struct subscription_spec *spec;
     struct engine *engine;
     int lock_fd; /* -1 when it holds no lock. */
+    bool has_met_full_disk;
     size_t topic_count;
     struct manual_topic topics[];
 };
@@ -170,7 +172,9 @@ bool manual_assign_lock(struct manual_assign *manual, struct error *err)
     if (spec->is_broadcast || settings->workers <= 1 || manual->lock_fd >= 0) {
         return true;
     }
-    char *path = memory_printf("%s/../partitions.lock", settings->state_dir);
+    /* A full disk may have had no room for the worker's own folder. */
+    int parent_bytes = (int)(strrchr(settings->state_dir, '/') - settings->state_dir);
+    char *path = memory_printf("%.*s/partitions.lock", parent_bytes, settings->state_dir);
     manual->lock_fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     bool ok = manual->lock_fd >= 0;
     int64_t group_start = (int64_t)placement_of_key(slice_of(spec->group), INT32_MAX) << 31;
@@ -181,8 +185,14 @@ bool manual_assign_lock(struct manual_assign *manual, struct error *err)
              fcntl(manual->lock_fd, F_OFD_SETLK, &lock) == 0;
     }
     if (!ok) {
-        error_set(err, errno == EAGAIN ? ERROR_UNAVAILABLE : ERROR_FAILED, "cannot lock %s: %s",
-                  path, strerror(errno));
+        bool is_full = errno == ENOSPC || errno == EDQUOT;
+        error_set(err, errno == EAGAIN || is_full ? ERROR_UNAVAILABLE : ERROR_FAILED,
+                  "cannot lock %s: %s", path, strerror(errno));
+        if (is_full && !manual->has_met_full_disk) {
+            manual->has_met_full_disk = true;
+            LOG(LOG_ERROR, "a subscription waits for its lock file; make room in --state-dir",
+                log_text("group", spec->group), log_text("cause", err->message));
+        }
         manual_assign_unlock(manual);
     }
     free(path);

@@ -6,6 +6,7 @@
  * Callbacks only take note and wake scheduler_on_wake(), where everything is decided. */
 #pragma once
 
+#include "base/log.h"
 #include "scheduler/clock.h"
 #include "scheduler/delivery_queue.h"
 #include "transport/ownership.h"
@@ -44,6 +45,14 @@ struct scheduler {
     enum { FAILURE_NONE, FAILURE_NEW, FAILURE_REPORTED } failure_state;
     struct error failure;
 
+    /* A scheduler with no usable store stays out of the group, so that others take its share. */
+    bool has_lost_store; /* And has yet to leave. */
+    struct error
+        store_error; /* The last. Its message is empty again once the scheduler is ready. */
+    int64_t store_lost_ms;
+    int64_t absence_ms; /* How long it stayed away the last time. */
+    struct timer join;
+
     void (*closed)(void *data);
     void *closed_data;
 };
@@ -78,6 +87,16 @@ static inline void scheduler_fail(struct scheduler *scheduler, const struct erro
         error_wrap(&scheduler->failure, "running the scheduler");
         timer_soon(&scheduler->wake);
     }
+}
+
+static inline void scheduler_lose_store(struct scheduler *scheduler, const struct error *err)
+{
+    if (scheduler->store_error.message[0] == '\0') {
+        LOG(LOG_ERROR, "the scheduler waits for its disk; this worker delivers no delayed events",
+            log_text("cause", err->message));
+    }
+    scheduler->store_error = *err;
+    scheduler->has_lost_store = scheduler->ownership.has_joined;
 }
 
 static inline struct scheduler *scheduler_of(void *ownership)

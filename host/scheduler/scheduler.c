@@ -3,11 +3,15 @@
 
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/text.h"
 #include "base/units.h"
 #include "produce/topics.h"
 #include "scheduler/internal.h"
 #include "scheduler/notices.h"
 #include "store/store.h"
+
+/* Only a replay shows whether the disk has room enough, and each costs the group two rebalances. */
+enum { ABSENCE_MIN_MS = 1000, ABSENCE_MAX_MS = 30000, ABSENCE_FORGOTTEN_MS = 300000 };
 
 /* ---- Joining the group ---- */
 
@@ -34,15 +38,57 @@ static void scheduler_on_topic(void *data, const struct topic_info *info, const 
     }
 }
 
-static void scheduler_join(struct ownership *ownership)
+static void scheduler_join(void *data)
 {
-    struct scheduler *scheduler = scheduler_of(ownership);
+    struct scheduler *scheduler = data;
     const struct runtime *runtime = scheduler->runtime;
+    struct error err;
+    struct store *trial = store_new(runtime->settings->state_dir, &err);
+    if (trial == NULL) {
+        scheduler_lose_store(scheduler, &err);
+        timer_start(&scheduler->join, ABSENCE_MIN_MS);
+        return;
+    }
+    store_free(trial);
     struct topic_spec spec =
         topic_spec_for(runtime->settings, TOPIC_FOR_SCHEDULES, runtime->settings->schedules_topic);
     scheduler->lookup =
         lookup_new(runtime->loop, runtime->transport, &spec, scheduler_on_topic, scheduler);
     properties_free(&spec.config);
+}
+
+static void scheduler_rejoin(struct ownership *ownership)
+{
+    struct scheduler *scheduler = scheduler_of(ownership);
+    if (scheduler->store_error.message[0]) {
+        timer_start(&scheduler->join, scheduler->absence_ms);
+    } else {
+        scheduler_join(scheduler);
+    }
+}
+
+/* A store that has failed lacks records, so its partition must be replayed from the start. */
+static void scheduler_review_stores(struct scheduler *scheduler)
+{
+    LIST_EACH (link, &scheduler->shards) {
+        const struct error *err = schedule_table_failure(shard_of(link)->table);
+        if (err) {
+            scheduler_lose_store(scheduler, err);
+        }
+    }
+    if (scheduler->has_lost_store) {
+        int64_t now_ms = loop_now_ms(scheduler->runtime->loop);
+        bool is_again =
+            scheduler->absence_ms > 0 && now_ms - scheduler->store_lost_ms < ABSENCE_FORGOTTEN_MS;
+        scheduler->absence_ms =
+            is_again ? lesser(2 * scheduler->absence_ms, ABSENCE_MAX_MS) : ABSENCE_MIN_MS;
+        scheduler->store_lost_ms = now_ms;
+        scheduler->has_lost_store = false;
+        ownership_restart(&scheduler->ownership, DURATION_MS_MAX);
+    } else if (scheduler->store_error.message[0] && scheduler_is_ready(scheduler)) {
+        scheduler->store_error.message[0] = '\0';
+        LOG(LOG_INFO, "the scheduler has its disk back");
+    }
 }
 
 /* ---- One turn's work ---- */
@@ -148,12 +194,7 @@ static void scheduler_on_wake(void *data)
 {
     struct scheduler *scheduler = data;
     int64_t wait_ms = scheduler_work(scheduler);
-    LIST_EACH (link, &scheduler->shards) {
-        const struct error *err = schedule_table_failure(shard_of(link)->table);
-        if (err) {
-            scheduler_fail(scheduler, err);
-        }
-    }
+    scheduler_review_stores(scheduler);
     wait_ms = lesser(wait_ms, scheduler_drain(scheduler));
     if (wait_ms != NEVER && !timer_is_running(&scheduler->wake)) {
         timer_start(&scheduler->wake, wait_ms);
@@ -164,23 +205,15 @@ static void scheduler_on_wake(void *data)
     }
 }
 
-struct scheduler *scheduler_open(const struct runtime *runtime, struct error *err)
+struct scheduler *scheduler_open(const struct runtime *runtime)
 {
     static const struct ownership_ops ops = {
         .on_assign = shards_on_assign,
         .on_revoke = scheduler_on_revoke,
         .drain = shard_on_drain,
-        .rejoin = scheduler_join,
+        .rejoin = scheduler_rejoin,
         .on_change = scheduler_on_change,
     };
-    /* Better to refuse a folder now than at the first assignment. */
-    struct store *trial = store_new(runtime->settings->state_dir, err);
-    if (trial == NULL) {
-        error_wrap(err, "starting the scheduler");
-        return NULL;
-    }
-    store_free(trial);
-
     struct scheduler *scheduler = memory_zeroed(1, sizeof *scheduler);
     scheduler->runtime = runtime;
     clock_init(&scheduler->clock, runtime->loop, runtime->settings->clock_margin_ms);
@@ -188,7 +221,8 @@ struct scheduler *scheduler_open(const struct runtime *runtime, struct error *er
     list_init(&scheduler->end_requests);
     timer_init(&scheduler->wake, runtime->loop, scheduler_on_wake, scheduler);
     ownership_init(&scheduler->ownership, runtime->loop, &ops);
-    scheduler_join(&scheduler->ownership);
+    timer_init(&scheduler->join, runtime->loop, scheduler_join, scheduler);
+    scheduler_join(scheduler);
     scheduler->deliveries = delivery_queue_new(scheduler->runtime, &scheduler->wake);
     return scheduler;
 }
@@ -200,13 +234,15 @@ void scheduler_close(struct scheduler *scheduler, void (*closed)(void *data), vo
     scheduler->closed_data = data;
     lookup_free(scheduler->lookup);
     scheduler->lookup = NULL;
+    timer_stop(&scheduler->join);
     ownership_stop(&scheduler->ownership, DURATION_MS_MAX);
 }
 
 bool scheduler_is_ready(const struct scheduler *scheduler)
 {
     bool ready = scheduler->ownership.has_joined && !scheduler->is_rebalancing &&
-                 !scheduler->ownership.is_stopping && scheduler->failure_state == FAILURE_NONE;
+                 !scheduler->ownership.is_stopping && !scheduler->has_lost_store &&
+                 scheduler->failure_state == FAILURE_NONE;
     LIST_EACH (link, &scheduler->shards) {
         ready = ready && shard_of(link)->ready;
     }
@@ -257,5 +293,9 @@ yyjson_mut_val *scheduler_status(const struct scheduler *scheduler, yyjson_mut_d
         pending += schedule_table_index(shard_of(link)->table)->count;
     }
     yyjson_mut_obj_add_uint(doc, status, "pending", pending);
+    if (scheduler->store_error.message[0]) {
+        yyjson_mut_obj_add_val(doc, status, "held_by",
+                               text_to_json(doc, slice_of(scheduler->store_error.message)));
+    }
     return status;
 }

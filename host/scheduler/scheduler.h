@@ -14,8 +14,9 @@
 
 struct scheduler;
 
-/* Keeps its disposable store in the settings' `state_dir`, which other processes share. */
-struct scheduler *scheduler_open(const struct runtime *runtime, struct error *err);
+/* Keeps its disposable stores in the settings' `state_dir`. While it cannot, as on a full disk, it
+ * stays out of its group and is not ready. */
+struct scheduler *scheduler_open(const struct runtime *runtime);
 
 /* Starts no more deliveries, gives those under way the drain timeout to finish, and leaves the
  * group. The scheduler is freed, then `closed` is called. */

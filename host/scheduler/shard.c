@@ -13,7 +13,8 @@ static void shard_new(struct scheduler *scheduler, struct partition *partition)
         schedule_table_new(settings->state_dir, settings->schedules_topic, partition->index, &err);
     if (table == NULL) {
         partition->data = NULL;
-        scheduler_fail(scheduler, &err);
+        scheduler_lose_store(scheduler, &err);
+        timer_soon(&scheduler->wake);
         return;
     }
     struct shard *shard = memory_alloc(sizeof *shard);

@@ -16,6 +16,8 @@
 /* LMDB has a transaction's pages in the heap until its commit. */
 enum { BATCH_BYTES = 4 * 1024 * 1024, BATCH_APPENDS = 4096 };
 
+enum { GROWN_BYTES = 2 * 1024 * 1024 }; /* The first record takes over half of this. */
+
 struct change {
     struct list link;
     queue_callback *done;
@@ -204,6 +206,30 @@ static void queue_on_closed(uv_handle_t *handle)
     }
 }
 
+bool queue_exists(const char *folder)
+{
+    return queue_database_file_bytes(folder) >= 0;
+}
+
+bool queue_has_grown(const char *folder)
+{
+    return queue_database_file_bytes(folder) > GROWN_BYTES;
+}
+
+/* The caller has the gate. This looks for a record, since damage could falsify the count. */
+static bool queue_can_be_deleted(struct queue *queue)
+{
+    struct error err;
+    struct record record;
+    struct buffer memory = {0};
+    uint64_t number = 0;
+    bool can = queue_has_grown(queue->folder.path) && queue_folder_is_alone(&queue->folder) &&
+               queue_database_read(queue->database, 0, &number, &record, &memory, &err) &&
+               number == 0;
+    buffer_free(&memory);
+    return can;
+}
+
 static void queue_close_if_idle(struct queue *queue)
 {
     if (queue->is_stepping || queue->is_writing || !list_is_empty(&queue->removals) ||
@@ -215,7 +241,11 @@ static void queue_close_if_idle(struct queue *queue)
     CHECK(pthread_join(queue->writer, NULL) == 0);
     uv_sem_destroy(&queue->writer_wake);
     queue_folder_take_gate(&queue->folder);
+    bool deletes = queue_can_be_deleted(queue);
     queue_database_free(queue->database);
+    if (deletes) {
+        queue_database_delete(queue->folder.path);
+    }
     queue_folder_close(&queue->folder);
     uv_close((uv_handle_t *)&queue->written, queue_on_closed);
 }

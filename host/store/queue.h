@@ -25,8 +25,15 @@ struct queue *queue_open(struct loop *loop, const char *folder, int64_t host_id,
 
 /* Changes that were asked for are finished, and called back, first. So are those that their
  * callbacks ask for. The loop must run until `closed`, which may be NULL, is due. With no change
- * under way, the folder can be opened again as soon as this returns. */
+ * under way, the folder can be opened again as soon as this returns.
+ *
+ * LMDB's file never shrinks, so the last process to close an empty queue deletes a file that has
+ * grown. Records are then numbered from 1 again. */
 void queue_close(struct queue *queue, void (*closed)(void *data), void *data);
+
+/* Whether the folder has a queue's file, and whether that has grown. It need not be open. */
+bool queue_exists(const char *folder);
+bool queue_has_grown(const char *folder);
 
 struct queue_level queue_level(struct queue *queue);
 

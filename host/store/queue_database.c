@@ -408,14 +408,12 @@ static int lock_file_allocate(const char *folder)
 
 static int database_open_files(struct queue_database *database, const char *folder)
 {
-    char *path = memory_printf("%s/data.mdb", folder);
-    bool is_new = access(path, F_OK) != 0 && errno == ENOENT;
+    bool is_new = queue_database_file_bytes(folder) < 0;
     CHECK(mdb_env_set_mapsize(database->env, MAP_FIRST_BYTES) == MDB_SUCCESS);
     int status = mdb_env_open(database->env, folder, MDB_NOTLS, 0600);
     if (status != MDB_SUCCESS && is_new) {
-        unlink(path); /* Half of a header would pass for damage next time. */
+        queue_database_delete(folder); /* Half of a header would pass for damage next time. */
     }
-    free(path);
     if (status != MDB_SUCCESS) {
         return status;
     }
@@ -465,6 +463,22 @@ struct queue_database *queue_database_new(const char *folder, struct error *err)
     }
     queue_database_free(database);
     return NULL;
+}
+
+int64_t queue_database_file_bytes(const char *folder)
+{
+    char *path = memory_printf("%s/data.mdb", folder);
+    struct stat file;
+    int64_t bytes = stat(path, &file) == 0 ? file.st_size : errno == ENOENT ? -1 : 0;
+    free(path);
+    return bytes;
+}
+
+void queue_database_delete(const char *folder)
+{
+    char *path = memory_printf("%s/data.mdb", folder);
+    unlink(path);
+    free(path);
 }
 
 void queue_database_free(struct queue_database *database)

@@ -14,6 +14,12 @@ struct queue_entry {
 struct queue_database *queue_database_new(const char *folder, struct error *err);
 void queue_database_free(struct queue_database *database);
 
+/* The size of the database's file, or -1 if the folder has none. */
+int64_t queue_database_file_bytes(const char *folder);
+
+/* No process may have it open. The next to open it finds a new one. */
+void queue_database_delete(const char *folder);
+
 /* ---- Writing, which waits for other processes and for the disk ---- */
 
 /* Returns how many of the entries, from the first, are synced. Sets `err` unless that is all. */

@@ -85,6 +85,11 @@ void queue_folder_leave_gate(struct queue_folder *folder)
     (void)lock_byte(folder->fd, F_OFD_SETLK, F_UNLCK, BYTE_GATE);
 }
 
+bool queue_folder_is_alone(const struct queue_folder *folder)
+{
+    return bytes_are_free(folder->fd, BYTE_FIRST_PROCESS, 0);
+}
+
 bool queue_folder_claim(struct queue_folder *folder)
 {
     return lock_byte(folder->fd, F_OFD_SETLK, F_WRLCK, BYTE_READER);

@@ -21,6 +21,10 @@ void queue_folder_close(struct queue_folder *folder);
 void queue_folder_take_gate(struct queue_folder *folder);
 void queue_folder_leave_gate(struct queue_folder *folder);
 
+/* Whether no other process has the folder open. That lasts for as long as the caller has the gate.
+ */
+bool queue_folder_is_alone(const struct queue_folder *folder);
+
 /* Makes the names of the folder and its files durable. */
 bool queue_folder_sync(const struct queue_folder *folder, struct error *err);
 

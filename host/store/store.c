@@ -17,6 +17,7 @@
 #include <lmdb.h>
 
 #include "base/buffer.h"
+#include "base/file.h"
 #include "base/memory.h"
 
 /* A batch's pages are in the heap until its commit. */
@@ -201,7 +202,7 @@ static int store_open_file(struct store *store)
 {
     char *path = memory_printf("%s/store-XXXXXX", store->folder);
     int file = mkstemp(path);
-    int status = errno;
+    int status = errno == ENOENT && disk_is_full(store->folder) ? ENOSPC : errno;
     if (file >= 0) {
         close(file);
         status =
@@ -218,6 +219,7 @@ static int store_open_file(struct store *store)
 
 struct store *store_new(const char *folder, struct error *err)
 {
+    (void)folder_make(folder, err); /* If that fails, so does opening a file there. */
     struct store *store = memory_zeroed(1, sizeof *store);
     store->folder = memory_strdup(folder);
     CHECK(mdb_env_create(&store->database.env) == MDB_SUCCESS);

@@ -13,6 +13,7 @@ enum { STORE_KEY_BYTES_MAX = 511, STORE_VALUE_BYTES_MAX = 256 * 1024 * 1024 };
 
 struct store;
 
+/* Makes the folder if need be. */
 struct store *store_new(const char *folder, struct error *err);
 void store_free(struct store *store);
 

@@ -4,7 +4,6 @@
 #include <dirent.h>
 #include <inttypes.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include "base/memory.h"
 #include "store/queue.h"
@@ -27,11 +26,8 @@ static bool leftover_is_named(const char *folder, yyjson_val *report)
 /* 0 for a folder that holds no queue, or one that another host is using. */
 static uint64_t leftover_count(struct loop *loop, const char *folder, int64_t host_id)
 {
-    char *database = memory_printf("%s/data.mdb", folder);
     struct error err;
-    struct queue *queue =
-        access(database, F_OK) == 0 ? queue_open(loop, folder, host_id, &err) : NULL;
-    free(database);
+    struct queue *queue = queue_exists(folder) ? queue_open(loop, folder, host_id, &err) : NULL;
     if (queue == NULL) {
         return 0;
     }

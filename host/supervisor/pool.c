@@ -215,9 +215,8 @@ static void slot_on_spawn_timer(void *data)
     start.settings.state_dir =
         memory_printf("%s/worker-%d", pool->settings->state_dir, slot->index);
     struct error err;
-    if (folder_make(start.settings.state_dir, &err)) {
-        slot_spawn(slot, &start, &err);
-    }
+    (void)folder_make(start.settings.state_dir, &err); /* Whatever needs it tries again. */
+    slot_spawn(slot, &start, &err);
     free(start.settings.state_dir);
 
     slot->spawned_ms = loop_now_ms(pool->loop);

@@ -8,7 +8,7 @@
 #include "supervisor/trial.h"
 #include "supervisor/watcher.h"
 
-enum { LOGGED_FILES_MAX = 10 };
+enum { LOGGED_FILES_MAX = 10, SNAPSHOT_RETRY_MS = 1000 };
 
 /* A snapshot on disk. */
 struct version {
@@ -21,7 +21,7 @@ struct version {
 struct reloader {
     struct loop *loop;
     const struct settings *settings;
-    const struct state_dir *dir;
+    struct state_dir *dir;
     struct pool *pool;       /* NULL until it is started. */
     struct watcher *watcher; /* Likewise, and once it is stopped. */
     bool force_at_start;
@@ -34,6 +34,9 @@ struct reloader {
     struct trial_observer observer;
     struct trial *trial;
     bool trial_is_cancelled;
+
+    struct script_tree unwritten; /* A change whose snapshot there was no room for, */
+    struct timer retry;           /* for as long as this runs. */
 
     int64_t reloads;
     int64_t refusals;
@@ -49,7 +52,8 @@ static struct version *version_of(const struct list *link)
     return CONTAINER_OF(link, struct version, link);
 }
 
-/* Takes `tree`. A snapshot that exists already is left untouched: a worker may be reading it. */
+/* Takes `tree`, unless it fails. A snapshot that exists already is left untouched: a worker may be
+ * reading it. */
 static struct version *reloader_snapshot(struct reloader *reloader, struct script_tree *tree,
                                          struct error *err)
 {
@@ -63,7 +67,6 @@ static struct version *reloader_snapshot(struct reloader *reloader, struct scrip
     }
     struct scripts scripts;
     if (!snapshot_write(&scripts, tree, reloader->dir, err)) {
-        script_tree_free(tree);
         return NULL;
     }
     script_tree_drop_contents(tree);
@@ -93,7 +96,7 @@ void reloader_sweep(struct reloader *reloader)
     LIST_EACH (link, &reloader->versions) {
         struct version *version = version_of(link);
         if (!reloader_needs(reloader, version)) {
-            snapshot_remove(&version->scripts, reloader->dir);
+            snapshot_remove(&version->scripts);
             version_free(version);
         }
     }
@@ -216,6 +219,10 @@ static trial_callback reloader_on_trial_done;
 /* Makes `version`, which may be NULL, the one to try. */
 static void reloader_want(struct reloader *reloader, struct version *version)
 {
+    if (timer_is_running(&reloader->retry)) {
+        timer_stop(&reloader->retry);
+        script_tree_free(&reloader->unwritten);
+    }
     reloader->wanted = version;
     if (reloader->trial && version != reloader->on_trial) {
         reloader->trial_is_cancelled = true;
@@ -243,7 +250,9 @@ static void reloader_on_trial_done(void *data, yyjson_val *report, const struct 
     if (reloader->on_idle) {
         reloader->on_idle(reloader->on_idle_data);
     } else if (reloader->trial_is_cancelled) {
-        reloader_want(reloader, reloader->wanted);
+        if (reloader->wanted) {
+            reloader_want(reloader, reloader->wanted);
+        }
     } else if (err) {
         reloader_refuse(reloader, err);
     } else if (!reloader_keeps_name(reloader, report)) {
@@ -269,7 +278,10 @@ static void reloader_on_change(void *data, struct script_tree *tree, bool forced
     struct error err;
     struct version *version = reloader_snapshot(reloader, tree, &err);
     if (version == NULL) {
+        error_wrap(&err, "the change is tried again every second");
         reloader_on_failure(reloader, &err);
+        reloader->unwritten = *tree;
+        timer_start(&reloader->retry, SNAPSHOT_RETRY_MS);
     } else if (version == reloader->serving && !forced) {
         LOG(LOG_INFO, "scripts are back to the serving version",
             log_text("version", version->scripts.version));
@@ -280,11 +292,23 @@ static void reloader_on_change(void *data, struct script_tree *tree, bool forced
     }
 }
 
+static void reloader_on_retry(void *data)
+{
+    struct reloader *reloader = data;
+    struct error err;
+    struct version *version = reloader_snapshot(reloader, &reloader->unwritten, &err);
+    if (version) {
+        reloader_want(reloader, version);
+    } else {
+        timer_start(&reloader->retry, SNAPSHOT_RETRY_MS);
+    }
+}
+
 /* ---- Beginning and end ---- */
 
 struct reloader *reloader_open(struct loop *loop, const struct settings *settings,
                                const char *const *folders, size_t folder_count,
-                               const struct state_dir *dir, struct error *err)
+                               struct state_dir *dir, struct error *err)
 {
     struct script_tree tree;
     if (!script_tree_scan(&tree, folders, folder_count, dir->path, err) ||
@@ -296,8 +320,10 @@ struct reloader *reloader_open(struct loop *loop, const struct settings *setting
     *reloader = (struct reloader){
         .loop = loop, .settings = settings, .dir = dir, .has_chosen_app = settings->app != NULL};
     list_init(&reloader->versions);
+    timer_init(&reloader->retry, loop, reloader_on_retry, reloader);
     reloader->serving = reloader_snapshot(reloader, &tree, err);
     if (reloader->serving == NULL) {
+        script_tree_free(&tree);
         free(reloader);
         return NULL;
     }

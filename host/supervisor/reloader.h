@@ -13,7 +13,7 @@ struct reloader;
  * returns NULL, with ERROR_INVALID if the folders are at fault. */
 struct reloader *reloader_open(struct loop *loop, const struct settings *settings,
                                const char *const *folders, size_t folder_count,
-                               const struct state_dir *dir, struct error *err);
+                               struct state_dir *dir, struct error *err);
 
 /* The scripts that serve. Valid until they are replaced in the pool. */
 const struct scripts *reloader_scripts(const struct reloader *reloader);

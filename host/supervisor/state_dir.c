@@ -22,7 +22,7 @@ static bool state_dir_adopt(struct state_dir *dir, const char *path, int lock_fd
     CHECK(dir->path);
     dir->snapshots = memory_printf("%s/.neap-snapshots", dir->path);
     folder_remove(dir->snapshots); /* Left by a host that was killed. */
-    if (!folder_make(dir->snapshots, err)) {
+    if (!folder_make(dir->snapshots, err) && !disk_is_full(dir->path)) {
         state_dir_close(dir);
         return state_dir_refuse(err);
     }
@@ -68,6 +68,15 @@ bool state_dir_open_temporary(struct state_dir *dir, const char *parent, struct 
     return ok;
 }
 
+bool state_dir_overflow(struct state_dir *dir)
+{
+    char path[] = "/dev/shm/neap-XXXXXX";
+    if (dir->overflow == NULL && mkdtemp(path)) {
+        dir->overflow = memory_strdup(path);
+    }
+    return dir->overflow != NULL;
+}
+
 void state_dir_close(struct state_dir *dir)
 {
     if (dir->path == NULL) {
@@ -77,6 +86,10 @@ void state_dir_close(struct state_dir *dir)
     if (dir->lock_fd >= 0) {
         close(dir->lock_fd);
     }
+    if (dir->overflow) {
+        folder_remove(dir->overflow);
+    }
+    free(dir->overflow);
     free(dir->snapshots);
     free(dir->path);
     *dir = (struct state_dir){0};

@@ -403,11 +403,7 @@ void former_topic_start(struct former_topic *former)
         former->runtime = *host;
         former->runtime.settings = &former->settings;
         former->runtime.publisher = former->publisher;
-        struct error err;
-        former->scheduler = scheduler_open(&former->runtime, &err);
-        if (former->scheduler == NULL) {
-            host->on_failure(host->data, &err);
-        }
+        former->scheduler = scheduler_open(&former->runtime);
     }
 }
 

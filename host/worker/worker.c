@@ -43,11 +43,7 @@ static void worker_on_admitted(void *data)
     schedule_writer_hold(publisher_schedule_writer(worker->runtime.publisher), false);
     reconciler_on_admitted(worker->reconciler);
     if (worker->runtime.settings->role != ROLE_HANDLERS) {
-        struct error err;
-        worker->scheduler = scheduler_open(&worker->runtime, &err);
-        if (worker->scheduler == NULL) {
-            worker_on_failure(worker, &err);
-        }
+        worker->scheduler = scheduler_open(&worker->runtime);
     }
 }
 

@@ -69,9 +69,7 @@ static void host_start(struct host *host)
         .metrics = host->metrics,
         .on_failure = host_on_failure,
     };
-    struct error err;
-    host->scheduler = scheduler_open(&host->runtime, &err);
-    CHECK(host->scheduler != NULL);
+    host->scheduler = scheduler_open(&host->runtime);
 }
 
 static void host_stop(struct host *host)

@@ -120,7 +120,7 @@ static bool spool_has_replay(const struct spool *spool)
 {
     const struct spool_dir *dir = spool->dir;
     return !list_is_empty(&spool->appending) || !list_is_empty(&spool->strays) ||
-           spool_dir_has_flag(dir, SPOOL_DIR_APPENDING) || queue_level(dir->queue).count > 0;
+           spool_dir_has_flag(dir, SPOOL_DIR_APPENDING) || spool_dir_may_have_records(dir);
 }
 
 /* The line waits for the replay to end, but no longer than it would for the broker: on a slow link,
@@ -156,7 +156,7 @@ static void spool_route(struct spool *spool)
 
 static void spool_log_left(const struct spool *spool, const char *message)
 {
-    uint64_t count = queue_level(spool->dir->queue).count;
+    uint64_t count = spool_dir_level(spool->dir).count;
     if (count > 0) {
         LOG(LOG_WARN, message, log_text("sink", spool->name), log_text("path", spool->dir->folder),
             log_integer("records", (int64_t)count));
@@ -195,6 +195,8 @@ static void spool_on_step(void *data)
         return;
     }
     if (spool->dir) {
+        spool_dir_tend(spool->dir,
+                       list_is_empty(&spool->appending) && spool_replay_is_idle(spool->replay));
         spool_replay_step(spool->replay, spool->dir, true);
     }
     if (spool->dir && spool->dir != spool->wanted && spool_replay_is_idle(spool->replay) &&
@@ -348,7 +350,7 @@ struct writer *spool_writer(struct spool *spool)
 yyjson_mut_val *spool_status(const struct spool *spool, yyjson_mut_doc *doc)
 {
     const struct spool_dir *dir = spool->dir;
-    struct queue_level level = queue_level(dir->queue);
+    struct queue_level level = spool_dir_level(dir);
     yyjson_mut_val *status = yyjson_mut_obj(doc);
     yyjson_mut_obj_add_val(doc, status, "path", text_to_json(doc, slice_of(dir->folder)));
     yyjson_mut_obj_add_uint(doc, status, "records", level.count);
@@ -356,7 +358,8 @@ yyjson_mut_val *spool_status(const struct spool *spool, yyjson_mut_doc *doc)
     yyjson_mut_obj_add_uint(doc, status, "max_bytes", spool->spec.max_bytes);
     yyjson_mut_obj_add_bool(doc, status, "blocked", spool->blockage.message[0] != '\0');
     yyjson_mut_obj_add_bool(doc, status, "reader", !spool_replay_is_idle(spool->replay));
-    const char *blocked_reason = spool_blocked_reason(spool);
+    const char *blocked_reason =
+        dir->failure.message[0] ? dir->failure.message : spool_blocked_reason(spool);
     if (blocked_reason) {
         yyjson_mut_obj_add_val(doc, status, "held_by", text_to_json(doc, slice_of(blocked_reason)));
     }

@@ -7,7 +7,13 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/log.h"
 #include "base/memory.h"
+
+/* A drained queue's file is deleted only once every worker has closed it. They share a monotonic
+ * clock, so each closes it in the same window of every period, and opens it again when the file has
+ * gone or the window has ended. A worker that is stuck therefore only postpones the deletion. */
+enum { SHRINK_PERIOD_MS = 3000, SHRINK_WINDOW_MS = 400, OPEN_AGAIN_MS = 1000 };
 
 static struct flock flag_lock(enum spool_dir_flag flag, short type)
 {
@@ -32,33 +38,128 @@ bool spool_dir_has_flag(const struct spool_dir *dir, enum spool_dir_flag flag)
            (fcntl(dir->flags_fd, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK);
 }
 
+struct queue_level spool_dir_level(const struct spool_dir *dir)
+{
+    return dir->queue ? queue_level(dir->queue) : (struct queue_level){0};
+}
+
+bool spool_dir_may_have_records(const struct spool_dir *dir)
+{
+    return dir->queue ? queue_level(dir->queue).count > 0 : queue_exists(dir->folder);
+}
+
+/* Makes the folder, and replaces `*folder` with its real path. */
+static bool spool_dir_resolve(char **folder, struct error *err)
+{
+    if (!folder_make(*folder, err)) {
+        error_wrap(err, "store_and_forward needs a path that neap can write to");
+        return false;
+    }
+    char *real = realpath(*folder, NULL);
+    if (real == NULL) {
+        return FAIL(err, ERROR_FAILED, "cannot find %s: %s", *folder, strerror(errno));
+    }
+    free(*folder);
+    *folder = real;
+    return true;
+}
+
+static bool spool_dir_open_queue(struct spool_dir *dir, struct error *err)
+{
+    if (!spool_dir_resolve(&dir->folder, err)) {
+        return false;
+    }
+    dir->queue = queue_open(dir->loop, dir->folder, dir->host_id, err);
+    if (dir->queue == NULL || dir->flags_fd >= 0) {
+        return dir->queue != NULL;
+    }
+    char *path = memory_printf("%s/flags.lock", dir->folder);
+    dir->flags_fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    if (dir->flags_fd < 0) {
+        error_set(err, ERROR_FAILED, "cannot open %s: %s", path, strerror(errno));
+        queue_close(dir->queue, NULL, NULL);
+        dir->queue = NULL;
+    }
+    free(path);
+    return dir->queue != NULL;
+}
+
+static void spool_dir_open_later(struct spool_dir *dir, const struct error *err)
+{
+    if (dir->failure.message[0] == '\0') {
+        LOG(LOG_ERROR, "a sink has no queue, so an outage holds its writes; make room on the disk",
+            log_text("sink", dir->sink), log_text("cause", err->message));
+    }
+    dir->failure = *err;
+    dir->tend_at_ms = loop_now_ms(dir->loop) + OPEN_AGAIN_MS;
+}
+
+void spool_dir_tend(struct spool_dir *dir, bool is_idle)
+{
+    int64_t now_ms = loop_now_ms(dir->loop);
+    int64_t phase_ms = now_ms % SHRINK_PERIOD_MS;
+    if (dir->queue) {
+        if (is_idle && phase_ms < SHRINK_WINDOW_MS && now_ms >= dir->tend_at_ms &&
+            queue_level(dir->queue).count == 0) {
+            dir->tend_at_ms = now_ms - phase_ms + SHRINK_WINDOW_MS;
+            if (queue_has_grown(dir->folder)) {
+                queue_close(dir->queue, NULL, NULL);
+                dir->queue = NULL;
+            }
+        }
+        return;
+    }
+    bool has_failed = dir->failure.message[0] != '\0';
+    if (now_ms < dir->tend_at_ms && (has_failed || queue_has_grown(dir->folder))) {
+        return;
+    }
+    struct error err;
+    if (!spool_dir_open_queue(dir, &err)) {
+        spool_dir_open_later(dir, &err);
+    } else if (has_failed) {
+        dir->failure.message[0] = '\0';
+        LOG(LOG_INFO, "the sink's queue is open", log_text("sink", dir->sink));
+    }
+}
+
+static void spool_dir_free(void *data)
+{
+    struct spool_dir *dir = data;
+    if (dir->wake) {
+        timer_soon(dir->wake);
+    }
+    list_remove(&dir->link);
+    if (dir->flags_fd >= 0) {
+        close(dir->flags_fd);
+    }
+    free(dir->folder);
+    free(dir->sink);
+    free(dir);
+}
+
 static struct spool_dir *spool_dir_open(struct spool_dirs *dirs, const char *folder,
                                         const char *sink, struct error *err)
 {
-    struct queue *queue = queue_open(dirs->loop, folder, dirs->host_id, err);
-    if (queue == NULL) {
-        return NULL;
-    }
-    char *path = memory_printf("%s/flags.lock", folder);
-    int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-    if (fd < 0) {
-        error_set(err, ERROR_FAILED, "cannot open %s: %s", path, strerror(errno));
-        queue_close(queue, NULL, NULL);
-        free(path);
-        return NULL;
-    }
-    free(path);
     struct spool_dir *dir = memory_alloc(sizeof *dir);
     *dir = (struct spool_dir){
-        .queue = queue,
         .folder = memory_strdup(folder),
         .sink = memory_strdup(sink),
         .users = 1,
-        .flags_fd = fd,
+        .flags_fd = -1,
         .wake = dirs->wake,
+        .loop = dirs->loop,
+        .host_id = dirs->host_id,
     };
     list_append(&dirs->all, &dir->link);
-    return dir;
+    if (spool_dir_open_queue(dir, err)) {
+        return dir;
+    }
+    if (err->code == ERROR_FAILED && disk_is_full(folder)) {
+        spool_dir_open_later(dir, err);
+        return dir;
+    }
+    spool_dir_free(dir);
+    return NULL;
 }
 
 static struct spool_dir *dirs_find(const struct spool_dirs *dirs, const char *folder)
@@ -80,15 +181,8 @@ void spool_dir_share(struct spool_dir *dir)
 struct spool_dir *spool_dir_acquire(struct spool_dirs *dirs, const char *path, const char *sink,
                                     struct error *err)
 {
-    if (!folder_make(path, err)) {
-        error_wrap(err, "store_and_forward needs a path that neap can write to");
-        return NULL;
-    }
-    char *folder = realpath(path, NULL);
-    if (folder == NULL) {
-        error_set(err, ERROR_FAILED, "cannot find %s: %s", path, strerror(errno));
-        return NULL;
-    }
+    char *folder = memory_strdup(path);
+    (void)spool_dir_resolve(&folder, err); /* If that fails, opening says so. */
     struct spool_dir *dir = dirs_find(dirs, folder);
     if (dir == NULL) {
         dir = spool_dir_open(dirs, folder, sink, err);
@@ -105,23 +199,15 @@ struct spool_dir *spool_dir_acquire(struct spool_dirs *dirs, const char *path, c
     return dir;
 }
 
-static void spool_dir_on_closed(void *data)
-{
-    struct spool_dir *dir = data;
-    if (dir->wake) {
-        timer_soon(dir->wake);
-    }
-    list_remove(&dir->link);
-    close(dir->flags_fd);
-    free(dir->folder);
-    free(dir->sink);
-    free(dir);
-}
-
 void spool_dir_release(struct spool_dir *dir)
 {
-    if (dir && --dir->users == 0) {
-        queue_close(dir->queue, spool_dir_on_closed, dir);
+    if (dir == NULL || --dir->users > 0) {
+        return;
+    }
+    if (dir->queue) {
+        queue_close(dir->queue, spool_dir_free, dir);
+    } else {
+        spool_dir_free(dir);
     }
 }
 

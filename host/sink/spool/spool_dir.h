@@ -14,8 +14,9 @@ enum spool_dir_flag {
 };
 
 struct spool_dir {
-    struct queue *queue;
-    char *folder; /* Absolute, with no links. */
+    struct queue *queue;  /* NULL while its file is being replaced, or there is no room for one. */
+    struct error failure; /* Why it could not be opened. Its message is empty if it could. */
+    char *folder;         /* Absolute and with no links, once it has been made. */
 
     /* The rest is private. */
     struct list link;
@@ -24,6 +25,9 @@ struct spool_dir {
     int flags_fd;
     bool is_raised[SPOOL_DIR_FLAG_COUNT];
     struct timer *wake;
+    struct loop *loop;
+    int64_t host_id;
+    int64_t tend_at_ms;
 };
 
 /* A worker's open folders, including those that are still closing. */
@@ -35,7 +39,7 @@ struct spool_dirs {
 };
 
 /* Opens the folder, or shares it if the same sink has it open. Fails if another sink or another
- * host has it. */
+ * host has it, but not for want of room: spool_dir_tend() then opens the queue later. */
 struct spool_dir *spool_dir_acquire(struct spool_dirs *dirs, const char *path, const char *sink,
                                     struct error *err);
 
@@ -47,6 +51,17 @@ void spool_dir_release(struct spool_dir *dir);
 
 /* Leaves those that are closing to finish alone, so that `dirs` can be freed. */
 void spool_dirs_forget(struct spool_dirs *dirs);
+
+/* Call it several times a second. It opens a queue that is closed, and gives the disk back the
+ * space of one that has drained. `is_idle` says that this worker is neither appending nor reading.
+ */
+void spool_dir_tend(struct spool_dir *dir, bool is_idle);
+
+/* Zero while the queue is closed. */
+struct queue_level spool_dir_level(const struct spool_dir *dir);
+
+/* True also when the queue has a file, but is closed. */
+bool spool_dir_may_have_records(const struct spool_dir *dir);
 
 /* Costs nothing unless it is a change. */
 void spool_dir_set_flag(struct spool_dir *dir, enum spool_dir_flag flag, bool is_raised);

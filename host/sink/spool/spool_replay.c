@@ -260,7 +260,7 @@ static void spool_replay_send(struct spool_replay *replay, const struct spool_di
 void spool_replay_step(struct spool_replay *replay, struct spool_dir *dir, bool may_send)
 {
     if (!replay->is_reader) {
-        if (!may_send || queue_level(dir->queue).count == 0 || !queue_claim(dir->queue)) {
+        if (!may_send || spool_dir_level(dir).count == 0 || !queue_claim(dir->queue)) {
             return;
         }
         replay->is_reader = true;

@@ -119,7 +119,10 @@ static bool spool_store_one(struct spool *spool)
 
 void spool_store(struct spool *spool)
 {
-    if (spool_now_ms(spool) < spool->append_at_ms) {
+    if (spool->dir->failure.message[0]) {
+        spool_block(spool, &spool->dir->failure);
+    }
+    if (spool->dir->queue == NULL || spool_now_ms(spool) < spool->append_at_ms) {
         return;
     }
     spool_note_storing(spool);

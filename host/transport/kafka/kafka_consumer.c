@@ -2,10 +2,10 @@
 #include <inttypes.h>
 
 #include "base/memory.h"
+#include "runtime/memberships.h"
 #include "transport/kafka/assignment.h"
 #include "transport/kafka/commit.h"
 #include "transport/kafka/commit_metadata.h"
-#include "runtime/memberships.h"
 #include "transport/kafka/header_reader.h"
 #include "transport/kafka/identity.h"
 #include "transport/kafka/property.h"

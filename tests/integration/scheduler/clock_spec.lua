@@ -1,4 +1,4 @@
--- The scheduler's clock, against a real broker's. tests/unit/scheduler/scheduler_clock_test.c steps it.
+-- The scheduler's clock, against a real broker's. The unit test scheduler_clock_test.c steps it.
 
 local App = require("support.app")
 local kafka = require("support.kafka")

@@ -108,9 +108,7 @@ static void open_and_assign(void)
                                    .notifier = &rig.notifier,
                                    .metrics = rig.metrics,
                                    .on_failure = on_failure};
-    struct error err;
-    rig.scheduler = scheduler_open(&rig.runtime, &err);
-    assert_non_null(rig.scheduler);
+    rig.scheduler = scheduler_open(&rig.runtime);
     UNTIL(rig.fake.consumed);
     assert_int_equal(rig.fake.spec.start, START_BEGINNING);
     fake_assign_all(&rig.fake);
@@ -479,7 +477,7 @@ static void test_a_partition_with_no_end_offset_holds_up_no_other(void **state)
     UNTIL(rig.target->count == 2);
 }
 
-static void test_a_full_disk_is_reported_and_loses_nothing(void **state)
+static void test_a_full_disk_is_waited_out_and_loses_nothing(void **state)
 {
     (void)state;
     enum { VALUE_BYTES = 64 * 1024, COUNT = 40, FILE_BYTES = 1024 * 1024 };
@@ -494,14 +492,13 @@ static void test_a_full_disk_is_reported_and_loses_nothing(void **state)
     (void)signal(SIGXFSZ, SIG_IGN);
     assert_int_equal(setrlimit(RLIMIT_FSIZE, &(struct rlimit){FILE_BYTES, usual.rlim_max}), 0);
     open_and_assign();
-    UNTIL(rig.failure.message[0]);
+    UNTIL(rig.fake.consumed == NULL);
     assert_int_equal(setrlimit(RLIMIT_FSIZE, &usual), 0);
-    assert_non_null(strstr(rig.failure.message, rig.folder));
-    assert_non_null(strstr(rig.failure.message, "--state-dir"));
+    assert_string_equal(rig.failure.message, "");
     assert_false(scheduler_is_ready(rig.scheduler));
 
-    stop();
-    start();
+    UNTIL(rig.fake.consumed);
+    fake_assign_all(&rig.fake);
     UNTIL(rig.target->count == COUNT);
 }
 
@@ -549,7 +546,7 @@ int main(void)
         TEST(test_a_clean_hand_over_repeats_nothing),
         TEST(test_a_partition_is_let_go_when_patience_ends),
         TEST(test_a_partition_with_no_end_offset_holds_up_no_other),
-        TEST(test_a_full_disk_is_reported_and_loses_nothing),
+        TEST(test_a_full_disk_is_waited_out_and_loses_nothing),
         TEST(test_a_log_that_is_cut_back_keeps_the_schedules_below_the_cut),
         TEST(test_a_log_that_is_replaced_is_read_afresh),
     };

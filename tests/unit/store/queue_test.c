@@ -629,6 +629,29 @@ static void test_a_queue_that_could_not_be_made_for_lack_of_room_can_be_later(vo
     open_queue();
 }
 
+static void test_closing_deletes_a_grown_file_only_once_it_is_empty(void **state)
+{
+    (void)state;
+    open_queue();
+    append(0, 4 * MIB, NO_LIMIT);
+    append(1, 1, NO_LIMIT);
+    assert_int_equal(settle(), 0);
+    remove_to(1);
+    close_queue();
+    assert_true(queue_has_grown("q"));
+
+    open_queue();
+    assert_int_equal(front(), 2);
+    remove_to(2);
+    close_queue();
+    assert_false(queue_exists("q"));
+
+    open_queue();
+    append(0, 1, NO_LIMIT);
+    assert_int_equal(settle(), 0);
+    assert_int_equal(count_in_order(getpid()), 1);
+}
+
 static int scratch_enter(void **state)
 {
     (void)state;
@@ -667,6 +690,7 @@ int main(int argc, char **argv)
         TEST(test_records_and_level_survive_a_restart_exactly),
         TEST(test_a_queue_of_format_1_opens_whole),
         TEST(test_the_largest_records_are_kept),
+        TEST(test_closing_deletes_a_grown_file_only_once_it_is_empty),
         TEST(test_numbers_rise_after_the_queue_was_empty),
         TEST(test_no_append_overtakes_one_that_was_refused),
         TEST(test_workers_share_one_queue_as_it_outgrows_their_maps),

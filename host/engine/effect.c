@@ -84,10 +84,8 @@ void effects_add_dead_letter(struct list *effects, struct job *job, enum effect_
         .attempt = job->received.attempt,
         .is_rejection = job->is_rejection,
         .reason = slice_of(job->reason ? job->reason : "no reason was given"),
+        .format = codec_plain_name(spec->reading.codec),
     };
-    if (spec->plain.format != PLAIN_NONE) {
-        letter.format = plain_format_name(spec->plain.format);
-    }
     if (letter.format.data || kind == EFFECT_REFERENCE) {
         struct notice about = job_notice(job, NOTICE_DEAD_LETTERED);
         letter.id = about.id;

@@ -3,8 +3,8 @@
 
 void engine_spec_free(struct engine_spec *spec)
 {
-    free(spec->plain.type_from);
-    free(spec->plain.id_from);
+    free(spec->reading.type_from);
+    free(spec->reading.id_from);
     free(spec->retry_topic);
     free(spec->dead_letter_topic);
 }

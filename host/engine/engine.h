@@ -9,7 +9,7 @@
 
 #include "base/list.h"
 #include "engine/engine_metrics.h"
-#include "format/plain.h"
+#include "format/codec.h"
 #include "produce/connection.h"
 #include "runtime/runtime.h"
 
@@ -27,7 +27,7 @@ struct batch_spec {
 
 /* Complete and checked. Owns its strings. */
 struct engine_spec {
-    struct plain_reading plain;
+    struct reading reading;
     bool handles_tombstones; /* Otherwise they are committed unseen. */
     enum ordering ordering;
     size_t concurrency;

@@ -109,11 +109,9 @@ bool job_read(const struct job *job, struct cloudevent *event, struct error *err
         tombstone_describe(event, &received->origin, &engine->event_scratch);
         return true;
     }
-    if (engine->spec->plain.format == PLAIN_NONE) {
-        return cloudevent_read(event, &received->record, &engine->event_scratch, err);
-    }
-    return plain_read(event, &engine->spec->plain, received->record.value, &received->origin,
-                      &engine->event_scratch, err);
+    const struct reading *reading = &engine->spec->reading;
+    return reading->codec->read(event, reading, &received->record, &received->origin,
+                                &engine->event_scratch, err);
 }
 
 struct notice job_notice(const struct job *job, enum notice_kind kind)

@@ -104,7 +104,7 @@ static inline bool job_is_tombstone(const struct job *job)
 {
     const struct record *record = &job->received.record;
     return record->value.data == NULL &&
-           (job->engine->spec->plain.format != PLAIN_NONE || !tombstone_is_event(record));
+           !tombstone_is_event(job->engine->spec->reading.codec, record);
 }
 
 /* `event` is valid until the engine next reads one, and so is a notice. */

@@ -1,51 +1,7 @@
-/* Every plain format but raw is brought to JSON, so that the rest of neap knows only that. */
-#include "format/plain.h"
-
-#include "format/json/json.h"
-#include "format/media_type.h"
-
-static const struct {
-    const char *name;
-    const char *content_type;
-} formats[PLAIN_FORMAT_COUNT] = {
-    [PLAIN_JSON_OBJECT] = {"json_object", MEDIA_TYPE_JSON},
-    [PLAIN_JSON_ARRAY] = {"json_array", MEDIA_TYPE_JSON},
-    [PLAIN_JSON_OBJECT_LINE] = {"json_object_line", "application/x-ndjson"},
-    [PLAIN_CSV] = {"csv", "text/csv"},
-    [PLAIN_RAW] = {"raw", NULL},
-};
-
-enum plain_format plain_format_named(struct slice name)
-{
-    for (enum plain_format format = PLAIN_JSON_OBJECT; format < PLAIN_FORMAT_COUNT; format++) {
-        if (slice_equal(name, plain_format_name(format))) {
-            return format;
-        }
-    }
-    return PLAIN_NONE;
-}
-
-struct slice plain_format_name(enum plain_format format)
-{
-    return slice_of(formats[format].name);
-}
-
-bool plain_format_has_rows(enum plain_format format)
-{
-    return format == PLAIN_JSON_ARRAY || format == PLAIN_JSON_OBJECT_LINE || format == PLAIN_CSV;
-}
-
-enum plain_format plain_format_guess(const struct record *record)
-{
-    struct slice content_type = headers_find(record->headers, SLICE("content-type"));
-    bool is_array = slice_starts_with(json_trim(record->value), SLICE("["));
-    for (enum plain_format format = PLAIN_JSON_OBJECT; format < PLAIN_RAW; format++) {
-        if (slice_equal(content_type, slice_of(formats[format].content_type))) {
-            return format == PLAIN_JSON_OBJECT && is_array ? PLAIN_JSON_ARRAY : format;
-        }
-    }
-    return PLAIN_RAW;
-}
+/* Records with no envelope. One is read as an event whose data is its rows, and is written from an
+ * event's data alone. Every such format but raw is brought to JSON, so that the rest of neap knows
+ * only that. */
+#include "format/codec.h"
 
 /* ---- Reading ---- */
 
@@ -95,22 +51,21 @@ static bool plain_gather_lines(struct slice text, struct buffer *json, struct er
 
 /* Parses the record as a document of the shape that its format has. Where the value is not JSON as
  * it stands, the JSON is left in `scratch`. */
-static yyjson_doc *plain_parse(enum plain_format format, struct slice value, struct buffer *scratch,
-                               struct error *err)
+static yyjson_doc *plain_parse(const struct codec *codec, struct slice value,
+                               struct buffer *scratch, struct error *err)
 {
     if (slice_starts_with(value, SLICE("\xff\xfe")) ||
         slice_starts_with(value, SLICE("\xfe\xff"))) {
         error_set(err, ERROR_INVALID, "the text is UTF-16; save it as UTF-8");
         return NULL;
     }
-    if ((format == PLAIN_CSV && !csv_read(value, scratch, err)) ||
-        (format == PLAIN_JSON_OBJECT_LINE && !plain_gather_lines(value, scratch, err))) {
+    if (codec->to_json && !codec->to_json(value, scratch, err)) {
         return NULL;
     }
     yyjson_doc *doc =
         json_parse(scratch->size > 0 ? buffer_slice(scratch) : value, JSON_RAW_NUMBERS, err);
     yyjson_val *root = yyjson_doc_get_root(doc);
-    if (doc && !(format == PLAIN_JSON_OBJECT ? yyjson_is_obj(root) : yyjson_is_arr(root))) {
+    if (doc && !(codec->has_rows ? yyjson_is_arr(root) : yyjson_is_obj(root))) {
         error_set(err, ERROR_INVALID, "the JSON is %s; json_object reads {...}, json_array [...]",
                   json_kind(root));
         yyjson_doc_free(doc);
@@ -167,19 +122,20 @@ static struct span plain_describe(const struct origin *origin, bool is_json, str
     return (struct span){start, scratch->size};
 }
 
-bool plain_read(struct cloudevent *event, const struct plain_reading *reading, struct slice value,
-                const struct origin *origin, struct buffer *scratch, struct error *err)
+static bool plain_read(struct cloudevent *event, const struct reading *reading,
+                       const struct record *record, const struct origin *origin,
+                       struct buffer *scratch, struct error *err)
 {
-    CHECK(reading->format != PLAIN_NONE);
+    struct slice value = record->value;
     if (value.size > RECORD_BYTES_MAX) {
         return FAIL(err, ERROR_TOO_LARGE, "it has %zu bytes, and a record holds %d MiB", value.size,
                     RECORD_BYTES_MAX >> 20);
     }
     scratch->size = 0;
-    bool is_json = reading->format != PLAIN_RAW && value.data != NULL;
-    yyjson_doc *doc = is_json ? plain_parse(reading->format, value, scratch, err) : NULL;
+    bool is_json = reading->codec->has_fields && value.data != NULL;
+    yyjson_doc *doc = is_json ? plain_parse(reading->codec, value, scratch, err) : NULL;
     if (is_json && doc == NULL) {
-        error_wrap(err, "not %s", formats[reading->format].name);
+        error_wrap(err, "not %s", reading->codec->name);
         return false;
     }
     struct span converted = {0, scratch->size};
@@ -201,7 +157,7 @@ bool plain_read(struct cloudevent *event, const struct plain_reading *reading, s
         .attributes = span_slice(attributes, scratch),
         .data_kind = value.data ? DATA_BINARY : DATA_NONE,
         .data = value,
-        .plain_format = reading->format,
+        .codec = reading->codec,
     };
     if (is_json) {
         event->data_kind = DATA_JSON;
@@ -220,8 +176,10 @@ static bool plain_check_row(struct json_node row, struct error *err)
                 json_kind(row.value));
 }
 
-static bool plain_append_object(struct json_node data, struct buffer *out, struct error *err)
+static bool plain_append_object(struct json_node data, const struct writing *writing,
+                                struct buffer *out, struct error *err)
 {
+    (void)writing;
     size_t count = yyjson_arr_size(data.value);
     if (count > 1) {
         return FAIL(err, ERROR_INVALID,
@@ -249,8 +207,10 @@ static bool plain_append_line(struct json_node row, struct buffer *out, struct e
     return plain_check_row(row, err);
 }
 
-static bool plain_append_lines(struct json_node data, struct buffer *out, struct error *err)
+static bool plain_append_lines(struct json_node data, const struct writing *writing,
+                               struct buffer *out, struct error *err)
 {
+    (void)writing;
     if (!yyjson_is_arr(data.value)) {
         return plain_append_line(data, out, err);
     }
@@ -264,33 +224,33 @@ static bool plain_append_lines(struct json_node data, struct buffer *out, struct
     return true;
 }
 
-static bool plain_append(struct json_node data, const struct plain_writing *writing,
-                         struct buffer *out, struct error *err)
+static bool plain_append_array(struct json_node data, const struct writing *writing,
+                               struct buffer *out, struct error *err)
 {
-    switch (writing->format) {
-    case PLAIN_JSON_ARRAY:
-        buffer_append(out, yyjson_is_arr(data.value) ? SLICE("") : SLICE("["));
-        buffer_append(out, data.text);
-        buffer_append(out, yyjson_is_arr(data.value) ? SLICE("") : SLICE("]"));
-        return true;
-    case PLAIN_JSON_OBJECT_LINE:
-        return plain_append_lines(data, out, err);
-    case PLAIN_CSV:
-        return csv_write(data.value, writing->csv, out, err);
-    default:
-        return plain_append_object(data, out, err);
-    }
+    (void)writing, (void)err;
+    buffer_append(out, yyjson_is_arr(data.value) ? SLICE("") : SLICE("["));
+    buffer_append(out, data.text);
+    buffer_append(out, yyjson_is_arr(data.value) ? SLICE("") : SLICE("]"));
+    return true;
 }
 
-bool plain_write(const struct cloudevent *event, const struct plain_writing *writing,
-                 struct buffer *value, struct buffer *headers, struct error *err)
+static bool plain_append_csv(struct json_node data, const struct writing *writing,
+                             struct buffer *out, struct error *err)
 {
-    CHECK(writing->format != PLAIN_NONE);
+    return csv_write(data.value, writing->csv, out, err);
+}
+
+/* An array is a list of rows. Data that was read in the same format is written as the very bytes
+ * that it was read from. */
+static bool plain_write(const struct cloudevent *event, const struct writing *writing,
+                        struct buffer *value, struct buffer *headers, struct error *err)
+{
+    const struct codec *codec = writing->codec;
     if (event->data_kind == DATA_NONE) {
         return true;
     }
     struct slice bytes = event->original.data ? event->original : event->data;
-    if (writing->format == PLAIN_RAW) {
+    if (!codec->has_fields) {
         struct slice content_type = cloudevent_content_type(event);
         /* plain_read() calls its data JSON, which the original bytes need not be. */
         bool is_assumed = event->original.data && slice_equal(content_type, SLICE(MEDIA_TYPE_JSON));
@@ -300,17 +260,38 @@ bool plain_write(const struct cloudevent *event, const struct plain_writing *wri
         buffer_append(value, bytes);
         return true;
     }
-    headers_append(headers, SLICE("content-type"), slice_of(formats[writing->format].content_type));
+    headers_append(headers, SLICE("content-type"), slice_of(codec->content_type));
     bool is_restyled = writing->csv.columns.data || writing->csv.is_for_spreadsheet;
-    if (event->plain_format == (int)writing->format && !is_restyled) {
+    if (event->codec == codec && !is_restyled) {
         buffer_append(value, bytes);
         return true;
     }
     yyjson_doc *doc = json_parse(event->data, JSON_RAW_NUMBERS, err);
-    bool ok = doc && plain_append(json_root(doc, event->data), writing, value, err);
+    bool ok = doc && codec->from_json(json_root(doc, event->data), writing, value, err);
     yyjson_doc_free(doc);
     if (!ok) {
-        error_wrap(err, "cannot write the data as %s", formats[writing->format].name);
+        error_wrap(err, "cannot write the data as %s", codec->name);
     }
     return ok;
 }
+
+/* ---- The rows ---- */
+
+#define PLAIN .read = plain_read, .write = plain_write, .is_plain = true
+#define PLAIN_ROWS PLAIN, .has_fields = true, .has_rows = true
+
+const struct codec codec_raw = {"raw", PLAIN};
+const struct codec codec_json_object = {"json_object", PLAIN, .has_fields = true,
+                                        .content_type = MEDIA_TYPE_JSON,
+                                        .from_json = plain_append_object};
+const struct codec codec_json_array = {"json_array", PLAIN_ROWS, .content_type = MEDIA_TYPE_JSON,
+                                       .from_json = plain_append_array};
+const struct codec codec_json_object_line = {
+    "json_object_line", PLAIN_ROWS, .content_type = "application/x-ndjson",
+    .to_json = plain_gather_lines, .from_json = plain_append_lines};
+const struct codec codec_csv = {"csv",
+                                PLAIN_ROWS,
+                                .has_columns = true,
+                                .content_type = "text/csv",
+                                .to_json = csv_read,
+                                .from_json = plain_append_csv};

@@ -7,7 +7,7 @@
 
 #include "base/text.h"
 #include "base/timestamp.h"
-#include "format/cloudevents/cloudevent.h"
+#include "format/codec.h"
 #include "format/header_names.h"
 
 #define CARRIED_PREFIX HEADER_OWN("carried-")
@@ -368,7 +368,7 @@ static void headers_append_of_envelope(struct buffer *headers, const struct reco
     struct cloudevent event;
     struct error err;
     if (!cloudevent_read(&event, record, &scratch, &err) ||
-        !cloudevent_write(&event, FORMAT_CE_PROTOBUF, &value, headers, &err)) {
+        !cloudevent_write(&event, &codec_ce_protobuf, &value, headers, &err)) {
         headers->size = 0; /* It goes as it came, and its consumers say what is wrong with it. */
     }
     buffer_free(&scratch);

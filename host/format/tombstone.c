@@ -2,11 +2,9 @@
 #include "format/tombstone.h"
 
 #include "base/ascii.h"
-#include "format/media_type.h"
-#include "format/plain.h"
 
 /* In structured mode the value is the event, whatever other headers there are. */
-bool tombstone_is_event(const struct record *record)
+bool tombstone_is_event(const struct codec *codec, const struct record *record)
 {
     bool has_version = false;
     bool is_structured = false;
@@ -19,14 +17,14 @@ bool tombstone_is_event(const struct record *record)
             has_version = has_version || header.value.data != NULL;
         }
     }
-    return has_version && !is_structured;
+    return !codec->is_plain && has_version && !is_structured;
 }
 
 void tombstone_describe(struct cloudevent *event, const struct origin *origin,
                         struct buffer *scratch)
 {
     struct error ignored;
-    struct plain_reading reading = {.format = PLAIN_RAW};
-    CHECK(plain_read(event, &reading, SLICE_NULL, origin, scratch, &ignored));
+    struct reading reading = {.codec = &codec_raw};
+    CHECK(codec_raw.read(event, &reading, &(struct record){0}, origin, scratch, &ignored));
     event->type = SLICE("neap.tombstone");
 }

@@ -29,15 +29,12 @@ static bool message_encode(const struct message *message, const struct settings 
     scratch->value.size = 0;
     scratch->headers.size = 0;
     const struct cloudevent *event = &message->event;
-    bool is_plain = message->plain.format != PLAIN_NONE;
-    if (is_plain
-            ? !plain_write(event, &message->plain, &scratch->value, &scratch->headers, err)
-            : !cloudevent_write(event, message->format, &scratch->value, &scratch->headers, err)) {
+    if (!message->writing.codec->write(event, &message->writing, &scratch->value, &scratch->headers,
+                                       err)) {
         return false;
     }
     buffer_append(&scratch->headers, message->headers);
-    bool has_value =
-        event->data_kind != DATA_NONE || (!is_plain && message->format != FORMAT_CE_BINARY);
+    bool has_value = event->data_kind != DATA_NONE || scratch->value.size > 0;
     *record = (struct record){
         .topic = message->topic,
         .partition = message->partition,

@@ -1,7 +1,7 @@
 /* Turns an event that a script publishes into a write: to its topic, or to the schedules topic. */
 #pragma once
 
-#include "format/plain.h"
+#include "format/codec.h"
 #include "produce/publisher.h"
 #include "runtime/notice.h"
 
@@ -10,8 +10,7 @@ enum { SCHEDULE_ID_BYTES_MAX = 1024 };
 /* A view: it borrows all that it points to. */
 struct message {
     const char *topic;
-    enum cloudevent_format format;
-    struct plain_writing plain; /* Takes the place of `format`, unless its own is PLAIN_NONE. */
+    struct writing writing;
     struct cloudevent event;
     struct slice key;
     int32_t partition;

@@ -77,8 +77,7 @@ static int answer_push_topic(lua_State *L, void *data)
     lua_newtable(L);
     vm_set_number(L, "partition_count", answer->topic->partitions);
     vm_set_slice(L, "id", slice_of(answer->topic->id.text));
-    lua_pushboolean(L, answer->topic->denies_read);
-    lua_setfield(L, -2, "denies_read");
+    vm_set_boolean(L, "denies_read", answer->topic->denies_read);
     return 1;
 }
 

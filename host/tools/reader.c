@@ -225,7 +225,8 @@ static int reader_open(lua_State *L)
     return task_push_true(L, NULL);
 }
 
-static void reader_push_record(lua_State *L, struct reader *reader, const struct record *record)
+static void reader_push_record(lua_State *L, struct reader *reader, const struct codec *codec,
+                               const struct record *record)
 {
     lua_createtable(L, 0, 8);
     vm_set_slice(L, "topic", slice_of(reader->topic));
@@ -243,9 +244,9 @@ static void reader_push_record(lua_State *L, struct reader *reader, const struct
 
     struct cloudevent event;
     struct error err;
-    if (cloudevent_read(&event, record, &reader->scratch, &err)) {
-        struct received received = {.record = *record,
-                                    .origin = failure_read_origin(record, false)};
+    struct received received = {.record = *record, .origin = failure_read_origin(record, false)};
+    if (codec->read(&event, &(struct reading){.codec = codec}, record, &received.origin,
+                    &reader->scratch, &err)) {
         lua_event_push(L, &event, &received);
         lua_setfield(L, -2, "event");
     } else {
@@ -279,7 +280,9 @@ static int reader_next(lua_State *L)
     if (lua_toboolean(L, 1)) {
         reader_push_position(L, &queued->record);
     } else {
-        reader_push_record(L, reader, &queued->record);
+        const struct codec *codec = codec_named(vm_to_slice(L, 2));
+        reader_push_record(L, reader, codec && codec->read ? codec : &codec_cloudevents,
+                           &queued->record);
     }
     reader->queue_bytes -= sizeof *queued + record_size(&queued->record);
     list_remove(&queued->link);
@@ -305,23 +308,6 @@ static int reader_ends(lua_State *L)
             lua_rawseti(L, -2, reader->partitions[i]->index);
         }
     }
-    return 1;
-}
-
-/* The record that was given last, as an event of the plain format that is named. */
-static int reader_as_plain(lua_State *L)
-{
-    struct plain_reading reading = {.format = plain_format_named(vm_check_slice(L, 1))};
-    luaL_argcheck(L, reading.format != PLAIN_NONE, 1, "no such plain format");
-    const struct record *record = lua_reader_current(L);
-    struct received received = {.record = *record, .origin = failure_read_origin(record, false)};
-    struct cloudevent event;
-    struct error err;
-    if (!plain_read(&event, &reading, record->value, &received.origin, &reader_check(L)->scratch,
-                    &err)) {
-        return vm_fail(L, &err);
-    }
-    lua_event_push(L, &event, &received);
     return 1;
 }
 
@@ -398,8 +384,7 @@ int lua_reader_open(lua_State *L)
 {
     static const luaL_Reg functions[] = {
         {"open", reader_open}, {"wait", reader_wait},   {"next", reader_next},
-        {"ends", reader_ends}, {"close", reader_close}, {"as_plain", reader_as_plain},
-        {NULL, NULL},
+        {"ends", reader_ends}, {"close", reader_close}, {NULL, NULL},
     };
     vm_push_module(L, functions);
     return 1;

@@ -139,8 +139,7 @@ static int schedules_read_history(lua_State *L)
     push_description(L, &history.put, false);
     vm_set_slice(L, "outcome", history.outcome.data ? history.outcome : SLICE("delivered"));
     vm_set_number(L, "at_ms", (double)history.at_ms);
-    lua_pushboolean(L, history.outcome.data == NULL);
-    lua_setfield(L, -2, "is_foreign");
+    vm_set_boolean(L, "is_foreign", history.outcome.data == NULL);
     return 1;
 }
 
@@ -204,8 +203,7 @@ int lua_schedules_open(lua_State *L)
     luaL_newmetatable(L, SCHEDULE_SCAN_TYPE);
     lua_pushcfunction(L, schedules_free_scan);
     lua_setfield(L, -2, "__gc");
-    lua_pushboolean(L, false);
-    lua_setfield(L, -2, "__metatable");
+    vm_set_boolean(L, "__metatable", false);
     vm_push_module(L, functions);
     vm_set_slice(L, "history_topic", slice_of(vm_generation(L)->runtime->settings->history_topic));
     return 1;

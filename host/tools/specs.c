@@ -125,8 +125,7 @@ static void testing_push_verdict(lua_State *L, const struct verdict *verdict)
         vm_set_number(L, "delay", (double)verdict->retry.delay_ms / 1000);
     }
     if (!verdict->retry.counts) {
-        lua_pushboolean(L, false);
-        lua_setfield(L, -2, "count");
+        vm_set_boolean(L, "count", false);
     }
 }
 
@@ -181,21 +180,24 @@ static int testing_setenv(lua_State *L)
 /* With no format, a dead letter is read as its group read it, and any other record as a CloudEvent
  * or else as its content type says. */
 static bool testing_read(struct cloudevent *event, const struct received *received,
-                         enum plain_format format, struct buffer *scratch, struct error *err)
+                         const struct codec *codec, struct buffer *scratch, struct error *err)
 {
     const struct record *record = &received->record;
-    if (format == PLAIN_NONE) {
-        format = plain_format_named(failure_read_format(record));
+    if (codec == NULL || !codec->is_plain) {
+        codec = codec_named(failure_read_format(record));
     }
-    if (format == PLAIN_NONE && cloudevent_read(event, record, scratch, err)) {
-        return true;
+    if (codec == NULL || codec->read == NULL) {
+        if (cloudevent_read(event, record, scratch, err)) {
+            return true;
+        }
+        codec = codec_guess_plain(record);
     }
-    struct plain_reading reading = {.format =
-                                        format == PLAIN_NONE ? plain_format_guess(record) : format};
-    return plain_read(event, &reading, record->value, &received->origin, scratch, err);
+    return codec->read(event, &(struct reading){.codec = codec}, record, &received->origin, scratch,
+                       err);
 }
 
-static void testing_push_record(lua_State *L, const struct record *record, enum plain_format format)
+static void testing_push_record(lua_State *L, const struct record *record,
+                                const struct codec *codec)
 {
     lua_newtable(L);
     vm_set_slice(L, "topic", slice_of(record->topic));
@@ -206,7 +208,7 @@ static void testing_push_record(lua_State *L, const struct record *record, enum 
     struct cloudevent event;
     struct error err;
     struct received received = {.record = *record, .origin = failure_read_origin(record, false)};
-    if (testing_read(&event, &received, format, &specs_of(L)->event_scratch, &err)) {
+    if (testing_read(&event, &received, codec, &specs_of(L)->event_scratch, &err)) {
         lua_event_push(L, &event, &received);
         lua_setfield(L, -2, "event");
     } else {
@@ -223,7 +225,7 @@ static void testing_add_schedule(lua_State *L, const struct record *record)
     vm_set_position(L, "version", schedule_version(record));
     if (record->value.data &&
         schedule_read(&schedule, record, &specs_of(L)->schedule_scratch, &err)) {
-        testing_push_record(L, &schedule.record, PLAIN_NONE);
+        testing_push_record(L, &schedule.record, NULL);
         vm_set_slice(L, "kind",
                      schedule.kind == SCHEDULE_RETRY ? SLICE("retry") : SLICE("schedule"));
         vm_set_number(L, "due_ms", (double)schedule.due_ms);
@@ -251,7 +253,7 @@ static int testing_record(lua_State *L)
     if (topic && strcmp(topic, record->topic) != 0) {
         return 0;
     }
-    testing_push_record(L, record, plain_format_named(vm_to_slice(L, 4)));
+    testing_push_record(L, record, codec_named(vm_to_slice(L, 4)));
     vm_set_number(L, "partition", record->partition);
     vm_set_position(L, "offset", record->offset);
     if (strcmp(record->topic, specs_of(L)->app_settings->schedules_topic) == 0) {

@@ -77,6 +77,12 @@ void vm_set_number(lua_State *L, const char *name, double value)
     lua_setfield(L, -2, name);
 }
 
+void vm_set_boolean(lua_State *L, const char *name, bool value)
+{
+    lua_pushboolean(L, value);
+    lua_setfield(L, -2, name);
+}
+
 void vm_push_field(lua_State *L, int index, const char *name)
 {
     lua_pushstring(L, name);

@@ -138,6 +138,7 @@ struct position vm_check_position(lua_State *L, int index);
 void vm_set_slice(lua_State *L, const char *name, struct slice value);
 void vm_set_position(lua_State *L, const char *name, struct position value);
 void vm_set_number(lua_State *L, const char *name, double value);
+void vm_set_boolean(lua_State *L, const char *name, bool value);
 
 /* These read a field of the table at `index`, ignoring its metatable. */
 void vm_push_field(lua_State *L, int index, const char *name);

@@ -1,7 +1,8 @@
----The options that choose how records are read and written. host/format/plain.h has the formats.
+---The options that choose how records are read and written. host/format/codec.h has the formats.
 
 local check = require "neap.check"
 local errors = require "neap.errors"
+local host = require "neap.host"
 local json = require "neap.host.json"
 local path = require "neap.path"
 
@@ -11,15 +12,10 @@ local M = {}
 
 ---@alias neap.PlainFormat "json_object"|"json_array"|"json_object_line"|"csv"|"raw"
 
----By name, whether each format that can be read is plain.
-M.READ = { cloudevents = false }
-
----By name, the host's number for each form of CloudEvent, and true for a plain format.
----@type table<string, integer|true>
-M.WRITTEN = { ce_protobuf = 0, ce_json = 1, ce_binary = 2 }
-
-for name in ("json_object json_array json_object_line csv raw"):gmatch("%S+") do
-  M.READ[name], M.WRITTEN[name] = true, true
+---@type table<string, neap.Codec>, table<string, neap.Codec>
+M.READ, M.WRITTEN = {}, {}
+for name, codec in pairs(host.codecs) do
+  M.READ[name], M.WRITTEN[name] = codec.is_read and codec or nil, codec.is_written and codec or nil
 end
 
 ---Adds how a subscription reads its records to its spec.
@@ -27,7 +23,7 @@ end
 ---@param options neap.SubscribeOptions
 function M.read_subscription(spec, options)
   spec.format = options.format == nil and "cloudevents" or options.format
-  local has_fields = check.choice("format", spec.format, M.READ) and spec.format ~= "raw"
+  local has_fields = check.choice("format", spec.format, M.READ).has_fields
   for _, option in ipairs { "type_from", "id_from" } do
     if options[option] ~= nil and not has_fields then
       raise('%s needs a JSON or CSV format, such as format = "json_object"', option)
@@ -56,8 +52,6 @@ end
 
 ---How records are written. host/vm/bind/publish/draft.c reads these from a draft.
 ---@class neap.Writing
----@field format integer?
----@field plain neap.PlainFormat?
 ---@field columns string? As JSON.
 ---@field spreadsheet 1?
 
@@ -66,18 +60,14 @@ end
 ---@param request neap.Request|neap.SinkOptions
 ---@param defaults neap.Writing? Its sink's.
 function M.read_message(draft, request, defaults)
-  local format = check.choice("format", request.format or "ce_protobuf", M.WRITTEN)
-  if format == true then
-    draft.plain = request.format
-  else
-    draft.format = format
-  end
-  if defaults and draft.plain == "csv" then
+  local codec = check.choice("format", request.format or "ce_protobuf", M.WRITTEN)
+  draft.format = codec.name
+  if defaults and codec.has_columns then
     draft.columns, draft.spreadsheet = defaults.columns, defaults.spreadsheet
   end
   if request.columns == nil and request.spreadsheet == nil then
     return
-  elseif draft.plain ~= "csv" then
+  elseif not codec.has_columns then
     raise('columns and spreadsheet are for format = "csv"; set that, or remove them')
   end
   draft.columns = request.columns ~= nil and read_columns(request.columns) or draft.columns

@@ -1,7 +1,17 @@
 ---@meta neap.host
 ---The host's own functions, from host/vm/bind/host.c. Not for scripts.
 
+---A row of the table of formats. host/format/codec.h explains the traits.
+---@class neap.Codec
+---@field name string
+---@field is_read boolean
+---@field is_written boolean
+---@field is_plain boolean
+---@field has_fields boolean
+---@field has_columns boolean
+
 ---@class neap.host
+---@field codecs table<string, neap.Codec>
 ---@field source string
 ---@field failure_bytes_max integer What a retry or dead-letter topic must accept.
 ---@field app string? The application's name, once the host knows it.

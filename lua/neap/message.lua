@@ -310,7 +310,7 @@ end
 ---@return neap.Draft
 function M.draft(request, group)
   local base = rawget(check.type("ctx.request", request, "table"), BASE)
-  local is_plain = formats.WRITTEN[request.format] == true
+  local is_plain = (formats.WRITTEN[request.format] or {}).is_plain
   if request.type == nil and not is_plain then
     raise('a message needs a type, such as type = "invoice.created"')
   end
@@ -338,7 +338,7 @@ function M.draft(request, group)
     draft.partition = check.integer("partition", request.partition, 0, INT32_MAX)
   end
   payload.encode(draft, request, request[PAYLOAD_OF] ~= nil)
-  if is_plain and draft.plain ~= "raw" then
+  if formats.WRITTEN[draft.format].has_fields then
     payload.to_json(draft, request.schema or base and events.schema(base))
   end
   draft_schedule(draft, request, group)

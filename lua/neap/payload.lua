@@ -71,7 +71,7 @@ end
 ---@param base neap.Event
 local function name_message(draft, base)
   local _, type_url = events.schema(base)
-  if type_url and draft.format ~= formats.WRITTEN.ce_protobuf then
+  if type_url and draft.format ~= "ce_protobuf" then
     draft.dataschema = draft.dataschema or type_url:match("[^/]+$")
   end
 end
@@ -171,7 +171,7 @@ function M.encode(draft, request, may_inherit)
   elseif base and keeps_content_type(draft, base) then
     if type(data) ~= "string" and not was_json then
       draft.datacontenttype = nil -- What it was is no longer true.
-    elseif type(data) == "string" and was_json and draft.plain then
+    elseif type(data) == "string" and was_json and formats.WRITTEN[draft.format].is_plain then
       draft.datacontenttype, was_json = nil, false -- It is the record's text, not a JSON string.
     end
   else

@@ -1,6 +1,5 @@
 /* CSV, and the other plain formats. Rows that were read must survive being written. */
-#include "format/json/json.h"
-#include "format/plain.h"
+#include "format/codec.h"
 #include "fuzz.h"
 
 static void check_rows_survive(struct slice rows_text)
@@ -22,20 +21,22 @@ static void check_rows_survive(struct slice rows_text)
     buffer_free(&again_text);
 }
 
-static void check_format(enum plain_format format, struct slice input)
+static void check_format(const struct codec *format, struct slice input)
 {
-    struct plain_reading reading = {format, .type_from = "/type", .id_from = "/0/id"};
+    struct reading reading = {format, .type_from = "/type", .id_from = "/0/id"};
     struct buffer scratch = {0};
     struct buffer value = {0};
     struct buffer headers = {0};
     struct cloudevent event;
     struct error err;
-    if (plain_read(&event, &reading, input, &(struct origin){.topic = SLICE("t")}, &scratch,
-                   &err)) {
-        CHECK(format == PLAIN_RAW || json_check(event.data, &err));
-        for (enum plain_format to = PLAIN_NONE + 1; to < PLAIN_FORMAT_COUNT; to++) {
-            struct plain_writing writing = {to, .csv.is_for_spreadsheet = true};
-            plain_write(&event, &writing, &value, &headers, &err);
+    if (format->read(&event, &reading, &(struct record){.value = input},
+                     &(struct origin){.topic = SLICE("t")}, &scratch, &err)) {
+        CHECK(!format->has_fields || json_check(event.data, &err));
+        for (const struct codec *const *to = codecs; *to; to++) {
+            struct writing writing = {*to, .csv.is_for_spreadsheet = true};
+            if ((*to)->is_plain) {
+                (*to)->write(&event, &writing, &value, &headers, &err);
+            }
         }
     }
     buffer_free(&scratch);
@@ -52,8 +53,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         check_rows_survive(buffer_slice(&rows));
     }
     buffer_free(&rows);
-    for (enum plain_format format = PLAIN_NONE + 1; format < PLAIN_FORMAT_COUNT; format++) {
-        check_format(format, input);
+    for (const struct codec *const *row = codecs; *row; row++) {
+        if ((*row)->is_plain) {
+            check_format(*row, input);
+        }
     }
     return 0;
 }

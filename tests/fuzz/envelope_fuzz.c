@@ -1,7 +1,7 @@
 /* CloudEvents in all their forms. What is read and then written must read back as the same event.
  */
 #include "base/memory.h"
-#include "format/cloudevents/cloudevent.h"
+#include "format/codec.h"
 #include "fuzz.h"
 
 static void check_same_attributes(const struct cloudevent *event, const struct cloudevent *again)
@@ -21,7 +21,7 @@ static void check_same_attributes(const struct cloudevent *event, const struct c
     free(attributes);
 }
 
-static void check_round_trip(const struct cloudevent *event, enum cloudevent_format format)
+static void check_round_trip(const struct cloudevent *event, const struct codec *format)
 {
     struct buffer value = {0};
     struct buffer headers = {0};
@@ -33,7 +33,7 @@ static void check_round_trip(const struct cloudevent *event, enum cloudevent_for
         CHECK(cloudevent_read(&again, &record, &scratch, &err));
         CHECK(slice_equal(again.id, event->id) && slice_equal(again.type, event->type));
         CHECK(slice_equal(again.source, event->source));
-        if (format == FORMAT_CE_PROTOBUF) { /* The others respell JSON, and names. */
+        if (format == &codec_ce_protobuf) { /* The others respell JSON, and names. */
             CHECK(slice_equal(again.data, event->data));
             check_same_attributes(event, &again);
         }
@@ -51,9 +51,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct cloudevent event;
     struct error err;
     if (cloudevent_read(&event, &record, &scratch, &err)) {
-        check_round_trip(&event, FORMAT_CE_PROTOBUF);
-        check_round_trip(&event, FORMAT_CE_JSON);
-        check_round_trip(&event, FORMAT_CE_BINARY);
+        check_round_trip(&event, &codec_ce_protobuf);
+        check_round_trip(&event, &codec_ce_json);
+        check_round_trip(&event, &codec_ce_binary);
     }
     buffer_free(&headers);
     buffer_free(&scratch);

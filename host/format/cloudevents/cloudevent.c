@@ -5,8 +5,7 @@
 #include "format/cloudevents/cloudevent_binary.h"
 #include "format/cloudevents/cloudevent_json.h"
 #include "format/cloudevents/envelope.h"
-#include "format/json/json.h"
-#include "format/media_type.h"
+#include "format/codec.h"
 #include "format/protobuf/wire.h"
 
 enum { FRAME_HEAD_BYTES = 5, MIB = 1024 * 1024 };
@@ -185,34 +184,40 @@ static bool cloudevent_check(const struct cloudevent *event, struct error *err)
     return true;
 }
 
-static bool cloudevent_append(const struct cloudevent *event, enum cloudevent_format format,
-                              struct buffer *value, struct buffer *headers, struct error *err)
+static bool cloudevent_append_protobuf(const struct cloudevent *event, struct buffer *value,
+                                       struct buffer *headers, struct error *err)
 {
-    switch (format) {
-    case FORMAT_CE_PROTOBUF:
-        headers_append(headers, SLICE("content-type"), SLICE(MEDIA_TYPE_CE_PROTOBUF));
-        headers_append(headers, SLICE("ce-specversion"), event->specversion);
-        headers_append(headers, SLICE("ce-type"), event->type);
-        headers_append(headers, SLICE("ce-source"), event->source);
-        headers_append(headers, SLICE("ce-id"), event->id);
-        envelope_write(event, value);
-        break;
-    case FORMAT_CE_JSON:
-        headers_append(headers, SLICE("content-type"), SLICE(MEDIA_TYPE_CE_JSON));
-        return cloudevent_json_write(event, value, err);
-    case FORMAT_CE_BINARY:
-        cloudevent_binary_write(event, value, headers);
-        break;
-    }
+    (void)err;
+    headers_append(headers, SLICE("content-type"), SLICE(MEDIA_TYPE_CE_PROTOBUF));
+    headers_append(headers, SLICE("ce-specversion"), event->specversion);
+    headers_append(headers, SLICE("ce-type"), event->type);
+    headers_append(headers, SLICE("ce-source"), event->source);
+    headers_append(headers, SLICE("ce-id"), event->id);
+    envelope_write(event, value);
     return true;
 }
 
-bool cloudevent_write(const struct cloudevent *event, enum cloudevent_format format,
+static bool cloudevent_append_json(const struct cloudevent *event, struct buffer *value,
+                                   struct buffer *headers, struct error *err)
+{
+    headers_append(headers, SLICE("content-type"), SLICE(MEDIA_TYPE_CE_JSON));
+    return cloudevent_json_write(event, value, err);
+}
+
+static bool cloudevent_append_binary(const struct cloudevent *event, struct buffer *value,
+                                     struct buffer *headers, struct error *err)
+{
+    (void)err;
+    cloudevent_binary_write(event, value, headers);
+    return true;
+}
+
+bool cloudevent_write(const struct cloudevent *event, const struct codec *form,
                       struct buffer *value, struct buffer *headers, struct error *err)
 {
     size_t value_start = value->size;
     size_t headers_start = headers->size;
-    if (cloudevent_check(event, err) && cloudevent_append(event, format, value, headers, err)) {
+    if (cloudevent_check(event, err) && form->append_event(event, value, headers, err)) {
         size_t value_bytes = value->size - value_start;
         if (cloudevent_check_size(value_bytes, value_bytes + headers->size - headers_start, err)) {
             return true;
@@ -246,5 +251,30 @@ void cloudevent_copy(struct cloudevent *copy, const struct cloudevent *event, ch
     copy->data = slice_copy(event->data, &memory);
     copy->type_url = slice_copy(event->type_url, &memory);
     copy->original = slice_copy(event->original, &memory);
-    copy->plain_format = event->plain_format;
+    copy->codec = event->codec;
 }
+
+/* ---- The rows ---- */
+
+static bool cloudevent_read_record(struct cloudevent *event, const struct reading *reading,
+                                   const struct record *record, const struct origin *origin,
+                                   struct buffer *scratch, struct error *err)
+{
+    (void)reading, (void)origin;
+    return cloudevent_read(event, record, scratch, err);
+}
+
+static bool cloudevent_write_record(const struct cloudevent *event, const struct writing *writing,
+                                    struct buffer *value, struct buffer *headers, struct error *err)
+{
+    return cloudevent_write(event, writing->codec, value, headers, err);
+}
+
+const struct codec codec_cloudevents = {"cloudevents", .read = cloudevent_read_record};
+const struct codec codec_ce_protobuf = {"ce_protobuf", .write = cloudevent_write_record,
+                                        .names_message = true,
+                                        .append_event = cloudevent_append_protobuf};
+const struct codec codec_ce_json = {"ce_json", .write = cloudevent_write_record,
+                                    .append_event = cloudevent_append_json};
+const struct codec codec_ce_binary = {"ce_binary", .write = cloudevent_write_record,
+                                      .append_event = cloudevent_append_binary};

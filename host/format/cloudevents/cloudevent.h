@@ -23,11 +23,9 @@ struct cloudevent {
     enum data_kind data_kind;
     struct slice data; /* Null for DATA_NONE. */
     struct slice type_url;
-    struct slice original; /* Null, unless `data` was made from other bytes: see plain.h. */
-    int plain_format;      /* The enum plain_format that `data` was read in; 0 if in none. */
+    struct slice original;     /* Null, unless `data` was made from other bytes: see plain.c. */
+    const struct codec *codec; /* The plain format that `data` was read in, or NULL. */
 };
-
-enum cloudevent_format { FORMAT_CE_PROTOBUF, FORMAT_CE_JSON, FORMAT_CE_BINARY };
 
 /* Reads an event in any form. `event` then points into `record` and into `scratch`, which is
  * overwritten. A protobuf envelope is read in place, with no allocation. Fails with ERROR_INVALID
@@ -35,10 +33,11 @@ enum cloudevent_format { FORMAT_CE_PROTOBUF, FORMAT_CE_JSON, FORMAT_CE_BINARY };
 bool cloudevent_read(struct cloudevent *event, const struct record *record, struct buffer *scratch,
                      struct error *err);
 
-/* Appends the event's form to `value` and `headers`. In binary mode, an event with DATA_NONE leaves
- * `value` alone: the record's value is null. Fails with ERROR_INVALID, naming the attribute, or
- * with ERROR_TOO_LARGE, and then appends nothing. The event must not point into either buffer. */
-bool cloudevent_write(const struct cloudevent *event, enum cloudevent_format format,
+/* Appends the event to `value` and `headers`, in one of the forms in format/codec.h. In binary
+ * mode, an event with DATA_NONE leaves `value` alone: the record's value is null. Fails with
+ * ERROR_INVALID, naming the attribute, or with ERROR_TOO_LARGE, and then appends nothing. The event
+ * must not point into either buffer. */
+bool cloudevent_write(const struct cloudevent *event, const struct codec *form,
                       struct buffer *value, struct buffer *headers, struct error *err);
 
 /* True for the headers that cloudevent_read() interprets: `content-type`, `ce_*` and `ce-*`. */

@@ -89,9 +89,7 @@ int lua_connection_open(lua_State *L)
     };
     const struct runtime *runtime = vm_generation(L)->runtime;
     vm_push_module(L, functions);
-    lua_pushboolean(L, vm_generation(L)->owner.is_check);
-    lua_setfield(L, -2, "is_check");
-    lua_pushboolean(L, runtime->stubs != NULL);
-    lua_setfield(L, -2, "is_test");
+    vm_set_boolean(L, "is_check", vm_generation(L)->owner.is_check);
+    vm_set_boolean(L, "is_test", runtime->stubs != NULL);
     return 1;
 }

@@ -2,9 +2,7 @@
  *
  * Fields are read from the envelope when they are asked for. What a script sets, and what is costly
  * to make, is kept in a table of changes, where the table itself stands for nil. */
-#include "format/json/json.h"
-#include "format/media_type.h"
-#include "format/plain.h"
+#include "format/codec.h"
 #include "vm/bind/bindings.h"
 #include "vm/bind/json/json.h"
 #include "vm/bind/json/literals.h"
@@ -172,7 +170,7 @@ static bool event_decode(lua_State *L, const struct cloudevent *event, struct er
     } else if (!lua_json_push(L, event->data, err)) {
         error_wrap(err, "cannot decode the payload");
         return false;
-    } else if (plain_format_has_rows(event->plain_format)) {
+    } else if (event->codec && event->codec->has_rows) {
         lua_json_push_rows_mark(L);
         lua_setmetatable(L, -2);
     }
@@ -549,7 +547,7 @@ static int event_to_json(lua_State *L)
     struct error err;
     scratch->value.size = 0;
     scratch->headers.size = 0;
-    if (!cloudevent_write(&event, FORMAT_CE_JSON, &scratch->value, &scratch->headers, &err)) {
+    if (!cloudevent_write(&event, &codec_ce_json, &scratch->value, &scratch->headers, &err)) {
         return vm_fail(L, &err);
     }
     vm_push_slice(L, buffer_slice(&scratch->value));

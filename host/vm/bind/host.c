@@ -214,6 +214,21 @@ static int host_unsubscribe(lua_State *L)
     return 0;
 }
 
+static void host_push_codecs(lua_State *L)
+{
+    lua_newtable(L);
+    for (const struct codec *const *row = codecs; *row; row++) {
+        lua_newtable(L);
+        vm_set_slice(L, "name", slice_of((*row)->name));
+        vm_set_boolean(L, "is_read", (*row)->read != NULL);
+        vm_set_boolean(L, "is_written", (*row)->write != NULL);
+        vm_set_boolean(L, "is_plain", (*row)->is_plain);
+        vm_set_boolean(L, "has_fields", (*row)->has_fields);
+        vm_set_boolean(L, "has_columns", (*row)->has_columns);
+        lua_setfield(L, -2, (*row)->name);
+    }
+}
+
 int lua_host_open(lua_State *L)
 {
     static const luaL_Reg functions[] = {
@@ -254,5 +269,7 @@ int lua_host_open(lua_State *L)
     vm_set_slice(L, "schedules_topic", slice_of(settings->schedules_topic));
     vm_set_number(L, "publish_timeout_ms", (double)settings->publish_timeout_ms);
     vm_set_number(L, "duration_ms_max", (double)DURATION_MS_MAX);
+    host_push_codecs(L);
+    lua_setfield(L, -2, "codecs");
     return 1;
 }

@@ -150,6 +150,7 @@ end
 ---@field to neap.Offsets Up to this one.
 ---@field label string? For showing progress.
 ---@field whole { done: integer, total: integer }? Of a longer job, when this scan begins.
+---@field format string? How each record's event is read. By default as a CloudEvent.
 ---@field is_bare boolean? Records have only `partition`, `offset` and `timestamp_ms`.
 ---@field on_record fun(record: neap.ReadRecord): boolean? True skips the rest of its partition.
 ---@field should_stop (fun(): boolean)? Asked between records, and while none come.
@@ -197,7 +198,7 @@ function M.scan(scan)
   assert(reader.open(scan.topic, open))
   local heard_at = host.monotonic()
   while next(open) and not (scan.should_stop and scan.should_stop()) do
-    local record = reader.next(scan.is_bare)
+    local record = reader.next(scan.is_bare, scan.format)
     if not record then
       take_ends()
       if next(open) then

@@ -4,7 +4,6 @@ local cluster = require "neap.commands.cluster"
 local host = require "neap.host"
 local json = require "neap.host.json"
 local publish = require "neap.publish"
-local reader = require "neap.host.reader"
 
 local M = {}
 
@@ -20,8 +19,9 @@ function M.read(topic)
       topic = topic,
       from = { [0] = extent.firsts[0] },
       to = extent.ends,
+      format = "raw",
       on_record = function(record)
-        local event = record.key and reader.as_plain("raw")
+        local event = record.key and record.event
         if event then
           local value = event.raw and json.decode(event.raw)
           records[record.key] = type(value) == "table" and value or nil

@@ -86,8 +86,8 @@ end
 ---@type neap.Command
 return function(arguments)
   local topic = check.topic("the topic", arguments.topic)
-  local format = check.choice("--format", arguments.format or "ce_protobuf", formats.WRITTEN)
-  if not arguments.type and format ~= true then
+  local codec = check.choice("--format", arguments.format or "ce_protobuf", formats.WRITTEN)
+  if not arguments.type and not codec.is_plain then
     errors.raise("--type is required, unless --format is a plain one such as json_object")
   end
   if arguments.at and not command.parse_time(arguments.at) then

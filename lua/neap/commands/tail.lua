@@ -42,19 +42,16 @@ local function format_event(event, is_raw)
 end
 
 ---@param record neap.ReadRecord
----@param plain neap.PlainFormat?
+---@param is_raw boolean
 ---@return string
-local function format(record, plain)
+local function format(record, is_raw)
   local headers = {}
   for name, header in pairs(record.headers) do
     headers[as_text(name)] = as_text(header)
   end
-  if plain then
-    record.event, record.error = reader.as_plain(plain)
-  end
   local event, err = nil, record.error
   if record.event then
-    event, err = format_event(record.event, plain == "raw")
+    event, err = format_event(record.event, is_raw)
   end
   return LINE:format(
     json.encode(record.topic),
@@ -81,7 +78,7 @@ end
 return function(arguments)
   local topic = check.topic("the topic", arguments.topic)
   local from_end = check.choice("--from", arguments.from or "beginning", STARTS_AT_END)
-  local is_plain = check.choice("--format", arguments.format or "cloudevents", formats.READ)
+  local codec = check.choice("--format", arguments.format or "cloudevents", formats.READ)
   local left = math.huge
   if arguments.count then
     left = check.integer("--count", tonumber(arguments.count) or arguments.count, 0, 2 ^ 53)
@@ -90,9 +87,9 @@ return function(arguments)
   assert(reader.open(topic, from_end))
   wait()
   while left > 0 do
-    local record, is_at_end = reader.next()
+    local record, is_at_end = reader.next(false, codec.name)
     if record then
-      commands.print(format(record, is_plain and arguments.format or nil))
+      commands.print(format(record, codec.name == "raw"))
       left = left - 1
     elseif is_at_end and arguments.exit then
       return

@@ -19,8 +19,8 @@
 ---@field wait fun(timeout_ms?: integer, wanted?: neap.Offsets) Begins a wait.
 ---@field ends fun(): neap.Offsets Of the partitions that have been read to their end.
 ---@field close fun(): true? Begins a wait, if it returns true.
----@field next fun(is_bare?: boolean): neap.ReadRecord?, boolean? Bare is only position and time.
----@field as_plain fun(format: neap.PlainFormat): neap.Event?, string? The last record, read so.
+---@field next fun(is_bare?: boolean, format?: string): neap.ReadRecord?, boolean? Bare is only
+---position and time.
 local reader = {}
 
 return reader

@@ -8,7 +8,7 @@
 
 #include "base/base64.h"
 #include "base/memory.h"
-#include "format/cloudevents/cloudevent.h"
+#include "format/codec.h"
 
 #define REQUIRED "\"specversion\":\"1.0\",\"id\":\"i\",\"source\":\"s\",\"type\":\"t\""
 
@@ -56,7 +56,9 @@ static void set_data(struct fixture *f, enum data_kind kind, struct slice data)
     f->event.data = data;
 }
 
-static bool write_as(struct fixture *f, enum cloudevent_format format)
+static const struct codec *const forms[] = {&codec_ce_protobuf, &codec_ce_json, &codec_ce_binary};
+
+static bool write_as(struct fixture *f, const struct codec *format)
 {
     f->value.size = 0;
     f->headers.size = 0;
@@ -83,7 +85,7 @@ static void expect_headers(struct fixture *f, const char *want)
     buffer_free(&text);
 }
 
-static void expect_refused(struct fixture *f, enum cloudevent_format format, const char *words)
+static void expect_refused(struct fixture *f, const struct codec *format, const char *words)
 {
     assert_false(write_as(f, format));
     assert_non_null(strstr(f->err.message, words));
@@ -95,16 +97,16 @@ static void test_each_form_has_its_headers_and_declares_json_data(void **state)
 {
     struct fixture *f = *state;
     set_data(f, DATA_JSON, SLICE("[1]"));
-    assert_true(write_as(f, FORMAT_CE_PROTOBUF) && read_back(f));
+    assert_true(write_as(f, &codec_ce_protobuf) && read_back(f));
     expect_headers(f, "content-type=application/cloudevents+protobuf ce-specversion=1.0 ce-type=t "
                       "ce-source=s ce-id=i ");
     assert_true(slice_equal(cloudevent_content_type(&f->read), SLICE("application/json")));
 
-    assert_true(write_as(f, FORMAT_CE_JSON));
+    assert_true(write_as(f, &codec_ce_json));
     expect_headers(f, "content-type=application/cloudevents+json ");
     assert_string_equal(buffer_string(&f->value), "{" REQUIRED ",\"data\":[1]}");
 
-    assert_true(write_as(f, FORMAT_CE_BINARY));
+    assert_true(write_as(f, &codec_ce_binary));
     expect_headers(f, "ce_specversion=1.0 ce_id=i ce_source=s ce_type=t "
                       "content-type=application/json ");
     assert_string_equal(buffer_string(&f->value), "[1]");
@@ -118,10 +120,10 @@ static void test_attributes_neither_repeat_nor_shadow(void **state)
     add_string(f, "TYPE", "x");
     add_string(f, "data", "shadow");
     add_string(f, "Odd-Name", "last");
-    assert_true(write_as(f, FORMAT_CE_JSON));
+    assert_true(write_as(f, &codec_ce_json));
     assert_string_equal(buffer_string(&f->value),
                         "{" REQUIRED ",\"Odd-Name\":\"last\",\"TYPE\":\"x\"}");
-    assert_true(write_as(f, FORMAT_CE_BINARY));
+    assert_true(write_as(f, &codec_ce_binary));
     expect_headers(f, "ce_specversion=1.0 ce_id=i ce_source=s ce_type=t ce_Odd-Name=last ");
 }
 
@@ -131,7 +133,7 @@ static void test_an_event_inside_an_event_stays_data(void **state)
     add_string(f, "datacontenttype", "application/cloudevents+json");
     set_data(f, DATA_TEXT, SLICE("{" REQUIRED "}"));
     f->event.id = SLICE("outer");
-    assert_true(write_as(f, FORMAT_CE_BINARY) && read_back(f));
+    assert_true(write_as(f, &codec_ce_binary) && read_back(f));
     assert_true(slice_equal(f->read.id, SLICE("outer")));
     assert_true(slice_equal(f->read.data, f->event.data));
 }
@@ -156,7 +158,8 @@ static void test_writing_refuses_what_no_reader_could_take(void **state)
 {
     struct fixture *f = *state;
     struct cloudevent valid = f->event;
-    for (enum cloudevent_format format = 0; format <= FORMAT_CE_BINARY; format++) {
+    for (size_t form = 0; form < COUNT_OF(forms); form++) {
+        const struct codec *format = forms[form];
         f->event.source = SLICE("");
         expect_refused(f, format, "\"source\" is empty");
         f->event.source = SLICE("secret\xff");
@@ -176,7 +179,7 @@ static void test_writing_refuses_what_no_reader_could_take(void **state)
     }
     add_string(f, "datacontenttype", "application/json");
     set_data(f, DATA_BINARY, SLICE("secret"));
-    expect_refused(f, FORMAT_CE_JSON, "datacontenttype says that the data is JSON");
+    expect_refused(f, &codec_ce_json, "datacontenttype says that the data is JSON");
 }
 
 static void test_a_payload_may_nest_128_levels_and_no_more(void **state)
@@ -186,10 +189,10 @@ static void test_a_payload_may_nest_128_levels_and_no_more(void **state)
     memset(brackets, '[', 129);
     memset(brackets + 129, ']', 129);
     set_data(f, DATA_JSON, (struct slice){brackets + 1, sizeof brackets - 2});
-    assert_true(write_as(f, FORMAT_CE_JSON) && read_back(f));
+    assert_true(write_as(f, &codec_ce_json) && read_back(f));
 
     set_data(f, DATA_JSON, (struct slice){brackets, sizeof brackets});
-    expect_refused(f, FORMAT_CE_JSON, "more than 128 levels");
+    expect_refused(f, &codec_ce_json, "more than 128 levels");
     buffer_printf(&f->value, "{" REQUIRED ",\"data\":%.*s}", SLICE_ARGS(f->event.data));
     assert_false(read_back(f));
     assert_non_null(strstr(f->err.message, "more than 128 levels"));
@@ -200,8 +203,8 @@ static void test_records_beyond_the_limit_are_refused(void **state)
     struct fixture *f = *state;
     memset(buffer_extend(&f->data, RECORD_BYTES_MAX), 'x', RECORD_BYTES_MAX);
     set_data(f, DATA_BINARY, buffer_slice(&f->data));
-    expect_refused(f, FORMAT_CE_PROTOBUF, "too large");
-    assert_true(write_as(f, FORMAT_CE_BINARY) && read_back(f));
+    expect_refused(f, &codec_ce_protobuf, "too large");
+    assert_true(write_as(f, &codec_ce_binary) && read_back(f));
 
     buffer_append_byte(&f->value, 'x');
     assert_false(read_back(f));
@@ -290,9 +293,10 @@ static void test_random_events_survive_every_form_and_a_copy(void **state)
     struct fixture *f = *state;
     for (unsigned seed = 0; seed < 2000; seed++) {
         random_event(f, seed);
-        for (enum cloudevent_format format = 0; format <= FORMAT_CE_BINARY; format++) {
+        for (size_t form = 0; form < COUNT_OF(forms); form++) {
+            const struct codec *format = forms[form];
             if (!write_as(f, format) || !read_back(f)) {
-                fail_msg("seed %u, format %d: %s", seed, format, f->err.message);
+                fail_msg("seed %u, %s: %s", seed, format->name, f->err.message);
             }
             struct cloudevent copy;
             char *memory = memory_alloc(cloudevent_size(&f->read));
@@ -300,13 +304,13 @@ static void test_random_events_survive_every_form_and_a_copy(void **state)
             buffer_free(&f->value);
             buffer_free(&f->scratch);
 
-            bool typed = format == FORMAT_CE_PROTOBUF;
+            bool typed = format == &codec_ce_protobuf;
             if (!same_attributes(f->event.attributes, copy.attributes, typed) ||
                 !slice_equal(copy.id, f->event.id) || !slice_equal(copy.data, f->event.data) ||
                 (copy.data_kind == DATA_NONE) != (f->event.data_kind == DATA_NONE) ||
                 cloudevent_data_is_json(&copy) != cloudevent_data_is_json(&f->event) ||
                 (typed && !slice_equal(copy.type_url, f->event.type_url))) {
-                fail_msg("seed %u, format %d: the event changed", seed, format);
+                fail_msg("seed %u, %s: the event changed", seed, format->name);
             }
             free(memory);
         }

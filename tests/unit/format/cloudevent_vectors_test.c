@@ -9,7 +9,7 @@
 
 #include "base/base64.h"
 #include "base/memory.h"
-#include "format/cloudevents/cloudevent.h"
+#include "format/codec.h"
 #include "format/json/json.h"
 
 struct vector {
@@ -193,7 +193,7 @@ static void check_protoutil_vector(struct vector *vector)
 
     struct buffer value = {0};
     struct buffer headers = {0};
-    EXPECT(vector, cloudevent_write(&event, FORMAT_CE_PROTOBUF, &value, &headers, &err));
+    EXPECT(vector, cloudevent_write(&event, &codec_ce_protobuf, &value, &headers, &err));
     EXPECT(vector, slice_equal(buffer_slice(&value), vector->record.value));
     buffer_free(&value);
     buffer_free(&headers);
@@ -217,7 +217,7 @@ static void check_truncations(struct vector *vector)
         if (cloudevent_read(&event, &vector->record, &vector->scratch, &err)) {
             struct buffer out = {0};
             struct buffer headers = {0};
-            EXPECT(vector, cloudevent_write(&event, FORMAT_CE_PROTOBUF, &out, &headers, &err));
+            EXPECT(vector, cloudevent_write(&event, &codec_ce_protobuf, &out, &headers, &err));
             buffer_free(&out);
             buffer_free(&headers);
         } else {

@@ -40,8 +40,7 @@ static int proto_messages(lua_State *L)
     const struct schema_pool *pool = vm_generation(L)->schemas;
     lua_newtable(L);
     for (size_t i = 0; i < schema_message_count(pool); i++) {
-        lua_pushboolean(L, true);
-        lua_setfield(L, -2, schema_message_at(pool, i)->name.data);
+        vm_set_boolean(L, schema_message_at(pool, i)->name.data, true);
     }
     return 1;
 }

@@ -177,18 +177,14 @@ static void draft_read_data(lua_State *L, const struct lua_event *base, struct c
         event->data = base->event.data;
         event->type_url = base->event.type_url;
         event->original = base->event.original;
-        event->plain_format = base->event.plain_format;
+        event->codec = base->event.codec;
     }
 }
 
-static struct plain_writing draft_read_plain(lua_State *L)
+static struct writing draft_read_writing(lua_State *L)
 {
-    struct slice name = vm_field_slice(L, DRAFT, "plain");
-    if (name.data == NULL) {
-        return (struct plain_writing){.format = PLAIN_NONE};
-    }
-    return (struct plain_writing){
-        .format = plain_format_named(name),
+    return (struct writing){
+        .codec = codec_named(vm_field_slice(L, DRAFT, "format")),
         .csv = {.columns = vm_field_slice(L, DRAFT, "columns"),
                 .is_for_spreadsheet = vm_field_number(L, DRAFT, "spreadsheet", 0) > 0},
     };
@@ -209,8 +205,7 @@ struct write *draft_write_new(lua_State *L, struct error *err)
     const struct lua_event *base = lua_event_test(L, -1);
     struct message message = {
         .topic = topic.data,
-        .format = (enum cloudevent_format)vm_field_number(L, DRAFT, "format", FORMAT_CE_PROTOBUF),
-        .plain = draft_read_plain(L),
+        .writing = draft_read_writing(L),
         .event = {.id = vm_field_slice(L, DRAFT, "id"),
                   .source = vm_field_slice(L, DRAFT, "source"),
                   .specversion = SLICE("1.0"),

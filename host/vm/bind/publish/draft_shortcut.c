@@ -147,7 +147,7 @@ struct write *draft_shortcut(lua_State *L, struct slice *id)
     }
     struct message message = {
         .topic = topic.data,
-        .format = FORMAT_CE_PROTOBUF,
+        .writing.codec = &codec_ce_protobuf,
         .event = {.source = options.source, .specversion = SLICE("1.0"), .type = options.type},
         .partition = PARTITION_ANY,
     };

@@ -129,15 +129,13 @@ static void testing_push_verdict(lua_State *L, const struct verdict *verdict)
     }
 }
 
-/* Takes a draft, then the testbed. Returns the record's number in the next delivery. */
+/* Takes a route, its request, nil and the testbed. Returns its number in the next delivery. */
 static int testing_put(lua_State *L)
 {
-    struct testbed *testbed = testing_check(L, 2);
+    struct testbed *testbed = testing_check(L, DRAFT_OWN_ARGUMENT);
+    struct write *write = draft_write_new(L, NULL);
+    luaL_argcheck(L, write, 1, "it is no route");
     struct error err;
-    struct write *write = draft_write_new(L, &err);
-    if (write == NULL) {
-        return vm_fail(L, &err);
-    }
     size_t number = 0;
     bool ok = testbed_put(testbed, &write->send.record, &number, &err);
     write_abandon(write);

@@ -195,6 +195,7 @@ void generation_free(struct generation *generation)
     for (size_t i = 0; i < COUNT_OF(generation->scratch); i++) {
         struct scratch *scratch = &generation->scratch[i];
         buffer_free(&scratch->attributes);
+        buffer_free(&scratch->extensions);
         buffer_free(&scratch->headers);
         buffer_free(&scratch->text);
         message_scratch_free(&scratch->message);

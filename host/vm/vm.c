@@ -1,6 +1,9 @@
 /* Small moves on the Lua stack that the bindings share. */
 #include "vm/vm.h"
 
+#include <stdarg.h>
+#include <stdio.h>
+
 void vm_push_module(lua_State *L, const luaL_Reg *functions)
 {
     lua_newtable(L);
@@ -38,6 +41,21 @@ int vm_fail(lua_State *L, const struct error *err)
     lua_pushnil(L);
     lua_pushstring(L, err->message);
     return 2;
+}
+
+void vm_raise(lua_State *L, const char *format, ...)
+{
+    char message[2 * ERROR_MESSAGE_BYTES];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+    vm_push_from_module(L, "neap.errors", "where");
+    lua_call(L, 0, 1);
+    lua_pushstring(L, message);
+    lua_concat(L, 2);
+    lua_error(L);
+    abort();
 }
 
 void vm_set_slice(lua_State *L, const char *name, struct slice value)

@@ -20,6 +20,7 @@ struct periodic {
 /* For bindings, which cannot own memory across a call that may raise. */
 struct scratch {
     struct buffer attributes;
+    struct buffer extensions;
     struct buffer headers;
     struct buffer text;
     char uuid[UUID_TEXT_BYTES];
@@ -100,6 +101,9 @@ void vm_push_from_module(lua_State *L, const char *module, const char *name);
 
 /* Pushes nil and the message, and returns 2: how a binding reports a failure. */
 int vm_fail(lua_State *L, const struct error *err);
+
+/* Raises at the script's line, as `raise` in lua/neap/errors.lua does. */
+_Noreturn void vm_raise(lua_State *L, const char *format, ...) PRINTF_LIKE(2, 3);
 
 /* Pushes nil for a null slice. */
 static inline void vm_push_slice(lua_State *L, struct slice slice)

@@ -50,29 +50,28 @@ local function read_columns(columns)
   return text or raise("columns: %s", err) --[[@as string]]
 end
 
----How records are written. host/vm/bind/publish/draft.c reads these from a draft.
+---How records are written. host/vm/bind/publish/draft.c reads these from a route.
 ---@class neap.Writing
 ---@field columns string? As JSON.
----@field spreadsheet 1?
+---@field spreadsheet boolean?
 
----Adds how a message is written to its draft.
----@param draft neap.Draft|neap.Writing
+---Checks how a message is to be written, and adds that to `writing`.
+---@param writing neap.Writing
 ---@param request neap.Request|neap.SinkOptions
 ---@param defaults neap.Writing? Its sink's.
-function M.read_message(draft, request, defaults)
+function M.read_message(writing, request, defaults)
   local codec = check.choice("format", request.format or "ce_protobuf", M.WRITTEN)
-  draft.format = codec.name
   if defaults and codec.has_columns then
-    draft.columns, draft.spreadsheet = defaults.columns, defaults.spreadsheet
+    writing.columns, writing.spreadsheet = defaults.columns, defaults.spreadsheet
   end
   if request.columns == nil and request.spreadsheet == nil then
     return
   elseif not codec.has_columns then
     raise('columns and spreadsheet are for format = "csv"; set that, or remove them')
   end
-  draft.columns = request.columns ~= nil and read_columns(request.columns) or draft.columns
+  writing.columns = request.columns ~= nil and read_columns(request.columns) or writing.columns
   if request.spreadsheet ~= nil then
-    draft.spreadsheet = check.type("spreadsheet", request.spreadsheet, "boolean") and 1 or nil
+    writing.spreadsheet = check.type("spreadsheet", request.spreadsheet, "boolean")
   end
 end
 

@@ -1,14 +1,14 @@
----Messages: from what a script passes, to the request that interceptors see, to the host's draft.
+---Requests, which interceptors see, and the routes that say where and when each is written.
 ---
----host/vm/bind/publish/draft_shortcut.c gives the usual message the same defaults.
+---host/vm/bind/publish/draft.c checks and encodes every message. One that goes straight to a topic,
+---with nothing to merge, forward, delay or intercept, needs nothing from this file.
 
 local check = require "neap.check"
 local errors = require "neap.errors"
 local events = require "neap.host.event"
 local formats = require "neap.formats"
-local host = require "neap.host"
 local json = require "neap.host.json"
-local payload = require "neap.payload"
+local native = require "neap.host.publish"
 local schedule_ids = require "neap.schedule_id"
 local sinks = require "neap.sink"
 local value = require "neap.value"
@@ -43,30 +43,30 @@ local M = {}
 ---@field topic string
 ---@field sink string? The name of the sink that it goes through.
 
----A request that has been checked. host/vm/bind/publish/draft.c reads it.
----@class neap.Draft
----@field topic string? Nil for a cancel.
----@field id string?
+---What the encoder needs besides a request. A cancel has only `schedule_id`.
+---@class neap.Route: neap.Writing
+---@field topic string?
+---@field source string?
+---@field sink string?
+---@field timeout_ms integer? The sink's.
+---@field key string|false? The sink's, in place of the request's.
+---@field base neap.Event? The event that is being forwarded.
+---@field inherits_data boolean? The request's `data` has not been set.
+---@field has_read_data boolean? The script has read or set the `data` of `base`.
 ---@field schedule_id string?
 ---@field schedule_id_origin integer? Nil if the script chose that id.
----@field [string] any
+---@field delay_ms integer?
+---@field not_before any
 
 local OPTIONS = {}
-for name in
-  ([[type data schema id source subject time datacontenttype dataschema extensions headers key
-  partition delay not_before schedule_id format columns spreadsheet timeout]]):gmatch("%S+")
-do
+for name in ("delay not_before schedule_id columns spreadsheet timeout"):gmatch("%S+") do
+  OPTIONS[name] = true
+end
+for name in pairs(native.OPTIONS) do
   OPTIONS[name] = true
 end
 
 local ATTRIBUTES = { "id", "source", "type", "subject", "time", "datacontenttype", "dataschema" }
-
-local RESERVED = { specversion = true, data = true, notbefore = true }
-for _, name in ipairs(ATTRIBUTES) do
-  RESERVED[name] = true
-end
-
-local INT32_MAX = 2 ^ 31 - 1
 
 ---The key under which a request holds the event that it forwards.
 local BASE = {}
@@ -130,24 +130,6 @@ local function forward(request, event)
   setmetatable(request, Forward)
 end
 
----Carries the trace on, in whichever of the two places the handled event had it.
----@param request table
----@param received neap.Event
-local function carry_trace(request, received)
-  local extensions, headers = request.extensions, request.headers
-  if extensions.traceparent ~= nil or headers.traceparent ~= nil then
-    return
-  end
-  extensions.traceparent = events.attribute(received, "traceparent")
-  if extensions.traceparent and extensions.tracestate == nil then
-    extensions.tracestate = events.attribute(received, "tracestate")
-  end
-  headers.traceparent = events.header(received, "traceparent")
-  if headers.traceparent and headers.tracestate == nil then
-    headers.tracestate = events.header(received, "tracestate")
-  end
-end
-
 ---Builds a request, which shares no table but `data` with the script's own.
 ---@param target any
 ---@param message any
@@ -173,24 +155,17 @@ function M.request(target, message, options, context)
   if options ~= nil then
     apply(request, options)
   end
-  if request.id == nil then
-    request.id = host.uuid()
-    request[NEW_ID] = request.id
-  end
-  if request.source == nil then
-    request.source = host.source
-  end
-  if context and type(context[1]) == "userdata" then -- A batch has no one trace.
-    carry_trace(request, context[1])
-  end
+  local has_id = request.id ~= nil
+  native.complete(nil, request, context and context[1])
+  request[NEW_ID] = not has_id and request.id or nil
   return request
 end
 
----Numbers become their exact text.
+---Numbers become their exact text. The encoder calls this too.
 ---@param name string
 ---@param item any
 ---@return string
-local function text_of(name, item)
+function M.text_of(name, item)
   local kind = type(item)
   if kind == "number" or kind == "cdata" then
     return value.str(item)
@@ -200,66 +175,10 @@ local function text_of(name, item)
   return item
 end
 
----@param name string
----@param item any
----@return string?
-local function optional_string(name, item)
-  if item == nil or item == json.null then
-    return nil
-  end
-  return text_of(name, item)
-end
-
----@param name string
----@param time any
----@return string|number?
-local function optional_time(name, time)
-  if time ~= nil and type(time) ~= "string" and type(time) ~= "number" then
-    raise("%s must be RFC 3339 text or Unix seconds, got %s", name, show(time))
-  end
-  return time
-end
-
----@param extensions any
----@param base neap.Event?
----@return table
-local function draft_extensions(extensions, base)
-  local drafted = {}
-  for name, item in pairs(check.type("extensions", extensions, "table")) do
-    local is_inherited = base and type(name) == "string" and events.attribute(base, name) ~= nil
-    if not is_inherited and (type(name) ~= "string" or not name:find("^[a-z0-9]+$")) then
-      raise("an extension's name must be lower-case letters and digits, got %s", show(name))
-    elseif not is_inherited and RESERVED[name] then
-      raise('"%s" cannot be an extension; set it as an option of the message', name)
-    end
-    local is_int32 = type(item) == "number" and item % 1 == 0 and item >= -INT32_MAX - 1
-    if type(item) == "boolean" or (is_int32 and item <= INT32_MAX) then
-      drafted[name] = item
-    else
-      drafted[name] = optional_string("the extension " .. name, item)
-    end
-  end
-  return drafted
-end
-
----@param headers any
----@return table
-local function draft_headers(headers)
-  local drafted = {}
-  for name, item in value.json.pairs(check.type("headers", headers, "table")) do
-    if type(name) ~= "string" or name:find("\0", 1, true) then
-      raise("a header's name must be text, got %s", show(name))
-    end
-    local is_ready = type(item) == "string" or item == json.null
-    drafted[name] = is_ready and item or text_of("the header " .. name, item)
-  end
-  return drafted
-end
-
----@param draft neap.Draft
+---@param route neap.Route
 ---@param request neap.Request
 ---@param group string? The calling handler's.
-local function draft_schedule(draft, request, group)
+local function route_schedule(route, request, group)
   if request.delay ~= nil and request.not_before ~= nil then
     raise("a message has either delay or not_before; remove one")
   elseif request.delay == nil and request.not_before == nil then
@@ -268,90 +187,65 @@ local function draft_schedule(draft, request, group)
     end
     return
   end
-  draft.delay_ms = request.delay ~= nil and check.duration("delay", request.delay) or nil
-  draft.not_before = optional_time("not_before", request.not_before)
+  route.delay_ms = request.delay ~= nil and check.duration("delay", request.delay) or nil
+  route.not_before, route.source = request.not_before, request.source
+  local id = M.text_of("id", request.id)
   if request.schedule_id ~= nil then
-    draft.schedule_id = text_of("schedule_id", request.schedule_id)
-  elseif draft.base then
-    local target = request.sink and "sink:" .. request.sink or draft.topic --[[@as string]]
-    draft.schedule_id = schedule_ids.of_forward(draft.base, draft.id, group, target)
-    draft.schedule_id_origin = schedule_ids.UNIQUE
+    route.schedule_id = M.text_of("schedule_id", request.schedule_id)
+  elseif route.base then
+    local target = request.sink and "sink:" .. request.sink or request.topic
+    route.schedule_id = schedule_ids.of_forward(route.base, id, group, target)
+    route.schedule_id_origin = schedule_ids.UNIQUE
   else
-    local is_new = draft.id == request[NEW_ID]
-    draft.schedule_id = draft.id
-    draft.schedule_id_origin = is_new and schedule_ids.UNIQUE or schedule_ids.DEFAULT
+    route.schedule_id = id
+    route.schedule_id_origin = id == request[NEW_ID] and schedule_ids.UNIQUE or schedule_ids.DEFAULT
   end
 end
 
----Call it last: a forwarded payload that has been read must be compared with its bytes.
----@param draft neap.Draft
+---@param route neap.Route
 ---@param request neap.Request
 ---@param sink neap.SinkEntry
-local function draft_sink(draft, request, sink)
+local function route_sink(route, request, sink)
   local spec = sink.spec
-  if draft.schedule_id and spec.brokers then
+  if route.schedule_id and spec.brokers then
     local remedy = "delay the event on a topic of the host's, and forward it from there"
     raise("the sink %s is on another cluster, and takes no delay; %s", spec.name, remedy)
   end
-  if not draft.schedule_id then -- The scheduler writes the others.
-    draft.sink, draft.timeout_ms = spec.name, spec.publish_timeout_ms
+  if not route.schedule_id then -- The scheduler writes the others.
+    route.sink, route.timeout_ms = spec.name, spec.publish_timeout_ms
   end
   if sink.find_key and request.key == nil then
-    draft.key = sink.find_key(request.data)
+    route.key = sink.find_key(request.data) or false
   end
   if sink.is_hidden then
-    draft.topic = sinks.HIDDEN_PREFIX .. draft.topic
+    route.topic = sinks.HIDDEN_PREFIX .. route.topic
   end
 end
 
----Checks a request, as the interceptors have left it.
+---Routes a request, as the interceptors have left it.
 ---@param request neap.Request
 ---@param group string? The calling handler's.
----@return neap.Draft
-function M.draft(request, group)
+---@return neap.Route
+function M.route(request, group)
   local base = rawget(check.type("ctx.request", request, "table"), BASE)
-  local is_plain = (formats.WRITTEN[request.format] or {}).is_plain
-  if request.type == nil and not is_plain then
-    raise('a message needs a type, such as type = "invoice.created"')
+  local route = { topic = check.text("the topic", request.topic), base = base }
+  if base then -- Before a sink's key decodes the payload, which would then have to be compared.
+    route.inherits_data = request[PAYLOAD_OF] ~= nil
+    route.has_read_data = events.is_changed(base, "data")
   end
-  local draft = {
-    topic = check.text("the topic", request.topic),
-    base = base,
-    id = check.text("id", text_of("id", request.id)),
-    source = check.text("source", request.source),
-    type = not is_plain and check.text("type", request.type) or nil,
-    subject = optional_string("subject", request.subject),
-    time = optional_time("time", request.time),
-    datacontenttype = optional_string("datacontenttype", request.datacontenttype),
-    dataschema = optional_string("dataschema", request.dataschema),
-    extensions = draft_extensions(request.extensions, base),
-    headers = draft_headers(request.headers),
-  }
   local sink = request.sink ~= nil and check.choice("sink", request.sink, sinks.by_name) or nil
-  formats.read_message(draft, request, sink and sink.writing)
-  if request.key ~= false then
-    draft.key = optional_string("key", request.key)
-      or optional_string("partitionkey", draft.extensions.partitionkey)
-      or draft.id
-  end
-  if request.partition ~= nil then
-    draft.partition = check.integer("partition", request.partition, 0, INT32_MAX)
-  end
-  payload.encode(draft, request, request[PAYLOAD_OF] ~= nil)
-  if formats.WRITTEN[draft.format].has_fields then
-    payload.to_json(draft, request.schema or base and events.schema(base))
-  end
-  draft_schedule(draft, request, group)
+  formats.read_message(route, request, sink and sink.writing)
+  route_schedule(route, request, group)
   if sink then
-    draft_sink(draft, request, sink)
+    route_sink(route, request, sink)
   end
-  return draft
+  return route
 end
 
 ---@param schedule_id any
----@return neap.Draft
+---@return neap.Route
 function M.cancel(schedule_id)
-  return { schedule_id = text_of("the schedule id", schedule_id) }
+  return { schedule_id = M.text_of("the schedule id", schedule_id) }
 end
 
 return M

@@ -38,7 +38,7 @@ end
 ---Raises unless the schemas have that message.
 ---@param name any
 ---@return string
-local function check_message(name)
+function M.check_message(name)
   return find("message", name, MESSAGES) and name
 end
 
@@ -57,7 +57,7 @@ M.api = {}
 ---@param value any
 ---@return string bytes
 function M.api.encode(name, value)
-  local bytes, err = native.encode(check_message(name), value)
+  local bytes, err = native.encode(M.check_message(name), value)
   return bytes or raise("cannot encode %s: %s", name, err) --[[@as string]]
 end
 
@@ -66,7 +66,7 @@ end
 ---@return any value
 ---@return string? err
 function M.api.decode(name, bytes)
-  return native.decode(check_message(name), check.type("the bytes", bytes, "string"))
+  return native.decode(M.check_message(name), check.type("the bytes", bytes, "string"))
 end
 
 ---@param name string A message's full name.
@@ -75,7 +75,7 @@ end
 ---@return string? err
 function M.api.to_json(name, bytes)
   check.type("the bytes", bytes, "string")
-  local value, err = native.decode(check_message(name), bytes, true)
+  local value, err = native.decode(M.check_message(name), bytes, true)
   if err then
     return nil, err
   end
@@ -87,7 +87,7 @@ end
 ---@return string? bytes
 ---@return string? err
 function M.api.from_json(name, text)
-  check_message(name)
+  M.check_message(name)
   local value, err = json.decode(check.type("the text", text, "string"))
   if err then
     return nil, err

@@ -27,25 +27,19 @@ function M.is_receipt(candidate)
   return getmetatable(candidate) == Receipt
 end
 
----@param ok true?
----@param err string?
----@return true
-local function accepted(ok, err)
-  return ok or errors.raise("%s", err) --[[@as true]]
-end
-
----@param draft neap.Draft
+---@param route neap.Route
+---@param request neap.Request? Nil for a cancel.
 ---@param slot integer? Of the event in a batch that it belongs to.
 ---@return true
-local function emit_draft(draft, slot)
-  if not draft.schedule_id then
-    return accepted(native.emit(draft, slot))
-  end
+local function emit_routed(route, request, slot)
   local attempt = task.context[1]
+  if not route.schedule_id then
+    return native.emit(route, request, attempt, slot) --[[@as true]]
+  end
   local owner = slot or type(attempt) == "userdata" or nil
-  schedule_ids.check_emit(attempt, owner, draft)
-  accepted(native.emit(draft, slot))
-  schedule_ids.note_emit(attempt, owner, draft)
+  schedule_ids.check_emit(attempt, owner, route)
+  native.emit(route, request, attempt, slot)
+  schedule_ids.note_emit(attempt, owner, route)
   return true
 end
 
@@ -53,7 +47,7 @@ end
 ---@param slot integer?
 ---@return true
 local function emit_request(request, slot)
-  return emit_draft(message.draft(request, task.context.group), slot)
+  return emit_routed(message.route(request, task.context.group), request, slot)
 end
 
 ---Waits for the write that has just been sent.
@@ -76,13 +70,14 @@ end
 ---@param request neap.Request
 ---@return neap.Receipt?, string?
 local function send_request(request)
-  local draft = message.draft(request, task.context and task.context.group)
-  local timeout_ms = draft.timeout_ms or host.publish_timeout_ms
+  local context = task.context
+  local route = message.route(request, context and context.group)
+  local timeout_ms = route.timeout_ms or host.publish_timeout_ms
   if request.timeout ~= nil then
     timeout_ms = check.positive_duration("timeout", request.timeout)
   end
-  accepted(native.send(draft, timeout_ms))
-  return await_receipt(draft.id, request.topic, draft.schedule_id)
+  local id = native.send(route, request, context and context[1], timeout_ms) --[[@as string]]
+  return await_receipt(id, request.topic, route.schedule_id)
 end
 
 ---@class neap.PublishContext
@@ -152,11 +147,8 @@ end
 ---@param options any
 ---@return true
 local function emit(context, slot, target, event, options)
-  if
-    not emit_chain
-    and options == nil
-    and native.emit_shortcut(target, event, context[1], slot)
-  then
+  local is_direct = not emit_chain and options == nil and type(target) == "string"
+  if is_direct and native.emit(target, event, context[1], slot) then
     return true
   end
   local request = message.request(target, event, options, context)
@@ -181,7 +173,7 @@ end
 ---@return true
 function M.emit_cancel(context, schedule_id)
   check_handling("cancel", context)
-  return emit_draft(message.cancel(schedule_id))
+  return emit_routed(message.cancel(schedule_id))
 end
 
 ---A batch's `ctx:emit`. A forward of one of its events belongs to that event.
@@ -226,7 +218,7 @@ end
 ---@return true
 function M.record_cancel(record, schedule_id)
   local _, slot = check_record("cancel", record)
-  return emit_draft(message.cancel(schedule_id), slot)
+  return emit_routed(message.cancel(schedule_id), nil, slot)
 end
 
 ---Writes an event and waits for the broker. After a timeout it may still be written.
@@ -240,7 +232,8 @@ function M.publish(target, event, options)
   local context = task.context
   local id = not send_chain
     and options == nil
-    and native.send_shortcut(target, event, context and context[1])
+    and type(target) == "string"
+    and native.send(target, event, context and context[1], host.publish_timeout_ms)
   if id then
     return await_receipt(id, target --[[@as string]])
   end
@@ -257,7 +250,7 @@ end
 ---@return string? err
 function M.cancel(schedule_id)
   task.check_can_wait("neap.cancel")
-  accepted(native.send(message.cancel(schedule_id), host.publish_timeout_ms))
+  native.send(message.cancel(schedule_id), nil, nil, host.publish_timeout_ms)
   local partition, err = task.wait()
   if not partition then
     return nil, err

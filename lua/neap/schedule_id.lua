@@ -44,18 +44,18 @@ local emitted = setmetatable({}, { __mode = "k" })
 ---Raises if an emit would replace an earlier one of its attempt by accident.
 ---@param attempt any What stands for the attempt: its event, or its batch.
 ---@param owner integer|true|nil Which of the attempt's events it belongs to. Nil for a whole batch.
----@param draft neap.Draft
-function M.check_emit(attempt, owner, draft)
-  local twin = emitted[attempt] and emitted[attempt][draft.schedule_id]
-  if not twin or draft.schedule_id_origin ~= M.DEFAULT then
+---@param route neap.Route
+function M.check_emit(attempt, owner, route)
+  local twin = emitted[attempt] and emitted[attempt][route.schedule_id]
+  if not twin or route.schedule_id_origin ~= M.DEFAULT then
     return
   end
   -- Two events of a batch may replace each other's schedule, as they could one at a time.
-  if twin.topic ~= draft.topic or twin.source ~= draft.source or owner and twin.owner == owner then
+  if twin.topic ~= route.topic or twin.source ~= route.source or owner and twin.owner == owner then
     errors.raise(
       "this attempt has already emitted a delayed event with the id %s, which this one would "
         .. "replace; give each its own id or schedule_id",
-      errors.show(draft.schedule_id)
+      errors.show(route.schedule_id)
     )
   end
 end
@@ -63,14 +63,14 @@ end
 ---Call it for each delayed emit and each cancel that was accepted.
 ---@param attempt any
 ---@param owner integer|true|nil
----@param draft neap.Draft
-function M.note_emit(attempt, owner, draft)
-  if draft.schedule_id_origin == M.DEFAULT then
+---@param route neap.Route
+function M.note_emit(attempt, owner, route)
+  if route.schedule_id_origin == M.DEFAULT then
     emitted[attempt] = emitted[attempt] or {}
-    emitted[attempt][draft.schedule_id] =
-      { topic = draft.topic, source = draft.source, owner = owner }
+    emitted[attempt][route.schedule_id] =
+      { topic = route.topic, source = route.source, owner = owner }
   elseif emitted[attempt] then
-    emitted[attempt][draft.schedule_id] = nil
+    emitted[attempt][route.schedule_id] = nil
   end
 end
 

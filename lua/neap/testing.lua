@@ -2,6 +2,7 @@
 ---a virtual clock. docs/testing.md is the manual.
 
 local check = require "neap.check"
+local encoder = require "neap.host.publish"
 local errors = require "neap.errors"
 local formats = require "neap.formats"
 local message = require "neap.message"
@@ -162,16 +163,17 @@ end
 ---@param requests neap.Request[]
 ---@return neap.testing.Disposition[][]
 local function deliver(app, requests)
-  local testbed, drafts, numbers = app._testbed, {}, {}
-  local now_ms = native.now_ms(testbed) -- Left alone, a draft would get the real time.
+  local testbed, routes, numbers = app._testbed, {}, {}
+  local now_ms = native.now_ms(testbed) -- Left alone, a message would get the real time.
   for i, request in ipairs(requests) do
-    local draft = message.draft(request)
-    draft.time = draft.time or now_ms / 1000
-    draft.not_before = draft.not_before or draft.delay_ms and (now_ms + draft.delay_ms) / 1000
-    drafts[i] = draft
+    local route = message.route(request)
+    request.time = request.time == nil and now_ms / 1000 or request.time
+    route.not_before = route.delay_ms and (now_ms + route.delay_ms) / 1000 or route.not_before
+    encoder.check(route, request) -- A mistake in one must leave none of them in the topic.
+    routes[i] = route
   end
-  for i, draft in ipairs(drafts) do
-    local number, err = native.put(draft, testbed)
+  for i, route in ipairs(routes) do
+    local number, err = native.put(route, requests[i], nil, testbed)
     numbers[i] = number or errors.raise("%s", err)
     app._delivered[native.count(testbed)] = true
   end

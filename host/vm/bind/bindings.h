@@ -29,6 +29,7 @@ struct lua_event {
     struct slice headers;
     int32_t attempt;
     int32_t parts_written; /* Small parts of its JSON, as payloads. */
+    size_t encoded_bytes;  /* Of its protobuf payload as neap would encode it, or 0 if unknown. */
 
     /* What the userdata's environment is. */
     enum {
@@ -44,11 +45,14 @@ struct lua_event *lua_event_push(lua_State *L, const struct cloudevent *event,
 /* NULL unless the value is an event. */
 struct lua_event *lua_event_test(lua_State *L, int index);
 
-/* As lua_json_append(), with the payload that the table at `index` was decoded from as the source.
- * That payload's event must be the value at `received_index`, or have come in a batch. Both indexes
- * are positive. */
-bool lua_event_append_json(lua_State *L, int index, int received_index, struct buffer *out,
-                           struct error *err);
+/* The message that the payload says it is, if the schemas have it. */
+const struct schema_message *lua_event_message(lua_State *L, const struct cloudevent *event);
+
+/* As lua_json_append(). The source is the JSON of the event at `received_index` if that is being
+ * forwarded, and otherwise the payload that the value was decoded from: that event's, or one from a
+ * batch. Both indexes are positive. It may leave more on the stack. */
+bool lua_event_append_json(lua_State *L, int index, int received_index, bool is_forward,
+                           struct buffer *out, struct error *err);
 
 void lua_event_push_attribute(lua_State *L, const struct attribute *attribute);
 

@@ -65,6 +65,7 @@ struct lua_event *lua_event_push(lua_State *L, const struct cloudevent *event,
     copy->headers = slice_copy(record->headers, &memory);
     copy->attempt = received->attempt;
     copy->parts_written = 0;
+    copy->encoded_bytes = 0;
     copy->keeps = KEEPS_NOTHING;
     lua_rawgeti(L, LUA_REGISTRYINDEX, vm_generation(L)->event_metatable_ref);
     lua_setmetatable(L, -2);
@@ -135,8 +136,7 @@ static void event_push_extensions(lua_State *L, const struct cloudevent *event)
     }
 }
 
-/* The message that the payload says it is, if the schemas have it. */
-static const struct schema_message *event_message(lua_State *L, const struct cloudevent *event)
+const struct schema_message *lua_event_message(lua_State *L, const struct cloudevent *event)
 {
     const struct schema_pool *pool = vm_generation(L)->schemas;
     if (event->data_kind == DATA_PROTO) {
@@ -156,7 +156,7 @@ static const struct schema_message *event_message(lua_State *L, const struct clo
 
 static bool event_decode(lua_State *L, const struct cloudevent *event, struct error *err)
 {
-    const struct schema_message *message = event_message(L, event);
+    const struct schema_message *message = lua_event_message(L, event);
     if (message) {
         struct proto_type type = {vm_generation(L)->schemas, message, PROTO_STYLE_LUA};
         if (!lua_proto_push(L, type, event->data.data ? event->data : SLICE(""), err)) {
@@ -271,28 +271,26 @@ static void event_keep_decoded(lua_State *L, struct lua_event *self)
     }
 }
 
-/* Returns the event whose payload is the table at `index`, or NULL, and pushes what keeps it alive.
- */
+/* Returns the event whose payload is the table at `index`, or NULL. The stack keeps it alive. */
 static struct lua_event *event_push_owner(lua_State *L, int index, int received_index)
 {
-    int slot = lua_gettop(L) + 1;
-    struct lua_event *owner = lua_event_test(L, received_index);
-    if (owner) {
+    if (!lua_istable(L, index)) {
+        return NULL;
+    }
+    struct lua_event *received = lua_event_test(L, received_index);
+    if (received) {
         lua_getfenv(L, received_index);
-        if (owner->keeps == KEEPS_CHANGES) {
+        if (received->keeps == KEEPS_CHANGES) {
             vm_push_field(L, -1, "data");
         }
-        owner = lua_istable(L, index) && lua_rawequal(L, -1, index) ? owner : NULL;
-        lua_pushvalue(L, received_index);
-    } else {
-        lua_getfield(L, LUA_REGISTRYINDEX, BATCH_EVENTS);
-        lua_pushvalue(L, index);
-        lua_rawget(L, -2);
-        owner = lua_touserdata(L, -1);
+        if (lua_rawequal(L, -1, index)) {
+            return received;
+        }
     }
-    lua_replace(L, slot);
-    lua_settop(L, slot);
-    return owner;
+    lua_getfield(L, LUA_REGISTRYINDEX, BATCH_EVENTS);
+    lua_pushvalue(L, index);
+    lua_rawget(L, -2);
+    return lua_touserdata(L, -1);
 }
 
 /* Writes the value at `index` beside the payload of `self`, which may be NULL. That takes a pass
@@ -316,12 +314,14 @@ static bool event_append_json(lua_State *L, struct lua_event *self, int index, s
     return valid;
 }
 
-bool lua_event_append_json(lua_State *L, int index, int received_index, struct buffer *out,
-                           struct error *err)
+bool lua_event_append_json(lua_State *L, int index, int received_index, bool is_forward,
+                           struct buffer *out, struct error *err)
 {
-    bool valid = event_append_json(L, event_push_owner(L, index, received_index), index, out, err);
-    lua_pop(L, 1);
-    return valid;
+    struct lua_event *source = is_forward ? lua_event_test(L, received_index) : NULL;
+    if (source == NULL || !cloudevent_data_is_json(&source->event)) {
+        source = event_push_owner(L, index, received_index);
+    }
+    return event_append_json(L, source, index, out, err);
 }
 
 /* The metatable is hidden, so the first argument of a metamethod is always an event. */
@@ -412,38 +412,12 @@ static int event_is_changed(lua_State *L)
     return 1;
 }
 
-static int event_has_json(lua_State *L)
-{
-    lua_pushboolean(L, cloudevent_data_is_json(&event_check(L)->event));
-    return 1;
-}
-
-/* Takes an event, or any other value, then data and whether that event is being forwarded. Returns
- * the data as JSON, or nil and the cause; and then whether it is the forwarded payload's text. */
-static int event_encode_json(lua_State *L)
-{
-    lua_settop(L, 3);
-    struct lua_event *base = lua_toboolean(L, 3) ? event_check(L) : NULL;
-    bool has_source = base && cloudevent_data_is_json(&base->event);
-    struct lua_event *owner = has_source ? base : event_push_owner(L, 2, 1);
-    struct buffer *text = &vm_scratch(L)->text;
-    struct error err;
-    text->size = 0;
-    if (!event_append_json(L, owner, 2, text, &err)) {
-        return vm_fail(L, &err);
-    }
-    vm_push_slice(L, buffer_slice(text));
-    lua_pushnil(L);
-    lua_pushboolean(L, has_source && slice_equal(buffer_slice(text), json_trim(base->event.data)));
-    return 3;
-}
-
 /* Returns the payload's message, or nil; its type URL, for proto_data; and for any other payload
  * that is no message, what it is instead. */
 static int event_schema(lua_State *L)
 {
     const struct cloudevent *event = &event_check(L)->event;
-    const struct schema_message *message = event_message(L, event);
+    const struct schema_message *message = lua_event_message(L, event);
     vm_push_slice(L, message ? message->name : SLICE_NULL);
     vm_push_slice(L, event->data_kind == DATA_PROTO ? event->type_url : SLICE_NULL);
     if (message || event->data_kind == DATA_PROTO) {
@@ -458,32 +432,6 @@ static int event_schema(lua_State *L)
                        event->data_kind == DATA_TEXT ? "text" : "bytes with no known dataschema");
     }
     return 3;
-}
-
-/* Returns "json" or "protobuf" for a content type that is either. */
-static int event_encoding_of(lua_State *L)
-{
-    struct slice content_type = vm_to_slice(L, 1);
-    if (media_type_is_json(content_type)) {
-        lua_pushliteral(L, "json");
-    } else if (media_type_is_protobuf(content_type)) {
-        lua_pushliteral(L, "protobuf");
-    } else {
-        lua_pushnil(L);
-    }
-    return 1;
-}
-
-static int event_attribute(lua_State *L)
-{
-    event_push_named(L, &event_check(L)->event, vm_check_slice(L, 2));
-    return 1;
-}
-
-static int event_header(lua_State *L)
-{
-    vm_push_slice(L, headers_find(event_check(L)->headers, vm_check_slice(L, 2)));
-    return 1;
 }
 
 static void event_push_headers(lua_State *L, struct slice headers, bool shows_nulls)
@@ -572,17 +520,9 @@ static void event_make_metatable(lua_State *L)
 int lua_event_open(lua_State *L)
 {
     static const luaL_Reg functions[] = {
-        {"is_event", event_is_event},
-        {"is_changed", event_is_changed},
-        {"has_json", event_has_json},
-        {"attribute", event_attribute},
-        {"schema", event_schema},
-        {"encoding_of", event_encoding_of},
-        {"header", event_header},
-        {"record_field", event_record_field},
-        {"to_json", event_to_json},
-        {"encode_json", event_encode_json},
-        {NULL, NULL},
+        {"is_event", event_is_event}, {"is_changed", event_is_changed},
+        {"schema", event_schema},     {"record_field", event_record_field},
+        {"to_json", event_to_json},   {NULL, NULL},
     };
     lua_newtable(L);
     lua_newtable(L);

@@ -108,10 +108,8 @@ return function(arguments)
   if arguments.schema then
     convert_to_message(event, arguments.schema)
   end
-  local ok, fault = native.check(message.draft(message.request(topic, event)))
-  if not ok then
-    errors.raise("%s", fault) -- Bad usage should create no topic.
-  end
+  local request = message.request(topic, event)
+  native.check(message.route(request), request) -- Bad usage should create no topic.
   if event.delay or event.not_before then
     check_schedules_topic()
   end

@@ -19,13 +19,8 @@
 ---@class neap.host.event
 ---@field is_event fun(value: any): boolean
 ---@field is_changed fun(event: neap.Event, field: string): boolean Was it set, or decoded?
----@field has_json fun(event: neap.Event): boolean
----@field encode_json fun(event: any, data: any, is_forward: boolean): string?, string?, boolean?
----@field attribute fun(event: neap.Event, name: string): any As it was received.
----@field header fun(event: neap.Event, name: string): string?
 ---@field record_field fun(event: neap.Event, name: string): any
 ---@field schema fun(event: neap.Event): string?, string?, string? Message, type URL, what else.
----@field encoding_of fun(content_type: string?): "json"|"protobuf"|nil
 ---@field to_json fun(event: neap.Event, data_json?: string): string?, string?
 local event = {}
 

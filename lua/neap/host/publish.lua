@@ -1,12 +1,17 @@
 ---@meta neap.host.publish
 ---Writing records, from host/vm/bind/publish/publish.c.
 
+---A script's own message goes with a topic, and a request with its route. `emit` and `send` return
+---nil for a message that must become a request first. All of them raise for a mistake.
+---@alias neap.Target string|neap.Route
+
 ---@class neap.host.publish
----@field check fun(draft: neap.Draft): true?, string?
----@field emit fun(draft: neap.Draft, slot?: integer): true?, string? For that event of a batch.
----@field send fun(draft: neap.Draft, timeout_ms: integer): true?, string? Begins a wait.
----@field emit_shortcut fun(topic: any, message: any, received: any, slot?: integer): true?
----@field send_shortcut fun(topic: any, message: any, received: any): string? The id. See draft.h.
+---@field OPTIONS table<string, true> Those that the encoder reads.
+---@field complete fun(target: nil, request: neap.Request, received: any) Applies the defaults.
+---@field check fun(route: neap.Route, request: neap.Request)
+---@field emit fun(target: neap.Target, message: any, received: any, slot?: integer): true?
+---@field send fun(target: neap.Target, message: any, received: any, timeout_ms: integer): string?
+---Begins a wait, and returns the event's id.
 ---@field declare_topic fun(name: string) Has the topic created if it is missing.
 local publish = {}
 

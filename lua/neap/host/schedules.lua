@@ -23,9 +23,9 @@
 ---@field at_ms integer
 ---@field is_foreign boolean Written by @protoutil/pubsub.
 
----host/scheduler/schedule_scan.h describes a scan. `read` returns whether the record changed its id's
----state, the version that it is about, whether it has a value, whether it is the tombstone of a
----put in another partition, and whether it is one that an application sent to its former topic.
+---host/scheduler/schedule_scan.h describes a scan. `read` returns whether the record changed its
+---id's state, the version that it is about, whether it has a value, whether it is the tombstone of
+---a put in another partition, and whether it is one that an application sent to its former topic.
 ---
 ---`cancel` and `put` write to the partition of `record`, as a client. They begin a wait, which
 ---returns the partition and the offset, or nil and the cause.

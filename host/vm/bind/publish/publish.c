@@ -18,36 +18,22 @@ static size_t publish_check_owner(lua_State *L, const struct attempt *attempt, i
 static int publish_emit(lua_State *L)
 {
     struct attempt *attempt = dispatch_attempt(L);
-    size_t owner = publish_check_owner(L, attempt, 2);
+    size_t owner = publish_check_owner(L, attempt, DRAFT_OWN_ARGUMENT);
+    struct write *write = draft_write_new(L, NULL);
     struct error err;
-    struct write *write = draft_write_new(L, &err);
-    if (write == NULL || !attempt_emit(attempt, owner, write, &err)) {
-        return vm_fail(L, &err);
+    if (write && !attempt_emit(attempt, owner, write, &err)) {
+        vm_raise(L, "%s", err.message);
     }
-    lua_pushboolean(L, true);
-    return 1;
+    return write ? task_push_true(L, NULL) : 0;
 }
 
-/* Returns nothing if the message must go the long way, as one that does not fit does too. */
-static int publish_emit_shortcut(lua_State *L)
-{
-    struct attempt *attempt = dispatch_attempt(L);
-    size_t owner = publish_check_owner(L, attempt, 4);
-    struct write *write = draft_shortcut(L, NULL);
-    struct error ignored;
-    return write && attempt_emit(attempt, owner, write, &ignored) ? task_push_true(L, NULL) : 0;
-}
-
-/* Encodes a draft only to learn whether that can be done. */
+/* Encodes a request only to raise if that cannot be done. */
 static int publish_check(lua_State *L)
 {
-    struct error err;
-    struct write *write = draft_write_new(L, &err);
-    if (write == NULL) {
-        return vm_fail(L, &err);
-    }
+    struct write *write = draft_write_new(L, NULL);
+    luaL_argcheck(L, write, 1, "it is no route");
     write_abandon(write);
-    return task_push_true(L, NULL);
+    return 0;
 }
 
 static int publish_push_position(lua_State *L, void *data)
@@ -98,27 +84,12 @@ void lua_publish_await(struct task *task, struct write *write, int64_t timeout_m
 static int publish_send(lua_State *L)
 {
     struct task *task = task_current(L);
-    int64_t timeout_ms = luaL_checkinteger(L, 2);
-    struct error err;
-    struct write *write = draft_write_new(L, &err);
-    if (write == NULL) {
-        return vm_fail(L, &err);
+    int64_t timeout_ms = luaL_checkinteger(L, DRAFT_OWN_ARGUMENT);
+    struct slice id = SLICE_NULL;
+    struct write *write = draft_write_new(L, &id);
+    if (write) {
+        lua_publish_await(task, write, timeout_ms);
     }
-    lua_publish_await(task, write, timeout_ms);
-    lua_pushboolean(L, true);
-    return 1;
-}
-
-/* Returns the event's id, or nothing if the message must go the long way. */
-static int publish_send_shortcut(lua_State *L)
-{
-    struct task *task = task_current(L);
-    struct slice id;
-    struct write *write = draft_shortcut(L, &id);
-    if (write == NULL) {
-        return 0;
-    }
-    lua_publish_await(task, write, task->generation->runtime->settings->publish_timeout_ms);
     vm_push_slice(L, id);
     return 1;
 }
@@ -142,12 +113,13 @@ int lua_publish_open(lua_State *L)
     static const luaL_Reg functions[] = {
         {"check", publish_check},
         {"emit", publish_emit},
-        {"emit_shortcut", publish_emit_shortcut},
+        {"complete", draft_complete},
         {"send", publish_send},
-        {"send_shortcut", publish_send_shortcut},
         {"declare_topic", publish_declare_topic},
         {NULL, NULL},
     };
     vm_push_module(L, functions);
+    draft_push_option_names(L);
+    lua_setfield(L, -2, "OPTIONS");
     return 1;
 }

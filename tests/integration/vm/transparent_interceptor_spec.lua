@@ -1,4 +1,5 @@
--- The host writes the usual message without the Lua that checks all others. Both must agree.
+-- The encoder reads a script's own table, or the request that interceptors have left. One that only
+-- calls `next` must change neither a record nor an error.
 
 local App = require("support.app")
 local events = require("support.events")
@@ -10,7 +11,6 @@ local TRACE = "00-7d1f3c5a9b2e4f60a1b2c3d4e5f60718-1a2b3c4d5e6f7081-01"
 local TEXT_DATA_TAG = 7 * 8 + 2
 
 local SCRIPT = [[
-  local shortcut = require("neap.host.publish").emit_shortcut
   local USUAL = {
     { type = "t" },
     { type = "t", id = "i", source = "/s", subject = "Grüße", key = "\0\255" },
@@ -23,32 +23,41 @@ local SCRIPT = [[
     { type = "t", id = "i", data = "\255\0" },
     { type = "t", id = "i", schema = "shop.Order", data = { note = "n", total = 7 } },
     { type = "t", id = "i", schema = "shop.Order", data = {} },
+    { type = "t", id = "i", schema = "shop.Order" },
+    { type = "t", id = 7, subject = "\255", time = 1.5, partition = 0 },
+    { type = "t", id = "i", extensions = { partitionkey = 7, tracestate = "x=y", on = true } },
+    { type = "t", id = "i", headers = { n = 0.1, traceparent = "own" }, format = "ce_json" },
   }
-  local UNUSUAL = {
+  local MISTAKES = {
     {},
     { type = "" },
     { type = "\255" },
     { type = "t", "listed" },
-    { type = "t", id = 7 },
-    { type = "t", key = false },
-    { type = "t", subject = "\255" },
-    { type = "t", delay = 1 },
+    { type = "t", id = {} },
+    { type = "t", time = true },
+    { type = "t", partition = -1 },
+    { type = "t", format = "cloudevents" },
+    { type = "t", headers = { "listed" } },
+    { type = "t", extensions = { Upper = 1 } },
     { type = "t", data = print },
-    { type = "t", schema = "shop.Order" },
     { type = "t", schema = "x/shop.Order", data = {} },
     { type = "t", schema = "shop.Order", data = { totl = 1 } },
   }
   neap.subscribe { group = $group, topics = { $topic } }:on("*", function(event, ctx)
     for _, message in ipairs(USUAL) do
-      assert(shortcut(event.subject, message, event), "the shortcut refused a usual message")
-      ctx:emit(event.subject, message, {}) -- Options send it the long way.
+      ctx:emit(event.subject, message)
     end
-    local taken = 0
-    for _, message in ipairs(UNUSUAL) do
-      taken = taken + (shortcut(event.subject, message, event) and 1 or 0)
+    local errors, taken = {}, 0
+    for i, message in ipairs(MISTAKES) do
+      local ok, err = pcall(function() ctx:emit(event.subject, message) end)
+      errors[i], taken = err, taken + (ok and 1 or 0)
     end
-    report { id = event.id, usual = #USUAL, unusual_taken = taken }
+    report { id = event.id, usual = #USUAL, errors = errors, mistakes_taken = taken }
   end)
+]]
+
+local INTERCEPTOR = [[
+  neap.intercept("publish", function(next) return function(ctx) return next(ctx) end end)
 ]]
 
 -- All that a reader can see, but for the time and a made-up id.
@@ -71,11 +80,11 @@ local function contents(record)
   }
 end
 
-describe("the shortcut for the usual message", function()
-  local app, host
+describe("an interceptor that only calls next", function()
+  local direct, intercepted
 
-  lazy_setup(function()
-    app = App.new()
+  local function start(script)
+    local app = App.new()
     app.files = {
       ["shop.proto"] = [[
         syntax = "proto3";
@@ -83,7 +92,11 @@ describe("the shortcut for the usual message", function()
         message Order { int32 total = 1; string note = 2; }
       ]],
     }
-    host = app:run(SCRIPT)
+    return { app = app, host = app:run(script, { flags = { source = "/app" } }) }
+  end
+
+  lazy_setup(function()
+    direct, intercepted = start(SCRIPT), start(SCRIPT .. INTERCEPTOR)
   end)
 
   for name, trace in pairs({
@@ -92,16 +105,21 @@ describe("the shortcut for the usual message", function()
     ["a trace in headers"] = { headers = { { "traceparent", TRACE }, { "tracestate", "c=d" } } },
     ["only a trace's state"] = { tracestate = "a=b", headers = { { "tracestate", "c=d" } } },
   }) do
-    it("writes what the long way does, for an event with " .. name, function()
-      local topic = kafka.create_topic(scratch.name("out"))
-      app:send { tablex.union({ id = name, subject = topic }, trace) }
-      local report = host:wait_report { id = name }
-      app:wait_caught_up()
-      local records = kafka.read(topic)
-      assert.same({ 2 * report.usual, 0 }, { #records, report.unusual_taken })
-      for n = 1, #records, 2 do
-        assert.same(contents(records[n + 1]), contents(records[n]))
+    it("changes nothing, for an event with " .. name, function()
+      local function outcome(run)
+        local topic = kafka.create_topic(scratch.name("out"))
+        run.app:send { tablex.union({ id = name, source = "/in", subject = topic }, trace) }
+        local report = run.host:wait_report { id = name }
+        run.app:wait_caught_up()
+        local records = kafka.read(topic)
+        assert.same({ report.usual, 0 }, { #records, report.mistakes_taken })
+        local seen = { errors = report.errors }
+        for n, record in ipairs(records) do
+          seen[n] = contents(record)
+        end
+        return seen
       end
+      assert.same(outcome(direct), outcome(intercepted))
     end)
   end
 end)

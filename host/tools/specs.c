@@ -84,7 +84,7 @@ static int testing_free(lua_State *L)
 static int testing_start(lua_State *L)
 {
     struct error err;
-    return testbed_start(testing_check(L, 1), &err) ? task_push_true(L, NULL) : vm_fail(L, &err);
+    return vm_result(L, testbed_start(testing_check(L, 1), &err), &err);
 }
 
 static int testing_stop(lua_State *L)
@@ -97,7 +97,7 @@ static int testing_advance(lua_State *L)
 {
     struct error err;
     bool ok = testbed_advance(testing_check(L, 1), luaL_checkinteger(L, 2), &err);
-    return ok ? task_push_true(L, NULL) : vm_fail(L, &err);
+    return vm_result(L, ok, &err);
 }
 
 static int testing_now_ms(lua_State *L)
@@ -149,7 +149,7 @@ static int testing_put(lua_State *L)
 static int testing_deliver(lua_State *L)
 {
     struct error err;
-    return testbed_deliver(testing_check(L, 1), &err) ? task_push_true(L, NULL) : vm_fail(L, &err);
+    return vm_result(L, testbed_deliver(testing_check(L, 1), &err), &err);
 }
 
 static int testing_verdicts(lua_State *L)

@@ -112,15 +112,10 @@ const struct handler dispatch_handler = {
     .cancel = dispatch_cancel,
 };
 
-bool dispatch_is_attempt(const struct task *task)
-{
-    return task->attempt != NULL;
-}
-
 struct attempt *dispatch_attempt(lua_State *L)
 {
     struct task *task = task_root(task_current(L));
-    if (!dispatch_is_attempt(task)) {
+    if (task->attempt == NULL) {
         luaL_error(L, "this call needs a handler");
     }
     return task->data;

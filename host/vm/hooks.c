@@ -69,7 +69,7 @@ void generation_pause(struct generation *generation)
 static bool hooks_await_handlers(const struct generation *generation)
 {
     LIST_EACH (link, &generation->tasks) {
-        if (dispatch_is_attempt(CONTAINER_OF(link, struct task, link))) {
+        if (CONTAINER_OF(link, struct task, link)->attempt) {
             return true;
         }
     }

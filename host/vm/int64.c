@@ -2,11 +2,7 @@
  * value crosses over as its two halves, which numbers hold exactly. */
 #include "vm/int64.h"
 
-#include <string.h>
-
-#include <lauxlib.h>
-
-#include "base/check.h"
+#include "vm/vm.h"
 
 #define EXACT_MAX (INT64_C(1) << 53)
 
@@ -40,20 +36,11 @@ static const char helpers[] =
     "end\n"
     "return box, unbox\n";
 
-/* Pops the value on top of the stack into the registry. */
-static void helper_store(lua_State *L, char *key)
-{
-    lua_pushlightuserdata(L, key);
-    lua_insert(L, -2);
-    lua_rawset(L, LUA_REGISTRYINDEX);
-}
-
 /* Leaves room for its arguments. */
 static void helper_push(lua_State *L, char *key)
 {
     luaL_checkstack(L, 5, "converting a 64-bit integer");
-    lua_pushlightuserdata(L, key);
-    lua_rawget(L, LUA_REGISTRYINDEX);
+    vm_registry_push(L, key);
     CHECK(lua_isfunction(L, -1));
 }
 
@@ -63,8 +50,8 @@ void lua_int64_prepare(lua_State *L)
         lua_error(L);
     }
     lua_call(L, 0, 2);
-    helper_store(L, &unbox_key);
-    helper_store(L, &box_key);
+    vm_registry_store(L, &unbox_key);
+    vm_registry_store(L, &box_key);
 }
 
 static void box_push(lua_State *L, uint64_t bits, bool is_unsigned)

@@ -43,6 +43,12 @@ int vm_fail(lua_State *L, const struct error *err)
     return 2;
 }
 
+int vm_result(lua_State *L, bool ok, const struct error *err)
+{
+    lua_pushboolean(L, true);
+    return ok ? 1 : vm_fail(L, err);
+}
+
 void vm_raise(lua_State *L, const char *format, ...)
 {
     char message[2 * ERROR_MESSAGE_BYTES];

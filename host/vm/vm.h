@@ -102,6 +102,9 @@ void vm_push_from_module(lua_State *L, const char *module, const char *name);
 /* Pushes nil and the message, and returns 2: how a binding reports a failure. */
 int vm_fail(lua_State *L, const struct error *err);
 
+/* Returns true from a binding if `ok`, and otherwise does as vm_fail(). */
+int vm_result(lua_State *L, bool ok, const struct error *err);
+
 /* Raises at the script's line, as `raise` in lua/neap/errors.lua does. */
 _Noreturn void vm_raise(lua_State *L, const char *format, ...) PRINTF_LIKE(2, 3);
 
@@ -130,6 +133,20 @@ static inline struct slice vm_check_slice(lua_State *L, int index)
     struct slice slice;
     slice.data = luaL_checklstring(L, index, &slice.size);
     return slice;
+}
+
+/* Each key is the address of a variable. The second pops the value on top of the stack. */
+static inline void vm_registry_push(lua_State *L, char *key)
+{
+    lua_pushlightuserdata(L, key);
+    lua_rawget(L, LUA_REGISTRYINDEX);
+}
+
+static inline void vm_registry_store(lua_State *L, char *key)
+{
+    lua_pushlightuserdata(L, key);
+    lua_insert(L, -2);
+    lua_rawset(L, LUA_REGISTRYINDEX);
 }
 
 /* A number where positions are numbers, and otherwise text. */

@@ -12,7 +12,6 @@
 
 ---@class neap.host
 ---@field codecs table<string, neap.Codec>
----@field source string
 ---@field failure_bytes_max integer What a retry or dead-letter topic must accept.
 ---@field app string? The application's name, once the host knows it.
 ---@field control_topic string

@@ -73,9 +73,6 @@ void manifest_read(struct generation *generation, lua_State *L);
 
 extern const struct handler dispatch_handler;
 
-struct task;
-bool dispatch_is_attempt(const struct task *task);
-
 /* The attempt that the running task is making. Raises if it is making none. */
 struct attempt *dispatch_attempt(lua_State *L);
 

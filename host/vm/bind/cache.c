@@ -50,11 +50,7 @@ static int module_set(lua_State *L)
     struct slice value = vm_check_slice(L, 3);
     int64_t ttl_ms = luaL_checkinteger(L, 4);
     struct error err;
-    if (!cache_set(check_cache(L), key, value, ttl_ms, now_ms(L), &err)) {
-        return vm_fail(L, &err);
-    }
-    lua_pushboolean(L, true);
-    return 1;
+    return vm_result(L, cache_set(check_cache(L), key, value, ttl_ms, now_ms(L), &err), &err);
 }
 
 static int module_delete(lua_State *L)

@@ -51,11 +51,7 @@ static int connection_try(lua_State *L)
     struct error err;
     bool ok = kafka_try_properties(is_producer, host, &own, &err);
     properties_free(&own);
-    if (!ok) {
-        return vm_fail(L, &err);
-    }
-    lua_pushboolean(L, true);
-    return 1;
+    return vm_result(L, ok, &err);
 }
 
 static int connection_read_secret(lua_State *L)

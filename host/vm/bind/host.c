@@ -121,14 +121,13 @@ static int host_parse_size(lua_State *L)
 static int host_check_topic(lua_State *L)
 {
     struct error err;
-    return topic_name_check(vm_check_slice(L, 1), &err) ? task_push_true(L, NULL)
-                                                        : vm_fail(L, &err);
+    return vm_result(L, topic_name_check(vm_check_slice(L, 1), &err), &err);
 }
 
 static int host_check_app(lua_State *L)
 {
     struct error err;
-    return app_name_check(vm_check_slice(L, 1), &err) ? task_push_true(L, NULL) : vm_fail(L, &err);
+    return vm_result(L, app_name_check(vm_check_slice(L, 1), &err), &err);
 }
 
 static int host_nearest_word(lua_State *L)
@@ -261,7 +260,6 @@ int lua_host_open(lua_State *L)
     };
     const struct settings *settings = vm_generation(L)->runtime->settings;
     vm_push_module(L, functions);
-    vm_set_slice(L, "source", slice_of(settings->source));
     vm_set_number(L, "failure_bytes_max", RECORD_WRAPPED_BYTES_MAX);
     vm_set_slice(L, "app", slice_of(settings->app));
     vm_set_slice(L, "control_topic", slice_of(settings->control_topic));

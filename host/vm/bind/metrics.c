@@ -17,11 +17,7 @@ static struct metrics *module_metrics(lua_State *L)
 static int module_check_name(lua_State *L)
 {
     struct error err;
-    if (!metric_name_check(vm_check_slice(L, 1), &err)) {
-        return vm_fail(L, &err);
-    }
-    lua_pushboolean(L, true);
-    return 1;
+    return vm_result(L, metric_name_check(vm_check_slice(L, 1), &err), &err);
 }
 
 static int module_is_common_label(lua_State *L)

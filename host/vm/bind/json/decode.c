@@ -2,8 +2,6 @@
  * the same text. Its children are then gone over a second time. */
 #include "vm/bind/json/decode.h"
 
-#include <lauxlib.h>
-
 #include "vm/bind/json/literals.h"
 #include "vm/decimal.h"
 #include "vm/int64.h"

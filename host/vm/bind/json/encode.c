@@ -9,8 +9,6 @@
 
 #include <math.h>
 
-#include <lauxlib.h>
-
 #include "base/ascii.h"
 #include "runtime/record.h"
 #include "vm/bind/json/decode.h"

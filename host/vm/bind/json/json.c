@@ -1,8 +1,6 @@
 /* The JSON module: its functions, and the memory that a call borrows. */
 #include "vm/bind/json/json.h"
 
-#include <lauxlib.h>
-
 #include "format/json/json.h"
 #include "vm/bind/json/decode.h"
 #include "vm/bind/json/encode.h"
@@ -49,11 +47,11 @@ static int workspace_on_gc(lua_State *L)
 static struct workspace *workspace_take(lua_State *L)
 {
     luaL_checkstack(L, 8, "using JSON");
-    registry_push(L, &idle_workspace_key);
+    vm_registry_push(L, &idle_workspace_key);
     struct workspace *workspace = lua_touserdata(L, -1);
     if (workspace) {
         lua_pushboolean(L, false);
-        registry_store(L, &idle_workspace_key);
+        vm_registry_store(L, &idle_workspace_key);
         return workspace;
     }
     lua_pop(L, 1);
@@ -76,7 +74,7 @@ static void workspace_return(lua_State *L, struct workspace *workspace)
     if (workspace->finalized || bytes > WORKSPACE_KEPT_BYTES_MAX) {
         workspace_free_buffers(workspace);
     }
-    registry_store(L, &idle_workspace_key);
+    vm_registry_store(L, &idle_workspace_key);
 }
 
 bool lua_json_push(lua_State *L, struct slice text, struct error *err)
@@ -118,13 +116,6 @@ bool lua_json_append(lua_State *L, int index, struct slice source, struct buffer
     return valid;
 }
 
-static int module_fail(lua_State *L, const struct error *err)
-{
-    lua_pushnil(L);
-    lua_pushstring(L, err->message);
-    return 2;
-}
-
 static int module_encode(lua_State *L)
 {
     lua_settop(L, 1);
@@ -137,16 +128,14 @@ static int module_encode(lua_State *L)
         lua_insert(L, -2); /* value text workspace */
     }
     workspace_return(L, workspace);
-    return valid ? 1 : module_fail(L, &err);
+    return valid ? 1 : vm_fail(L, &err);
 }
 
 static int module_decode(lua_State *L)
 {
     luaL_checktype(L, 1, LUA_TSTRING);
-    struct slice text;
-    text.data = lua_tolstring(L, 1, &text.size);
     struct error err;
-    return lua_json_push(L, text, &err) ? 1 : module_fail(L, &err);
+    return lua_json_push(L, vm_to_slice(L, 1), &err) ? 1 : vm_fail(L, &err);
 }
 
 static int module_array(lua_State *L)

@@ -3,8 +3,6 @@
 
 #include <stdint.h>
 
-#include <lauxlib.h>
-
 /* Their addresses are registry keys. */
 static char literals_key;
 static char nulls_mark_key;
@@ -25,7 +23,7 @@ static int absolute(lua_State *L, int index)
 /* Pops the value on top of the stack, and makes it the literals of the table at `index`. */
 static void literals_store(lua_State *L, int index)
 {
-    registry_push(L, &literals_key);
+    vm_registry_push(L, &literals_key);
     lua_pushvalue(L, index);
     lua_pushvalue(L, -3); /* literals weak table literals */
     lua_rawset(L, -3);
@@ -34,7 +32,7 @@ static void literals_store(lua_State *L, int index)
 
 static void nulls_mark(lua_State *L, int index)
 {
-    registry_push(L, &nulls_mark_key);
+    vm_registry_push(L, &nulls_mark_key);
     lua_setmetatable(L, index);
 }
 
@@ -58,7 +56,7 @@ void lua_literals_attach(lua_State *L, struct slice packed, bool has_nulls)
 
 bool lua_literals_are(lua_State *L, struct slice packed)
 {
-    registry_push(L, &literals_key);
+    vm_registry_push(L, &literals_key);
     lua_pushvalue(L, -2);
     lua_rawget(L, -2);
     struct slice own;
@@ -101,7 +99,7 @@ static void literals_unpack(lua_State *L)
 bool lua_literals_push(lua_State *L, int index)
 {
     index = absolute(L, index);
-    registry_push(L, &literals_key);
+    vm_registry_push(L, &literals_key);
     lua_pushvalue(L, index);
     lua_rawget(L, -2);
     int type = lua_type(L, -1);
@@ -205,7 +203,7 @@ void lua_literals_watch_nulls(lua_State *L)
 
 void lua_literals_open(lua_State *L)
 {
-    registry_push(L, &literals_key);
+    vm_registry_push(L, &literals_key);
     if (lua_isnil(L, -1)) {
         lua_pushlightuserdata(L, &literals_key);
         lua_newtable(L);
@@ -221,25 +219,25 @@ void lua_literals_open(lua_State *L)
         lua_rawset(L, LUA_REGISTRYINDEX);
     }
     lua_pop(L, 1);
-    registry_push(L, &literals_key);
-    registry_push(L, &nulls_mark_key);
+    vm_registry_push(L, &literals_key);
+    vm_registry_push(L, &nulls_mark_key);
 }
 
 /* ---- The marks of arrays ---- */
 
 void lua_json_push_array_mark(lua_State *L)
 {
-    registry_push(L, &array_mark_key);
+    vm_registry_push(L, &array_mark_key);
 }
 
 void lua_json_push_rows_mark(lua_State *L)
 {
-    registry_push(L, &rows_mark_key);
+    vm_registry_push(L, &rows_mark_key);
 }
 
 static bool is_mark(lua_State *L, char *key)
 {
-    registry_push(L, key);
+    vm_registry_push(L, key);
     bool is_same = lua_rawequal(L, -1, -2);
     lua_pop(L, 1);
     return is_same;
@@ -284,8 +282,8 @@ void lua_json_make_marks(lua_State *L)
         {NULL, NULL},
     };
     lua_newtable(L);
-    registry_store(L, &array_mark_key);
+    vm_registry_store(L, &array_mark_key);
     lua_newtable(L);
     luaL_setfuncs(L, rows_metamethods, 0);
-    registry_store(L, &rows_mark_key);
+    vm_registry_store(L, &rows_mark_key);
 }

@@ -6,9 +6,7 @@
  * slots of the stack. */
 #pragma once
 
-#include <lua.h>
-
-#include "base/buffer.h"
+#include "vm/vm.h"
 
 /* Pushes the weak table, and the metatable that lets an assignment remove a null member. Must have
  * run before the calls below. */
@@ -51,18 +49,3 @@ void lua_json_push_rows_mark(lua_State *L);
 
 /* Whether the value at `index` has either mark. */
 bool lua_json_is_array(lua_State *L, int index);
-
-/* The registry's key for each is the address of a variable. */
-static inline void registry_push(lua_State *L, char *key)
-{
-    lua_pushlightuserdata(L, key);
-    lua_rawget(L, LUA_REGISTRYINDEX);
-}
-
-/* Pops the value on top of the stack into the registry. */
-static inline void registry_store(lua_State *L, char *key)
-{
-    lua_pushlightuserdata(L, key);
-    lua_insert(L, -2);
-    lua_rawset(L, LUA_REGISTRYINDEX);
-}

@@ -475,14 +475,12 @@ static bool decode_message(struct decoder *decoder, const struct schema_message 
 
 static void layouts_push(lua_State *L)
 {
-    lua_pushlightuserdata(L, &layouts_key);
-    lua_rawget(L, LUA_REGISTRYINDEX);
+    vm_registry_push(L, &layouts_key);
     if (lua_isnil(L, -1)) {
         lua_pop(L, 1);
         lua_newtable(L);
-        lua_pushlightuserdata(L, &layouts_key);
-        lua_pushvalue(L, -2);
-        lua_rawset(L, LUA_REGISTRYINDEX);
+        lua_pushvalue(L, -1);
+        vm_registry_store(L, &layouts_key);
     }
 }
 

@@ -42,14 +42,6 @@ enum encode_form {
     FORM_PACKED,
 };
 
-/* The value must be a string. It has a NUL after it. */
-static inline struct slice proto_encode_string_at(lua_State *L, int index)
-{
-    struct slice text;
-    text.data = lua_tolstring(L, index, &text.size);
-    return text;
-}
-
 /* ---- encode_scalar.c */
 
 bool proto_encode_scalar(struct proto_encoder *encoder, const struct schema_field *field, int index,

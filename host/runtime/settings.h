@@ -28,7 +28,7 @@ struct settings {
     enum role role;
     char *admin; /* NULL when the admin server is off. */
     struct properties metric_labels;
-    char *state_dir;           /* In a worker: a folder that exists. */
+    char *state_dir;           /* In a worker: a folder of its own, if there was room. */
     char *default_state_dir;   /* NEAP_DEFAULT_STATE_DIR, which an image sets, or NULL. */
     bool has_chosen_state_dir; /* --state-dir was given. */
     char *queues_dir; /* For sinks' queues, in the host's state folder. NULL outside a host. */

@@ -59,6 +59,7 @@ public final class KafkaClient {
         String group = request.path("group").asText();
         return switch (request.get("operation").asText()) {
             case "create_topic" -> createTopic(topic, request);
+            case "create_topics" -> createTopics(topic, request.get("first").asInt(), request.get("last").asInt());
             case "delete_topic" -> deleteTopic(topic);
             case "delete_topics" -> deleteTopics(topicsStartingWith(request.get("prefix").asText()));
             case "exists" -> topicsStartingWith(topic).contains(topic);
@@ -96,6 +97,16 @@ public final class KafkaClient {
         var spec = new NewTopic(topic, Optional.of(request.get("partitions").asInt()), Optional.empty());
         admin.createTopics(List.of(spec.configs(config(request)))).all().get();
         endOffsets(topic); // Answers once every partition has its leader.
+        return true;
+    }
+
+    private boolean createTopics(String prefix, int first, int last) throws Exception {
+        var specs = new ArrayList<NewTopic>();
+        for (int i = first; i <= last; i++) {
+            specs.add(new NewTopic(prefix + i, Optional.of(1), Optional.empty()));
+        }
+        admin.createTopics(specs).all().get();
+        endOffsets(prefix + last);
         return true;
     }
 

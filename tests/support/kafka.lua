@@ -127,6 +127,13 @@ function M.create_topic(topic, partitions, config)
   return topic
 end
 
+-- Creates `prefix .. 1` to `prefix .. count`, with one partition each.
+function M.create_topics(prefix, count)
+  for first = 1, count, 250 do
+    call("create_topics", { topic = prefix, first = first, last = math.min(first + 249, count) })
+  end
+end
+
 function M.delete_topic(topic)
   call("delete_topic", { topic = topic })
 end

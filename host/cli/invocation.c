@@ -11,6 +11,7 @@
 #include "cli/options.h"
 #include "cli/secrets.h"
 #include "runtime/record.h"
+#include "transport/driver.h"
 
 struct flag {
     const struct option *option;
@@ -317,7 +318,12 @@ static bool invocation_complete(struct invocation *invocation, struct error *err
     settings->has_chosen_history_topic = settings->history_topic != NULL;
     settings->has_chosen_scheduler_group = settings->scheduler_group != NULL;
     settings_name_topics(settings);
-    if (!topic_name_check(slice_of(settings->control_topic), err)) {
+    const struct driver *driver = driver_for(settings->brokers, err);
+    if (driver == NULL) {
+        error_wrap(err, "--brokers");
+        return false;
+    }
+    if (!driver->check_topic_name(slice_of(settings->control_topic), err)) {
         return FAIL(err, ERROR_INVALID,
                     "--schedules-topic is too long to name the topics that go with it; shorten it");
     }

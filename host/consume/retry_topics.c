@@ -122,7 +122,8 @@ void retry_topics_init(struct retry_topics *topics, const struct subscription_sp
     };
     timer_init(&topics->search, engine->runtime->loop, retry_topics_search, topics);
     /* A broadcast has no group, and a transport in memory has no past. */
-    topics->are_searched = spec->is_broadcast || !engine->source->transport->ops->admin;
+    topics->are_searched =
+        spec->is_broadcast || !transport_can(engine->source->transport, TRANSPORT_ADMINISTERS);
     if (!topics->are_searched) {
         timer_soon(&topics->search);
     }

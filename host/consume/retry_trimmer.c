@@ -68,10 +68,10 @@ static bool trimmer_may_trim(const struct retry_trimmer *trimmer, const struct t
 {
     struct topic_spec spec = subscription_spec_topic(trimmer->spec, trimmer->engine->runtime,
                                                      TOPIC_FOR_FAILURES, trimmer->topic);
-    bool is_declared = topic_spec_requires(&spec, "retention.ms");
+    bool is_declared = properties_get(&spec.config, "retention.ms") != NULL;
     properties_free(&spec.config);
     return !retry_topic_is_former(trimmer->spec, trimmer->topic) && !is_declared && info &&
-           info->config && topic_is_managed(trimmer->topic, info->config) &&
+           info->config && topic_is_managed(trimmer->topic, info) &&
            slice_equal(slice_of(properties_get(info->config, "retention.ms")), SLICE("-1"));
 }
 
@@ -128,7 +128,7 @@ struct retry_trimmer *retry_trimmer_new(const struct subscription_spec *spec,
     trimmer->topic = topic;
     trimmer->transport = engine->source->transport;
     timer_init(&trimmer->timer, engine->runtime->loop, trimmer_on_timer, trimmer);
-    if (trimmer->transport->ops->trim) {
+    if (transport_can(trimmer->transport, TRANSPORT_TRIMS)) {
         timer_start(&trimmer->timer, TRIM_LOOK_MS);
     }
     return trimmer;

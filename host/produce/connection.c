@@ -2,6 +2,7 @@
 #include "produce/connection.h"
 
 #include "base/memory.h"
+#include "transport/driver.h"
 
 struct connections {
     struct loop *loop;
@@ -143,8 +144,8 @@ static bool shared_connect(struct shared *shared, struct error *err)
     const struct connections *connections = shared->connections;
     struct transport *transport = connections->home;
     shared_derive_settings(shared, connections->settings);
-    if (transport->ops->connect) {
-        transport = transport->ops->connect(connections->loop, &shared->settings, err);
+    if (transport_can(transport, TRANSPORT_REACHES_OUT)) {
+        transport = driver_open(connections->loop, &shared->settings, err);
         if (transport == NULL) {
             return false;
         }

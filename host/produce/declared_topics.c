@@ -11,7 +11,7 @@
 struct declared_entry {
     struct declared_topics *declared_topics;
     struct declared_topic wanted; /* As the options have left it. */
-    struct topic_spec spec;
+    struct topic_spec spec;       /* Borrows from `wanted`. */
     struct lookup *lookup;
     bool is_answered;
 };
@@ -102,10 +102,7 @@ static void entry_init(struct declared_entry *entry, struct declared_topics *dec
     settings.replication_factor = wanted->replication_factor;
     settings.partitions = wanted->partitions > 0 ? wanted->partitions : settings.partitions;
     entry->spec = topic_spec_for(&settings, wanted->purpose, wanted->name);
-    for (size_t i = 0; i < wanted->config.count; i++) {
-        const struct property *setting = &wanted->config.items[i];
-        topic_spec_require(&entry->spec, setting->name, setting->value);
-    }
+    entry->spec.config = wanted->config;
     entry->lookup = lookup_new(declared_topics->loop, declared_topics->transport, &entry->spec,
                                entry_on_answer, entry);
 }
@@ -115,7 +112,6 @@ static void declared_topics_clear(struct declared_topics *declared_topics)
     for (size_t i = 0; i < declared_topics->count; i++) {
         struct declared_entry *entry = &declared_topics->entries[i];
         lookup_free(entry->lookup);
-        properties_free(&entry->spec.config);
         properties_free(&entry->wanted.config);
         free(entry->wanted.name);
     }

@@ -150,8 +150,8 @@ static struct topic_queue *publisher_queue(struct publisher *publisher, const ch
         declared_topics_find(publisher->declared_topics, topic)) {
         spec = publisher_topic_spec(publisher, TOPIC_FOR_EVENTS, topic);
     }
-    struct topic_queue *queue = topic_queue_new(publisher->loop, publisher->transport, settings,
-                                                publisher->topic_check, &spec);
+    struct topic_queue *queue =
+        topic_queue_new(publisher->loop, publisher->transport, publisher->topic_check, &spec);
     table_insert(&publisher->queues, &queue->node, slice_of(queue->name));
     properties_free(&spec.config);
     return queue;

@@ -115,7 +115,7 @@ void publisher_adopt(struct publisher *publisher, const struct declared_topic *t
                      size_t count);
 const struct declared_topics *publisher_declared_topics(const struct publisher *publisher);
 
-/* As topic_spec_for(), unless the scripts declare the topic. */
+/* As topic_spec_for(), unless the scripts declare the topic. Free the result's `config`. */
 struct topic_spec publisher_topic_spec(const struct publisher *publisher,
                                        enum topic_purpose purpose, const char *name);
 

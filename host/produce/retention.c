@@ -3,14 +3,12 @@
 
 #include "base/log.h"
 #include "base/memory.h"
-#include "produce/config_check.h"
 #include "produce/topics.h"
 
 enum { RETENTION_AGAIN_MS = 2000 };
 
 struct retention_review {
     struct transport *transport;
-    const struct settings *settings;
     const struct topic_spec *spec;
     struct topic_spec change; /* Only a question, until the topic has been found. */
     struct properties config; /* The topic's, less the limits that a script has asked for. */
@@ -21,8 +19,9 @@ struct retention_review {
 static void review_report(const struct retention_review *review, const struct error *refusal)
 {
     struct error finding;
-    if (config_check_failures(review->settings, review->change.name, &review->config, &finding) !=
-        CONFIG_CHECK_SOUND) {
+    if (review->config.count > 0 &&
+        transport_judge_topic(review->transport, TOPIC_FOR_FAILURES, review->change.name,
+                              &review->config, &finding) != TOPIC_SOUND) {
         LOG(LOG_WARN, finding.message, log_text("topic", review->change.name),
             log_text("cause", refusal ? refusal->message : NULL));
     }
@@ -33,13 +32,13 @@ static void review_ask(void *data);
 static void review_compare(struct retention_review *review, const struct topic_info *info)
 {
     const struct topic_spec *spec = review->spec;
-    bool may_alter = spec->mode == TOPIC_CREATE && topic_is_managed(spec->name, info->config);
+    bool may_alter = spec->mode == TOPIC_CREATE && topic_is_managed(spec->name, info);
     for (size_t i = 0; i < info->config->count; i++) {
         const struct property *setting = &info->config->items[i];
         bool is_limit = slice_starts_with(slice_of(setting->name), SLICE("retention.")) &&
                         strcmp(setting->value, "-1") != 0;
         const char *wanted = properties_get(&spec->config, setting->name);
-        if (is_limit && (wanted == NULL || strcmp(wanted, "-1") != 0)) {
+        if (is_limit && wanted && strcmp(wanted, "-1") != 0) {
             continue;
         }
         properties_set(&review->config, setting->name, setting->value);
@@ -94,14 +93,12 @@ static void review_ask(void *data)
 }
 
 struct retention_review *retention_review_new(struct loop *loop, struct transport *transport,
-                                              const struct settings *settings,
                                               const struct topic_spec *spec,
                                               const struct topic_info *info)
 {
     struct retention_review *review = memory_alloc(sizeof *review);
     *review = (struct retention_review){
         .transport = transport,
-        .settings = settings,
         .spec = spec,
         .change = {.name = spec->name, .mode = TOPIC_FIND},
     };

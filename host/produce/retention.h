@@ -3,15 +3,13 @@
  * delete failures is logged. */
 #pragma once
 
-#include "runtime/settings.h"
 #include "transport/transport.h"
 
 struct retention_review;
 
-/* Borrows the first three arguments, and `spec`. `info` is what was found for `spec`. If it is
+/* Borrows the first three arguments. `info` is what was found for `spec`. If it is
  * NULL, the review looks for the topic itself, and leaves a missing one missing. */
 struct retention_review *retention_review_new(struct loop *loop, struct transport *transport,
-                                              const struct settings *settings,
                                               const struct topic_spec *spec,
                                               const struct topic_info *info);
 

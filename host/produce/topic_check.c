@@ -3,7 +3,6 @@
 
 #include "base/memory.h"
 #include "base/text.h"
-#include "produce/config_check.h"
 #include "produce/topics.h"
 
 enum {
@@ -112,18 +111,18 @@ static void topic_check_review_config(struct topic_check *topic_check,
         return;
     }
     struct error finding;
-    enum config_check_verdict verdict =
-        config_check_schedules(topic_check->settings, config, &finding);
-    if (verdict == CONFIG_CHECK_LOSSY && topic_check->state == TOPIC_CHECK_STARTING &&
+    enum topic_verdict verdict = transport_judge_topic(
+        topic_check->watch.transport, TOPIC_FOR_SCHEDULES, topic, config, &finding);
+    if (verdict == TOPIC_LOSSY && topic_check->state == TOPIC_CHECK_STARTING &&
         topic_check->refused) {
         topic_check->state = TOPIC_CHECK_REFUSED;
         topic_check->refusal = finding;
         topic_check->refused(topic_check->data, &topic_check->refusal);
-    } else if (verdict >= CONFIG_CHECK_UNCOMPACTED) {
+    } else if (verdict >= TOPIC_UNCOMPACTED) {
         topic_check_raise(topic_check, FAULT_SETTINGS, &finding);
     } else {
         topic_check_clear(topic_check, FAULT_SETTINGS);
-        if (verdict == CONFIG_CHECK_WEAK) {
+        if (verdict == TOPIC_WEAK) {
             warn_once(&topic_check->has_warned_of_schedules, topic, finding.message);
         }
     }
@@ -155,7 +154,8 @@ const struct error *topic_check_review(struct topic_check *topic_check, const ch
     }
     struct error finding;
     if (strcmp(topic, settings->history_topic) == 0 &&
-        config_check_history(settings, info->config, &finding) != CONFIG_CHECK_SOUND) {
+        transport_judge_topic(topic_check->watch.transport, TOPIC_FOR_HISTORY, topic, info->config,
+                              &finding) != TOPIC_SOUND) {
         warn_once(&topic_check->has_warned_of_history, topic, finding.message);
     }
     return NULL;

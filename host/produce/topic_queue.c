@@ -2,7 +2,6 @@
 #include "produce/topic_queue.h"
 
 #include "base/memory.h"
-#include "base/text.h"
 #include "format/schedule.h"
 #include "produce/topics.h"
 
@@ -10,7 +9,7 @@ enum {
     TOPIC_QUEUE_REFUSED_PAUSE_MS = 250,
     TOPIC_QUEUE_FULL_PAUSE_MS = 5,
     TOPIC_QUEUE_WATCH_MS = 2000,
-    KAFKA_DEFAULT_RETENTION_MS = 7 * 24 * 60 * 60 * 1000,
+    USUAL_RETENTION_MS = 7 * 24 * 60 * 60 * 1000,
     RECORD_OVERHEAD_BYTES = 32, /* At least what framing adds to a record in a batch. */
 };
 
@@ -217,26 +216,11 @@ static bool topic_queue_write(struct topic_queue *queue, struct write *write, st
 }
 
 /* Retention counts from a record's timestamp. Readers are left at least half of it. */
-static int64_t topic_queue_find_age_max(const struct properties *config)
-{
-    int64_t retention_ms = KAFKA_DEFAULT_RETENTION_MS;
-    int64_t accepted_ms = INT64_MAX;
-    if (config) {
-        const char *policy = properties_get(config, "cleanup.policy");
-        (void)text_to_integer(slice_of(properties_get(config, "retention.ms")), &retention_ms);
-        (void)text_to_integer(slice_of(properties_get(config, "message.timestamp.before.max.ms")),
-                              &accepted_ms);
-        if (retention_ms < 0 || (policy && !strstr(policy, "delete"))) {
-            retention_ms = INT64_MAX;
-        }
-    }
-    return (retention_ms < accepted_ms ? retention_ms : accepted_ms) / 2;
-}
-
 static void topic_queue_review_date(struct topic_queue *queue, struct write *write)
 {
     int64_t now_ms = loop_wall_ms(queue->loop);
-    if (now_ms - write->send.record.timestamp_ms <= queue->age_max_ms) {
+    int64_t kept_ms = queue->info.kept_ms > 0 ? queue->info.kept_ms : USUAL_RETENTION_MS;
+    if (now_ms - write->send.record.timestamp_ms <= kept_ms / 2) {
         return;
     }
     write_redate(write, now_ms);
@@ -296,9 +280,8 @@ static bool topic_queue_is_stalled(void *data)
 
 void topic_queue_review_retention(struct topic_queue *queue, const struct topic_info *info)
 {
-    if (queue->spec.holds_failures && queue->retention == NULL) {
-        queue->retention = retention_review_new(queue->loop, queue->transport, queue->settings,
-                                                &queue->spec, info);
+    if (queue->spec.purpose == TOPIC_FOR_FAILURES && queue->retention == NULL) {
+        queue->retention = retention_review_new(queue->loop, queue->transport, &queue->spec, info);
     }
 }
 
@@ -325,7 +308,6 @@ static void topic_queue_on_lookup(void *data, const struct topic_info *info,
         }
         topic_queue_stop_looking(queue);
         queue->info = *info;
-        queue->age_max_ms = topic_queue_find_age_max(info->config);
         queue->info.config = queue->info.overrides = NULL;
         queue->state = TOPIC_QUEUE_OPEN;
         queue->unsent = queue->writes.next;
@@ -385,7 +367,6 @@ void topic_queue_declare(struct topic_queue *queue, const struct topic_spec *spe
 }
 
 struct topic_queue *topic_queue_new(struct loop *loop, struct transport *transport,
-                                    const struct settings *settings,
                                     struct topic_check *topic_check, const struct topic_spec *spec)
 {
     size_t name_bytes = strlen(spec->name) + 1;
@@ -393,7 +374,6 @@ struct topic_queue *topic_queue_new(struct loop *loop, struct transport *transpo
     topic_spec_copy(&queue->spec, spec, memcpy(queue->name, spec->name, name_bytes));
     queue->loop = loop;
     queue->transport = transport;
-    queue->settings = settings;
     queue->topic_check = topic_check;
     list_init(&queue->writes);
     queue->unsent = &queue->writes;

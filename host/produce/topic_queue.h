@@ -11,7 +11,6 @@ struct topic_queue {
     struct table_node node; /* The publisher's. */
     struct loop *loop;
     struct transport *transport;
-    const struct settings *settings;
     struct topic_check *topic_check;
     struct topic_spec spec;
     bool is_declared; /* Looks for its topic even with nothing to write. */
@@ -23,7 +22,6 @@ struct topic_queue {
     } state;
     struct lookup *lookup;
     struct topic_info info;
-    int64_t age_max_ms; /* A dated write that is older gets a new timestamp. */
     bool has_redated;
     struct metadata_reader metadata; /* Of this topic, or of the targets of its schedules. */
     struct timer step;
@@ -50,7 +48,6 @@ struct topic_queue {
 
 /* Copies `spec`. */
 struct topic_queue *topic_queue_new(struct loop *loop, struct transport *transport,
-                                    const struct settings *settings,
                                     struct topic_check *topic_check, const struct topic_spec *spec);
 
 /* Does nothing but the first time, and for a topic of failures. See retention_review_new(). */

@@ -6,7 +6,7 @@
 
 #include "base/exit_status.h"
 #include "tools/command_bindings.h"
-#include "transport/kafka/kafka.h"
+#include "transport/driver.h"
 #include "worker/worker.h"
 
 static const int stop_signals[] = {SIGINT, SIGTERM};
@@ -222,7 +222,7 @@ int worker_run_command(const struct settings *settings, const char *module,
 {
     struct loop *loop = loop_new();
     struct error err;
-    struct transport *transport = kafka_open(loop, settings, &err);
+    struct transport *transport = driver_open(loop, settings, &err);
     if (transport == NULL) {
         (void)fprintf(stderr, "neap: %s\n", err.message);
         loop_free(loop);

@@ -129,7 +129,7 @@ struct testbed *testbed_new(const struct settings *settings, const struct script
     testbed->runtime = (struct runtime){
         .loop = loop,
         .settings = settings,
-        .transport = memory_transport_open(loop, (int32_t)settings->partitions),
+        .transport = memory_driver.open(loop, settings, &(struct error){0}),
         .observer = &testbed->observer,
         .stubs = stubs,
         .on_stop_request = testbed_on_stop_request,

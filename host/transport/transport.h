@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "base/list.h"
 #include "base/loop.h"
 #include "base/memory.h"
 #include "base/properties.h"
@@ -39,7 +40,29 @@ struct transport_write {
 /* ---- Questions ---- */
 
 /* A question that is still open. It is freed after its callback, or when abandoned. */
-struct request;
+struct request {
+    struct list link; /* The driver's, which holds this in a struct of its own. */
+};
+
+/* A driver creates a topic with the settings that its purpose needs, and judges it by them. */
+enum topic_purpose {
+    TOPIC_FOR_EVENTS,    /* One that scripts subscribe to. */
+    TOPIC_FOR_FAILURES,  /* Keeps every record until it is trimmed. */
+    TOPIC_FOR_SCHEDULES, /* Keeps the last record of each key, and all that are recent. */
+    TOPIC_FOR_HISTORY,   /* Keeps records for --history-retention. */
+    TOPIC_FOR_CONTROL,   /* Keeps the last record of each key. */
+};
+
+/* How long a topic for schedules keeps every record. The scheduler's rules rely on it. */
+enum { SCHEDULES_COMPACTION_LAG_MS = 6 * 60 * 60 * 1000 };
+
+/* How well a topic's settings serve its purpose, from best to worst. */
+enum topic_verdict {
+    TOPIC_SOUND,
+    TOPIC_WEAK,        /* A promise holds less widely than the manual says. */
+    TOPIC_UNCOMPACTED, /* Nothing is lost, but the topic and its replay grow for ever. */
+    TOPIC_LOSSY,       /* Records would be lost, or come back. */
+};
 
 /* What to look for, and what to create if it is missing. */
 struct topic_spec {
@@ -54,12 +77,8 @@ struct topic_spec {
     bool checks_rights;
     int32_t partitions;
     int32_t replication_factor; /* 0 for the broker's default. */
-    struct properties config;
-    bool holds_failures; /* Which retention must not delete. */
-
-    /* Where the cluster refuses these, the topic gets the nearest that it accepts. */
-    size_t preferred_count;               /* That many at the front of `config`. */
-    int32_t preferred_replication_factor; /* Unless 0, in place of the broker's default. */
+    enum topic_purpose purpose;
+    struct properties config; /* What the user requires, over what the purpose calls for. */
 };
 
 /* The copy borrows `name` in place of the original's. Free its `config`. */
@@ -72,8 +91,6 @@ static inline void topic_spec_copy(struct topic_spec *copy, const struct topic_s
     properties_set_all(&copy->config, &spec->config);
 }
 
-enum { TOPIC_DEFAULT_RECORD_BYTES_MAX = 1048588 }; /* Kafka's own max.message.bytes. */
-
 struct topic_info {
     struct topic_id id;
     int32_t partitions;
@@ -84,6 +101,10 @@ struct topic_info {
     bool needs_keys;   /* It is compacted, and refuses a record with no key. */
     bool denies_read;  /* These two are known only with `checks_rights`, if the broker says. */
     bool denies_write;
+    bool has_own_limit; /* It has the size limit that neap creates topics with. */
+
+    /* When not 0, a record with an older timestamp is refused or may be deleted. */
+    int64_t kept_ms;
 
     /* When not 0, the topic's size limit is smaller than the transport's batches. With more than
      * this many bytes in flight at once, records that fit could be refused along with the rest. */
@@ -127,6 +148,13 @@ struct transport {
     } metadata; /* See metadata.h. It starts zeroed. */
 };
 
+/* What only some transports can do. */
+enum transport_capability {
+    TRANSPORT_TRIMS,       /* transport_trim(). */
+    TRANSPORT_ADMINISTERS, /* `ops->admin`. Groups then outlast the process, too. */
+    TRANSPORT_REACHES_OUT, /* Otherwise it is its own broker, and stands in for every cluster. */
+};
+
 struct admin_ops;
 
 struct transport_ops {
@@ -148,11 +176,27 @@ struct transport_ops {
     /* NULL where keys are always placed as Java places them. */
     int32_t (*place)(struct transport *transport, struct slice key, int32_t partitions);
 
-    /* Opens another transport of this kind, which borrows `settings`. May be NULL. */
-    struct transport *(*connect)(struct loop *loop, const struct settings *settings,
-                                 struct error *err);
-    const struct admin_ops *admin; /* See admin.h. NULL where commands cannot connect. */
+    /* NULL where no topic shows its `config`. */
+    enum topic_verdict (*judge_topic)(struct transport *transport, enum topic_purpose purpose,
+                                      const char *topic, const struct properties *config,
+                                      struct error *finding);
+    const struct admin_ops *admin; /* See admin.h. May be NULL. */
+    bool reaches_out;
 };
+
+static inline bool transport_can(const struct transport *transport,
+                                 enum transport_capability capability)
+{
+    switch (capability) {
+    case TRANSPORT_TRIMS:
+        return transport->ops->trim != NULL;
+    case TRANSPORT_ADMINISTERS:
+        return transport->ops->admin != NULL;
+    case TRANSPORT_REACHES_OUT:
+        return transport->ops->reaches_out;
+    }
+    return false;
+}
 
 /* On false, `done` will not be called. ERROR_UNAVAILABLE means that the send buffer is full. */
 static inline bool transport_write(struct transport *transport, struct transport_write *write,
@@ -168,6 +212,15 @@ static inline struct request *transport_find_topic(struct transport *transport,
                                                    topic_callback *done, void *data)
 {
     return transport->ops->find_topic(transport, spec, done, data);
+}
+
+/* Judges a `config` that the transport has shown, or a part of it. No I/O. Unless the verdict is
+ * TOPIC_SOUND, `finding` says all that is wrong, and ends with the command that puts it right. */
+static inline enum topic_verdict
+transport_judge_topic(struct transport *transport, enum topic_purpose purpose, const char *topic,
+                      const struct properties *config, struct error *finding)
+{
+    return transport->ops->judge_topic(transport, purpose, topic, config, finding);
 }
 
 /* Does not queue behind a consumer's long poll. */

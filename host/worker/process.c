@@ -14,7 +14,7 @@
 #include "base/signal_watch.h"
 #include "engine/quarantine.h"
 #include "runtime/memberships.h"
-#include "transport/kafka/kafka.h"
+#include "transport/driver.h"
 #include "vm/limits.h"
 #include "worker/control.h"
 #include "worker/worker.h"
@@ -212,7 +212,7 @@ static void process_begin_worker(struct process *process)
     process->runtime = (struct runtime){
         .loop = process->loop,
         .settings = &process->start.settings,
-        .transport = kafka_open(process->loop, &process->start.settings, &err),
+        .transport = driver_open(process->loop, &process->start.settings, &err),
         .on_stop_request = process_on_stop_request,
         .on_failure = process_on_failure,
         /* A host that has begun to serve does more good by going on. */

@@ -53,6 +53,10 @@ local function read_brokers(name, brokers)
   if check.text(name, brokers):find("[@=]") then
     raise("%s takes addresses alone; give a login with the option security", name)
   end
+  local is_known, err = native.check_brokers(brokers)
+  if not is_known then
+    raise("%s: %s", name, err)
+  end
   local addresses, is_valid = {}, true
   for address in brokers:gmatch("[^,%s]+") do
     addresses[#addresses + 1], is_valid = address, is_valid and is_address(address)
@@ -65,8 +69,9 @@ end
 
 ---@param options neap.ConnectionOptions
 ---@param is_sinks boolean
+---@param brokers string?
 ---@return neap.Properties
-local function read_properties(options, is_sinks)
+local function read_properties(options, is_sinks, brokers)
   local given = options.properties == nil and {} or options.properties --[[@as table]]
   local shape = 'properties must look like { ["session.timeout.ms"] = 30000 }'
   if type(given) ~= "table" then
@@ -85,7 +90,7 @@ local function read_properties(options, is_sinks)
     local text = value.str(given[name])
     local translated, err = { [name] = text }, nil ---@type neap.Properties?, string?
     if not (is_sinks and name == "max.block.ms") then -- librdkafka has nothing like it.
-      translated, err = native.translate(name, text, is_sinks)
+      translated, err = native.translate(name, text, is_sinks, brokers)
     end
     for own_name, own_text in pairs(translated or raise("properties: %s", err) or {}) do
       properties[own_name] = own_text
@@ -98,17 +103,15 @@ end
 ---@param is_sinks boolean
 ---@return neap.Connection
 local function read_connection(options, is_sinks)
-  local connection = { properties = read_properties(options, is_sinks) }
+  local brokers = options.brokers ~= nil and read_brokers("brokers", options.brokers) or nil
+  local connection = { properties = read_properties(options, is_sinks, brokers) }
   local servers = connection.properties["bootstrap.servers"]
   connection.properties["bootstrap.servers"] = nil
   if servers and not is_sinks then
     raise("properties cannot name other brokers; give the subscription the option brokers")
   end
   servers = servers and read_brokers("properties: bootstrap.servers", servers)
-  connection.brokers = servers
-  if options.brokers ~= nil then
-    connection.brokers = read_brokers("brokers", options.brokers)
-  end
+  connection.brokers = brokers or servers
   if servers and servers ~= connection.brokers then
     raise("brokers and the property bootstrap.servers differ; remove one")
   end
@@ -123,7 +126,7 @@ end
 ---@param connection neap.Connection
 local function try(kind, connection)
   if native.is_check then
-    local ok, err = native.try(kind, connection.properties, connection.brokers == nil)
+    local ok, err = native.try(kind, connection.properties, connection.brokers)
     if not ok then
       raise("%s", err)
     end

@@ -22,8 +22,8 @@ struct fake_topic {
 };
 
 /* Also a write that is waiting for its answer. */
-struct request {
-    struct list link;
+struct fake_request {
+    struct request base;
     struct fake_topic *topic;
     struct transport_write *write;
     topic_callback *on_topic;
@@ -75,12 +75,12 @@ static const struct record *fake_append(struct fake_topic *topic, const struct r
     return topic->records[topic->count++] = copy;
 }
 
-static struct request *fake_request(struct transport *transport, const char *topic)
+static struct fake_request *fake_request(struct transport *transport, const char *topic)
 {
     struct fake *fake = CONTAINER_OF(transport, struct fake, transport);
-    struct request *request = memory_zeroed(1, sizeof *request);
+    struct fake_request *request = memory_zeroed(1, sizeof *request);
     request->topic = fake_topic(fake, topic);
-    list_append(&fake->requests, &request->link);
+    list_append(&fake->requests, &request->base.link);
     return request;
 }
 
@@ -95,18 +95,18 @@ static bool fake_write(struct transport *transport, struct transport_write *writ
 static struct request *fake_find_topic(struct transport *transport, const struct topic_spec *spec,
                                        topic_callback *done, void *data)
 {
-    struct request *request = fake_request(transport, spec->name);
+    struct fake_request *request = fake_request(transport, spec->name);
     request->topic->exists |= spec->mode == TOPIC_CREATE;
     request->on_topic = done;
     request->data = data;
-    return request;
+    return &request->base;
 }
 
 static struct request *fake_end_offsets(struct transport *transport, const char *topic,
                                         const int32_t *partitions, size_t count,
                                         end_offsets_callback *done, void *data)
 {
-    struct request *request = fake_request(transport, topic);
+    struct fake_request *request = fake_request(transport, topic);
     CONTAINER_OF(transport, struct fake, transport)->ends_asked++;
     for (size_t i = 0; i < count; i++) {
         request->ends[i] =
@@ -115,7 +115,7 @@ static struct request *fake_end_offsets(struct transport *transport, const char 
     request->count = count;
     request->on_ends = done;
     request->data = data;
-    return request;
+    return &request->base;
 }
 
 static void fake_abandon(struct request *request)
@@ -179,7 +179,7 @@ static void fake_free(struct fake *fake)
     struct error closed = {ERROR_UNAVAILABLE, "closed"};
     metadata_free(&fake->transport);
     LIST_EACH (link, &fake->requests) {
-        struct request *request = CONTAINER_OF(link, struct request, link);
+        struct fake_request *request = CONTAINER_OF(link, struct fake_request, base.link);
         CHECK(request->write != NULL);
         request->write->done(request->write, &closed);
         free(request);
@@ -213,7 +213,7 @@ static inline void fake_revoke_all(struct fake *fake, int64_t patience_ms)
     fake->spec.callbacks->on_revoke(fake->spec.data, partitions, FAKE_PARTITIONS, patience_ms);
 }
 
-static void fake_answer(const struct fake *fake, const struct request *request)
+static void fake_answer(const struct fake *fake, const struct fake_request *request)
 {
     static const struct error missing = {ERROR_MISSING, "no such topic"};
     static const struct error too_large = {ERROR_TOO_LARGE, "too large for its topic"};
@@ -249,7 +249,7 @@ static bool fake_answer_one(struct fake *fake)
 {
     /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it does not see list_remove() mend the list. */
     LIST_EACH (link, &fake->requests) {
-        struct request *request = CONTAINER_OF(link, struct request, link);
+        struct fake_request *request = CONTAINER_OF(link, struct fake_request, base.link);
         if (!(request->write && request->topic->stalled)) {
             list_remove(link);
             fake_answer(fake, request);

@@ -57,8 +57,8 @@ struct client {
 };
 
 /* A question or a write. The broker acts on it at one time, and the client hears at a later one. */
-struct request {
-    struct list link;
+struct simulated_request {
+    struct request base;
     struct client *client;
     int64_t arrives_ms;
     int64_t returns_ms;
@@ -132,41 +132,47 @@ static inline void log_compact(struct log *log, int64_t end, int64_t expired_end
 
 /* ---- The transport ---- */
 
-static struct request *request_of(struct list *link)
+static struct simulated_request *request_of(struct list *link)
 {
-    return CONTAINER_OF(link, struct request, link);
+    return CONTAINER_OF(link, struct simulated_request, base.link);
 }
 
-static struct request *request_new(struct transport *transport, const char *topic, void *data)
+static struct simulated_request *request_new(struct transport *transport, const char *topic,
+                                             void *data)
 {
     struct client *client = CONTAINER_OF(transport, struct client, transport);
     struct broker *broker = client->broker;
-    struct request *request = memory_zeroed(1, sizeof *request + strlen(topic) + 1);
+    struct simulated_request *request = memory_zeroed(1, sizeof *request + strlen(topic) + 1);
     memcpy(request->topic, topic, strlen(topic) + 1);
     request->client = client;
     request->data = data;
     request->arrives_ms =
         client->is_cut_off ? INT64_MAX : broker->now_ms + broker_latency_ms(broker);
-    list_append(&broker->requests, &request->link);
+    list_append(&broker->requests, &request->base.link);
     return request;
 }
 
-static void request_free(struct request *request)
+static void request_free(struct simulated_request *request)
 {
-    list_remove(&request->link);
+    list_remove(&request->base.link);
     free(request->record);
     free(request);
+}
+
+static void request_abandon(struct request *request)
+{
+    request_free(request_of(&request->link));
 }
 
 static bool client_write(struct transport *transport, struct transport_write *write,
                          struct error *err)
 {
     (void)err;
-    struct request *request = request_new(transport, write->record.topic, NULL);
+    struct simulated_request *request = request_new(transport, write->record.topic, NULL);
     request->write = write;
     request->record = record_clone(&write->record, request->topic);
     LIST_EACH (link, &request->client->broker->requests) {
-        const struct request *ahead = request_of(link);
+        const struct simulated_request *ahead = request_of(link);
         if (ahead->client == request->client && ahead->write &&
             ahead->record->partition == write->record.partition &&
             strcmp(ahead->topic, request->topic) == 0 && ahead->arrives_ms > request->arrives_ms) {
@@ -179,21 +185,21 @@ static bool client_write(struct transport *transport, struct transport_write *wr
 static struct request *client_find_topic(struct transport *transport, const struct topic_spec *spec,
                                          topic_callback *done, void *data)
 {
-    struct request *request = request_new(transport, spec->name, data);
+    struct simulated_request *request = request_new(transport, spec->name, data);
     request->on_topic = done;
-    return request;
+    return &request->base;
 }
 
 static struct request *client_end_offsets(struct transport *transport, const char *topic,
                                           const int32_t *partitions, size_t count,
                                           end_offsets_callback *done, void *data)
 {
-    struct request *request = request_new(transport, topic, data);
+    struct simulated_request *request = request_new(transport, topic, data);
     request->on_ends = done;
     for (; request->count < count; request->count++) {
         request->ends[request->count].partition = partitions[request->count];
     }
-    return request;
+    return &request->base;
 }
 
 static struct consumer *client_consume(struct transport *transport,
@@ -237,7 +243,7 @@ static void client_init(struct client *client, struct broker *broker, int index)
         .write = client_write,
         .find_topic = client_find_topic,
         .end_offsets = client_end_offsets,
-        .abandon = request_free,
+        .abandon = request_abandon,
         .consume = client_consume,
         .outage = client_outage,
     };
@@ -257,7 +263,7 @@ static void client_close(struct client *client)
     metadata_free(&client->transport);
     int64_t lost_from_ms = broker->now_ms + broker_draw(broker, 2 * broker->latency_ms_max + 1);
     LIST_EACH (link, &broker->requests) {
-        struct request *request = request_of(link);
+        struct simulated_request *request = request_of(link);
         if (request->client != client) {
             continue;
         }
@@ -274,7 +280,7 @@ static void client_close(struct client *client)
 
 /* ---- The passing of time ---- */
 
-static void request_arrive(struct broker *broker, struct request *request)
+static void request_arrive(struct broker *broker, struct simulated_request *request)
 {
     static const struct error missing = {ERROR_MISSING, "no such topic"};
     static const struct error leaderless = {ERROR_UNAVAILABLE, "no leader"};
@@ -302,7 +308,7 @@ static void request_arrive(struct broker *broker, struct request *request)
     }
 }
 
-static void request_return(struct request *request)
+static void request_return(struct simulated_request *request)
 {
     const struct error *refusal = request->refusal;
     if (request->on_topic) {
@@ -322,7 +328,7 @@ static void broker_step(struct broker *broker)
     struct list returning;
     list_init(&returning);
     LIST_EACH (link, &broker->requests) {
-        struct request *request = request_of(link);
+        struct simulated_request *request = request_of(link);
         if (!request->has_arrived && request->arrives_ms <= broker->now_ms) {
             request_arrive(broker, request);
         }

@@ -3,7 +3,7 @@
 #include "transport/kafka/internal.h"
 
 struct group_request {
-    struct request request;
+    struct kafka_request request;
     union {
         groups_callback *groups;
         members_callback *members;
@@ -15,7 +15,7 @@ struct group_request {
     char group[];       /* For members. */
 };
 
-static struct group_request *group_request_of(struct request *request)
+static struct group_request *group_request_of(struct kafka_request *request)
 {
     return CONTAINER_OF(request, struct group_request, request);
 }
@@ -32,7 +32,7 @@ static bool admin_is_granted(const rd_kafka_error_t *refusal, struct error *err)
 
 /* The mock can neither list nor describe groups, and librdkafka aborts if it is asked to. Returns
  * false, having arranged what comes next, unless the cluster is known to be a real one. */
-static bool admin_may_ask(struct request *request)
+static bool admin_may_ask(struct kafka_request *request)
 {
     const struct kafka *kafka = request->kafka;
     if (kafka->cluster == CLUSTER_UNKNOWN &&
@@ -47,7 +47,7 @@ static bool admin_may_ask(struct request *request)
 }
 
 /* Like request_succeeded(), for a question that may not have been asked. */
-static bool admin_succeeded(const struct request *request, rd_kafka_event_t *result,
+static bool admin_succeeded(const struct kafka_request *request, rd_kafka_event_t *result,
                             struct error *err)
 {
     if (result) {
@@ -61,11 +61,11 @@ static bool admin_succeeded(const struct request *request, rd_kafka_event_t *res
 }
 
 static struct request *admin_begin(struct group_request *asked,
-                                   void (*ask)(struct request *request))
+                                   void (*ask)(struct kafka_request *request))
 {
     asked->connect_by_ms = loop_now_ms(asked->request.kafka->loop) + REQUEST_TIMEOUT_MS;
     request_ask_when_connected(&asked->request, ask);
-    return &asked->request;
+    return &asked->request.base;
 }
 
 static void positions_append(struct buffer *positions, const rd_kafka_topic_partition_t *entry)
@@ -77,7 +77,7 @@ static void positions_append(struct buffer *positions, const rd_kafka_topic_part
 
 /* ---- Groups ---- */
 
-static bool admin_on_groups(struct request *request, rd_kafka_event_t *result)
+static bool admin_on_groups(struct kafka_request *request, rd_kafka_event_t *result)
 {
     struct group_request *asked = group_request_of(request);
     struct error err;
@@ -102,7 +102,7 @@ static bool admin_on_groups(struct request *request, rd_kafka_event_t *result)
     return false;
 }
 
-static void admin_ask_groups(struct request *request)
+static void admin_ask_groups(struct kafka_request *request)
 {
     if (admin_may_ask(request)) {
         struct client *client = &request->kafka->producer;
@@ -122,7 +122,7 @@ static struct request *admin_groups(struct transport *transport, groups_callback
 
 /* ---- Members ---- */
 
-static bool admin_on_members(struct request *request, rd_kafka_event_t *result)
+static bool admin_on_members(struct kafka_request *request, rd_kafka_event_t *result)
 {
     struct group_request *asked = group_request_of(request);
     struct error err;
@@ -156,7 +156,7 @@ static bool admin_on_members(struct request *request, rd_kafka_event_t *result)
     return false;
 }
 
-static void admin_ask_members(struct request *request)
+static void admin_ask_members(struct kafka_request *request)
 {
     if (admin_may_ask(request)) {
         struct client *client = &request->kafka->producer;
@@ -211,7 +211,7 @@ static bool admin_read_positions(rd_kafka_event_t *result, struct buffer *positi
     return true;
 }
 
-static bool admin_on_positions(struct request *request, rd_kafka_event_t *result)
+static bool admin_on_positions(struct kafka_request *request, rd_kafka_event_t *result)
 {
     struct group_request *asked = group_request_of(request);
     struct buffer positions = {0};
@@ -237,8 +237,8 @@ rd_kafka_topic_partition_list_t *admin_list_new(const struct partition_offset *p
     return list;
 }
 
-static struct request *admin_positions_new(struct kafka *kafka, positions_callback *done,
-                                           void *data)
+static struct kafka_request *admin_positions_new(struct kafka *kafka, positions_callback *done,
+                                                 void *data)
 {
     struct group_request *asked = request_new(kafka, sizeof *asked, admin_on_positions);
     asked->done.positions = done;
@@ -277,11 +277,11 @@ static struct request *admin_positions(struct transport *transport, const char *
                                        positions_callback *done, void *data)
 {
     struct kafka *kafka = kafka_of(transport);
-    struct request *request = admin_positions_new(kafka, done, data);
+    struct kafka_request *request = admin_positions_new(kafka, done, data);
     if (kafka->admin_client.rk == NULL &&
         !admin_open_admin_client(kafka, &group_request_of(request)->fault)) {
         request_give_up(request);
-        return request;
+        return &request->base;
     }
     rd_kafka_topic_partition_list_t *list = admin_list_new(partitions, count);
     rd_kafka_ListConsumerGroupOffsets_t *wanted =
@@ -292,7 +292,7 @@ static struct request *admin_positions(struct transport *transport, const char *
     rd_kafka_AdminOptions_destroy(options);
     rd_kafka_ListConsumerGroupOffsets_destroy(wanted);
     rd_kafka_topic_partition_list_destroy(list);
-    return request;
+    return &request->base;
 }
 
 static struct request *admin_store(struct transport *transport, const char *group,
@@ -300,7 +300,7 @@ static struct request *admin_store(struct transport *transport, const char *grou
                                    positions_callback *done, void *data)
 {
     struct kafka *kafka = kafka_of(transport);
-    struct request *request = admin_positions_new(kafka, done, data);
+    struct kafka_request *request = admin_positions_new(kafka, done, data);
     rd_kafka_topic_partition_list_t *list = admin_list_new(positions, count);
     rd_kafka_AlterConsumerGroupOffsets_t *change =
         rd_kafka_AlterConsumerGroupOffsets_new(group, list);
@@ -310,7 +310,7 @@ static struct request *admin_store(struct transport *transport, const char *grou
     rd_kafka_AdminOptions_destroy(options);
     rd_kafka_AlterConsumerGroupOffsets_destroy(change);
     rd_kafka_topic_partition_list_destroy(list);
-    return request;
+    return &request->base;
 }
 
 const struct admin_ops kafka_admin_ops = {

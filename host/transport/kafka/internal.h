@@ -27,12 +27,16 @@ struct kafka {
     struct list requests;
     struct topic_batcher batchers[BATCH_KIND_COUNT];
     struct side_producer sides[SIDE_COUNT];
+
+    /* Opens another transport of this kind, with `own` over the properties in the settings. */
+    struct transport *(*open_side)(struct loop *loop, const struct settings *settings,
+                                   const struct properties *own, struct error *err);
     struct properties conceded; /* The settings that a policy has refused, as far as logged. */
 
     /* The mock, which `neap dev` runs, cannot create topics on request or show their settings. */
     enum { CLUSTER_UNKNOWN, CLUSTER_REAL, CLUSTER_MOCK } cluster;
 
-    struct request *probe; /* Tells an outage from one dropped connection. */
+    struct kafka_request *probe; /* Tells an outage from one dropped connection. */
     struct timer probe_again;
     bool has_fault;
     bool unreachable;
@@ -56,11 +60,11 @@ static inline struct kafka *kafka_of(const struct transport *transport)
     return CONTAINER_OF(transport, struct kafka, transport);
 }
 
-/* ---- kafka.c ---- */
+/* ---- health.c ---- */
 
-/* As kafka_open(), with `own` over the properties in the settings. */
-struct transport *kafka_open_with(struct loop *loop, const struct settings *settings,
-                                  const struct properties *own, struct error *err);
+void health_open(struct kafka *kafka);
+void health_close(struct kafka *kafka);
+const char *health_outage(const struct transport *transport);
 
 /* Takes in an error that `rk` reported about itself or a connection. */
 void kafka_note_error(struct kafka *kafka, rd_kafka_t *rk, rd_kafka_resp_err_t code,
@@ -89,35 +93,41 @@ void producer_on_reports(rd_kafka_event_t *event);
 /* ---- request.c ---- */
 
 /* Begins each kind of question's own struct, which is one allocation. */
-struct request {
+struct kafka_request {
+    struct request base;
     struct kafka *kafka;
-    struct list link;
     bool abandoned;
     bool is_internal; /* Nobody holds it, so it may be open when the transport closes. */
 
     /* Returns true if it has asked a further question under the same request. */
-    bool (*on_result)(struct request *request, rd_kafka_event_t *result);
-    void (*release)(struct request *request); /* May be NULL. */
+    bool (*on_result)(struct kafka_request *request, rd_kafka_event_t *result);
+    void (*release)(struct kafka_request *request); /* May be NULL. */
 
-    void (*ask)(struct request *request);
+    void (*ask)(struct kafka_request *request);
     struct timer hold;
     int holds_left;
 };
 
+static inline struct kafka_request *kafka_request_of(struct request *request)
+{
+    return CONTAINER_OF(request, struct kafka_request, base);
+}
+
 void *request_new(struct kafka *kafka, size_t bytes,
-                  bool (*on_result)(struct request *request, rd_kafka_event_t *result));
+                  bool (*on_result)(struct kafka_request *request, rd_kafka_event_t *result));
 
 /* Options that bring the result back to `request`. The caller destroys them. */
-rd_kafka_AdminOptions_t *request_options(struct request *request, int timeout_ms);
+rd_kafka_AdminOptions_t *request_options(struct kafka_request *request, int timeout_ms);
 
 /* Calls `ask` once it is known what kind of cluster this is, or has not become so for a while. */
-void request_ask_when_connected(struct request *request, void (*ask)(struct request *request));
+void request_ask_when_connected(struct kafka_request *request,
+                                void (*ask)(struct kafka_request *request));
 
 /* From `ask`, in place of asking: `on_result` soon runs with no result, and may ask no more. */
-void request_give_up(struct request *request);
+void request_give_up(struct kafka_request *request);
 
 /* Like request_options(), for describing the cluster or a topic. */
-rd_kafka_AdminOptions_t *request_metadata_options(struct request *request, int timeout_ms);
+rd_kafka_AdminOptions_t *request_metadata_options(struct kafka_request *request, int timeout_ms);
 
 enum { REQUEST_TIMEOUT_MS = 5000 };
 
@@ -126,7 +136,7 @@ bool request_succeeded(rd_kafka_event_t *result, struct error *err);
 
 void request_on_result(rd_kafka_event_t *result);
 void request_abandon(struct request *request);
-void request_free(struct request *request);
+void request_free(struct kafka_request *request);
 void request_free_all(struct kafka *kafka);
 
 /* ---- topic_request.c ---- */

@@ -3,19 +3,19 @@
 #include "transport/kafka/internal.h"
 
 struct offset_request {
-    struct request request;
+    struct kafka_request request;
     rd_kafka_topic_partition_list_t *partitions; /* As asked for; the answer fills them in. */
     offsets_callback *done;
     end_offsets_callback *ends_done; /* In place of `done`, for the transport's own caller. */
     void *data;
 };
 
-static struct offset_request *offset_request_of(struct request *request)
+static struct offset_request *offset_request_of(struct kafka_request *request)
 {
     return CONTAINER_OF(request, struct offset_request, request);
 }
 
-static void offset_release(struct request *request)
+static void offset_release(struct kafka_request *request)
 {
     rd_kafka_topic_partition_list_destroy(offset_request_of(request)->partitions);
 }
@@ -66,7 +66,7 @@ static bool offset_answer(struct offset_request *offsets, bool succeeded, struct
     return false;
 }
 
-static bool offset_on_ends(struct request *request, rd_kafka_event_t *result)
+static bool offset_on_ends(struct kafka_request *request, rd_kafka_event_t *result)
 {
     struct offset_request *offsets = offset_request_of(request);
     struct error err;
@@ -118,7 +118,7 @@ static struct request *offset_request_edges(struct kafka *kafka,
     rd_kafka_ListOffsets(kafka->producer.rk, offsets->partitions, options, kafka->producer.queue);
     rd_kafka_AdminOptions_destroy(options);
     offset_mark_unanswered(offsets->partitions);
-    return &offsets->request;
+    return &offsets->request.base;
 }
 
 struct request *offset_request_ends(struct kafka *kafka,
@@ -138,7 +138,7 @@ static struct request *offset_request_topic_edges(struct transport *transport, c
         rd_kafka_topic_partition_list_add(list, topic, partitions[i]);
     }
     struct request *request = offset_request_edges(kafka_of(transport), list, edge, NULL, data);
-    offset_request_of(request)->ends_done = done;
+    offset_request_of(kafka_request_of(request))->ends_done = done;
     rd_kafka_topic_partition_list_destroy(list);
     return request;
 }

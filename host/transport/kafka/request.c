@@ -6,18 +6,18 @@
 enum { REQUEST_HOLD_MS = 5, REQUEST_HOLDS_MAX = 100 };
 
 void *request_new(struct kafka *kafka, size_t bytes,
-                  bool (*on_result)(struct request *request, rd_kafka_event_t *result))
+                  bool (*on_result)(struct kafka_request *request, rd_kafka_event_t *result))
 {
-    struct request *request = memory_zeroed(1, bytes);
+    struct kafka_request *request = memory_zeroed(1, bytes);
     request->kafka = kafka;
     request->on_result = on_result;
-    list_append(&kafka->requests, &request->link);
+    list_append(&kafka->requests, &request->base.link);
     return request;
 }
 
-void request_free(struct request *request)
+void request_free(struct kafka_request *request)
 {
-    list_remove(&request->link);
+    list_remove(&request->base.link);
     timer_stop(&request->hold);
     if (request->release) {
         request->release(request);
@@ -25,7 +25,7 @@ void request_free(struct request *request)
     free(request);
 }
 
-rd_kafka_AdminOptions_t *request_options(struct request *request, int timeout_ms)
+rd_kafka_AdminOptions_t *request_options(struct kafka_request *request, int timeout_ms)
 {
     rd_kafka_AdminOptions_t *options =
         rd_kafka_AdminOptions_new(request->kafka->producer.rk, RD_KAFKA_ADMIN_OP_ANY);
@@ -34,7 +34,7 @@ rd_kafka_AdminOptions_t *request_options(struct request *request, int timeout_ms
     return options;
 }
 
-rd_kafka_AdminOptions_t *request_metadata_options(struct request *request, int timeout_ms)
+rd_kafka_AdminOptions_t *request_metadata_options(struct kafka_request *request, int timeout_ms)
 {
     rd_kafka_AdminOptions_t *options = request_options(request, timeout_ms);
     if (request->kafka->cluster == CLUSTER_MOCK) {
@@ -57,7 +57,7 @@ static void request_identify_cluster(struct kafka *kafka)
 /* The library learns the cluster's id when it connects, and has no event for that. */
 static void request_on_hold(void *data)
 {
-    struct request *request = data;
+    struct kafka_request *request = data;
     if (request->abandoned) { /* The client may be half destroyed by now. */
         request_free(request);
         return;
@@ -70,7 +70,8 @@ static void request_on_hold(void *data)
     }
 }
 
-void request_ask_when_connected(struct request *request, void (*ask)(struct request *request))
+void request_ask_when_connected(struct kafka_request *request,
+                                void (*ask)(struct kafka_request *request))
 {
     request->ask = ask;
     request->holds_left = REQUEST_HOLDS_MAX;
@@ -80,14 +81,14 @@ void request_ask_when_connected(struct request *request, void (*ask)(struct requ
 
 static void request_on_given_up(void *data)
 {
-    struct request *request = data;
+    struct kafka_request *request = data;
     if (!request->abandoned) {
         request->on_result(request, NULL);
     }
     request_free(request);
 }
 
-void request_give_up(struct request *request)
+void request_give_up(struct kafka_request *request)
 {
     timer_init(&request->hold, request->kafka->loop, request_on_given_up, request);
     timer_soon(&request->hold);
@@ -104,7 +105,7 @@ bool request_succeeded(rd_kafka_event_t *result, struct error *err)
 
 void request_on_result(rd_kafka_event_t *result)
 {
-    struct request *request = rd_kafka_event_opaque(result);
+    struct kafka_request *request = rd_kafka_event_opaque(result);
     if (request && (request->abandoned || !request->on_result(request, result))) {
         request_free(request);
     }
@@ -112,13 +113,13 @@ void request_on_result(rd_kafka_event_t *result)
 
 void request_abandon(struct request *request)
 {
-    request->abandoned = true;
+    kafka_request_of(request)->abandoned = true;
 }
 
 void request_free_all(struct kafka *kafka)
 {
     LIST_EACH (link, &kafka->requests) {
-        struct request *request = CONTAINER_OF(link, struct request, link);
+        struct kafka_request *request = CONTAINER_OF(link, struct kafka_request, base.link);
         CHECK(request->abandoned || request->is_internal);
         request_free(request);
     }

@@ -69,7 +69,7 @@ struct kafka *side_producer_get(struct kafka *parent, enum side_job job, struct 
     if (side->kafka == NULL) {
         struct properties own = {0};
         side_set_properties(&own, &parent->settings->kafka, job);
-        struct transport *transport = kafka_open_with(parent->loop, parent->settings, &own, err);
+        struct transport *transport = parent->open_side(parent->loop, parent->settings, &own, err);
         properties_free(&own);
         if (transport == NULL) {
             err->code = ERROR_FAILED; /* It is no fault of the record or the topic. */

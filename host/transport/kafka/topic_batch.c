@@ -8,7 +8,7 @@
 enum { BATCH_TOPICS_MAX = 250, BATCHES_OPEN_MAX = 4 };
 
 struct topic_batch {
-    struct request request;
+    struct kafka_request request;
     struct topic_batcher *batcher;
     struct list questions;
 };
@@ -35,7 +35,7 @@ static const void *batch_answer_at(rd_kafka_event_t *result, size_t index)
     return index < count ? topics[index] : NULL;
 }
 
-static bool batch_on_result(struct request *request, rd_kafka_event_t *result)
+static bool batch_on_result(struct kafka_request *request, rd_kafka_event_t *result)
 {
     struct topic_batch *batch = CONTAINER_OF(request, struct topic_batch, request);
     batch->batcher->open_count--;
@@ -78,7 +78,7 @@ static size_t batch_fill(struct topic_batch *batch, const char **names)
     return count;
 }
 
-static void batch_describe(struct request *request, const char **names, size_t count,
+static void batch_describe(struct kafka_request *request, const char **names, size_t count,
                            bool checks_rights)
 {
     struct client *client = &request->kafka->producer;
@@ -90,7 +90,7 @@ static void batch_describe(struct request *request, const char **names, size_t c
     rd_kafka_TopicCollection_destroy(topics);
 }
 
-static void batch_read_configs(struct request *request, const char **names, size_t count)
+static void batch_read_configs(struct kafka_request *request, const char **names, size_t count)
 {
     struct client *client = &request->kafka->producer;
     rd_kafka_ConfigResource_t *resources[BATCH_TOPICS_MAX];

@@ -7,13 +7,13 @@
 #include "transport/kafka/client.h"
 
 struct kafka;
-struct request;
+struct kafka_request;
 
 enum topic_batch_kind { BATCH_DESCRIBE, BATCH_DESCRIBE_RIGHTS, BATCH_CONFIG, BATCH_KIND_COUNT };
 
 /* One step of a request, which holds it. */
 struct topic_question {
-    struct request *request;
+    struct kafka_request *request;
     const char *topic;
 
     /* `answer` is the topic's rd_kafka_TopicDescription_t, or for BATCH_CONFIG its

@@ -36,7 +36,8 @@ static const struct limit *limit_named(const char *name)
 
 static bool offer_chooses_replicas(const struct topic_offer *offer)
 {
-    return offer->spec->replication_factor == 0 && offer->spec->preferred_replication_factor > 0;
+    return offer->wanted->replication_factor == 0 &&
+           offer->wanted->preferred_replication_factor > 0;
 }
 
 const char *topic_offer_wanted(const struct topic_offer *offer, const struct property *preferred)
@@ -60,8 +61,8 @@ static void offer_agree(struct topic_offer *offer)
 static void offer_whole(struct topic_offer *offer)
 {
     offer_restart_from_agreed(offer);
-    for (size_t i = 0; i < offer->spec->preferred_count; i++) {
-        const struct property *preferred = &offer->spec->config.items[i];
+    for (size_t i = 0; i < offer->wanted->preferred_count; i++) {
+        const struct property *preferred = &offer->wanted->config.items[i];
         properties_set(&offer->config, preferred->name, topic_offer_wanted(offer, preferred));
     }
 }
@@ -80,8 +81,8 @@ static bool offer_plain(struct topic_offer *offer, size_t index)
     offer->index = index;
     offer->is_validation = true;
     offer_restart_from_agreed(offer);
-    for (size_t i = 0; i < offer->spec->preferred_count; i++) {
-        const struct property *preferred = &offer->spec->config.items[i];
+    for (size_t i = 0; i < offer->wanted->preferred_count; i++) {
+        const struct property *preferred = &offer->wanted->config.items[i];
         if (strcmp(preferred->name, IN_SYNC) == 0 && !(index & PLAIN_WITHOUT_IN_SYNC)) {
             properties_set(&offer->config, IN_SYNC, topic_offer_wanted(offer, preferred));
         } else if (strcmp(preferred->name, "retention.ms") == 0 && (index & PLAIN_WITH_RETENTION)) {
@@ -95,12 +96,12 @@ static void offer_setting(struct topic_offer *offer, size_t index)
 {
     offer->index = index;
     offer_restart_from_agreed(offer);
-    if (index == offer->spec->preferred_count) {
+    if (index == offer->wanted->preferred_count) {
         offer->step = OFFER_AGREED;
         offer->is_validation = false;
         return;
     }
-    const struct property *preferred = &offer->spec->config.items[index];
+    const struct property *preferred = &offer->wanted->config.items[index];
     offer->step = OFFER_SETTING;
     properties_set(&offer->config, preferred->name, topic_offer_wanted(offer, preferred));
 }
@@ -124,7 +125,7 @@ static void offer_bisect(struct topic_offer *offer, const struct limit *limit)
 
 static void offer_on_setting(struct topic_offer *offer, bool is_accepted)
 {
-    const struct property *preferred = &offer->spec->config.items[offer->index];
+    const struct property *preferred = &offer->wanted->config.items[offer->index];
     const struct limit *limit = limit_named(preferred->name);
     int64_t wanted = 0;
     if (is_accepted) {
@@ -174,14 +175,14 @@ bool topic_offer_next(struct topic_offer *offer, enum offer_answer answer)
     return false;
 }
 
-void topic_offer_init(struct topic_offer *offer, const struct topic_spec *spec)
+void topic_offer_init(struct topic_offer *offer, const struct topic_config *wanted)
 {
-    *offer = (struct topic_offer){.spec = spec, .step = OFFER_WHOLE};
-    offer->replication_factor = offer_chooses_replicas(offer) ? spec->preferred_replication_factor
-                                                              : spec->replication_factor;
+    *offer = (struct topic_offer){.wanted = wanted, .step = OFFER_WHOLE};
+    offer->replication_factor = offer_chooses_replicas(offer) ? wanted->preferred_replication_factor
+                                                              : wanted->replication_factor;
     offer->possible_replication_factor = offer->replication_factor;
-    for (size_t i = spec->preferred_count; i < spec->config.count; i++) {
-        properties_set(&offer->agreed, spec->config.items[i].name, spec->config.items[i].value);
+    for (size_t i = wanted->preferred_count; i < wanted->config.count; i++) {
+        properties_set(&offer->agreed, wanted->config.items[i].name, wanted->config.items[i].value);
     }
     offer_whole(offer);
 }

@@ -5,7 +5,7 @@
  * setting in turn, bisecting those that are limits. Then it creates what it has found. */
 #pragma once
 
-#include "transport/transport.h"
+#include "transport/kafka/topic_config.h"
 
 enum offer_answer { OFFER_ACCEPTED, OFFER_TOO_FEW_BROKERS, OFFER_REFUSED };
 
@@ -19,15 +19,15 @@ struct topic_offer {
     int32_t possible_replication_factor;
 
     /* The rest is the offer's own. */
-    const struct topic_spec *spec;
+    const struct topic_config *wanted;
     enum { OFFER_WHOLE, OFFER_PLAIN, OFFER_SETTING, OFFER_BISECTING, OFFER_AGREED } step;
     struct properties agreed;
     size_t index; /* Of the plain topic, or of the preferred setting. */
     int64_t accepted, refused;
 };
 
-/* Borrows `spec`. */
-void topic_offer_init(struct topic_offer *offer, const struct topic_spec *spec);
+/* Borrows `wanted`. */
+void topic_offer_init(struct topic_offer *offer, const struct topic_config *wanted);
 void topic_offer_free(struct topic_offer *offer);
 
 /* Takes in any answer but that the topic was created. False when there is nothing left to ask. */

@@ -10,13 +10,14 @@
 enum { BATCH_OVERHEAD_BYTES = 128 };
 
 struct topic_request {
-    struct request request;
+    struct kafka_request request;
     struct topic_question question;
     struct topic_spec spec;
     struct topic_info info;
     struct properties config;
     struct properties overrides;
     bool tried_to_create;
+    struct topic_config wanted;
     struct topic_offer offer;
     struct error refusal; /* The cluster's words for the first offer that it refused. */
     topic_callback *done;
@@ -27,7 +28,7 @@ struct topic_request {
 static bool topic_on_described(struct topic_question *question, rd_kafka_event_t *result,
                                const void *found);
 
-static struct topic_request *topic_request_of(struct request *request)
+static struct topic_request *topic_request_of(struct kafka_request *request)
 {
     return CONTAINER_OF(request, struct topic_request, request);
 }
@@ -78,6 +79,8 @@ static void topic_note_limits(struct topic_request *topic)
     int64_t limit = TOPIC_DEFAULT_RECORD_BYTES_MAX;
     bool is_known =
         text_to_integer(slice_of(properties_get(&topic->config, "max.message.bytes")), &limit);
+    info->has_own_limit = limit == RECORD_WRAPPED_BYTES_MAX;
+    info->kept_ms = topic_config_kept_ms(&topic->config);
     info->record_bytes_max =
         limit > BATCH_OVERHEAD_BYTES ? (size_t)(limit - BATCH_OVERHEAD_BYTES) : 1;
     if (is_known && limit < client_integer_property(producer, "batch.size")) {
@@ -155,8 +158,8 @@ static void topic_log_creation(const struct topic_request *topic)
     const struct topic_offer *offer = &topic->offer;
     LOG(LOG_INFO, "topic created", log_text("topic", topic->name),
         log_integer("partitions", topic->spec.partitions));
-    for (size_t i = 0; i < topic->spec.preferred_count; i++) {
-        const struct property *preferred = &topic->spec.config.items[i];
+    for (size_t i = 0; i < topic->wanted.preferred_count; i++) {
+        const struct property *preferred = &topic->wanted.config.items[i];
         topic_log_concession(topic, preferred->name, topic_offer_wanted(offer, preferred),
                              properties_get(&offer->config, preferred->name));
     }
@@ -178,7 +181,7 @@ static bool topic_fail_to_create(struct topic_request *topic, struct error *err)
 
 static bool topic_make_offer(struct topic_request *topic);
 
-static bool topic_on_offer_answered(struct request *request, rd_kafka_event_t *result)
+static bool topic_on_offer_answered(struct kafka_request *request, rd_kafka_event_t *result)
 {
     struct topic_request *topic = topic_request_of(request);
     struct error err;
@@ -267,7 +270,8 @@ static bool topic_on_missing(struct topic_request *topic)
             topic_demand(topic); /* It makes topics on first use, and only so. */
             return topic_describe(topic);
         }
-        topic_offer_init(&topic->offer, &topic->spec);
+        topic->wanted = topic_config_for(&topic->spec, topic->request.kafka->settings);
+        topic_offer_init(&topic->offer, &topic->wanted);
         return topic_make_offer(topic);
     }
     struct error err;
@@ -282,7 +286,7 @@ static bool topic_on_missing(struct topic_request *topic)
 
 /* ---- Altering ---- */
 
-static bool topic_on_altered(struct request *request, rd_kafka_event_t *result)
+static bool topic_on_altered(struct kafka_request *request, rd_kafka_event_t *result)
 {
     struct topic_request *topic = topic_request_of(request);
     struct error err;
@@ -391,7 +395,7 @@ static bool topic_on_described(struct topic_question *question, rd_kafka_event_t
     return topic_fail(topic, &err);
 }
 
-static void topic_ask(struct request *request)
+static void topic_ask(struct kafka_request *request)
 {
     struct topic_request *topic = topic_request_of(request);
     if (topic->spec.mode == TOPIC_ALTER) {
@@ -401,10 +405,11 @@ static void topic_ask(struct request *request)
     }
 }
 
-static void topic_release(struct request *request)
+static void topic_release(struct kafka_request *request)
 {
     struct topic_request *topic = topic_request_of(request);
     topic_offer_free(&topic->offer);
+    properties_free(&topic->wanted.config);
     properties_free(&topic->spec.config);
     properties_free(&topic->config);
     properties_free(&topic->overrides);
@@ -421,5 +426,5 @@ struct request *topic_request(struct transport *transport, const struct topic_sp
     topic->done = done;
     topic->data = data;
     request_ask_when_connected(&topic->request, topic_ask);
-    return &topic->request;
+    return &topic->request.base;
 }

@@ -4,13 +4,13 @@
 #include "transport/kafka/internal.h"
 
 struct trim_request {
-    struct request request;
+    struct kafka_request request;
     rd_kafka_topic_partition_list_t *cuts;
     end_offsets_callback *done;
     void *data;
 };
 
-static struct trim_request *trim_request_of(struct request *request)
+static struct trim_request *trim_request_of(struct kafka_request *request)
 {
     return CONTAINER_OF(request, struct trim_request, request);
 }
@@ -21,7 +21,7 @@ static bool trim_fail(const struct trim_request *trim, const struct error *err)
     return false;
 }
 
-static bool trim_on_deleted(struct request *request, rd_kafka_event_t *result)
+static bool trim_on_deleted(struct kafka_request *request, rd_kafka_event_t *result)
 {
     struct trim_request *trim = trim_request_of(request);
     struct error err;
@@ -40,7 +40,7 @@ static bool trim_on_deleted(struct request *request, rd_kafka_event_t *result)
     return false;
 }
 
-static bool trim_on_listed(struct request *request, rd_kafka_event_t *result)
+static bool trim_on_listed(struct kafka_request *request, rd_kafka_event_t *result)
 {
     struct trim_request *trim = trim_request_of(request);
     struct error err;
@@ -76,7 +76,7 @@ static bool trim_on_listed(struct request *request, rd_kafka_event_t *result)
     return true;
 }
 
-static void trim_release(struct request *request)
+static void trim_release(struct kafka_request *request)
 {
     rd_kafka_topic_partition_list_destroy(trim_request_of(request)->cuts);
 }
@@ -101,5 +101,5 @@ struct request *trim_request(struct transport *transport, const struct partition
     rd_kafka_ListOffsets(kafka->producer.rk, times, options, kafka->producer.queue);
     rd_kafka_AdminOptions_destroy(options);
     rd_kafka_topic_partition_list_destroy(times);
-    return &trim->request;
+    return &trim->request.base;
 }

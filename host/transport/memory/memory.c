@@ -5,8 +5,8 @@
 #include "transport/placement.h"
 
 /* A write or a question, and its answer. One of the three callbacks is set. */
-struct request {
-    struct list link;
+struct memory_request {
+    struct request base;
     struct transport_write *write;
     topic_callback *on_topic;
     end_offsets_callback *on_ends;
@@ -134,30 +134,35 @@ const struct record *memory_transport_at(const struct transport *transport, size
 
 /* ---- Requests ---- */
 
-static struct request *request_new(struct broker *broker, size_t end_count)
+static struct memory_request *request_new(struct broker *broker, size_t end_count)
 {
-    struct request *request =
+    struct memory_request *request =
         memory_zeroed(1, sizeof *request + end_count * sizeof(struct end_offset));
     request->end_count = end_count;
-    list_append(&broker->requests, &request->link);
+    list_append(&broker->requests, &request->base.link);
     timer_soon(&broker->step);
     return request;
 }
 
-static void request_fail(struct request *request, const struct error *err)
+static void request_fail(struct memory_request *request, const struct error *err)
 {
     request->failure = memory_alloc(sizeof *err);
     *request->failure = *err;
 }
 
-static void request_free(struct request *request)
+static void request_free(struct memory_request *request)
 {
-    list_remove(&request->link);
+    list_remove(&request->base.link);
     free(request->failure);
     free(request);
 }
 
-static void request_answer(const struct request *request)
+static void request_abandon(struct request *request)
+{
+    request_free(CONTAINER_OF(request, struct memory_request, base));
+}
+
+static void request_answer(const struct memory_request *request)
 {
     if (request->write) {
         request->write->done(request->write, request->failure);
@@ -172,7 +177,7 @@ static void request_answer(const struct request *request)
 static bool broker_write(struct transport *transport, struct transport_write *write,
                          struct error *err)
 {
-    struct request *request = request_new(broker_of(transport), 0);
+    struct memory_request *request = request_new(broker_of(transport), 0);
     request->write = write;
     const struct record *landed = memory_transport_append(transport, &write->record, err);
     if (landed) {
@@ -189,13 +194,13 @@ static struct request *broker_find_topic(struct transport *transport, const stru
 {
     struct broker *broker = broker_of(transport);
     int32_t partitions = spec->mode == TOPIC_CREATE ? spec->partitions : 0;
-    struct request *request = request_new(broker, 0);
+    struct memory_request *request = request_new(broker, 0);
     request->on_topic = done;
     request->data = data;
     request->info.is_imitation = true;
     request->info.partitions =
         broker_find_or_create(broker, spec->name, partitions)->partition_count;
-    return request;
+    return &request->base;
 }
 
 static struct request *broker_end_offsets(struct transport *transport, const char *topic,
@@ -203,7 +208,7 @@ static struct request *broker_end_offsets(struct transport *transport, const cha
                                           end_offsets_callback *done, void *data)
 {
     const struct memory_topic *found = broker_topic(broker_of(transport), topic);
-    struct request *request = request_new(broker_of(transport), count);
+    struct memory_request *request = request_new(broker_of(transport), count);
     request->on_ends = done;
     request->data = data;
     for (size_t i = 0; i < count; i++) {
@@ -215,7 +220,7 @@ static struct request *broker_end_offsets(struct transport *transport, const cha
         request->ends[i] = (struct end_offset){
             partitions[i], position_of_number((int64_t)found->partitions[partitions[i]].count)};
     }
-    return request;
+    return &request->base;
 }
 
 /* ---- The transport ---- */
@@ -242,7 +247,7 @@ static void broker_on_step(void *data)
     struct broker *broker = data;
     struct list *link = list_shift(&broker->requests);
     if (link) {
-        struct request *request = CONTAINER_OF(link, struct request, link);
+        struct memory_request *request = CONTAINER_OF(link, struct memory_request, base.link);
         timer_soon(&broker->step);
         request_answer(request);
         request_free(request);
@@ -266,25 +271,34 @@ static void broker_close(struct transport *transport, void (*closed)(void *data)
     timer_soon(&broker->step);
 }
 
-struct transport *memory_transport_open(struct loop *loop, int32_t partitions)
+static struct transport *broker_open(struct loop *loop, const struct settings *settings,
+                                     struct error *err)
 {
+    (void)err;
     static const struct transport_ops ops = {
         .write = broker_write,
         .find_topic = broker_find_topic,
         .end_offsets = broker_end_offsets,
-        .abandon = request_free,
+        .abandon = request_abandon,
         .consume = broker_consume,
         .outage = broker_outage,
         .close = broker_close,
     };
-    CHECK(partitions > 0);
+    CHECK(settings->partitions > 0);
     struct broker *broker = memory_zeroed(1, sizeof *broker);
     broker->transport.ops = &ops;
     broker->loop = loop;
-    broker->default_partitions = partitions;
+    broker->default_partitions = (int32_t)settings->partitions;
     list_init(&broker->topics);
     list_init(&broker->requests);
     list_init(&broker->members);
     timer_init(&broker->step, loop, broker_on_step, broker);
     return &broker->transport;
 }
+
+const struct driver memory_driver = {
+    .name = "memory",
+    .schemes = (const char *const[]){NULL},
+    .open = broker_open,
+    .check_topic_name = topic_name_check,
+};

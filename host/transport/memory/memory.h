@@ -3,11 +3,10 @@
  */
 #pragma once
 
-#include "base/loop.h"
-#include "transport/transport.h"
+#include "transport/driver.h"
 
-/* Topics have `partitions` unless they are created with another count. */
-struct transport *memory_transport_open(struct loop *loop, int32_t partitions);
+/* Topics have `settings->partitions`, unless they are created with another count. */
+extern const struct driver memory_driver;
 
 /* Writes at once, as another client would. Returns the stored copy, or NULL if the topic has no
  * such partition. */

@@ -1,8 +1,24 @@
-/* The module `neap.host.connection`: Kafka properties and secret files, by the host's own rules. */
+/* The module `neap.host.connection`: client properties and secret files, by the host's own rules.
+ */
 #include "base/file.h"
-#include "transport/kafka/kafka.h"
-#include "transport/kafka/property.h"
+#include "transport/driver.h"
 #include "vm/bind/bindings.h"
+
+/* For the brokers at `index`, or the host's if that is nil. */
+static const struct driver *connection_driver(lua_State *L, int index, struct error *err)
+{
+    return driver_for(luaL_optstring(L, index, vm_generation(L)->runtime->settings->brokers), err);
+}
+
+static int connection_check_brokers(lua_State *L)
+{
+    struct error err;
+    if (connection_driver(L, 1, &err) == NULL) {
+        return vm_fail(L, &err);
+    }
+    lua_pushboolean(L, true);
+    return 1;
+}
 
 /* Returns a table of the properties that one stands for. */
 static int connection_translate(lua_State *L)
@@ -11,8 +27,9 @@ static int connection_translate(lua_State *L)
     const char *value = luaL_checkstring(L, 2);
     struct properties properties = {0};
     struct error err;
-    bool is_valid = lua_toboolean(L, 3) ? kafka_property_add_to_sink(&properties, name, value, &err)
-                                        : kafka_property_add(&properties, name, value, &err);
+    const struct driver *driver = connection_driver(L, 4, &err);
+    bool is_valid =
+        driver && driver->add_property(&properties, name, value, lua_toboolean(L, 3), &err);
     /* Pushing can raise, so they move to the generation's buffer first. */
     struct buffer *text = &vm_scratch(L)->text;
     text->size = 0;
@@ -34,22 +51,24 @@ static int connection_translate(lua_State *L)
     return 1;
 }
 
-/* Takes the type of client, a table of strings, and whether the host's properties lie beneath. */
+/* Takes the type of client, a table of strings, and the brokers. With none, the host's
+ * properties lie beneath. */
 static int connection_try(lua_State *L)
 {
     static const char *const types[] = {"producer", "consumer", NULL};
     bool is_producer = luaL_checkoption(L, 1, NULL, types) == 0;
     luaL_checktype(L, 2, LUA_TTABLE);
     const struct settings *settings = vm_generation(L)->runtime->settings;
-    const struct properties *host = lua_toboolean(L, 3) ? &settings->kafka : NULL;
+    const struct properties *host = lua_isnoneornil(L, 3) ? &settings->kafka : NULL;
+    struct error err;
+    const struct driver *driver = connection_driver(L, 3, &err);
     struct properties own = {0};
     for (lua_pushnil(L); lua_next(L, 2); lua_pop(L, 1)) {
         if (lua_type(L, -2) == LUA_TSTRING && lua_type(L, -1) == LUA_TSTRING) {
             properties_set(&own, lua_tostring(L, -2), lua_tostring(L, -1));
         }
     }
-    struct error err;
-    bool ok = kafka_try_properties(is_producer, host, &own, &err);
+    bool ok = driver && driver->try_properties(is_producer, host, &own, &err);
     properties_free(&own);
     return vm_result(L, ok, &err);
 }
@@ -77,6 +96,7 @@ static int connection_credential(lua_State *L)
 int lua_connection_open(lua_State *L)
 {
     static const luaL_Reg functions[] = {
+        {"check_brokers", connection_check_brokers},
         {"translate", connection_translate},
         {"try", connection_try},
         {"read_secret", connection_read_secret},

@@ -6,8 +6,9 @@
 ---@class neap.host.connection
 ---@field is_check boolean The scripts are loaded on trial, as every version is before it runs.
 ---@field is_test boolean They run under `neap test`, where nothing connects.
----@field translate fun(name: string, value: string, is_sinks: boolean): neap.Properties?, string?
----@field try fun(kind: neap.ClientKind, own: neap.Properties, inherits: boolean): true?, string?
+---@field check_brokers fun(brokers: string): true?, string? Whether a driver takes their scheme.
+---@field translate fun(key: string, text: string, sink: boolean, brokers: string?): table?, string?
+---@field try fun(kind: neap.ClientKind, own: neap.Properties, brokers: string?): true?, string?
 ---@field read_secret fun(path: string): string?, string?
 ---@field credential fun(variable: string): string? What a NEAP_CREDENTIAL_ variable held.
 local connection = {}

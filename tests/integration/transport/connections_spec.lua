@@ -23,6 +23,26 @@ local function assert_refused(options, expected, env)
   assert.is_nil(result.errors:find(SECRET), result.errors)
 end
 
+describe("an address's scheme", function()
+  local UNKNOWN = 'unknown scheme "amqp://"; write a Kafka broker as HOST:PORT, or use one of '
+    .. "plaintext://, ssl://, sasl_plaintext://, sasl_ssl://"
+
+  it("is refused with the known ones, in --brokers and in a script", function()
+    local brokers = kafka.BROKERS .. ",amqp://" .. kafka.BROKERS
+    local result = neap.command { "publish", scratch.name("t"), "--type=t", "--brokers", brokers }
+    assert.equal(2, result.code)
+    assert.matches("--brokers: " .. UNKNOWN, result.errors, 1, true)
+    assert_refused(("brokers = %q"):format(brokers), "brokers: " .. UNKNOWN)
+    assert_refused('brokers = "memory://a"', 'unknown scheme "memory://"')
+  end)
+
+  it("may be a security protocol, as in Kafka's listeners", function()
+    local topic, brokers = kafka.create_topic(scratch.name("t")), "PLAINTEXT://" .. kafka.BROKERS
+    neap.command({ "publish", topic, "--type=t", "--brokers", brokers }):wait_exit(0)
+    assert.equal(1, #kafka.read(topic))
+  end)
+end)
+
 describe("neap check names the line of a sink with", function()
   it("properties that cannot work, alone or together", function()
     for properties, expected in pairs {

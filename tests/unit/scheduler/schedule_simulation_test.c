@@ -121,7 +121,7 @@ static void on_delivery(const struct record *record, int host)
 static void on_ousted(int host)
 {
     LIST_EACH (link, &cluster.broker.requests) {
-        const struct request *request = request_of(link);
+        const struct simulated_request *request = request_of(link);
         if (request->client->index == host && request->record && !request->has_arrived &&
             slice_starts_with(slice_of(request->topic), SLICE("target"))) {
             wish_of(request->record)->excuses++;

@@ -80,7 +80,7 @@ static int set_up(void **state)
     world.loop = loop_new();
     timer_init(&world.deadline, world.loop, on_deadline, NULL);
     timer_start(&world.deadline, DEADLINE_MS);
-    world.transport = kafka_open(world.loop, &world.settings, &err);
+    world.transport = kafka_driver.open(world.loop, &world.settings, &err);
     world.transport->on_outage = on_outage;
     world.transport->ops->admin->store(world.transport, "g", &partition, 1, on_positions, NULL);
     loop_run(world.loop);

@@ -65,7 +65,7 @@ static void test_no_batch_overtakes_a_refused_one(void **state)
     world.loop = loop_new();
     timer_init(&deadline, world.loop, on_deadline, NULL);
     timer_start(&deadline, DEADLINE_MS);
-    struct transport *transport = kafka_open(world.loop, &settings, &err);
+    struct transport *transport = kafka_driver.open(world.loop, &settings, &err);
     transport->on_outage = on_outage;
     transport->on_failure = on_failure;
 

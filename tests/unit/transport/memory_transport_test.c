@@ -111,7 +111,8 @@ static void test_a_member_takes_over_where_its_group_left_off(void **state)
 {
     (void)state;
     struct loop *loop = loop_new_virtual(0);
-    struct transport *transport = memory_transport_open(loop, 1);
+    struct transport *transport =
+        memory_driver.open(loop, &(struct settings){.partitions = 1}, NULL);
     struct reader first;
     struct reader second;
     struct reader other;
@@ -147,7 +148,8 @@ static void test_a_paused_partition_resumes_after_its_last_record(void **state)
 {
     (void)state;
     struct loop *loop = loop_new_virtual(0);
-    struct transport *transport = memory_transport_open(loop, 1);
+    struct transport *transport =
+        memory_driver.open(loop, &(struct settings){.partitions = 1}, NULL);
     struct reader reader;
     append(transport, 1);
     reader_open(&reader, transport, "g");

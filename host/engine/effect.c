@@ -5,8 +5,8 @@
 
 #include "base/memory.h"
 #include "engine/partition_state.h"
-#include "format/schedule.h"
-#include "produce/message.h"
+#include "scheduler/message.h"
+#include "scheduler/schedule.h"
 
 static void effects_add(struct list *effects, struct effect described)
 {

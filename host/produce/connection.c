@@ -126,7 +126,7 @@ static void shared_derive_settings(struct shared *shared, const struct settings 
     struct settings *settings = &shared->settings;
     *settings = *host;
     settings->kafka = (struct properties){0};
-    settings->schedules_topic = settings->history_topic = ""; /* Schedules go by the host's own. */
+    settings->schedules_topic = settings->history_topic = ""; /* Those are on the host's own. */
     if (spec->brokers) {
         settings->brokers = spec->brokers;
         settings->replication_factor = 0; /* Chosen for a cluster of another size. */

@@ -3,92 +3,21 @@
 
 #include "base/memory.h"
 #include "base/text.h"
-#include "format/schedule.h"
-#include "produce/schedule_writer.h"
 #include "produce/topic_queue.h"
 #include "produce/topics.h"
-
-#define DATE_HEADER SLICE("neap-published-at")
-
-enum { DATE_HEADER_BYTES_MAX = 48 };
 
 struct publisher {
     struct loop *loop;
     struct transport *transport;
     const struct settings *settings;
-    struct topic_check *topic_check;
+    struct topic_gate *gate;
     struct declared_topics *declared_topics;
-    struct schedule_writer *schedule_writer;
     struct table queues;
 };
 
 static struct topic_queue *topic_queue_of(struct table_node *node)
 {
     return CONTAINER_OF(node, struct topic_queue, node);
-}
-
-/* `spare_bytes` are left free after the record's. */
-static struct write *write_alloc(const struct record *record, size_t spare_bytes)
-{
-    size_t topic_bytes = strlen(record->topic) + 1;
-    size_t footprint = sizeof(struct write) + record_size(record) + spare_bytes;
-    struct write *write = memory_alloc(footprint + topic_bytes);
-    *write = (struct write){.footprint = footprint};
-    char *memory = (char *)(write + 1);
-    record_copy(&write->send.record, record, memory + topic_bytes);
-    write->send.record.topic = memcpy(memory, record->topic, topic_bytes);
-    list_init(&write->link);
-    return write;
-}
-
-struct write *write_new(const struct record *record)
-{
-    return write_alloc(record, 0);
-}
-
-/* The spare bytes follow the headers, so that those can grow. */
-static char *write_spare(struct write *write)
-{
-    struct record *record = &write->send.record;
-    char *end = (char *)(write + 1) + strlen(record->topic) + 1 + record_size(record);
-    if (record->headers.size == 0) {
-        record->headers.data = end;
-    }
-    CHECK(record->headers.data + record->headers.size == end);
-    return end;
-}
-
-struct write *write_new_schedule(const struct record *put, const char *target)
-{
-    size_t target_bytes = strlen(target) + 1;
-    struct write *write = write_alloc(put, SCHEDULE_STAMP_BYTES_MAX + target_bytes);
-    write->unstamped_target =
-        memcpy(write_spare(write) + SCHEDULE_STAMP_BYTES_MAX, target, target_bytes);
-    return write;
-}
-
-struct write *write_new_dated(const struct record *record)
-{
-    struct write *write = write_alloc(record, DATE_HEADER_BYTES_MAX);
-    write->is_dated = true;
-    return write;
-}
-
-void write_redate(struct write *write, int64_t now_ms)
-{
-    struct record *record = &write->send.record;
-    CHECK(write->is_dated);
-    /* One that was redated before keeps its first time. */
-    if (headers_find(record->headers, DATE_HEADER).data == NULL) {
-        struct buffer header = {0};
-        headers_append_integer(&header, DATE_HEADER, record->timestamp_ms);
-        CHECK(header.size <= DATE_HEADER_BYTES_MAX);
-        memcpy(write_spare(write), header.data, header.size);
-        record->headers.size += header.size;
-        buffer_free(&header);
-    }
-    record->timestamp_ms = now_ms;
-    write->is_dated = false;
 }
 
 void write_abandon(struct write *write)
@@ -101,14 +30,6 @@ void write_abandon(struct write *write)
         write->writer->abandon(write->writer, write);
     } else if (write->queue) {
         topic_queue_withdraw(write->queue, write);
-    }
-    free(write);
-}
-
-void write_finish(struct write *write, const struct error *err)
-{
-    if (write->done) {
-        write->done(write, err);
     }
     free(write);
 }
@@ -150,8 +71,8 @@ static struct topic_queue *publisher_queue(struct publisher *publisher, const ch
         declared_topics_find(publisher->declared_topics, topic)) {
         spec = publisher_topic_spec(publisher, TOPIC_FOR_EVENTS, topic);
     }
-    struct topic_queue *queue =
-        topic_queue_new(publisher->loop, publisher->transport, publisher->topic_check, &spec);
+    struct topic_queue *queue = topic_queue_new(publisher->loop, publisher->transport, &spec);
+    queue->gate = publisher->gate;
     table_insert(&publisher->queues, &queue->node, slice_of(queue->name));
     properties_free(&spec.config);
     return queue;
@@ -162,20 +83,19 @@ struct publisher *publisher_new(struct loop *loop, struct transport *transport,
 {
     struct publisher *publisher = memory_alloc(sizeof *publisher);
     *publisher = (struct publisher){.loop = loop, .transport = transport, .settings = settings};
-    publisher->topic_check = topic_check_new(loop, transport, settings);
     publisher->declared_topics = declared_topics_new(loop, transport, settings);
-    publisher->schedule_writer = schedule_writer_new(loop, transport, settings, publisher);
     return publisher;
 }
 
-struct schedule_writer *publisher_schedule_writer(const struct publisher *publisher)
+void publisher_set_gate(struct publisher *publisher, struct topic_gate *gate)
 {
-    return publisher->schedule_writer;
+    CHECK(publisher->queues.count == 0);
+    publisher->gate = gate;
 }
 
-struct topic_check *publisher_topic_check(const struct publisher *publisher)
+void publisher_route(struct publisher *publisher, const char *topic, struct writer *writer)
 {
-    return publisher->topic_check;
+    publisher_queue(publisher, topic)->writer = writer;
 }
 
 void publisher_free(struct publisher *publisher)
@@ -186,8 +106,6 @@ void publisher_free(struct publisher *publisher)
         topic_queue_free(queue);
     }
     table_free(&publisher->queues);
-    schedule_writer_free(publisher->schedule_writer);
-    topic_check_free(publisher->topic_check);
     declared_topics_free(publisher->declared_topics);
     free(publisher);
 }
@@ -253,14 +171,16 @@ void publisher_expect(struct publisher *publisher, const char *topic)
 
 void publisher_send(struct publisher *publisher, struct write *write, write_callback *done)
 {
+    struct topic_queue *queue = NULL;
     if (write->writer == NULL) {
-        write->writer = schedule_writer_writer(publisher->schedule_writer, &write->send.record);
+        queue = publisher_queue(publisher, write->send.record.topic);
+        write->writer = queue->writer;
     }
+    write->done = done;
     if (write->writer) {
-        write->done = done;
         write->writer->send(write->writer, write);
     } else {
-        publisher_send_direct(publisher, write, done);
+        topic_queue_push(queue, write);
     }
 }
 

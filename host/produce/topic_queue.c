@@ -2,7 +2,6 @@
 #include "produce/topic_queue.h"
 
 #include "base/memory.h"
-#include "format/schedule.h"
 #include "produce/topics.h"
 
 enum {
@@ -157,20 +156,6 @@ static bool topic_queue_admits(const struct topic_queue *queue, const struct rec
     return true;
 }
 
-/* Returns false while the target's id is being looked up. */
-static bool topic_queue_stamp(struct topic_queue *queue, struct write *write)
-{
-    const struct topic_metadata *target =
-        metadata_find(&queue->metadata, write->unstamped_target, 0);
-    if (target == NULL) {
-        return false;
-    }
-    struct slice *headers = &write->send.record.headers;
-    headers->size += schedule_write_stamp(&target->id, (char *)headers->data + headers->size);
-    write->unstamped_target = NULL;
-    return true;
-}
-
 /* Returns true when the topic is the one that `write` is meant for. Otherwise the write has failed,
  * or must wait, and the topic queue will step again. */
 static bool topic_queue_confirm_identity(struct topic_queue *queue, struct write *write)
@@ -242,7 +227,6 @@ static void topic_queue_send(struct topic_queue *queue)
         }
         /* Whatever the first write waits for, those behind it wait too, and so keep their order. */
         if (!topic_queue_has_room_for(queue, write) ||
-            (write->unstamped_target && !topic_queue_stamp(queue, write)) ||
             (write->topic_id && !topic_queue_confirm_identity(queue, write))) {
             return;
         }
@@ -297,7 +281,7 @@ static void topic_queue_on_lookup(void *data, const struct topic_info *info,
 {
     struct topic_queue *queue = data;
     const struct error *refusal =
-        info ? topic_check_review(queue->topic_check, queue->name, info) : NULL;
+        info && queue->gate ? queue->gate->review(queue->gate, queue->name, info) : NULL;
     if (refusal) {
         topic_queue_block(queue, refusal); /* For good: its lookup has ended. */
         return;
@@ -344,9 +328,6 @@ void topic_queue_push(struct topic_queue *queue, struct write *write)
     write->queue = queue;
     write->send.done = topic_queue_on_written;
     write->mark = metadata_mark(queue->transport);
-    if (write->unstamped_target) {
-        metadata_prefetch(&queue->metadata, write->unstamped_target);
-    }
     list_append(&queue->writes, &write->queue_link);
     queue->write_count++;
     if (queue->unsent == &queue->writes) {
@@ -367,14 +348,13 @@ void topic_queue_declare(struct topic_queue *queue, const struct topic_spec *spe
 }
 
 struct topic_queue *topic_queue_new(struct loop *loop, struct transport *transport,
-                                    struct topic_check *topic_check, const struct topic_spec *spec)
+                                    const struct topic_spec *spec)
 {
     size_t name_bytes = strlen(spec->name) + 1;
     struct topic_queue *queue = memory_zeroed(1, sizeof *queue + name_bytes);
     topic_spec_copy(&queue->spec, spec, memcpy(queue->name, spec->name, name_bytes));
     queue->loop = loop;
     queue->transport = transport;
-    queue->topic_check = topic_check;
     list_init(&queue->writes);
     queue->unsent = &queue->writes;
     timer_init(&queue->step, loop, topic_queue_on_step, queue);

@@ -8,10 +8,13 @@
 #include "transport/metadata.h"
 
 struct topic_queue {
-    struct table_node node; /* The publisher's. */
+    /* These are the publisher's. The last two may be NULL. */
+    struct table_node node;
+    struct writer *writer;
+    struct topic_gate *gate;
+
     struct loop *loop;
     struct transport *transport;
-    struct topic_check *topic_check;
     struct topic_spec spec;
     bool is_declared; /* Looks for its topic even with nothing to write. */
 
@@ -23,7 +26,7 @@ struct topic_queue {
     struct lookup *lookup;
     struct topic_info info;
     bool has_redated;
-    struct metadata_reader metadata; /* Of this topic, or of the targets of its schedules. */
+    struct metadata_reader metadata;
     struct timer step;
     struct retention_review *retention; /* NULL unless the topic holds failures. */
 
@@ -48,7 +51,7 @@ struct topic_queue {
 
 /* Copies `spec`. */
 struct topic_queue *topic_queue_new(struct loop *loop, struct transport *transport,
-                                    struct topic_check *topic_check, const struct topic_spec *spec);
+                                    const struct topic_spec *spec);
 
 /* Does nothing but the first time, and for a topic of failures. See retention_review_new(). */
 void topic_queue_review_retention(struct topic_queue *queue, const struct topic_info *info);

@@ -3,8 +3,6 @@
 
 #include <fnmatch.h>
 
-#include "base/memory.h"
-
 static const struct {
     const char *pattern;
     enum topic_purpose purpose;
@@ -14,11 +12,6 @@ static const struct {
     {"neap.schedule_history", TOPIC_FOR_HISTORY}, {"neap.*.schedule_history", TOPIC_FOR_HISTORY},
     {"*.__control", TOPIC_FOR_CONTROL},
 };
-
-char *topic_name_for_parking(const struct settings *settings)
-{
-    return memory_printf("%s.__deadletter", settings->schedules_topic);
-}
 
 static enum topic_purpose purpose_by_pattern(const char *name)
 {

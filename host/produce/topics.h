@@ -5,9 +5,6 @@
 #include "runtime/settings.h"
 #include "transport/metadata.h"
 
-/* Where schedules are parked. Free the result. */
-char *topic_name_for_parking(const struct settings *settings);
-
 /* What a name says that its topic is for, whichever application it belongs to. */
 enum topic_purpose topic_purpose_of(const struct settings *settings, const char *name);
 

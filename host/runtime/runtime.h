@@ -16,6 +16,7 @@ struct runtime {
 
     struct transport *transport; /* To the host's own cluster. */
     struct publisher *publisher; /* On that transport. It takes emits and schedules. */
+    struct schedule_writer *schedule_writer;
     struct connections *connections;
     struct control_topic *control;
     struct sinks *sinks;

@@ -5,9 +5,9 @@
 
 #include "base/log.h"
 #include "base/memory.h"
-#include "format/schedule.h"
 #include "produce/topics.h"
 #include "scheduler/notices.h"
+#include "scheduler/schedule.h"
 #include "scheduler/skew.h"
 #include "scheduler/slots.h"
 
@@ -525,7 +525,6 @@ static void delivery_queue_declare(struct delivery_queue *deliveries, enum topic
 {
     struct topic_spec spec = topic_spec_for(deliveries->runtime->settings, purpose, topic);
     publisher_declare(deliveries->runtime->publisher, &spec);
-    properties_free(&spec.config);
 }
 
 struct delivery_queue *delivery_queue_new(const struct runtime *runtime, struct timer *wake)
@@ -537,7 +536,7 @@ struct delivery_queue *delivery_queue_new(const struct runtime *runtime, struct 
     deliveries->delivered = metrics_series(runtime->metrics, &delivered_metric, NULL);
     deliveries->parked = metrics_series(runtime->metrics, &parked_metric, NULL);
     deliveries->lateness = metrics_series(runtime->metrics, &lateness_metric, NULL);
-    deliveries->parking_topic = topic_name_for_parking(settings);
+    deliveries->parking_topic = memory_printf("%s.__deadletter", settings->schedules_topic);
     slots_init(&deliveries->slots,
                (struct usage){(size_t)settings->delivery_concurrency, DELIVERY_BYTES_MAX});
     skew_init(&deliveries->skew, runtime);

@@ -1,7 +1,7 @@
 /* Names the schedule in a notice, even one whose record has no key. */
 #include "scheduler/notices.h"
 
-#include "produce/message.h"
+#include "scheduler/message.h"
 #include "scheduler/schedule_table.h"
 
 void notices_send(struct notifier *notifier, struct notice notice, const struct record *put)

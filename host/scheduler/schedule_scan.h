@@ -5,8 +5,8 @@
  * only the pending schedules that were asked for. */
 #pragma once
 
-#include "format/schedule.h"
 #include "scheduler/rules.h"
+#include "scheduler/schedule.h"
 
 struct schedule_scan;
 

@@ -17,8 +17,8 @@
 
 #include "base/memory.h"
 #include "base/table.h"
-#include "format/schedule.h"
 #include "produce/topics.h"
+#include "scheduler/schedule.h"
 #include "scheduler/shorthand.h"
 #include "store/store.h"
 

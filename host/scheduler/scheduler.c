@@ -54,7 +54,6 @@ static void scheduler_join(void *data)
         topic_spec_for(runtime->settings, TOPIC_FOR_SCHEDULES, runtime->settings->schedules_topic);
     scheduler->lookup =
         lookup_new(runtime->loop, runtime->transport, &spec, scheduler_on_topic, scheduler);
-    properties_free(&spec.config);
 }
 
 static void scheduler_rejoin(struct ownership *ownership)

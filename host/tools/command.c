@@ -5,6 +5,8 @@
 #include <unistd.h>
 
 #include "base/exit_status.h"
+#include "scheduler/schedule_writer.h"
+#include "scheduler/topic_check.h"
 #include "tools/command_bindings.h"
 #include "transport/driver.h"
 #include "worker/worker.h"
@@ -24,6 +26,7 @@ struct command_run {
     uv_signal_t signals[COUNT_OF(stop_signals)];
     struct timer end;
     bool is_ending;
+    struct topic_check *topic_check;
     int status;
 };
 
@@ -42,6 +45,8 @@ static void command_on_ended(void *data)
     shared_state_free(command->runtime.shared_state);
     metrics_free(command->runtime.metrics);
     publisher_free(command->runtime.publisher);
+    schedule_writer_free(command->runtime.schedule_writer);
+    topic_check_free(command->topic_check);
     transport_close(command->runtime.transport, command_on_transport_closed, command);
 }
 
@@ -247,8 +252,10 @@ int worker_run_command(const struct settings *settings, const char *module,
     transport->data = &command;
     transport->on_outage = command_on_outage;
     transport->outage_data = &command;
-    topic_check_on_refusal(publisher_topic_check(command.runtime.publisher), command_on_refusal,
-                           &command);
+    struct publisher *publisher = command.runtime.publisher;
+    command.topic_check = topic_check_new(loop, transport, settings, publisher);
+    command.runtime.schedule_writer = schedule_writer_new(loop, transport, settings, publisher);
+    topic_check_on_refusal(command.topic_check, command_on_refusal, &command);
     timer_init(&command.end, loop, command_on_end, &command);
     command_start(&command);
     for (size_t i = 0; i < COUNT_OF(stop_signals); i++) {

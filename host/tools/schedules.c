@@ -1,6 +1,6 @@
 /* The module `neap.host.schedules`: the scheduler's rules and codec, for `neap schedules`. What
  * reads a record reads the one that the reader gave last. */
-#include "format/schedule_admin.h"
+#include "scheduler/schedule_admin.h"
 #include "scheduler/schedule_scan.h"
 #include "scheduler/schedule_table.h"
 #include "tools/command_bindings.h"

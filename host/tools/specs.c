@@ -3,7 +3,7 @@
 #include "tools/specs.h"
 
 #include "base/exit_status.h"
-#include "format/schedule.h"
+#include "scheduler/schedule.h"
 #include "tools/testbed.h"
 #include "transport/memory/memory.h"
 #include "vm/bind/bindings.h"

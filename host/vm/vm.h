@@ -6,7 +6,7 @@
 
 #include "base/random.h"
 #include "format/protobuf/schema.h"
-#include "produce/message.h"
+#include "scheduler/message.h"
 #include "vm/generation.h"
 
 struct periodic {

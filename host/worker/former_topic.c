@@ -8,8 +8,9 @@
 
 #include "base/memory.h"
 #include "consume/first_start.h"
-#include "produce/schedule_writer.h"
 #include "produce/topics.h"
+#include "scheduler/schedule_writer.h"
+#include "scheduler/topic_check.h"
 #include "transport/admin.h"
 #include "worker/application.h"
 
@@ -31,6 +32,7 @@ struct former_topic {
     struct control_topic *control;
     struct settings settings; /* As they would be with no name. Owns the names of topics only. */
     struct publisher *publisher;
+    struct topic_check *topic_check;
     struct runtime runtime;
     struct control_topic *former_control;
     struct scheduler *scheduler;
@@ -327,7 +329,7 @@ static void former_review(void *data)
     if (control_topic_get(former->control, FORMER_KEY) == NULL) {
         LOG(LOG_INFO, "the former schedules topic has drained",
             log_text("topic", former->settings.schedules_topic));
-        schedule_writer_inherit(publisher_schedule_writer(former->host->publisher), NULL, NULL, 0);
+        schedule_writer_inherit(former->host->schedule_writer, NULL, NULL, 0);
         former_stop_scheduling(former);
         return;
     }
@@ -394,9 +396,8 @@ void former_topic_start(struct former_topic *former)
     LOG(LOG_INFO, "also finishing what the application scheduled before it had a name",
         log_text("topic", former->settings.schedules_topic));
     if (former_recorded_stake(former) == STAKE_CANCEL) {
-        schedule_writer_inherit(publisher_schedule_writer(host->publisher),
-                                former->settings.schedules_topic, former->ends,
-                                former->partition_count);
+        schedule_writer_inherit(host->schedule_writer, former->settings.schedules_topic,
+                                former->ends, former->partition_count);
     }
     timer_start(&former->review, former_grace_left_ms(former));
     if (host->settings->role != ROLE_HANDLERS) {
@@ -424,6 +425,8 @@ struct former_topic *former_topic_new(const struct runtime *host, struct control
     former->closing_count = 1; /* Its control topic, which lasts until the stop. */
     settings_without_app(&former->settings, host->settings);
     former->publisher = publisher_new(host->loop, host->transport, &former->settings);
+    former->topic_check =
+        topic_check_new(host->loop, host->transport, &former->settings, former->publisher);
     struct topic_spec spec = {.name = former->settings.control_topic, .skips_config = true};
     former->former_control =
         control_topic_new(host->loop, host->transport, former->publisher, &spec);
@@ -449,6 +452,7 @@ void former_topic_free(struct former_topic *former)
 {
     control_topic_free(former->former_control);
     publisher_free(former->publisher);
+    topic_check_free(former->topic_check);
     settings_free_topics(&former->settings);
     free(former->ends);
     free(former);

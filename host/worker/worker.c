@@ -4,13 +4,15 @@
 #include "base/memory.h"
 #include "base/recent_errors.h"
 #include "base/text.h"
-#include "produce/schedule_writer.h"
 #include "produce/topics.h"
+#include "scheduler/schedule_writer.h"
 #include "scheduler/scheduler.h"
+#include "scheduler/topic_check.h"
 #include "worker/reconciler.h"
 
 struct worker {
     const struct runtime *host;
+    struct topic_check *topic_check;
     struct runtime runtime;
     struct application *application;
     struct reconciler *reconciler;
@@ -40,7 +42,7 @@ static void worker_on_stop_request(void *data, int status)
 static void worker_on_admitted(void *data)
 {
     struct worker *worker = data;
-    schedule_writer_hold(publisher_schedule_writer(worker->runtime.publisher), false);
+    schedule_writer_hold(worker->runtime.schedule_writer, false);
     reconciler_on_admitted(worker->reconciler);
     if (worker->runtime.settings->role != ROLE_HANDLERS) {
         worker->scheduler = scheduler_open(&worker->runtime);
@@ -59,6 +61,8 @@ static void worker_free(struct worker *worker)
     application_free(worker->application);
     control_topic_free(worker->runtime.control);
     publisher_free(worker->runtime.publisher);
+    schedule_writer_free(worker->runtime.schedule_writer);
+    topic_check_free(worker->topic_check);
     shared_state_free(worker->runtime.shared_state);
     metrics_free(worker->runtime.metrics);
     free(worker);
@@ -77,11 +81,14 @@ static struct worker *worker_new(const struct runtime *host)
     runtime->metrics = metrics_new();
     runtime->shared_state = shared_state_new();
     runtime->publisher = publisher_new(host->loop, host->transport, host->settings);
-    schedule_writer_hold(publisher_schedule_writer(runtime->publisher), true);
+    worker->topic_check =
+        topic_check_new(host->loop, host->transport, host->settings, runtime->publisher);
+    runtime->schedule_writer =
+        schedule_writer_new(host->loop, host->transport, host->settings, runtime->publisher);
+    schedule_writer_hold(runtime->schedule_writer, true);
     struct topic_spec control =
         topic_spec_for(host->settings, TOPIC_FOR_CONTROL, host->settings->control_topic);
     runtime->control = control_topic_new(host->loop, host->transport, runtime->publisher, &control);
-    properties_free(&control.config);
     worker->application = application_new(runtime, worker_on_admitted);
     worker->reconciler = reconciler_new(runtime, worker->application);
     return worker;
@@ -95,9 +102,8 @@ struct worker *worker_open(const struct runtime *host, const struct scripts *scr
         worker_free(worker);
         return NULL;
     }
-    topic_check_on_refusal(publisher_topic_check(worker->runtime.publisher), host->on_refusal,
-                           host->data);
-    topic_check_watch(publisher_topic_check(worker->runtime.publisher));
+    topic_check_on_refusal(worker->topic_check, host->on_refusal, host->data);
+    topic_check_watch(worker->topic_check);
     return worker;
 }
 
@@ -146,7 +152,7 @@ void worker_close(struct worker *worker, void (*closed)(void *data), void *data)
 
 yyjson_mut_val *worker_status(const struct worker *worker, yyjson_mut_doc *doc)
 {
-    const struct topic_check *topic_check = publisher_topic_check(worker->runtime.publisher);
+    const struct topic_check *topic_check = worker->topic_check;
     yyjson_mut_val *status = yyjson_mut_obj(doc);
     yyjson_mut_obj_add_bool(
         doc, status, "ready",

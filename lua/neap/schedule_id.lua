@@ -5,7 +5,7 @@ local events = require "neap.host.event"
 
 local M = {}
 
----As `enum schedule_id_origin` in host/produce/message.h numbers them.
+---As `enum schedule_id_origin` in host/scheduler/message.h numbers them.
 M.DEFAULT, M.UNIQUE = 1, 2
 
 local FORWARD_ID = "neap.forward/%s/%s/%s/%d/%d@%d/%d/%s"

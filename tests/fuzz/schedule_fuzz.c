@@ -1,7 +1,7 @@
 /* The headers of schedules, of their history, and of retries and dead letters. */
 #include "format/failure.h"
-#include "format/schedule_admin.h"
 #include "fuzz.h"
+#include "scheduler/schedule_admin.h"
 #include "scheduler/shorthand.h"
 
 enum { SCRATCH_COUNT = 5 };

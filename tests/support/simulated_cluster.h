@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "format/schedule.h"
+#include "scheduler/schedule.h"
 #include "scheduler/scheduler.h"
 
 #include "support/simulated_broker.h"

@@ -11,7 +11,7 @@
 #include "base/memory.h"
 #include "format/header_names.h"
 #include "format/json/json.h"
-#include "format/schedule.h"
+#include "scheduler/schedule.h"
 #include "support/at.h"
 
 /* Freed when the tests end. */

@@ -12,7 +12,7 @@
 #include <cmocka.h>
 
 #include "base/text.h"
-#include "format/schedule.h"
+#include "scheduler/schedule.h"
 #include "scheduler/schedule_table.h"
 #include "support/at.h"
 

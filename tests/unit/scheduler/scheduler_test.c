@@ -12,7 +12,7 @@
 #include <cmocka.h>
 
 #include "format/header_names.h"
-#include "format/schedule.h"
+#include "scheduler/schedule.h"
 #include "scheduler/scheduler.h"
 
 #include "support/fake_transport.h"

@@ -5,8 +5,8 @@
 
 #include <cmocka.h>
 
-#include "format/schedule.h"
-#include "produce/publisher.h"
+#include "scheduler/schedule.h"
+#include "scheduler/schedule_writer.h"
 #include "support/fake_transport.h"
 
 static const struct topic_id old_id = {"old"};
@@ -17,6 +17,7 @@ static struct {
     struct settings settings;
     struct fake fake;
     struct publisher *publisher;
+    struct schedule_writer *schedule_writer;
     struct fake_topic *target;
     size_t footprint; /* Of the last write, when it was sent. */
     size_t refused;
@@ -61,8 +62,7 @@ static void assert_stamps(const struct topic_id *id)
     struct buffer headers = {0};
     struct record put;
     schedule_write(&schedule, "schedules", &headers, &put);
-    struct write *write = write_new_schedule(&put, "target");
-    write->replaces_nothing = true;
+    struct write *write = write_new_schedule(&put, "target", true);
     send_write(write);
     const struct fake_topic *schedules = fake_topic(&rig.fake, "schedules");
     struct error err;
@@ -81,6 +81,8 @@ static int set_up(void **state)
     rig.loop = loop_new_virtual(0);
     fake_init(&rig.fake);
     rig.publisher = publisher_new(rig.loop, &rig.fake.transport, &rig.settings);
+    rig.schedule_writer =
+        schedule_writer_new(rig.loop, &rig.fake.transport, &rig.settings, rig.publisher);
     rig.target = fake_topic(&rig.fake, "target");
     rig.target->exists = true;
     rig.target->id = old_id;
@@ -91,6 +93,7 @@ static int tear_down(void **state)
 {
     (void)state;
     publisher_free(rig.publisher);
+    schedule_writer_free(rig.schedule_writer);
     fake_free(&rig.fake);
     loop_free(rig.loop);
     return 0;

@@ -1,13 +1,17 @@
 /* Writes wait in one queue for a count of the partitions that was asked for after they came, which
  * takes in every partition that an earlier put can be in. One request serves all that wait. */
-#include "produce/schedule_writer.h"
+#include "scheduler/schedule_writer.h"
 
 #include "base/memory.h"
-#include "format/schedule.h"
+#include "scheduler/schedule.h"
 #include "transport/metadata.h"
 
 /* Beyond this many unacknowledged records, further writes wait whole. */
 enum { PARTS_MAX = 65536 };
+
+/* A write's `writer_flags`. With the first, its room holds a stamp's bytes and the target's name.
+ */
+enum { WRITE_NEEDS_STAMP = 1, WRITE_IS_UNIQUE = 2 };
 
 struct schedule_writer {
     struct writer writer;
@@ -35,6 +39,20 @@ struct schedule_write {
     struct list parts;
     struct write *main_part; /* The one whose position is reported. */
 };
+
+static char *write_target(struct write *write)
+{
+    return write_room(write) + SCHEDULE_STAMP_BYTES_MAX;
+}
+
+struct write *write_new_schedule(const struct record *put, const char *target, bool is_unique)
+{
+    size_t target_bytes = strlen(target) + 1;
+    struct write *write = write_new_with_room(put, SCHEDULE_STAMP_BYTES_MAX + target_bytes);
+    write->writer_flags = WRITE_NEEDS_STAMP | (is_unique ? WRITE_IS_UNIQUE : 0);
+    memcpy(write_target(write), target, target_bytes);
+    return write;
+}
 
 static void schedule_write_free(struct schedule_write *pending)
 {
@@ -98,9 +116,7 @@ static void schedule_write_spread(struct schedule_write *pending, int32_t partit
     const struct record *record = &whole->send.record;
     int32_t home = partitions > 0 ? transport_place(schedules->transport, record->key, partitions)
                                   : PARTITION_ANY;
-    pending->main_part = whole->unstamped_target
-                             ? write_new_schedule(record, whole->unstamped_target)
-                             : write_new(record);
+    pending->main_part = write_new(record);
     schedule_write_send_part(pending, pending->main_part, home);
 
     struct record tombstone = schedule_write_tombstone_of(pending);
@@ -129,7 +145,20 @@ static bool write_may_end_another(const struct write *write)
     const struct record *record = &write->send.record;
     bool is_retry =
         record->value.data && slice_starts_with(record->key, SLICE(SCHEDULE_RETRY_ID_PREFIX));
-    return !write->replaces_nothing && !is_retry;
+    return !(write->writer_flags & WRITE_IS_UNIQUE) && !is_retry;
+}
+
+/* Returns false while the target's id is being looked up. */
+static bool schedule_writer_stamp(struct schedule_writer *schedules, struct write *write)
+{
+    const struct topic_metadata *target =
+        metadata_find(&schedules->metadata, write_target(write), 0);
+    if (target) {
+        size_t stamp_bytes = schedule_write_stamp(&target->id, write_room(write));
+        write->send.record.headers.size += stamp_bytes;
+        write->writer_flags &= (uint8_t)~WRITE_NEEDS_STAMP;
+    }
+    return target != NULL;
 }
 
 static void schedule_writer_on_step(void *data)
@@ -140,6 +169,9 @@ static void schedule_writer_on_step(void *data)
         struct schedule_write *pending =
             CONTAINER_OF(schedules->waiting.next, struct schedule_write, link);
         struct write *whole = pending->whole;
+        if ((whole->writer_flags & WRITE_NEEDS_STAMP) && !schedule_writer_stamp(schedules, whole)) {
+            return;
+        }
         if (!write_may_end_another(whole)) {
             schedule_write_free(pending);
             publisher_send_direct(schedules->publisher, whole, whole->done);
@@ -158,6 +190,14 @@ static void schedule_writer_on_step(void *data)
 static void schedule_writer_send(struct writer *writer, struct write *write)
 {
     struct schedule_writer *schedules = CONTAINER_OF(writer, struct schedule_writer, writer);
+    if (write->send.record.partition != PARTITION_ANY || write->send.record.key.data == NULL) {
+        write->writer = NULL; /* It is the scheduler's own, or names no schedule. */
+        publisher_send_direct(schedules->publisher, write, write->done);
+        return;
+    }
+    if (write->writer_flags & WRITE_NEEDS_STAMP) {
+        metadata_prefetch(&schedules->metadata, write_target(write));
+    }
     struct schedule_write *pending = memory_alloc(sizeof *pending);
     *pending = (struct schedule_write){
         .schedules = schedules, .whole = write, .mark = metadata_mark(schedules->transport)};
@@ -182,14 +222,6 @@ static const char *schedule_writer_blocked_reason(const struct writer *writer,
     return list_is_empty(parts)
                ? transport_outage(pending->schedules->transport)
                : write_blocked_reason(CONTAINER_OF(parts->next, struct write, link));
-}
-
-struct writer *schedule_writer_writer(struct schedule_writer *schedules,
-                                      const struct record *record)
-{
-    bool is_clients = strcmp(record->topic, schedules->settings->schedules_topic) == 0 &&
-                      record->partition == PARTITION_ANY && record->key.data;
-    return is_clients ? &schedules->writer : NULL;
 }
 
 void schedule_writer_hold(struct schedule_writer *schedules, bool is_held)
@@ -228,6 +260,7 @@ struct schedule_writer *schedule_writer_new(struct loop *loop, struct transport 
     list_init(&schedules->waiting);
     timer_init(&schedules->step, loop, schedule_writer_on_step, schedules);
     metadata_reader_init(&schedules->metadata, transport, &schedules->step);
+    publisher_route(publisher, settings->schedules_topic, &schedules->writer);
     return schedules;
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/timestamp.h"
-#include "format/schedule.h"
+#include "scheduler/schedule.h"
 
 /* A view of a history record. */
 struct history {

@@ -1,9 +1,9 @@
 /* Compares each sight of the schedules topic with the one before, and logs each change once. */
-#include "produce/topic_check.h"
+#include "scheduler/topic_check.h"
 
 #include "base/memory.h"
 #include "base/text.h"
-#include "produce/topics.h"
+#include "transport/metadata.h"
 
 enum {
     WATCH_STARTING_MS = 100,
@@ -20,6 +20,7 @@ static const char *const fault_names[FAULT_COUNT] = {
 };
 
 struct topic_check {
+    struct topic_gate gate;
     const struct settings *settings;
     refusal_callback *refused;
     void *data;
@@ -142,9 +143,10 @@ static const struct error *topic_check_review_schedules(struct topic_check *topi
     return NULL;
 }
 
-const struct error *topic_check_review(struct topic_check *topic_check, const char *topic,
-                                       const struct topic_info *info)
+static const struct error *topic_check_review(struct topic_gate *gate, const char *topic,
+                                              const struct topic_info *info)
 {
+    struct topic_check *topic_check = CONTAINER_OF(gate, struct topic_check, gate);
     const struct settings *settings = topic_check->settings;
     if (strcmp(topic, settings->schedules_topic) == 0) {
         return topic_check_review_schedules(topic_check, info);
@@ -212,9 +214,11 @@ void topic_check_on_refusal(struct topic_check *topic_check, refusal_callback *r
 }
 
 struct topic_check *topic_check_new(struct loop *loop, struct transport *transport,
-                                    const struct settings *settings)
+                                    const struct settings *settings, struct publisher *publisher)
 {
     struct topic_check *topic_check = memory_zeroed(1, sizeof *topic_check);
+    topic_check->gate.review = topic_check_review;
+    publisher_set_gate(publisher, &topic_check->gate);
     topic_check->settings = settings;
     topic_check->watch = (struct topic_watch){.spec.name = settings->schedules_topic,
                                               .answered = topic_check_on_answer,

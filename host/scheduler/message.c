@@ -1,7 +1,8 @@
 /* Encodes messages, and wraps the delayed ones as schedules. */
-#include "produce/message.h"
+#include "scheduler/message.h"
 
-#include "format/schedule.h"
+#include "scheduler/schedule.h"
+#include "scheduler/schedule_writer.h"
 
 void message_scratch_free(struct message_scratch *scratch)
 {
@@ -72,9 +73,8 @@ struct write *message_write_new(const struct message *message, const struct sett
             schedule.default_id_source = message->event.source;
         }
         schedule_write(&schedule, settings->schedules_topic, &scratch->schedule_headers, &record);
-        struct write *write = write_new_schedule(&record, message->topic);
-        write->replaces_nothing = message->schedule_id_origin == SCHEDULE_ID_UNIQUE;
-        return write;
+        return write_new_schedule(&record, message->topic,
+                                  message->schedule_id_origin == SCHEDULE_ID_UNIQUE);
     }
     return write_new(&record);
 }

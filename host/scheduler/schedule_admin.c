@@ -1,5 +1,5 @@
 /* An event is edited where it lies: encoding it afresh would drop what we do not know of it. */
-#include "format/schedule_admin.h"
+#include "scheduler/schedule_admin.h"
 
 #include "base/ascii.h"
 #include "format/cloudevents/cloudevent.h"

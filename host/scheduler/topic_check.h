@@ -4,18 +4,17 @@
 
 #include <yyjson.h>
 
-#include "base/loop.h"
-#include "runtime/settings.h"
-#include "transport/transport.h"
+#include "produce/publisher.h"
 
 struct topic_check;
 
 /* Runs at most once. The owner should stop; nothing is written to the schedules topic meanwhile. */
 typedef void refusal_callback(void *data, const struct error *err);
 
-/* Borrows its arguments. */
+/* Borrows its arguments, and becomes the gate of `publisher`, which must be new and be freed first.
+ */
 struct topic_check *topic_check_new(struct loop *loop, struct transport *transport,
-                                    const struct settings *settings);
+                                    const struct settings *settings, struct publisher *publisher);
 void topic_check_free(struct topic_check *topic_check);
 
 /* Without this, nothing is refused. */
@@ -26,10 +25,6 @@ void topic_check_watch(struct topic_check *topic_check);
 
 /* False until the watch has seen enough to let the host start. */
 bool topic_check_is_ready(const struct topic_check *topic_check);
-
-/* Takes in what a lookup found about any topic. Returns why it must not be written to, or NULL. */
-const struct error *topic_check_review(struct topic_check *topic_check, const char *topic,
-                                       const struct topic_info *info);
 
 /* An array of what is wrong with the schedules topic. */
 yyjson_mut_val *topic_check_status(const struct topic_check *topic_check, yyjson_mut_doc *doc);

@@ -1,7 +1,7 @@
 /* A schedule is the record to deliver, keyed by schedule id, under headers that say when and where.
  * Those of the record's own headers that have one of the same names travel under a prefix, so that
  * no reader can take one for the other. */
-#include "format/schedule.h"
+#include "scheduler/schedule.h"
 
 #include <strings.h>
 

@@ -1,4 +1,5 @@
-/* Makes a cancel or a replacement reach its schedule, in whichever partition that lies.
+/* Takes a publisher's puts and cancels. It stamps a put with the id of its target topic, and makes
+ * a cancel or a replacement reach its schedule, in whichever partition that lies.
  *
  * A key does not tell: the topic may have gained partitions, and other clients hash keys in other
  * ways. So a cancel is written to every partition, and a put that may be a replacement is written
@@ -8,16 +9,20 @@
 
 #include "produce/publisher.h"
 
-/* Borrows its arguments. */
+struct schedule_writer;
+
+/* Like write_new(), for a put that is given the id of `target` on its way out, if that topic
+ * exists. `is_unique` says that its id was made up for it, so that it replaces no other schedule.
+ */
+struct write *write_new_schedule(const struct record *put, const char *target, bool is_unique);
+
+/* Borrows its arguments, and has `publisher` route the schedules topic through it. */
 struct schedule_writer *schedule_writer_new(struct loop *loop, struct transport *transport,
                                             const struct settings *settings,
                                             struct publisher *publisher);
 
 /* Every write must be done or abandoned. */
 void schedule_writer_free(struct schedule_writer *writer);
-
-/* NULL unless the record is a put or a cancel that names no partition. */
-struct writer *schedule_writer_writer(struct schedule_writer *writer, const struct record *record);
 
 /* While it is held, writes wait in order. */
 void schedule_writer_hold(struct schedule_writer *writer, bool is_held);

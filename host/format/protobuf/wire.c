@@ -11,14 +11,24 @@ size_t wire_put_varint(char *at, uint64_t value)
     return size + 1;
 }
 
-/* Appends a tag, then a varint: the value, or the length of what follows. */
-static void wire_append_head(struct buffer *out, uint32_t number, enum wire_type type,
-                             uint64_t value)
+static void wire_append_long_head(struct buffer *out, uint64_t tag, uint64_t value)
 {
     char *at = buffer_extend(out, WIRE_PREFIX_BYTES_MAX + WIRE_VARINT_BYTES_MAX);
-    at += wire_put_varint(at, (uint64_t)number << WIRE_TYPE_BITS | type);
+    at += wire_put_varint(at, tag);
     at += wire_put_varint(at, value);
     out->size = (size_t)(at - out->data);
+}
+
+/* Appends a tag, then a varint: the value, or the length of what follows. Most take a byte each. */
+WIRE_INLINE void wire_append_head(struct buffer *out, uint32_t number, enum wire_type type,
+                                  uint64_t value)
+{
+    uint64_t tag = (uint64_t)number << WIRE_TYPE_BITS | type;
+    if ((tag | value) < 0x80) {
+        memcpy(buffer_extend(out, 2), (char[]){(char)tag, (char)value}, 2);
+    } else {
+        wire_append_long_head(out, tag, value);
+    }
 }
 
 void wire_append_varint(struct buffer *out, uint32_t number, uint64_t value)

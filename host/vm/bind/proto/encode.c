@@ -103,7 +103,7 @@ static bool map_read_key(struct proto_encoder *encoder, const struct schema_fiel
     lua_State *L = encoder->L;
     int index = lua_gettop(L);
     bool is_text = lua_type(L, index) == LUA_TSTRING;
-    key->text = is_text ? vm_to_slice(L, index) : SLICE("");
+    key->text = is_text ? vm_check_slice(L, index) : SLICE("");
     if (field->type == SCHEMA_STRING) {
         key->kind = STEP_TEXT_KEY;
         return is_text ||
@@ -266,7 +266,7 @@ static bool fields_check_keys(struct proto_encoder *encoder, struct fields *fiel
                                      message->name.data,
                                      proto_encode_kind(encoder, lua_gettop(L) - 1));
         }
-        struct slice name = vm_to_slice(L, -2);
+        struct slice name = vm_check_slice(L, -2);
         const struct schema_field *field = schema_field_named(message, name);
         if (field == NULL && !(is_in_any && slice_equal(name, SLICE("@type")))) {
             return proto_encode_fail_name(encoder, message, name);
@@ -362,7 +362,7 @@ static bool encode_fields(struct proto_encoder *encoder, const struct schema_mes
         lua_pushvalue(L, index);
         lua_rawget(L, encoder->unknown_fields);
         struct slice owner = {(const char *)&message->index, sizeof message->index};
-        struct slice kept = lua_isstring(L, -1) ? vm_to_slice(L, -1) : SLICE("");
+        struct slice kept = lua_isstring(L, -1) ? vm_check_slice(L, -1) : SLICE("");
         if (slice_starts_with(kept, owner)) {
             buffer_append(encoder->out,
                           (struct slice){kept.data + owner.size, kept.size - owner.size});
@@ -421,7 +421,7 @@ static bool any_check_keys(struct proto_encoder *encoder, int index, const char 
 {
     lua_State *L = encoder->L;
     for (lua_pushnil(L); lua_next(L, index); lua_pop(L, 1)) {
-        struct slice key = lua_type(L, -2) == LUA_TSTRING ? vm_to_slice(L, -2) : SLICE("");
+        struct slice key = lua_type(L, -2) == LUA_TSTRING ? vm_check_slice(L, -2) : SLICE("");
         if (!slice_equal(key, SLICE("@type")) && !slice_equal(key, slice_of(other))) {
             return proto_encode_fail(
                 encoder, "this Any takes only \"@type\" and \"%s\"; remove its other keys", other);
@@ -497,11 +497,11 @@ static bool encode_any(struct proto_encoder *encoder, const char *type, int inde
     lua_pop(L, 2);
     lua_pushliteral(L, "@type");
     lua_rawget(L, index);
-    if (lua_type(L, -1) != LUA_TSTRING || !ascii_or_utf8(vm_to_slice(L, -1))) {
+    if (lua_type(L, -1) != LUA_TSTRING || !ascii_or_utf8(vm_check_slice(L, -1))) {
         return proto_encode_fail(encoder, "an Any must name what it holds; set \"@type\" to the "
                                           "likes of \"type.googleapis.com/acme.Order\"");
     }
-    struct slice url = vm_to_slice(L, -1);
+    struct slice url = vm_check_slice(L, -1);
     if (url.size > 0) {
         wire_append_bytes(encoder->out, ANY_TYPE_URL, url);
     }

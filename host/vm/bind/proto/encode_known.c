@@ -45,7 +45,7 @@ bool proto_encode_timestamp(struct proto_encoder *encoder, const char *type, int
     lua_State *L = encoder->L;
     struct timestamp time;
     if (lua_type(L, index) == LUA_TSTRING) {
-        if (!timestamp_parse(vm_to_slice(L, index), &time, encoder->err)) {
+        if (!timestamp_parse(vm_check_slice(L, index), &time, encoder->err)) {
             return proto_encode_fail(encoder, "%s", encoder->err->message);
         }
     } else if (lua_type(L, index) != LUA_TNUMBER || encoder->is_json) {
@@ -87,7 +87,7 @@ bool proto_encode_duration(struct proto_encoder *encoder, const char *type, int 
     struct timestamp span;
     bool is_negative = false;
     if (lua_type(L, index) == LUA_TSTRING) {
-        struct slice text = vm_to_slice(L, index);
+        struct slice text = vm_check_slice(L, index);
         is_negative = text.data[0] == '-';
         if (!duration_parse(text.data + is_negative, text.data + text.size, &span)) {
             struct slice shown = text_prefix(text, ENCODE_TEXT_BYTES_SHOWN);
@@ -116,7 +116,7 @@ bool proto_encode_field_mask(struct proto_encoder *encoder, const char *type, in
     if (lua_type(encoder->L, index) != LUA_TSTRING) {
         return proto_encode_fail_kind(encoder, index, type, "give its paths, like \"a.b,c\"");
     }
-    struct slice text = vm_to_slice(encoder->L, index);
+    struct slice text = vm_check_slice(encoder->L, index);
     if (!ascii_or_utf8(text)) {
         return proto_encode_fail(encoder, "the string is not UTF-8; give paths, like \"a.b,c\"");
     }

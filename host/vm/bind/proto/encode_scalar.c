@@ -54,7 +54,7 @@ static bool number_read(lua_State *L, int index, struct number *number)
         return true;
     }
     struct slice text =
-        lua_type(L, index) == LUA_TSTRING ? vm_to_slice(L, index) : lua_decimal_text(L, index);
+        lua_type(L, index) == LUA_TSTRING ? vm_check_slice(L, index) : lua_decimal_text(L, index);
     return text.data && number_parse(text, number);
 }
 
@@ -134,7 +134,7 @@ static bool read_real(struct proto_encoder *encoder, const struct schema_field *
     struct number number;
     bool valid = lua_type(L, index) != LUA_TSTRING
                      ? number_read(L, index, &number)
-                     : encoder->is_json && (real_named(vm_to_slice(L, index), &number.real) ||
+                     : encoder->is_json && (real_named(vm_check_slice(L, index), &number.real) ||
                                             number_read(L, index, &number));
     if (!valid) {
         return proto_encode_fail_kind(encoder, index, proto_encode_type_name(field),
@@ -180,7 +180,7 @@ static bool read_enum(struct proto_encoder *encoder, const struct schema_field *
         return true;
     }
     if (lua_type(L, index) == LUA_TSTRING) {
-        struct slice name = vm_to_slice(L, index);
+        struct slice name = vm_check_slice(L, index);
         const struct schema_enum_value *value = schema_value_named(enumeration, name);
         if (value == NULL) {
             return fail_enum_name(encoder, enumeration, name);
@@ -284,7 +284,7 @@ static bool encode_string(struct proto_encoder *encoder, const struct schema_fie
                                       is_convertible ? "convert it with neap.str"
                                                      : "give a string");
     }
-    struct slice text = vm_to_slice(encoder->L, index);
+    struct slice text = vm_check_slice(encoder->L, index);
     if (form == FORM_UNLESS_DEFAULT && text.size == 0) {
         return true;
     }

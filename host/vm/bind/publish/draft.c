@@ -7,7 +7,7 @@
 
 #include <math.h>
 
-#include "base/text.h"
+#include "base/ascii.h"
 #include "format/header_names.h"
 #include "vm/bind/json/literals.h"
 #include "vm/bind/publish/payload.h"
@@ -41,6 +41,8 @@ enum {
     SLOT_END = TRACE_HEADERS + TRACE_NAMES,
 };
 
+_Static_assert(SLOT_END <= 32, "each slot has a bit");
+
 #define NAME(text) {text, sizeof(text) - 1}
 
 static const struct slice option_names[BASE] = {
@@ -64,10 +66,24 @@ static const struct slice trace_names[TRACE_NAMES] = {NAME("traceparent"), NAME(
 
 struct draft {
     lua_State *L;
+    const struct runtime *runtime;
     struct scratch *scratch;
+    uint32_t filled; /* A bit for each slot that is not nil. Most are, and asking Lua is slow. */
     struct message message;
     struct lua_event *base; /* NULL unless it is a forward. */
 };
+
+static bool has(const struct draft *draft, int slot)
+{
+    return draft->filled >> slot & 1;
+}
+
+/* Pops a value that is not nil into the slot. */
+static void fill(struct draft *draft, int slot)
+{
+    lua_replace(draft->L, slot);
+    draft->filled |= UINT32_C(1) << slot;
+}
 
 /* ---- Values ---- */
 
@@ -93,15 +109,17 @@ static struct slice to_text(lua_State *L, int index, const char *kind, const cha
     return vm_to_slice(L, index);
 }
 
+/* Likewise, but neap.null becomes a null slice. The value is not nil. */
 static struct slice to_optional_text(lua_State *L, int index, const char *kind, const char *name)
 {
-    return lua_isnil(L, index) || lua_is_null(L, index) ? SLICE_NULL
-                                                        : to_text(L, index, kind, name);
+    struct slice text = vm_to_slice(L, index);
+    return text.data || lua_is_null(L, index) ? text : to_text(L, index, kind, name);
 }
 
-static struct slice option_text(lua_State *L, int slot)
+static struct slice option_text(const struct draft *draft, int slot)
 {
-    return to_optional_text(L, slot, "", option_names[slot].data);
+    return has(draft, slot) ? to_optional_text(draft->L, slot, "", option_names[slot].data)
+                            : SLICE_NULL;
 }
 
 static struct slice require_text(lua_State *L, int index, const char *name)
@@ -147,15 +165,16 @@ static struct timestamp to_time(lua_State *L, int index, const char *name)
     vm_raise(L, "%s: %.17g is outside the years 1 to 9999; give Unix seconds", name, number);
 }
 
-/* Pushes a member of the slot's table, or nil if it has no table. Returns whether it is set. */
-static bool push_member(lua_State *L, int slot, const char *name)
+/* Pushes a member of the table at `index`. Returns whether it is set. */
+static bool push_member(lua_State *L, int index, const char *name)
 {
-    if (lua_istable(L, slot)) {
-        vm_push_field(L, slot, name);
-    } else {
-        lua_pushnil(L);
-    }
+    vm_push_field(L, index, name);
     return !lua_isnil(L, -1);
+}
+
+static bool option_has_member(const struct draft *draft, int slot, const char *name)
+{
+    return has(draft, slot) && push_member(draft->L, slot, name);
 }
 
 /* ---- Options and their defaults ---- */
@@ -163,37 +182,44 @@ static bool push_member(lua_State *L, int slot, const char *name)
 /* BASE for any other name. */
 static int option_slot(struct slice name)
 {
-    int slot = TYPE;
-    while (slot < BASE && !slice_equal(name, option_names[slot])) {
-        slot++;
+#pragma GCC unroll 16
+    for (int slot = TYPE; slot < BASE; slot++) {
+        if (slice_equal(option_names[slot], name)) {
+            return slot;
+        }
     }
-    return slot;
+    return BASE;
 }
 
 /* Fills the slots. Returns false if a script's own table has a key that needs a request. A request
  * may have any other keys, and a metatable; lua/neap/message.lua says what it does for `data`. */
-static bool options_read(lua_State *L, bool is_request)
+static bool options_read(struct draft *draft, bool is_request)
 {
-    lua_settop(L, TYPE - 1);
+    lua_State *L = draft->L;
+    lua_settop(L, DRAFT_OWN_ARGUMENT);
     luaL_checkstack(L, SLOT_END + LUA_MINSTACK, "encoding a message");
     lua_settop(L, SLOT_END - 1);
     for (int slot = TYPE; is_request && slot < BASE; slot++) {
         vm_push_slice(L, option_names[slot]);
         (slot == DATA ? lua_rawget : lua_gettable)(L, MESSAGE);
-        lua_replace(L, slot);
+        if (lua_isnil(L, -1)) {
+            lua_pop(L, 1);
+        } else {
+            fill(draft, slot);
+        }
     }
     for (lua_pushnil(L); !is_request && lua_next(L, MESSAGE) != 0;) {
         int slot = option_slot(vm_to_slice(L, -2));
         if (slot == BASE) {
             return false;
         }
-        lua_replace(L, slot);
+        fill(draft, slot);
     }
     for (int slot = EXTENSIONS; slot <= HEADERS; slot++) {
-        if (lua_istable(L, slot)) {
+        if (has(draft, slot) && lua_istable(L, slot)) {
             lua_literals_push_with_nulls(L, slot);
             lua_replace(L, slot);
-        } else if (is_request || !lua_isnil(L, slot)) {
+        } else if (is_request || has(draft, slot)) {
             vm_raise(L, "%s must be a table, got %s", option_names[slot].data, show(L, slot));
         }
     }
@@ -201,56 +227,61 @@ static bool options_read(lua_State *L, bool is_request)
 }
 
 /* Carries the trace on, in whichever of the two places the handled event has it. */
-static void options_carry_trace(lua_State *L, const struct lua_event *received)
+static void options_carry_trace(struct draft *draft, const struct lua_event *received)
 {
-    if (push_member(L, EXTENSIONS, "traceparent") || push_member(L, HEADERS, "traceparent")) {
+    lua_State *L = draft->L;
+    if (option_has_member(draft, EXTENSIONS, "traceparent") ||
+        option_has_member(draft, HEADERS, "traceparent")) {
         return;
     }
     struct attribute found;
     for (int i = 0;
          i < TRACE_NAMES && attributes_find(received->event.attributes, trace_names[i], &found) &&
-         !push_member(L, EXTENSIONS, trace_names[i].data);
+         !option_has_member(draft, EXTENSIONS, trace_names[i].data);
          i++) {
         lua_event_push_attribute(L, &found);
-        lua_replace(L, TRACE_EXTENSIONS + i);
+        fill(draft, TRACE_EXTENSIONS + i);
     }
     for (int i = 0; i < TRACE_NAMES; i++) {
         struct slice value = headers_find(received->headers, trace_names[i]);
-        if (value.data == NULL || push_member(L, HEADERS, trace_names[i].data)) {
+        if (value.data == NULL || option_has_member(draft, HEADERS, trace_names[i].data)) {
             break;
         }
         vm_push_slice(L, value);
-        lua_replace(L, TRACE_HEADERS + i);
+        fill(draft, TRACE_HEADERS + i);
     }
 }
 
 /* The defaults that interceptors see. Sets the id and the source only if the script gave none. */
-static void options_complete(lua_State *L, struct scratch *scratch, struct cloudevent *event)
+static void options_complete(struct draft *draft)
 {
-    if (lua_isnil(L, ID)) {
+    lua_State *L = draft->L;
+    struct scratch *scratch = draft->scratch;
+    struct cloudevent *event = &draft->message.event;
+    if (!has(draft, ID)) {
         random_uuid(scratch->uuid);
         event->id = (struct slice){scratch->uuid, sizeof scratch->uuid};
     }
-    if (lua_isnil(L, SOURCE)) {
-        event->source = slice_of(vm_generation(L)->runtime->settings->source);
+    if (!has(draft, SOURCE)) {
+        event->source = slice_of(draft->runtime->settings->source);
     }
     const struct lua_event *received = lua_event_test(L, RECEIVED);
     if (received) {
-        options_carry_trace(L, received);
+        options_carry_trace(draft, received);
     }
 }
 
 int draft_complete(lua_State *L)
 {
     luaL_checktype(L, MESSAGE, LUA_TTABLE);
-    struct cloudevent event = {0};
-    options_read(L, true);
-    options_complete(L, vm_scratch(L), &event);
+    struct draft draft = {.L = L, .runtime = vm_generation(L)->runtime, .scratch = vm_scratch(L)};
+    options_read(&draft, true);
+    options_complete(&draft);
     lua_pushvalue(L, MESSAGE);
-    vm_set_slice(L, "id", event.id);
-    vm_set_slice(L, "source", event.source);
+    vm_set_slice(L, "id", draft.message.event.id);
+    vm_set_slice(L, "source", draft.message.event.source);
     for (int slot = TRACE_EXTENSIONS; slot < SLOT_END; slot++) {
-        if (!lua_isnil(L, slot)) {
+        if (has(&draft, slot)) {
             vm_push_field(L, MESSAGE, slot < TRACE_HEADERS ? "extensions" : "headers");
             lua_pushvalue(L, slot);
             lua_setfield(L, -2, trace_names[(slot - TRACE_EXTENSIONS) % TRACE_NAMES].data);
@@ -295,10 +326,10 @@ static void draft_add_text(const struct draft *draft, struct buffer *out, struct
     if (text.data == NULL) {
         return;
     }
-    if (!base_agrees(draft, name, text) || !base_find(draft, name, &attribute)) {
+    if (!base_find(draft, name, &attribute) || !base_agrees(draft, name, text)) {
         attribute =
             (struct attribute){.name = name,
-                               .kind = text_is_utf8(text) ? ATTRIBUTE_STRING : ATTRIBUTE_BYTES,
+                               .kind = ascii_or_utf8(text) ? ATTRIBUTE_STRING : ATTRIBUTE_BYTES,
                                .bytes = text};
     }
     attributes_append(out, &attribute);
@@ -353,11 +384,11 @@ static void draft_read_extensions(const struct draft *draft)
 {
     lua_State *L = draft->L;
     draft->scratch->extensions.size = 0;
-    for (lua_pushnil(L); lua_istable(L, EXTENSIONS) && lua_next(L, EXTENSIONS); lua_pop(L, 1)) {
+    for (lua_pushnil(L); has(draft, EXTENSIONS) && lua_next(L, EXTENSIONS); lua_pop(L, 1)) {
         draft_check_extension_name(draft, lua_gettop(L) - 1);
         draft_add_extension(draft, vm_to_slice(L, -2), lua_gettop(L));
     }
-    for (int i = 0; i < TRACE_NAMES && !lua_isnil(L, TRACE_EXTENSIONS + i); i++) {
+    for (int i = 0; i < TRACE_NAMES && has(draft, TRACE_EXTENSIONS + i); i++) {
         draft_add_extension(draft, trace_names[i], TRACE_EXTENSIONS + i);
     }
 }
@@ -403,7 +434,7 @@ static void draft_read_headers(const struct draft *draft)
             headers_append(out, header.name, header.value);
         }
     }
-    for (lua_pushnil(L); lua_istable(L, HEADERS) && lua_next(L, HEADERS); lua_pop(L, 1)) {
+    for (lua_pushnil(L); has(draft, HEADERS) && lua_next(L, HEADERS); lua_pop(L, 1)) {
         struct slice name = vm_to_slice(L, -2);
         if (name.data == NULL || strlen(name.data) != name.size) {
             vm_raise(L, "a header's name must be text, got %s", show(L, lua_gettop(L) - 1));
@@ -413,7 +444,7 @@ static void draft_read_headers(const struct draft *draft)
             headers_append(out, name, value);
         }
     }
-    for (int i = 0; i < TRACE_NAMES && !lua_isnil(L, TRACE_HEADERS + i); i++) {
+    for (int i = 0; i < TRACE_NAMES && has(draft, TRACE_HEADERS + i); i++) {
         headers_append(out, trace_names[i], vm_to_slice(L, TRACE_HEADERS + i));
     }
 }
@@ -436,11 +467,11 @@ static void draft_read_event(struct draft *draft)
     }
     event->specversion = SLICE("1.0");
     draft->scratch->attributes.size = 0;
-    if (!lua_isnil(L, TIME)) {
+    if (has(draft, TIME)) {
         add_time(&draft->scratch->attributes, SLICE("time"), to_time(L, TIME, "time"));
     } else if (draft->base == NULL) {
         add_time(&draft->scratch->attributes, SLICE("time"),
-                 timestamp_from_ms(loop_wall_ms(vm_generation(L)->runtime->loop)));
+                 timestamp_from_ms(loop_wall_ms(draft->runtime->loop)));
     }
 }
 
@@ -448,15 +479,15 @@ static void draft_read_placement(struct draft *draft)
 {
     lua_State *L = draft->L;
     struct message *message = &draft->message;
-    if (lua_toboolean(L, KEY) || lua_isnil(L, KEY)) {
-        message->key = option_text(L, KEY);
-        if (message->key.data == NULL && push_member(L, EXTENSIONS, "partitionkey")) {
+    if (!has(draft, KEY) || lua_toboolean(L, KEY)) {
+        message->key = option_text(draft, KEY);
+        if (message->key.data == NULL && option_has_member(draft, EXTENSIONS, "partitionkey")) {
             message->key = to_optional_text(L, lua_gettop(L), "", "partitionkey");
         }
         message->key = message->key.data ? message->key : message->event.id;
     }
     message->partition = PARTITION_ANY;
-    if (!lua_isnil(L, PARTITION)) {
+    if (has(draft, PARTITION)) {
         if (!is_int32(L, PARTITION) || lua_tonumber(L, PARTITION) < 0) {
             vm_raise(L, "partition must be a whole number from 0 to %d, got %s", INT32_MAX,
                      show(L, PARTITION));
@@ -478,7 +509,7 @@ static void draft_read_route(struct draft *draft)
     lua_replace(L, BASE);
     draft->base = lua_event_test(L, BASE);
     if (push_member(L, TARGET, "key")) {
-        lua_replace(L, KEY);
+        fill(draft, KEY);
     }
     message->writing.csv.columns = vm_field_slice(L, TARGET, "columns");
     message->writing.csv.is_for_spreadsheet = route_says(L, "spreadsheet");
@@ -491,7 +522,7 @@ static void draft_read_route(struct draft *draft)
 static void draft_read_due(struct draft *draft)
 {
     lua_State *L = draft->L;
-    int64_t now_ms = loop_wall_ceil_ms(vm_generation(L)->runtime->loop);
+    int64_t now_ms = loop_wall_ceil_ms(draft->runtime->loop);
     struct timestamp due =
         push_member(L, TARGET, "not_before")
             ? to_time(L, lua_gettop(L), "not_before")
@@ -509,16 +540,16 @@ static void draft_read_message(struct draft *draft)
     struct scratch *scratch = draft->scratch;
     struct message *message = &draft->message;
     draft_read_event(draft);
-    struct slice subject = option_text(L, SUBJECT);
+    struct slice subject = option_text(draft, SUBJECT);
     struct payload payload = {
-        .content_type = option_text(L, DATACONTENTTYPE),
-        .dataschema = option_text(L, DATASCHEMA),
+        .content_type = option_text(draft, DATACONTENTTYPE),
+        .dataschema = option_text(draft, DATASCHEMA),
         .codec = message->writing.codec,
         .data = DATA,
         .schema = SCHEMA,
         .source = draft->base ? BASE : RECEIVED,
         .base = draft->base,
-        .is_inherited = draft->base && route_says(L, "inherits_data") && lua_isnil(L, DATA),
+        .is_inherited = draft->base && route_says(L, "inherits_data") && !has(draft, DATA),
         .is_read = draft->base && route_says(L, "has_read_data"),
     };
     if (draft->base) {
@@ -560,26 +591,28 @@ struct write *draft_write_new(lua_State *L, struct slice *id)
         return require_write(
             L, message_cancel_new(schedule_id, runtime->settings, &scratch->message, &err), &err);
     }
-    if (!lua_istable(L, MESSAGE) || !options_read(L, is_request)) {
+    struct draft draft = {.L = L, .runtime = runtime, .scratch = scratch};
+    if (!lua_istable(L, MESSAGE) || !options_read(&draft, is_request)) {
         return NULL;
     }
-    const struct codec *codec =
-        lua_toboolean(L, FORMAT) ? codec_named(vm_to_slice(L, FORMAT)) : &codec_ce_protobuf;
+    const struct codec *codec = has(&draft, FORMAT) && lua_toboolean(L, FORMAT)
+                                    ? codec_named(vm_to_slice(L, FORMAT))
+                                    : &codec_ce_protobuf;
     if (codec == NULL || codec->write == NULL) {
         luaL_argcheck(L, !is_request, MESSAGE, "its route has checked another format");
         return NULL;
     }
-    if (lua_isnil(L, TYPE) && !codec->is_plain) {
+    if (!has(&draft, TYPE) && !codec->is_plain) {
         vm_raise(L, "a message needs a type, such as type = \"invoice.created\"");
     }
-    struct draft draft = {.L = L, .scratch = scratch, .message.writing.codec = codec};
+    draft.message.writing.codec = codec;
     struct slice sink = SLICE_NULL;
     if (is_request) {
         draft_read_route(&draft);
         sink = vm_field_slice(L, TARGET, "sink");
         vm_push_field(L, TARGET, "topic");
     } else {
-        options_complete(L, scratch, &draft.message.event);
+        options_complete(&draft);
         lua_pushvalue(L, TARGET);
     }
     struct slice topic = require_text(L, lua_gettop(L), "the topic");

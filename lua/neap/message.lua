@@ -44,7 +44,7 @@ local M = {}
 ---@field sink string? The name of the sink that it goes through.
 
 ---What the encoder needs besides a request. A cancel has only `schedule_id`.
----@class neap.Route: neap.Writing
+---@class neap.MessageRoute: neap.Writing
 ---@field topic string?
 ---@field source string?
 ---@field sink string?
@@ -175,7 +175,7 @@ function M.text_of(name, item)
   return item
 end
 
----@param route neap.Route
+---@param route neap.MessageRoute
 ---@param request neap.Request
 ---@param group string? The calling handler's.
 local function route_schedule(route, request, group)
@@ -202,7 +202,7 @@ local function route_schedule(route, request, group)
   end
 end
 
----@param route neap.Route
+---@param route neap.MessageRoute
 ---@param request neap.Request
 ---@param sink neap.SinkEntry
 local function route_sink(route, request, sink)
@@ -225,7 +225,7 @@ end
 ---Routes a request, as the interceptors have left it.
 ---@param request neap.Request
 ---@param group string? The calling handler's.
----@return neap.Route
+---@return neap.MessageRoute
 function M.route(request, group)
   local base = rawget(check.type("ctx.request", request, "table"), BASE)
   local route = { topic = check.text("the topic", request.topic), base = base }
@@ -243,7 +243,7 @@ function M.route(request, group)
 end
 
 ---@param schedule_id any
----@return neap.Route
+---@return neap.MessageRoute
 function M.cancel(schedule_id)
   return { schedule_id = M.text_of("the schedule id", schedule_id) }
 end

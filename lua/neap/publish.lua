@@ -27,7 +27,7 @@ function M.is_receipt(candidate)
   return getmetatable(candidate) == Receipt
 end
 
----@param route neap.Route
+---@param route neap.MessageRoute
 ---@param request neap.Request? Nil for a cancel.
 ---@param slot integer? Of the event in a batch that it belongs to.
 ---@return true

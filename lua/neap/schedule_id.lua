@@ -44,7 +44,7 @@ local emitted = setmetatable({}, { __mode = "k" })
 ---Raises if an emit would replace an earlier one of its attempt by accident.
 ---@param attempt any What stands for the attempt: its event, or its batch.
 ---@param owner integer|true|nil Which of the attempt's events it belongs to. Nil for a whole batch.
----@param route neap.Route
+---@param route neap.MessageRoute
 function M.check_emit(attempt, owner, route)
   local twin = emitted[attempt] and emitted[attempt][route.schedule_id]
   if not twin or route.schedule_id_origin ~= M.DEFAULT then
@@ -63,7 +63,7 @@ end
 ---Call it for each delayed emit and each cancel that was accepted.
 ---@param attempt any
 ---@param owner integer|true|nil
----@param route neap.Route
+---@param route neap.MessageRoute
 function M.note_emit(attempt, owner, route)
   if route.schedule_id_origin == M.DEFAULT then
     emitted[attempt] = emitted[attempt] or {}

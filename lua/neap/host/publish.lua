@@ -3,12 +3,12 @@
 
 ---A script's own message goes with a topic, and a request with its route. `emit` and `send` return
 ---nil for a message that must become a request first. All of them raise for a mistake.
----@alias neap.Target string|neap.Route
+---@alias neap.Target string|neap.MessageRoute
 
 ---@class neap.host.publish
 ---@field OPTIONS table<string, true> Those that the encoder reads.
 ---@field complete fun(target: nil, request: neap.Request, received: any) Applies the defaults.
----@field check fun(route: neap.Route, request: neap.Request)
+---@field check fun(route: neap.MessageRoute, request: neap.Request)
 ---@field emit fun(target: neap.Target, message: any, received: any, slot?: integer): true?
 ---@field send fun(target: neap.Target, message: any, received: any, timeout_ms: integer): string?
 ---Begins a wait, and returns the event's id.

@@ -27,7 +27,7 @@
 ---@field stop fun(testbed: neap.Testbed)
 ---@field advance fun(testbed: neap.Testbed, ms: integer): true?, string?
 ---@field now_ms fun(testbed: neap.Testbed): integer
----@field put fun(route: neap.Route, request: table, _: nil, bed: neap.Testbed): integer?, string?
+---@field put fun(route: table, request: table, _: nil, testbed: neap.Testbed): integer?, string?
 ---@field deliver fun(testbed: neap.Testbed): true?, string?
 ---@field verdicts fun(testbed: neap.Testbed, number: integer): table[]
 ---@field count fun(testbed: neap.Testbed): integer

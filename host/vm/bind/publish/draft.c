@@ -351,7 +351,8 @@ static void draft_check_extension_name(const struct draft *draft, int index)
     if (name.data && base_find(draft, name, &inherited)) {
         return;
     }
-    if (name.size == 0 || strspn(name.data, "abcdefghijklmnopqrstuvwxyz0123456789") != name.size) {
+    if (name.data == NULL || name.size == 0 ||
+        strspn(name.data, "abcdefghijklmnopqrstuvwxyz0123456789") != name.size) {
         vm_raise(draft->L, "an extension's name must be lower-case letters and digits, got %s",
                  show(draft->L, index));
     }
@@ -455,7 +456,7 @@ static void draft_read_event(struct draft *draft)
 {
     lua_State *L = draft->L;
     struct cloudevent *event = &draft->message.event;
-    if (event->id.data == NULL) {
+    if (event->id.size == 0) {
         to_text(L, ID, "", "id");
         event->id = require_text(L, ID, "id");
     }

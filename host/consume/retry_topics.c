@@ -9,6 +9,7 @@
 enum {
     SEARCH_AFTER_FAULT_MS = 2000,
     SEARCH_AGAIN_MS = 30000,
+    WATCH_MS = 2000,
     SEARCH_AFTER_DENIAL_MS = 600000, /* The broker logs each one. */
 };
 
@@ -34,6 +35,7 @@ void retry_topics_add(struct retry_topics *topics, const char *name)
     topics->names =
         (char **)memory_resize((void *)topics->names, (topics->count + 1) * sizeof(char *));
     topics->names[topics->count++] = memory_strdup(name);
+    topics->need_consumer = topics->need_consumer || strcmp(name, topics->default_name) != 0;
     topics->on_change(topics->data, true);
 }
 
@@ -46,59 +48,145 @@ static bool retry_topics_lack(const struct retry_topics *topics, const char *nam
            !slice_equal(slice_of(spec->engine.dead_letter_topic), slice_of(name));
 }
 
+void retry_topics_expect(struct retry_topics *topics)
+{
+    if (!topics->need_consumer) {
+        topics->need_consumer = true;
+        topics->on_change(topics->data, false);
+    }
+}
+
 static void retry_topics_add_former(struct retry_topics *topics, const char *name)
 {
     if (retry_topics_lack(topics, name)) {
-        LOG(LOG_INFO, "reading a former retry topic", log_text("group", topics->spec->group),
-            log_text("topic", name));
+        LOG(LOG_INFO, "reading a retry topic that the options do not name",
+            log_text("group", topics->spec->group), log_text("topic", name));
         retry_topics_add(topics, name);
     }
 }
 
-static void retry_topics_end_search(struct retry_topics *topics, const struct error *err)
+static void retry_topics_end_search(struct retry_topics *topics)
 {
-    int64_t pause_ms = SEARCH_AGAIN_MS;
-    if (err && err->code == ERROR_DENIED) {
-        pause_ms = SEARCH_AFTER_DENIAL_MS;
-    } else if (err && err->code == ERROR_UNAVAILABLE) {
-        pause_ms = SEARCH_AFTER_FAULT_MS;
+    if (!topics->are_searched) {
+        topics->are_searched = true;
+        topics->on_change(topics->data, false);
     }
-    if (err && err->code != ERROR_MISSING) {
-        LOG(LOG_DEBUG, "cannot look for former retry topics",
-            log_text("group", topics->spec->group), log_text("cause", err->message));
+}
+
+/* What would keep a consumer from reading must show now, and not at the first failure. */
+static void retry_topics_note_fault(struct retry_topics *topics, const struct error *err)
+{
+    if (err->code != ERROR_MISSING) {
+        LOG(LOG_DEBUG, "cannot look for retries", log_text("group", topics->spec->group),
+            log_text("cause", err->message));
     }
-    topics->request = NULL;
-    timer_start(&topics->search, pause_ms);
-    topics->are_searched = true;
-    topics->on_change(topics->data, false);
+    if (err->code != ERROR_MISSING && err->code != ERROR_UNAVAILABLE) {
+        retry_topics_expect(topics);
+    }
+}
+
+/* ---- The default topic ---- */
+
+static void retry_topics_on_ends(void *data, const struct end_offset *ends, size_t count,
+                                 const struct error *err)
+{
+    struct retry_topics *topics = data;
+    topics->offsets_request = NULL;
+    if (err) {
+        retry_topics_note_fault(topics, err);
+    }
+    for (size_t i = 0; ends && i < count; i++) {
+        if (!position_equal(ends[i].offset, topics->firsts[i])) {
+            retry_topics_expect(topics);
+        }
+    }
+    retry_topics_end_search(topics);
+}
+
+static void retry_topics_ask_ends(struct retry_topics *topics)
+{
+    topics->offsets_request =
+        transport_all_end_offsets(topics->engine->source->transport, topics->default_name,
+                                  (int32_t)topics->partition_count, retry_topics_on_ends, topics);
+}
+
+static void retry_topics_on_firsts(void *data, const struct end_offset *firsts, size_t count,
+                                   const struct error *err)
+{
+    struct retry_topics *topics = data;
+    if (err) {
+        retry_topics_on_ends(topics, NULL, 0, err);
+        return;
+    }
+    topics->firsts = memory_resize(topics->firsts, count * sizeof *topics->firsts);
+    topics->partition_count = count;
+    for (size_t i = 0; i < count; i++) {
+        topics->firsts[i] = firsts[i].offset;
+    }
+    retry_topics_ask_ends(topics);
+}
+
+static void retry_topics_ask_firsts(struct retry_topics *topics, int32_t count)
+{
+    struct transport *transport = topics->engine->source->transport;
+    int32_t *partitions = memory_zeroed((size_t)count, sizeof *partitions);
+    for (int32_t i = 0; i < count; i++) {
+        partitions[i] = i;
+    }
+    topics->offsets_request = transport->ops->admin->first_offsets(
+        transport, topics->default_name, partitions, (size_t)count, retry_topics_on_firsts, topics);
+    free(partitions);
+}
+
+static bool retry_topics_should_ask(void *data)
+{
+    const struct retry_topics *topics = data;
+    return retry_topics_lack(topics, topics->default_name) ||
+           (!topics->need_consumer && topics->offsets_request == NULL);
 }
 
 static void retry_topics_on_default(void *data, const struct topic_info *info,
                                     const struct error *err)
 {
     struct retry_topics *topics = data;
-    if (info) {
-        retry_topics_add_former(topics, topics->retry_group);
+    bool is_denied = err && err->code == ERROR_DENIED;
+    topic_watch_start(&topics->watch, is_denied ? SEARCH_AFTER_DENIAL_MS : WATCH_MS);
+    if (err) {
+        retry_topics_note_fault(topics, err);
+    } else {
+        retry_topics_add_former(topics, topics->default_name);
     }
-    retry_topics_end_search(topics, err);
+    if (info && (info->denies_read || info->is_imitation)) {
+        retry_topics_expect(topics);
+    }
+    if (info == NULL || topics->need_consumer) {
+        retry_topics_end_search(topics);
+    } else if ((size_t)info->partitions == topics->partition_count) {
+        retry_topics_ask_ends(topics);
+    } else {
+        retry_topics_ask_firsts(topics, info->partitions);
+    }
 }
+
+/* ---- Former topics ---- */
 
 static void retry_topics_on_commits(void *data, const struct partition_offset *commits,
                                     size_t count, const struct error *err)
 {
     struct retry_topics *topics = data;
+    topics->request = NULL;
+    timer_start(&topics->search, err && err->code == ERROR_DENIED        ? SEARCH_AFTER_DENIAL_MS
+                                 : err && err->code == ERROR_UNAVAILABLE ? SEARCH_AFTER_FAULT_MS
+                                                                         : SEARCH_AGAIN_MS);
+    if (err) {
+        retry_topics_note_fault(topics, err);
+    }
     for (size_t i = 0; i < count; i++) {
         retry_topics_add_former(topics, commits[i].topic);
     }
-    /* Commits expire, and a group may have been stopped before its first. */
-    struct topic_spec usual = {.name = topics->retry_group, .skips_config = true};
-    struct error ignored;
-    if (err == NULL && retry_topics_lack(topics, usual.name) &&
-        topic_name_check(slice_of(usual.name), &ignored)) {
-        topics->request = transport_find_topic(topics->engine->source->transport, &usual,
-                                               retry_topics_on_default, topics);
-    } else {
-        retry_topics_end_search(topics, err);
+    if (!topics->has_commits_answer) {
+        topics->has_commits_answer = true;
+        topic_watch_ask(&topics->watch);
     }
 }
 
@@ -119,11 +207,20 @@ void retry_topics_init(struct retry_topics *topics, const struct subscription_sp
         .on_change = on_change,
         .data = data,
         .retry_group = memory_printf("%s" RETRY_SUFFIX, spec->group),
+        .default_name = failure_default_retry_topic(spec->group),
     };
+    topics->watch = (struct topic_watch){
+        .spec = {.name = topics->default_name, .skips_config = true, .checks_rights = true},
+        .answered = retry_topics_on_default,
+        .should_ask = retry_topics_should_ask,
+        .data = topics,
+    };
+    topic_watch_init(&topics->watch, engine->runtime->loop, engine->source->transport);
     timer_init(&topics->search, engine->runtime->loop, retry_topics_search, topics);
     /* A broadcast has no group, and a transport in memory has no past. */
     topics->are_searched =
         spec->is_broadcast || !transport_can(engine->source->transport, TRANSPORT_ADMINISTERS);
+    topics->need_consumer = topics->are_searched;
     if (!topics->are_searched) {
         timer_soon(&topics->search);
     }
@@ -156,6 +253,9 @@ void retry_topics_stop_searching(struct retry_topics *topics)
     transport_abandon(topics->engine->source->transport, topics->request);
     topics->request = NULL;
     timer_stop(&topics->search);
+    topic_watch_stop(&topics->watch);
+    transport_abandon(topics->engine->source->transport, topics->offsets_request);
+    topics->offsets_request = NULL;
 }
 
 void retry_topics_free(struct retry_topics *topics)
@@ -165,4 +265,6 @@ void retry_topics_free(struct retry_topics *topics)
     }
     free((void *)topics->names);
     free(topics->retry_group);
+    free(topics->default_name);
+    free(topics->firsts);
 }

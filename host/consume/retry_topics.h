@@ -1,23 +1,26 @@
-/* The topics in which a group may have retries: the one that its options name, and any that earlier
- * options did. A former topic is read for as long as it exists, since the scheduler may hold a
- * retry for it however long ago the options changed.
+/* The topics in which a group may have retries: the one that its options name, any that earlier
+ * options did, and the default one, to which a replay sends the group's dead letters whatever its
+ * options are. Each is read for as long as it exists, since the scheduler may hold a retry for it
+ * however long ago the options changed.
  *
- * Former topics are found from the commits of the group's retry group, and by the default name. A
- * group that never had durable retries only asks about those two, and takes a denial for a no. */
+ * Former topics are found from the commits of the group's retry group. A group that never had
+ * durable retries only asks about those and the default topic, and takes a denial for a no.
+ *
+ * A consumer costs threads and connections, and most groups never fail. So while the default topic
+ * is the only one and is empty, it is watched instead of read. */
 #pragma once
 
 #include "consume/subscription_spec.h"
+#include "transport/metadata.h"
 
-/* After a group's name, it makes the name of its retry group and of its default retry topic. */
-#define RETRY_SUFFIX ".__retry"
-
-/* The first search has ended or, with `has_more`, a topic has been added. */
+/* The first search has ended, a consumer is needed or, with `has_more`, a topic has been added. */
 typedef void retry_topics_callback(void *data, bool has_more);
 
 struct retry_topics {
     char **names;
     size_t count;
     char *retry_group;
+    bool need_consumer;
     bool are_searched; /* The first search has ended, well or not, or none is needed. */
 
     /* The rest is private. */
@@ -27,6 +30,13 @@ struct retry_topics {
     void *data;
     struct request *request;
     struct timer search;
+    bool has_commits_answer;
+
+    char *default_name;
+    struct topic_watch watch;
+    struct request *offsets_request;
+    struct position *firsts; /* Where the default topic's partitions began, when it was found. */
+    size_t partition_count;
 };
 
 /* True for a retry topic that the subscription's options no longer name. */
@@ -41,6 +51,9 @@ void retry_topics_init(struct retry_topics *topics, const struct subscription_sp
 
 /* Has the subscription read this topic too, if it does not yet. */
 void retry_topics_add(struct retry_topics *topics, const char *name);
+
+/* A retry is on its way, so its consumer had better be there. */
+void retry_topics_expect(struct retry_topics *topics);
 
 /* Adds to `properties` what the consumer of these topics needs beyond the subscription's own. */
 void retry_topics_configure(const struct retry_topics *topics, struct properties *properties);

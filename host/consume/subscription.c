@@ -33,6 +33,7 @@ struct subscription {
     int64_t stop_patience_ms;
     struct timer review;
     struct timer measure;
+    struct timer retried;
     struct timer *on_change;
 };
 
@@ -128,6 +129,14 @@ static void subscription_on_retry_topics(void *data, bool has_more)
     }
 }
 
+static void subscription_on_retried(void *data)
+{
+    struct subscription *subscription = data;
+    if (!subscription->must_stop) {
+        retry_topics_expect(&subscription->retry_topics);
+    }
+}
+
 static void subscription_prepare_for_failures(struct subscription *subscription)
 {
     const struct engine *engine = &subscription->engine;
@@ -159,13 +168,15 @@ struct subscription *subscription_open(const struct runtime *runtime,
                    .group = spec->group,
                    .is_broadcast = spec->is_broadcast,
                    .spec = &subscription->spec.engine,
-                   .handler = handler},
+                   .handler = handler,
+                   .on_retry = &subscription->retried},
         .on_change = on_change,
     };
     *spec = (struct subscription_spec){0};
     engine_init(&subscription->engine);
     batcher_init(&subscription->batcher, &subscription->engine);
     timer_init(&subscription->review, runtime->loop, subscription_on_review, subscription);
+    timer_init(&subscription->retried, runtime->loop, subscription_on_retried, subscription);
     timer_init(&subscription->measure, runtime->loop, subscription_on_measure, subscription);
     if (runtime->settings->admin) { /* Otherwise nobody could see the result. */
         timer_start(&subscription->measure, STALL_INTERVAL_MS);
@@ -310,6 +321,7 @@ void subscription_free(struct subscription *subscription)
         subscription_consumer_free(subscription->consumers[i]);
     }
     timer_stop(&subscription->review);
+    timer_stop(&subscription->retried);
     retry_topics_free(&subscription->retry_topics);
     batcher_free(&subscription->batcher);
     engine_free(&subscription->engine);

@@ -253,6 +253,12 @@ static bool consumer_is_answered(const struct subscription_consumer *consumer)
     return consumer->retry_topics == NULL || consumer->retry_topics->are_searched;
 }
 
+/* It is for retries, and there are none. */
+static bool consumer_is_idle(const struct subscription_consumer *consumer)
+{
+    return consumer->retry_topics && !consumer->retry_topics->need_consumer;
+}
+
 /* A group that begins at the earliest record need not wait to have that noted. */
 static bool consumer_knows_starts(const struct subscription_consumer *consumer)
 {
@@ -268,7 +274,7 @@ static bool consumer_knows_starts(const struct subscription_consumer *consumer)
 void subscription_consumer_review_topics(struct subscription_consumer *consumer)
 {
     if (!consumer->has_begun && consumer->has_topic && consumer_is_answered(consumer) &&
-        consumer_knows_starts(consumer)) {
+        !consumer_is_idle(consumer) && consumer_knows_starts(consumer)) {
         consumer_join(&consumer->ownership);
     } else if (consumer->ownership.consumer && consumer->consumed_count < consumer->search_count &&
                consumer_is_answered(consumer)) {
@@ -419,8 +425,9 @@ bool subscription_consumer_is_ready(const struct subscription_consumer *consumer
             return false;
         }
     }
-    bool is_optional =
-        consumer->spec->engine.retry_topic == NULL || subscription_consumer_has_nothing(consumer);
+    bool is_optional = consumer->spec->engine.retry_topic == NULL ||
+                       subscription_consumer_has_nothing(consumer) ||
+                       (consumer_is_idle(consumer) && consumer_is_answered(consumer));
     return consumer->ownership.has_joined || (consumer->retry_topics && is_optional);
 }
 

@@ -41,8 +41,8 @@ void subscription_consumer_search(struct subscription_consumer *consumer);
 /* Begins to read, if all that it was waiting to know about its topics is known. */
 void subscription_consumer_review_topics(struct subscription_consumer *consumer);
 
-/* It has joined its group and fixed its position in each partition, or is for retries and has no
- * topic yet, or only former ones. */
+/* It has joined its group and fixed its position in each partition, or is for retries and has
+ * nothing to read yet, or only former topics. */
 bool subscription_consumer_is_ready(const struct subscription_consumer *consumer);
 
 /* Each of its topics has been looked for, and none is there. */

@@ -56,6 +56,7 @@ void effects_add_retry(struct list *effects, struct job *job, struct retry_actio
     struct record put;
     schedule_write(&schedule, runtime->settings->schedules_topic, &headers, &put);
     job->state = JOB_RETRYING;
+    timer_soon(engine->on_retry);
     effects_add(effects, (struct effect){.kind = EFFECT_RETRY,
                                          .engine = engine,
                                          .job = job,

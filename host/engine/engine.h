@@ -48,7 +48,8 @@ struct engine {
     bool is_broadcast;
     const struct engine_spec *spec;
     struct handler *handler;
-    bool is_held; /* No attempt may start. */
+    struct timer *on_retry; /* Gets timer_soon() when a durable retry is made. */
+    bool is_held;           /* No attempt may start. */
 
     struct list runnable; /* Jobs that are next in their lanes, oldest first. */
     struct timer pump;    /* The batcher's. */

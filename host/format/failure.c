@@ -5,6 +5,7 @@
 
 #include <openssl/evp.h>
 
+#include "base/memory.h"
 #include "base/text.h"
 #include "format/header_names.h"
 
@@ -75,6 +76,19 @@ void failure_read_history(struct received *received, bool is_retry)
 {
     received->origin = failure_read_origin(&received->record, is_retry);
     received->attempt = failure_read_attempt(&received->record, is_retry);
+}
+
+char *failure_default_retry_topic(const char *group)
+{
+    char *topic = memory_printf("%s" RETRY_SUFFIX, group);
+    struct error ignored;
+    if (topic_name_check(slice_of(topic), &ignored)) {
+        return topic;
+    }
+    free(topic);
+    char digest[FAILURE_DIGEST_BYTES + 1];
+    failure_digest(&(struct record){.key = slice_of(group)}, digest);
+    return memory_printf("neap.%.16s" RETRY_SUFFIX, digest);
 }
 
 bool failure_is_for_another(const struct record *retry, const char *group)

@@ -28,6 +28,12 @@ struct received {
 /* Fills in the origin and the attempt from the record. */
 void failure_read_history(struct received *received, bool is_retry);
 
+/* After a group's name, it makes the name of its retry group and of its default retry topic. */
+#define RETRY_SUFFIX ".__retry"
+
+/* A group whose name cannot begin a topic's gets a digest of that name instead. Free the result. */
+char *failure_default_retry_topic(const char *group);
+
 /* True if a record of a retry topic says that it is not this group's. */
 bool failure_is_for_another(const struct record *retry, const char *group);
 

@@ -157,11 +157,22 @@ static int replay_flush(lua_State *L)
     return 0;
 }
 
+static int replay_default_retry_topic(lua_State *L)
+{
+    char name[TOPIC_NAME_BYTES_MAX + 1];
+    char *topic = failure_default_retry_topic(luaL_checkstring(L, 1));
+    memcpy(name, topic, strlen(topic) + 1); /* Pushing may raise. */
+    free(topic);
+    lua_pushstring(L, name);
+    return 1;
+}
+
 int lua_replay_open(lua_State *L)
 {
     static const luaL_Reg functions[] = {
         {"send", replay_send},
         {"digest", replay_digest},
+        {"default_retry_topic", replay_default_retry_topic},
         {"flush", replay_flush},
         {NULL, NULL},
     };

@@ -1,5 +1,6 @@
 /* Opens and closes librdkafka's consumer, and reads records from it. */
 #include <inttypes.h>
+#include <stdio.h>
 
 #include "base/memory.h"
 #include "runtime/memberships.h"
@@ -14,6 +15,10 @@ enum {
     /* An idle consumer has no events to wake it, yet must poll within max.poll.interval.ms. */
     KAFKA_CONSUMER_TICK_MS = 500,
     KAFKA_CONSUMER_CLOSE_TICK_MS = 2,
+
+    /* After this many ticks with no record, each fetch waits at least this long. */
+    KAFKA_CONSUMER_IDLE_TICKS = 20,
+    KAFKA_CONSUMER_IDLE_FETCH_WAIT_MS = 1000,
 };
 
 static struct kafka_consumer *kafka_consumer_of(struct consumer *base)
@@ -34,6 +39,26 @@ static void kafka_consumer_note_error(struct kafka_consumer *consumer, rd_kafka_
 }
 
 /* ---- Reading ---- */
+
+/* A fetch returns as soon as there is a record, so a long wait delays none, unless it is for more
+ * bytes or on the mock. But a partition that is resumed or assigned is not in that fetch, and so
+ * the wait is short while there is work. The library reads the property for each request. */
+static void kafka_consumer_review_fetch_wait(struct kafka_consumer *consumer)
+{
+    const struct client *client = &consumer->client;
+    bool is_idle = consumer->quiet_ticks++ >= KAFKA_CONSUMER_IDLE_TICKS;
+    if (is_idle == consumer->is_idle) {
+        return;
+    }
+    consumer->is_idle = is_idle;
+    bool may_wait_long = is_idle && consumer->kafka->cluster == CLUSTER_REAL &&
+                         client_integer_property(client, "fetch.min.bytes") == 1 &&
+                         consumer->fetch_wait_ms < KAFKA_CONSUMER_IDLE_FETCH_WAIT_MS;
+    char digits[24];
+    (void)snprintf(digits, sizeof digits, "%" PRId64,
+                   may_wait_long ? KAFKA_CONSUMER_IDLE_FETCH_WAIT_MS : consumer->fetch_wait_ms);
+    client_conf_set((rd_kafka_conf_t *)rd_kafka_conf(client->rk), "fetch.wait.max.ms", digits);
+}
 
 /* The library follows a truncation, and resets an offset that is out of range, by itself. Either
  * shows as a step back, or as a step forward over the start of the log. */
@@ -197,6 +222,7 @@ static void kafka_consumer_serve(void *data)
         if (message == NULL) {
             break;
         }
+        consumer->quiet_ticks = 0;
         kafka_consumer_prefetch(message);
         kafka_consumer_on_message(consumer, message);
         rd_kafka_message_destroy(message);
@@ -400,6 +426,7 @@ static void kafka_consumer_on_tick(void *data)
     kafka_consumer_serve_side_queue(consumer);
     timer_soon(&consumer->client.serve);
     timer_start(&consumer->tick, KAFKA_CONSUMER_TICK_MS);
+    kafka_consumer_review_fetch_wait(consumer);
     commit_renew(consumer);
     assignment_on_tick(consumer);
 }
@@ -524,6 +551,7 @@ struct consumer *kafka_consume(struct transport *transport, const struct consume
     consumer->spec.positions = NULL;
     consumer->spec.properties = NULL;
     consumer->spec.replaced = NULL;
+    consumer->fetch_wait_ms = client_integer_property(&consumer->client, "fetch.wait.max.ms");
     consumer->side_queue = rd_kafka_queue_new(consumer->client.rk);
     timer_init(&consumer->tick, kafka->loop, kafka_consumer_on_tick, consumer);
     timer_start(&consumer->tick, KAFKA_CONSUMER_TICK_MS);

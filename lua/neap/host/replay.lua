@@ -11,6 +11,7 @@
 ---@class neap.host.replay
 ---@field send fun(topic: string, is_retry: boolean, is_original: boolean): integer
 ---@field digest fun(): string
+---@field default_retry_topic fun(group: string): string
 ---@field flush fun(timeout_ms: integer)
 local replay = {}
 

@@ -183,7 +183,7 @@ describe("neap dlq replay", function()
     assert.same({ "big" }, ids("replay", topic, "--to", app:add_topic("roomy")))
   end)
 
-  it("asks for a topic where retries are in place, and writes the exact original", function()
+  it("writes the exact original to a topic that is named", function()
     local app = App.new()
     local original = events.record {
       id = "a",
@@ -197,13 +197,45 @@ describe("neap dlq replay", function()
     ]]
     app:wait_dead_letters(1)
     local topic = app.dead_letter_topic
-    assert_fails(2, "had no retry topic; name a topic with --to", dlq("replay", topic))
     assert_fails(2, "does not exist", dlq("replay", topic, "--to", scratch.name("typo")))
 
     assert.same({ "a" }, ids("replay", topic, "--to", app:add_topic("out")))
     local copy = kafka.read(app.out)[1]
     assert.same(original, { key = copy.key, value = copy.value, headers = copy.headers })
   end)
+
+  for _, case in ipairs { { "its name", "" }, { "a name that no topic can have", " /x" } } do
+    it("is private to a running group that retries in place, with " .. case[1], function()
+      local app = App.new()
+      app.failing = app.group .. case[2]
+      local host = app:run [[
+        neap.subscribe { group = $failing, topics = { $topic }, retry = "in_place",
+          dead_letter_topic = $dead_letter_topic }:on("*", function(event, ctx)
+            if not os.rename($gates .. "mended", $gates .. "mended") then
+              return neap.reject("not yet")
+            end
+            report { who = "failing", topic = ctx.topic, offset = ctx.offset, attempt = ctx.attempt }
+            if ctx.attempt == 1 then return neap.retry { delay = 0 } end
+          end)
+        neap.subscribe { group = $group .. "-other", topics = { $topic } }:on("*", function()
+          report { who = "other" }
+        end)
+      ]]
+      app:send { { id = "a" } }
+      app:wait_dead_letters(1)
+      app:open("mended")
+      assert.same({ "a" }, ids("replay", app.dead_letter_topic, "--dry-run"))
+      assert.is_false(kafka.exists(app.retry_topic))
+
+      assert.same({ "a" }, ids("replay", app.dead_letter_topic))
+      host:wait_report { who = "failing", topic = app.topic, offset = 0, attempt = 2 }
+      kafka.wait_caught_up(app.group .. "-other", app.topic)
+      host:stop()
+      assert.equal(2, #host:reports { who = "failing" })
+      assert.equal(1, #host:reports { who = "other" })
+      assert.equal(1, #kafka.read(app.topic))
+    end)
+  end
 
   it("refuses a retry topic that the running group knows nothing of", function()
     local app = App.new()

@@ -139,6 +139,22 @@ describe("a retry topic that is given to another group", function()
   end)
 end)
 
+describe("an empty retry topic", function()
+  it("gets no consumer, until a retry that another host scheduled arrives", function()
+    local app = App.new()
+    local first = app:run(subscription(""), ONLY_HANDLERS)
+    app:send { { id = "a" } }
+    first:wait_report { attempt = 1 }
+    first:stop()
+
+    local second = app:run(subscription(""), ONLY_HANDLERS)
+    assert.same({}, kafka.members(app.retry_group))
+    app:start(subscription(""), { flags = { role = "scheduler" } })
+    second:wait_report { attempt = 3 }
+    assert.same({ 2, 3 }, list.pluck(second:reports(), "attempt"))
+  end)
+end)
+
 describe("a group that retries in place", function()
   it("reads a retry topic in which it has no commits, and neap lag shows it", function()
     local app = App.new()

@@ -3,6 +3,7 @@
 local cluster = require "neap.commands.cluster"
 local host = require "neap.host"
 local neap = require "neap"
+local writer = require "neap.host.replay"
 
 local M = {}
 
@@ -54,8 +55,7 @@ local function explain_no_route(letter)
       letter.original_topic
     )
   end
-  return ("%s; name a topic with --to TOPIC%s"):format(
-    letter.group and letter.group .. " had no retry topic" or "it names no group or retry topic",
+  return ("it names no group or retry topic; name a topic with --to TOPIC%s"):format(
     letter.original_topic
         and (" (all groups that read %s would get it there)"):format(letter.original_topic)
       or ""
@@ -71,13 +71,16 @@ end
 function M.new(to)
   local checked = {}
   return function(letter)
-    local topic = to or letter.group and letter.retry_topic
+    local group = letter.group
+    local default = group and writer.default_retry_topic(group)
+    local topic = to or group and letter.retry_topic or default
     if not topic then
       return nil, explain_no_route(letter)
+    elseif topic == default then
+      -- Every group reads that one, whatever its options, and the write creates it if need be.
+      return { topic = topic, is_retry = true }
     end
-    local group = letter.group
-    local is_retry = group ~= nil
-      and (topic == letter.retry_topic or topic == group .. RETRY_SUFFIX)
+    local is_retry = group ~= nil and topic == letter.retry_topic
     local key = is_retry and topic .. "/" .. group or topic
     if not checked[key] then
       local blocked_reason = find_blocked_reason(topic, is_retry and group or nil)

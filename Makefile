@@ -61,18 +61,17 @@ PROTO_SOURCES := $(patsubst %,build/gen/%.pb-c.c,$(PROTOS) $(WELL_KNOWN_PROTOS))
 
 LIBRARY_SOURCES := $(HOST_SOURCES) $(PROTO_SOURCES)
 NEAP_SOURCES := $(MAIN) $(LIBRARY_SOURCES) build/gen/embedded_modules.c
-UNIT_PROGRAMS := $(patsubst tests/unit/%.c,build/asan/tests/%,$(wildcard tests/unit/*/*_test.c))
+TEST_PROGRAMS := $(patsubst %.c,build/asan/%,$(wildcard tests/*/*/*_test.c))
 FUZZERS := $(patsubst tests/fuzz/%_fuzz.c,%,$(wildcard tests/fuzz/*_fuzz.c))
 BENCH_PROGRAMS := $(patsubst %.c,build/%,$(call find,bench,%.c))
 
 # T=text keeps only the test files with that text in their path.
 selected = $(strip $(foreach file,$(sort $(wildcard $(1))),\
 	$(if $(findstring $(or $(T),/),$(file)),$(file))))
-UNIT_TESTS := $(patsubst tests/unit/%.c,build/asan/tests/%,$(call selected,tests/unit/*/*_test.c))
+C_TESTS := $(patsubst %.c,build/asan/%,$(call selected,tests/*/*/*_test.c))
 SELECTED_FUZZERS := $(patsubst tests/fuzz/%_fuzz.c,%,$(call selected,tests/fuzz/*_fuzz.c))
-UNIT_TESTS += $(SELECTED_FUZZERS:%=build/asan/tests/%_fuzz)
-BROKER_SPECS := $(call selected,tests/integration/*/*_spec.lua)
-SPECS := $(BROKER_SPECS) $(call selected,tests/local/*/*_spec.lua)
+C_TESTS += $(SELECTED_FUZZERS:%=build/asan/tests/%_fuzz)
+SPECS := $(call selected,tests/integration/*/*_spec.lua tests/local/*/*_spec.lua)
 # What CI runs a second time, in another form. T picks from all the specs instead.
 again = $(if $(T),$(SPECS),$(wildcard $(1:%=tests/*/*/%_spec.lua)))
 OPTIMISED_SPECS := $(call again,api cloudevents dispositions reload_switch runaway scheduler)
@@ -89,8 +88,8 @@ all: build/neap ## Build build/neap
 run: build/neap ## Run the billing example on the embedded broker
 	BILLING_DEMO=1 exec build/neap dev scripts/billing
 
-test: deps-test $(UNIT_TESTS) $(if $(SPECS),build/asan/neap) $(if $(BROKER_SPECS),kafka) ## Run the tests; T=text picks files
-	NEAP_BIN='$(CURDIR)/build/asan/neap' tests/run $(UNIT_TESTS) $(SPECS)
+test: deps-test $(C_TESTS) $(if $(SPECS),build/asan/neap) $(if $(call selected,tests/integration/*/*),kafka) ## Run the tests; T=text picks files
+	NEAP_BIN='$(CURDIR)/build/asan/neap' tests/run $(C_TESTS) $(SPECS)
 
 test-optimised: deps-test build/neap kafka ## Run a few specs on the optimised build
 	NEAP_BIN='$(CURDIR)/build/neap' tests/run $(OPTIMISED_SPECS)
@@ -235,9 +234,9 @@ build/asan/libneap.a build/fuzz/libneap.a:
 	rm -f $@
 	$(AR) rcs $@ $^
 
-$(UNIT_PROGRAMS:build/asan/tests/%=build/asan/obj/tests/unit/%.o): | deps-test
+$(TEST_PROGRAMS:build/asan/%=build/asan/obj/%.o): | deps-test
 
-$(UNIT_PROGRAMS): build/asan/tests/%: build/asan/obj/tests/unit/%.o build/asan/libneap.a
+$(TEST_PROGRAMS): build/asan/%: build/asan/obj/%.o build/asan/libneap.a
 	$(call link,$(ASAN_FLAGS),-lcmocka)
 
 $(FUZZERS:%=build/asan/tests/%_fuzz): build/asan/tests/%: build/asan/obj/tests/fuzz/%.o \
@@ -254,11 +253,13 @@ $(BENCH_PROGRAMS): build/%: build/obj/%.o $(PROTO_SOURCES:%.c=build/obj/%.o) bui
 
 # ---- Lint ----------------------------------------------------------------------------------------
 
-LINT_CHECKS := $(addprefix lint-,layers clang-format stylua luacheck lua-types shellcheck compose)
+LINT_CHECKS := $(addprefix lint-,layers cycles clang-format stylua luacheck lua-types shellcheck compose)
 
 .PHONY: $(LINT_CHECKS)
 $(LINT_CHECKS): lint-%: deps-lint
 	.ci/lint $*
+
+lint-cycles: $(patsubst %.c,build/lint/%.o,$(MAIN) $(HOST_SOURCES))
 
 # The object is the -Werror build, and it brings along the file's header dependencies.
 $(C_SOURCES:%.c=build/lint/%.tidy): build/lint/%.tidy: build/lint/%.o .clang-tidy

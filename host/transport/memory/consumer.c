@@ -21,11 +21,10 @@ struct interest {
 
 struct memory_consumer {
     struct consumer consumer;
-    struct list link;
+    struct broker_member base;
     struct broker *broker;
     struct consumer_spec spec;          /* Without its strings and properties. */
     struct partition_offset *positions; /* They name the broker's own strings. */
-    struct timer step;
     bool has_joined;
     void (*closed)(void *data);
     void *closed_data;
@@ -168,7 +167,7 @@ static void member_finish(struct memory_consumer *member)
         }
         free(interest->cursors);
     }
-    list_remove(&member->link);
+    list_remove(&member->base.link);
     broker_wake_members(member->broker);
     void (*closed)(void *data) = member->closed;
     void *closed_data = member->closed_data;
@@ -199,7 +198,7 @@ static void member_on_step(void *data)
 static void member_pause(struct consumer *consumer, struct partition *partition, bool paused)
 {
     cursor_of(partition)->is_paused = paused;
-    timer_soon(&member_of(consumer)->step);
+    timer_soon(&member_of(consumer)->base.step);
 }
 
 static void member_store(struct consumer *consumer, struct partition *partition,
@@ -208,7 +207,7 @@ static void member_store(struct consumer *consumer, struct partition *partition,
     struct memory_consumer *member = member_of(consumer);
     CHECK(member->spec.start == START_COMMITTED);
     cursor_of(partition)->stored = offset;
-    timer_soon(&member->step);
+    timer_soon(&member->base.step);
 }
 
 static int64_t member_lag(struct consumer *consumer, struct partition *partition,
@@ -223,7 +222,22 @@ static void member_close(struct consumer *consumer, void (*closed)(void *data), 
     struct memory_consumer *member = member_of(consumer);
     member->closed = closed;
     member->closed_data = data;
-    timer_soon(&member->step);
+    timer_soon(&member->base.step);
+}
+
+/* Returns the broker's own copy of the name. */
+static const char *member_add_topic(struct memory_consumer *member, const char *name,
+                                    const char *group)
+{
+    struct memory_topic *topic = broker_topic(member->broker, name);
+    for (size_t i = 0; i < member->spec.topic_count; i++) {
+        if (member->interests[i].topic == topic) {
+            return topic->name;
+        }
+    }
+    member->interests[member->spec.topic_count++] =
+        (struct interest){.topic = topic, .offsets = topic_offsets_of(topic, group)};
+    return topic->name;
 }
 
 struct consumer *broker_consume(struct transport *transport, const struct consumer_spec *spec,
@@ -237,12 +251,12 @@ struct consumer *broker_consume(struct transport *transport, const struct consum
         .close = member_close,
     };
     struct broker *broker = broker_of(transport);
+    size_t most = spec->topic_count + spec->position_count;
     struct memory_consumer *member =
-        memory_zeroed(1, sizeof *member + spec->topic_count * sizeof(struct interest));
+        memory_zeroed(1, sizeof *member + most * sizeof(struct interest));
     member->consumer.ops = &ops;
     member->broker = broker;
     member->spec = (struct consumer_spec){
-        .topic_count = spec->topic_count,
         .start = spec->start,
         .is_new_from_end = spec->is_new_from_end,
         .position_count = spec->position_count,
@@ -250,26 +264,18 @@ struct consumer *broker_consume(struct transport *transport, const struct consum
         .data = spec->data,
     };
     for (size_t i = 0; i < spec->topic_count; i++) {
-        struct interest *interest = &member->interests[i];
-        interest->topic = broker_topic(broker, spec->topics[i]);
-        interest->offsets = topic_offsets_of(interest->topic, spec->group);
+        member_add_topic(member, spec->topics[i], spec->group);
     }
     member->positions = memory_zeroed(spec->position_count + 1, sizeof *member->positions);
     for (size_t i = 0; i < spec->position_count; i++) {
         member->positions[i] = spec->positions[i];
-        member->positions[i].topic = broker_topic(broker, spec->positions[i].topic)->name;
+        member->positions[i].topic =
+            member_add_topic(member, spec->positions[i].topic, spec->group);
     }
-    list_append(&broker->members, &member->link);
-    timer_init(&member->step, broker->loop, member_on_step, member);
-    timer_soon(&member->step);
+    list_append(&broker->members, &member->base.link);
+    timer_init(&member->base.step, broker->loop, member_on_step, member);
+    timer_soon(&member->base.step);
     return &member->consumer;
-}
-
-void broker_wake_members(struct broker *broker)
-{
-    LIST_EACH (link, &broker->members) {
-        timer_soon(&CONTAINER_OF(link, struct memory_consumer, link)->step);
-    }
 }
 
 size_t memory_transport_readers(const struct transport *transport, const char *topic,
@@ -277,7 +283,8 @@ size_t memory_transport_readers(const struct transport *transport, const char *t
 {
     size_t count = 0;
     LIST_EACH (link, &broker_of(transport)->members) {
-        const struct memory_consumer *member = CONTAINER_OF(link, struct memory_consumer, link);
+        const struct memory_consumer *member =
+            CONTAINER_OF(link, struct memory_consumer, base.link);
         for (size_t i = 0; i < member->spec.topic_count; i++) {
             const struct interest *interest = &member->interests[i];
             count += interest->cursors && strcmp(interest->topic->name, topic) == 0 &&

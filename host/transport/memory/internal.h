@@ -32,6 +32,12 @@ struct group_offsets {
     struct memory_commit commits[]; /* By partition. */
 };
 
+/* What the broker knows of a consumer. */
+struct broker_member {
+    struct list link;
+    struct timer step;
+};
+
 struct broker {
     struct transport transport;
     struct loop *loop;
@@ -50,14 +56,19 @@ static inline struct broker *broker_of(const struct transport *transport)
     return CONTAINER_OF(transport, struct broker, transport);
 }
 
-/* ---- memory.c ---- */
+/* ---- topics.c ---- */
 
+/* With no `partitions`, a new topic has the broker's default count. */
+struct memory_topic *broker_find_or_create(struct broker *broker, const char *name,
+                                           int32_t partitions);
 struct memory_topic *broker_topic(struct broker *broker, const char *name);
+void memory_topic_free(struct memory_topic *topic);
+bool topic_check_partition(const struct memory_topic *topic, int32_t partition, struct error *err);
+
+/* Has each consumer look for records and for partitions to take. */
+void broker_wake_members(struct broker *broker);
 
 /* ---- consumer.c ---- */
 
 struct consumer *broker_consume(struct transport *transport, const struct consumer_spec *spec,
                                 struct error *err);
-
-/* Has each consumer look for records and for partitions to take. */
-void broker_wake_members(struct broker *broker);

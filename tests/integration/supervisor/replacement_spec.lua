@@ -68,6 +68,7 @@ describe("a worker's replacement", function()
     it("is the same member of every group, and leaves at a stop: " .. protocol, function()
       local app = App.new { partitions = 2 }
       local host = app:run(SCRIPT, { flags = { workers = 2 }, properties = properties })
+      assert_working(app, host, "first")
       local before = member_ids(app)
       for _, wave in ipairs { "a", "b" } do
         kill_worker(host)

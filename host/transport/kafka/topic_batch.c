@@ -5,7 +5,7 @@
 
 /* The library searches a request's names for each topic in the answer, so batches are bounded.
  * Further questions wait here, where they can gather and do not time out. */
-enum { BATCH_TOPICS_MAX = 250, BATCHES_OPEN_MAX = 4 };
+enum { BATCH_TOPICS_MAX = 250, BATCHES_OPEN_MAX = 2 };
 
 struct topic_batch {
     struct kafka_request request;

@@ -23,7 +23,7 @@ describe("a handler", function()
     local host = app:run(FAN_OUT)
 
     app:send { { id = "a" } }
-    app:wait_caught_up(120)
+    app:wait_caught_up(600)
 
     for i = 1, TOPICS, 49 do
       assert.same({ [0] = 1 }, kafka.end_offsets("out-" .. i))

@@ -112,7 +112,7 @@ static void batcher_on_send(void *data)
         batch->request.is_internal = true;
         batch->batcher = batcher;
         list_init(&batch->questions);
-        const char *names[BATCH_TOPICS_MAX];
+        const char *names[BATCH_TOPICS_MAX] = {0};
         size_t count = batch_fill(batch, names);
         if (count == 0) {
             request_free(&batch->request);

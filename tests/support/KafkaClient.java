@@ -67,6 +67,7 @@ public final class KafkaClient {
             case "add_partitions" -> addPartitions(topic, request.get("partitions").asInt());
             case "configure" -> configure(topic, request);
             case "produce" -> produce(topic, request);
+            case "fill" -> fill(topic, request);
             case "read" -> read(topic);
             case "end_offsets" -> endOffsets(topic);
             case "committed" -> committed(group, topic);
@@ -258,6 +259,31 @@ public final class KafkaClient {
             }
             return positions;
         }
+    }
+
+    private boolean fill(String topic, JsonNode request) throws Exception {
+        int count = request.get("count").asInt();
+        int perBatch = request.get("per_batch").asInt();
+        byte[] filler = "x".repeat(request.get("bytes").asInt()).getBytes();
+        var settings = settings(Map.of(
+                "max.request.size", 1 << 30,
+                "buffer.memory", 1 << 30,
+                "batch.size", perBatch * (filler.length + 32) / 10 * 11 + 1024,
+                "linger.ms", 60000,
+                "compression.type", request.get("codec").asText()));
+        boolean isKey = request.path("in_key").asBoolean();
+        int partitions = partitions(topic).size();
+        try (var filling = new KafkaProducer<>(settings, new ByteArraySerializer(), new ByteArraySerializer())) {
+            for (int n = 0; n < count; n++) {
+                var receipt = filling.send(new ProducerRecord<>(
+                        topic, n / perBatch % partitions, isKey ? filler : null, isKey ? new byte[1] : filler));
+                if ((n + 1) % perBatch == 0 || n + 1 == count) {
+                    filling.flush();
+                    receipt.get();
+                }
+            }
+        }
+        return true;
     }
 
     private static Object send(Producer<byte[], byte[]> producer, String topic, JsonNode records)

@@ -40,7 +40,7 @@ local function class_path()
   return table.concat(jars, ":")
 end
 
-local JAVA = "java -XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData -Xmx512m -Xlog:disable"
+local JAVA = "java -XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData -Xmx1g -Xlog:disable"
 
 -- Spec files run side by side: one builds, under a lock, while the others wait. The classes that a
 -- rehearsal loads go into an archive, which halves the cost of every later start.

@@ -168,6 +168,12 @@ function M.produce_compressed(topic, records, codec)
   return call("produce", { topic = topic, records = records, compression = codec })
 end
 
+-- Writes `count` records, each `bytes` of one letter, in batches of `per_batch` (1) that go to each
+-- partition in turn. `codec` is "none" by default. With `in_key`, the letters are the key.
+function M.fill(topic, options)
+  call("fill", tablex.union({ topic = topic, per_batch = 1, codec = "none" }, options))
+end
+
 -- Every committed record now in the topic, by partition and then offset.
 function M.read(topic)
   return tablex.imap(convert, call("read", { topic = topic }), unescape)

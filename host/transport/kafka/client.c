@@ -58,7 +58,7 @@ static const struct setting consumer_defaults[] = {
     {"fetch.queue.backoff.ms", "10"},
     /* A longer queue costs memory, and gains no speed. */
     {"queued.min.messages", "20000"},
-    {"queued.max.messages.kbytes", "16384"},
+    {"queued.max.messages.kbytes", "8192"},
     {NULL, NULL},
 };
 
@@ -145,6 +145,25 @@ static int client_on_certificate(rd_kafka_t *rk, const char *broker, int32_t bro
     return *fault == X509_V_OK;
 }
 
+static int64_t client_conf_integer(const rd_kafka_conf_t *conf, const char *name)
+{
+    char value[32];
+    size_t size = sizeof value;
+    CHECK(rd_kafka_conf_get(conf, name, value, &size) == RD_KAFKA_CONF_OK);
+    return strtoll(value, NULL, 10);
+}
+
+/* This limits what a batch may expand to. Once it is set, the library refuses a larger fetch
+ * instead of raising it, so it is left alone beside one. */
+static void client_conf_limit_batches(rd_kafka_conf_t *conf)
+{
+    enum { FETCH_BYTES_MAX = 134217728 - 512 }; /* The library keeps some for framing. */
+    if (client_conf_integer(conf, "fetch.max.bytes") <= FETCH_BYTES_MAX &&
+        client_conf_integer(conf, "message.max.bytes") <= FETCH_BYTES_MAX) {
+        client_conf_set(conf, "receive.message.max.bytes", "134217728");
+    }
+}
+
 rd_kafka_conf_t *client_conf_new(rd_kafka_type_t type, const char *brokers,
                                  const struct properties *host, const struct properties *own,
                                  struct error *err)
@@ -165,6 +184,10 @@ rd_kafka_conf_t *client_conf_new(rd_kafka_type_t type, const char *brokers,
     if (!client_conf_apply(conf, host, skipped, err) || !client_conf_apply(conf, own, NULL, err)) {
         rd_kafka_conf_destroy(conf);
         return NULL;
+    }
+    const char *limit = "receive.message.max.bytes";
+    if (!(host && properties_get(host, limit)) && !(own && properties_get(own, limit))) {
+        client_conf_limit_batches(conf);
     }
     client_conf_set(conf, "bootstrap.servers", brokers);
     return conf;
@@ -303,10 +326,7 @@ void client_abandon(struct client *client, void (*closed)(void *data), void (*re
 
 int64_t client_integer_property(const struct client *client, const char *name)
 {
-    char value[32];
-    size_t size = sizeof value;
-    CHECK(rd_kafka_conf_get(rd_kafka_conf(client->rk), name, value, &size) == RD_KAFKA_CONF_OK);
-    return strtoll(value, NULL, 10);
+    return client_conf_integer(rd_kafka_conf(client->rk), name);
 }
 
 bool client_is_classic(const struct client *client)

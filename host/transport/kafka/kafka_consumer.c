@@ -81,6 +81,24 @@ static void kafka_consumer_check_step(struct kafka_consumer *consumer,
     }
 }
 
+static char *kafka_consumer_explain_unreadable(const struct kafka_consumer *consumer,
+                                               const rd_kafka_message_t *message)
+{
+    switch (message->err) {
+    case RD_KAFKA_RESP_ERR_RECORD_LIST_TOO_LARGE:
+        return memory_printf(
+            "cannot be decompressed: it expands to more than %" PRId64
+            " bytes; raise receive.message.max.bytes",
+            client_integer_property(&consumer->client, "receive.message.max.bytes"));
+    case RD_KAFKA_RESP_ERR__BAD_COMPRESSION:
+        return memory_printf("cannot be decompressed (%s); find the producer that wrote it wrongly",
+                             rd_kafka_message_errstr(message));
+    default:
+        return memory_printf("is corrupt (%s); have an intact replica lead the partition",
+                             rd_kafka_message_errstr(message));
+    }
+}
+
 /* The library fetches such a batch again and again, and reports it each time. */
 static void kafka_consumer_on_unreadable(struct kafka_consumer *consumer,
                                          struct kafka_partition *assigned,
@@ -90,14 +108,12 @@ static void kafka_consumer_on_unreadable(struct kafka_consumer *consumer,
     if (partition->unreadable) {
         return;
     }
-    bool is_corrupt = message->err != RD_KAFKA_RESP_ERR__BAD_COMPRESSION;
     partition->unreadable_since_ms = loop_now_ms(consumer->kafka->loop);
-    partition->unreadable = memory_printf(
-        "the batch at offset %" PRId64 " %s (%s); %s, or give up its records by moving past it",
-        message->offset, is_corrupt ? "is corrupt" : "cannot be decompressed",
-        rd_kafka_message_errstr(message),
-        is_corrupt ? "have an intact replica lead the partition"
-                   : "raise receive.message.max.bytes if it expands to more than that");
+    char *cause = kafka_consumer_explain_unreadable(consumer, message);
+    partition->unreadable = memory_printf("the batch at offset %" PRId64
+                                          " %s, or give up its records by moving past it",
+                                          message->offset, cause);
+    free(cause);
     if (consumer->spec.callbacks->on_unreadable) {
         consumer->spec.callbacks->on_unreadable(consumer->spec.data, partition);
         return;
@@ -129,6 +145,7 @@ static void kafka_consumer_on_consume_error(struct kafka_consumer *consumer,
     } else if (assigned && (code == RD_KAFKA_RESP_ERR__BAD_MSG || /* Its checksum is wrong. */
                             code == RD_KAFKA_RESP_ERR__NOT_IMPLEMENTED || /* Its magic byte is. */
                             code == RD_KAFKA_RESP_ERR_INVALID_MSG || /* The broker has noticed. */
+                            code == RD_KAFKA_RESP_ERR_RECORD_LIST_TOO_LARGE ||
                             code == RD_KAFKA_RESP_ERR__BAD_COMPRESSION)) {
         kafka_consumer_on_unreadable(consumer, assigned, message);
     } else {

@@ -51,3 +51,16 @@ void memory_trim(void)
     malloc_trim(0);
 #endif
 }
+
+/* Left alone, glibc raises these to 32 and 64 MiB as large blocks are freed, and each thread's
+ * arena then keeps what it has once held. Blocks up to a fetch response are still reused, which is
+ * faster.
+ */
+void memory_return_large_blocks(void)
+{
+#ifdef __GLIBC__
+    enum { LARGE_BYTES = 9 * 1024 * 1024 };
+    mallopt(M_MMAP_THRESHOLD, LARGE_BYTES);
+    mallopt(M_TRIM_THRESHOLD, 2 * LARGE_BYTES);
+#endif
+}

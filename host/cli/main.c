@@ -7,6 +7,7 @@
 #include "base/buffer.h"
 #include "base/descriptors.h"
 #include "base/exit_status.h"
+#include "base/memory.h"
 #include "base/spelling.h"
 #include "cli/help.h"
 #include "cli/invocation.h"
@@ -147,6 +148,7 @@ int main(int argc, char **argv)
     }
     const char *name = argv[1];
     if (strcmp(name, CONTROL_WORKER_COMMAND) == 0) {
+        memory_return_large_blocks();
         return process_run_worker();
     }
     if (strcmp(name, CONTROL_CHECK_COMMAND) == 0) {

@@ -48,7 +48,10 @@ static void stall_find_hot_key(struct assigned *assigned)
 void stall_measure(struct assigned *assigned)
 {
     struct position position = assigned_position(assigned);
-    bool is_still = position_equal(position, assigned->last_position) && assigned_lag(assigned) > 0;
+    /* A partition that has waited for memory from the first has no position, and so no lag. */
+    bool is_behind = position_is_known(position) ? assigned_lag(assigned) > 0
+                                                 : assigned->state.engine->is_overdrawn;
+    bool is_still = position_equal(position, assigned->last_position) && is_behind;
     assigned->still_ms = is_still ? assigned->still_ms + STALL_INTERVAL_MS : 0;
     assigned->last_position = position;
     stall_find_hot_key(assigned);
@@ -104,6 +107,8 @@ void stall_explain(const struct assigned *assigned, const struct batcher *batche
                       "the broker has not confirmed a commit; the group may be rebalancing");
     } else if (first) {
         stall_explain_job(first, batcher, reason);
+    } else if (state->engine->is_overdrawn) {
+        buffer_printf(reason, "waits for memory that unfinished records of other partitions hold");
     } else {
         buffer_printf(reason, "no records arrive; a producer's transaction may be open, or the "
                               "group may be rebalancing");

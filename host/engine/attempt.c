@@ -10,6 +10,13 @@
 #include "engine/partition_state.h"
 #include "engine/quarantine.h"
 
+enum {
+    ATTEMPT_EMIT_BYTES_MAX = 64 * 1024 * 1024,
+
+    /* Lua has a running record as a string, as what that decodes to, and then as garbage. */
+    ATTEMPT_RECORD_COPIES = 3,
+};
+
 /* ---- Outcomes ---- */
 
 static void job_observe(const struct job *job, const struct outcome *outcome)
@@ -200,6 +207,7 @@ static void attempt_stop_running(struct attempt *attempt)
     timer_stop(&attempt->exclusions);
     engine->running_count--;
     engine->running_bytes -= attempt->bytes;
+    budget_release(ATTEMPT_RECORD_COPIES * attempt->bytes);
     quarantine_on_stop(engine);
 }
 
@@ -324,6 +332,7 @@ void attempt_start(struct job *const *jobs, size_t count, enum attempt_kind kind
     }
     engine->running_count++;
     engine->running_bytes += attempt->bytes;
+    budget_charge(ATTEMPT_RECORD_COPIES * attempt->bytes);
     quarantine_on_start(engine, is_alone);
     if (kind == ATTEMPT_BATCH) {
         engine_metrics_batch(&engine->metrics, count);
@@ -341,11 +350,11 @@ const struct received *attempt_record(const struct attempt *attempt, size_t inde
 bool attempt_emit(struct attempt *attempt, size_t index, struct write *write, struct error *err)
 {
     CHECK(index < attempt->size || index == ATTEMPT_WHOLE);
-    if (attempt->effect_bytes + write_footprint(write) > EFFECT_BYTES_MAX) {
+    if (attempt->effect_bytes + write_footprint(write) > ATTEMPT_EMIT_BYTES_MAX) {
         write_abandon(write);
         return FAIL(err, ERROR_TOO_LARGE,
                     "one handler may emit %d MiB in all; send more with neap.publish",
-                    EFFECT_BYTES_MAX >> 20);
+                    ATTEMPT_EMIT_BYTES_MAX >> 20);
     }
     index = attempt->size == 1 ? 0 : index;
     struct job *job = index == ATTEMPT_WHOLE ? NULL : attempt->jobs[index];

@@ -9,9 +9,6 @@
 #include "engine/attempt.h"
 #include "engine/quarantine.h"
 
-/* Batches are copied into Lua's memory. While this much is there, no more start. */
-enum { BATCHER_RUNNING_BYTES_MAX = 32 * 1024 * 1024 };
-
 /* The batch that could start now. Its jobs are in `batcher.jobs`. */
 struct selection {
     size_t count;
@@ -145,14 +142,14 @@ static bool batcher_start_next(struct batcher *batcher)
 
 static bool batcher_is_crowded(const struct engine *engine)
 {
-    return engine->spec->batch.size > 0 && engine->running_bytes >= BATCHER_RUNNING_BYTES_MAX;
+    return !budget_has_room(BUDGET_START) &&
+           engine->running_bytes + engine->effect_bytes >= ENGINE_RESERVE_BYTES;
 }
 
 static bool batcher_may_start(const struct engine *engine)
 {
     return !list_is_empty(&engine->runnable) && !engine->is_held &&
-           engine->running_count < engine->spec->concurrency &&
-           engine->effect_bytes < EFFECT_BYTES_MAX && !batcher_is_crowded(engine);
+           engine->running_count < engine->spec->concurrency;
 }
 
 static void batcher_pump(void *data)
@@ -160,7 +157,14 @@ static void batcher_pump(void *data)
     struct batcher *batcher = data;
     struct engine *engine = batcher->engine;
     timer_stop(&batcher->wait);
-    while (batcher_may_start(engine) && batcher_start_next(batcher)) {
+    while (batcher_may_start(engine)) {
+        if (batcher_is_crowded(engine)) {
+            budget_wait(&batcher->memory, BUDGET_START);
+            break;
+        }
+        if (!batcher_start_next(batcher)) {
+            break;
+        }
         if (!list_is_empty(&engine->runnable) && loop_turn_is_over(engine->runtime->loop)) {
             timer_soon(&engine->pump);
             break;
@@ -191,12 +195,12 @@ void batcher_on_record(struct batcher *batcher, struct partition_state *state,
 void batcher_explain_wait(const struct batcher *batcher, struct buffer *reason)
 {
     const struct engine *engine = batcher->engine;
-    if (engine->effect_bytes >= EFFECT_BYTES_MAX) {
+    if (batcher_is_crowded(engine) && engine->effect_bytes > engine->running_bytes) {
         buffer_printf(reason, "waits until the broker has acknowledged earlier writes");
     } else if (timer_is_running(&batcher->wait)) {
         buffer_printf(reason, "waits for its batch to fill, or for the batch's wait to end");
     } else if (batcher_is_crowded(engine)) {
-        buffer_printf(reason, "waits for memory that running batches hold");
+        buffer_printf(reason, "waits for memory that running handlers hold");
     } else {
         buffer_printf(reason, "waits for a free handler; %zu of %zu are busy",
                       engine->running_count, engine->spec->concurrency);
@@ -206,6 +210,7 @@ void batcher_explain_wait(const struct batcher *batcher, struct buffer *reason)
 void batcher_init(struct batcher *batcher, struct engine *engine)
 {
     *batcher = (struct batcher){.engine = engine};
+    budget_waiter_init(&batcher->memory, engine->runtime->loop, batcher_pump, batcher);
     timer_init(&batcher->wait, engine->runtime->loop, batcher_pump, batcher);
     timer_init(&engine->pump, engine->runtime->loop, batcher_pump, batcher);
 }
@@ -214,5 +219,6 @@ void batcher_free(struct batcher *batcher)
 {
     timer_stop(&batcher->wait);
     timer_stop(&batcher->engine->pump);
+    budget_waiter_stop(&batcher->memory);
     free((void *)batcher->jobs);
 }

@@ -6,7 +6,8 @@
 struct batcher {
     struct engine *engine;
     struct timer wait; /* Runs while the next batch may still fill. */
-    size_t count;      /* At most this many jobs, of this many bytes, could join it. */
+    struct budget_waiter memory;
+    size_t count; /* At most this many jobs, of this many bytes, could join it. */
     size_t bytes;
     struct job **jobs; /* Scratch. */
     size_t capacity;

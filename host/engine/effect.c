@@ -14,6 +14,7 @@ static void effects_add(struct list *effects, struct effect described)
     *effect = described;
     effect->bytes = write_footprint(effect->write);
     effect->engine->effect_bytes += effect->bytes;
+    budget_charge(effect->bytes);
     list_append(effects, &effect->link);
 }
 
@@ -146,6 +147,7 @@ void effect_free(struct effect *effect)
         write_abandon(effect->write);
     }
     effect->engine->effect_bytes -= effect->bytes;
+    budget_release(effect->bytes);
     engine_wake(effect->engine);
     list_remove(&effect->link);
     free(effect);

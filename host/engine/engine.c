@@ -12,6 +12,7 @@ void engine_spec_free(struct engine_spec *spec)
 void engine_init(struct engine *engine)
 {
     list_init(&engine->runnable);
+    list_init(&engine->partitions);
     engine_metrics_init(&engine->metrics, engine->runtime->metrics, engine->group);
 }
 

@@ -7,15 +7,15 @@
  *     committer        makes the effects durable, and then settles the jobs */
 #pragma once
 
-#include "base/list.h"
+#include "base/budget.h"
 #include "engine/engine_metrics.h"
 #include "format/codec.h"
 #include "produce/connection.h"
 #include "runtime/runtime.h"
 
-/* Beyond this many bytes of effects that are not yet durable, no more attempts start. One attempt
- * may emit as much. */
-enum { EFFECT_BYTES_MAX = 64 * 1024 * 1024 };
+/* With no room in the worker's budget, an engine still reads ahead this much, and runs this much.
+ * Those that hold the memory may be stalled, or waiting for its handlers. */
+enum { ENGINE_RESERVE_BYTES = 4 * 1024 * 1024 };
 
 enum ordering { ORDERING_PARTITION, ORDERING_KEY, ORDERING_NONE };
 
@@ -53,11 +53,16 @@ struct engine {
 
     struct list runnable; /* Jobs that are next in their lanes, oldest first. */
     struct timer pump;    /* The batcher's. */
+    struct list partitions;
     size_t partition_count;
     size_t running_count; /* Of attempts. */
     size_t running_bytes;
     size_t effect_bytes;
     size_t job_bytes;
+    size_t window_bytes;          /* Each partition's share, while the budget has room. */
+    size_t overdraft_bytes;       /* How much `job_bytes` has grown since the budget had room. */
+    bool is_overdrawn;            /* That is too much, so every partition is paused. */
+    struct budget_waiter reading; /* The partitions'. */
     uint64_t arrivals;
 
     struct buffer event_scratch;

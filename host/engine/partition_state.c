@@ -8,9 +8,8 @@ enum {
     WINDOW_SPAN_MAX = 100000,
     WINDOW_RECEIPTS_MAX = 2 * WINDOW_SPAN_MAX, /* Reached only while commits are failing. */
 
-    /* An engine's partitions share its budget, within these bounds for each. */
-    WINDOW_BYTES_SHARED = 256 * 1024 * 1024,
-    WINDOW_BYTES_MIN = 1024 * 1024,
+    /* An engine's partitions share this, so that one stalled engine leaves the others room. */
+    WINDOW_BYTES_SHARED = BUDGET_READ_AHEAD - 2 * BUDGET_SLACK_BYTES,
     WINDOW_BYTES_MAX = 16 * 1024 * 1024,
 
     /* A window holds this many batches, so that one can fill while another runs, and a pause ends
@@ -28,36 +27,39 @@ static struct job *job_at(struct window_entry *entry)
     return entry ? CONTAINER_OF(entry, struct job, entry) : NULL;
 }
 
-static struct window_limits partition_state_share(const struct partition_state *state)
-{
-    size_t bytes = WINDOW_BYTES_MAX;
-    if (state->engine->partition_count > WINDOW_BYTES_SHARED / WINDOW_BYTES_MAX) {
-        bytes = WINDOW_BYTES_SHARED / state->engine->partition_count;
-    }
-    return (struct window_limits){WINDOW_OPEN_COUNT_MAX,
-                                  bytes < WINDOW_BYTES_MIN ? WINDOW_BYTES_MIN : bytes,
-                                  WINDOW_SPAN_MAX};
-}
-
 static size_t larger(size_t a, size_t b)
 {
     return a > b ? a : b;
 }
 
+static size_t batch_bytes(const struct batch_spec *batch)
+{
+    return batch->size > 0 ? batch->max_bytes + batch->size * sizeof(struct job) : 0;
+}
+
+static size_t engine_reserve_bytes(const struct engine *engine)
+{
+    return larger(ENGINE_RESERVE_BYTES, batch_bytes(&engine->spec->batch));
+}
+
 /* For batches, a partition may go beyond its share of bytes while the others leave theirs unused.
  */
-static struct window_limits partition_state_limits(const struct partition_state *state)
+static struct window_limits partition_state_limits(const struct partition_state *state,
+                                                   bool may_read_ahead)
 {
     const struct engine *engine = state->engine;
     const struct batch_spec *batch = &engine->spec->batch;
-    struct window_limits limits = partition_state_share(state);
+    struct window_limits limits = {WINDOW_OPEN_COUNT_MAX, engine->window_bytes, WINDOW_SPAN_MAX};
     if (batch->size > 0) {
-        size_t bytes = WINDOW_BATCHES * (batch->max_bytes + batch->size * sizeof(struct job));
+        size_t bytes = WINDOW_BATCHES * batch_bytes(batch);
         limits.open_count = larger(limits.open_count, WINDOW_BATCHES * batch->size);
         limits.span = larger(limits.span, WINDOW_BATCHES * batch->size);
         if (engine->job_bytes < larger(WINDOW_BYTES_SHARED, bytes)) {
             limits.open_bytes = larger(limits.open_bytes, bytes);
         }
+    }
+    if (!may_read_ahead) {
+        limits.open_bytes = engine_reserve_bytes(engine) / engine->partition_count;
     }
     return limits;
 }
@@ -73,16 +75,69 @@ static void partition_state_set_paused(struct partition_state *state, bool pause
     consumer_pause(state->ownership->consumer, state->partition, paused);
 }
 
-void partition_state_check_pressure(struct partition_state *state)
+static void partition_state_pause_or_resume(struct partition_state *state)
 {
+    struct engine *engine = state->engine;
     if (!partition_state_takes_records(state)) {
         return;
     }
-    struct window_limits limits = partition_state_limits(state);
-    bool has_receipts_to_spare = state->receipts.count < WINDOW_RECEIPTS_MAX;
-    if (state->is_paused ? has_receipts_to_spare && window_has_room(&state->window, limits)
-                         : !has_receipts_to_spare || window_is_full(&state->window, limits)) {
-        partition_state_set_paused(state, !state->is_paused);
+    bool may_read_ahead =
+        state->is_paused ? budget_has_slack(BUDGET_READ_AHEAD) : budget_has_room(BUDGET_READ_AHEAD);
+    struct window_limits limits = partition_state_limits(state, may_read_ahead);
+    bool must_pause = engine->is_overdrawn || state->receipts.count >= WINDOW_RECEIPTS_MAX ||
+                      (state->is_paused ? !window_has_room(&state->window, limits)
+                                        : window_is_full(&state->window, limits));
+    if (must_pause != state->is_paused) {
+        partition_state_set_paused(state, must_pause);
+    }
+    if (must_pause && engine->is_overdrawn) {
+        budget_wait(&engine->reading, BUDGET_READ);
+    } else if (must_pause && !budget_has_slack(BUDGET_READ_AHEAD)) {
+        budget_wait(&engine->reading, BUDGET_READ_AHEAD);
+    }
+}
+
+/* An empty window takes a record of any size, so the windows' limits alone would let each partition
+ * hold 16 MiB. An engine that has grown by too much without room pauses them all. That takes twice
+ * its reserve, which the windows of stalled partitions do not reach with small records. */
+static void engine_review_reading(void *data)
+{
+    struct engine *engine = data;
+    if (budget_has_slack(BUDGET_READ)) {
+        engine->overdraft_bytes = 0;
+    }
+    engine->is_overdrawn =
+        engine->overdraft_bytes >= (engine->is_overdrawn ? 1 : 2) * engine_reserve_bytes(engine);
+    LIST_EACH (link, &engine->partitions) {
+        partition_state_pause_or_resume(CONTAINER_OF(link, struct partition_state, link));
+    }
+}
+
+void partition_state_check_pressure(struct partition_state *state)
+{
+    struct engine *engine = state->engine;
+    if (engine->overdraft_bytes > 0 && !engine->is_overdrawn &&
+        engine->overdraft_bytes >= 2 * engine_reserve_bytes(engine)) {
+        engine_review_reading(engine);
+    } else {
+        partition_state_pause_or_resume(state);
+    }
+}
+
+static void engine_charge(struct engine *engine, size_t bytes)
+{
+    engine->job_bytes += bytes;
+    budget_charge(bytes);
+    engine->overdraft_bytes = budget_has_room(BUDGET_READ) ? 0 : engine->overdraft_bytes + bytes;
+}
+
+static void engine_release(struct engine *engine, size_t bytes)
+{
+    engine->job_bytes -= bytes;
+    budget_release(bytes);
+    engine->overdraft_bytes = larger(engine->overdraft_bytes, bytes) - bytes;
+    if (engine->is_overdrawn && engine->overdraft_bytes < engine_reserve_bytes(engine)) {
+        timer_soon(&engine->reading.timer);
     }
 }
 
@@ -133,7 +188,7 @@ struct job *partition_state_first(const struct partition_state *state)
 static void partition_state_forget(struct partition_state *state, struct job *job)
 {
     job_leave_lane(job, &state->lanes);
-    state->engine->job_bytes -= job->entry.bytes;
+    engine_release(state->engine, job->entry.bytes);
     job_free(job);
 }
 
@@ -193,7 +248,7 @@ void partition_state_on_record(struct partition_state *state, const struct recor
     }
     struct job *job = job_new(state->engine, state, record, state->is_for_retries);
     window_open(&state->window, &job->entry, record->offset, sizeof *job + record_size(record));
-    state->engine->job_bytes += job->entry.bytes;
+    engine_charge(state->engine, job->entry.bytes);
     list_append(&state->unadmitted, &job->link);
     state->held_count++;
     partition_state_admit(state);
@@ -439,6 +494,22 @@ void partition_state_on_committed(struct partition_state *state)
 
 /* ---- Beginning and end ---- */
 
+static void engine_set_partition_count(struct engine *engine, size_t count)
+{
+    if (engine->partition_count == 0) {
+        budget_waiter_init(&engine->reading, engine->runtime->loop, engine_review_reading, engine);
+    }
+    engine->partition_count = count;
+    engine->window_bytes =
+        WINDOW_BYTES_SHARED / larger(count, WINDOW_BYTES_SHARED / WINDOW_BYTES_MAX);
+    if (count == 0) {
+        budget_waiter_stop(&engine->reading);
+        engine->is_overdrawn = false;
+    } else if (engine->is_overdrawn) {
+        timer_soon(&engine->reading.timer);
+    }
+}
+
 void partition_state_init(struct partition_state *state, struct engine *engine,
                           struct ownership *ownership, struct partition *partition,
                           bool is_for_retries)
@@ -464,7 +535,8 @@ void partition_state_init(struct partition_state *state, struct engine *engine,
         window_skip_to(&state->window, POSITION_FIRST);
     }
     partition_state_store(state);
-    engine->partition_count++;
+    list_append(&engine->partitions, &state->link);
+    engine_set_partition_count(engine, engine->partition_count + 1);
 }
 
 void partition_state_free(struct partition_state *state)
@@ -476,5 +548,6 @@ void partition_state_free(struct partition_state *state)
     timer_stop(&state->gap);
     timer_stop(&state->review);
     timer_stop(&state->deadline);
-    state->engine->partition_count--;
+    list_remove(&state->link);
+    engine_set_partition_count(state->engine, state->engine->partition_count - 1);
 }

@@ -8,6 +8,7 @@
 
 struct partition_state {
     struct engine *engine;
+    struct list link; /* In the engine's partitions. */
     struct ownership *ownership;
     struct partition *partition;
     bool is_for_retries;
@@ -65,7 +66,8 @@ void partition_state_on_committed(struct partition_state *state);
  */
 void partition_state_reorder(struct partition_state *state);
 
-/* Pauses the partition if its window is full, and resumes it once there is room again. */
+/* Pauses the partition if its window is full or memory is short, and resumes it once there is room
+ * again. */
 void partition_state_check_pressure(struct partition_state *state);
 
 /* Starts no more of its jobs. It finishes those that have started and commits them, within

@@ -6,7 +6,7 @@
 
 #include <curl/curl.h>
 
-#include "base/list.h"
+#include "base/budget.h"
 #include "base/memory.h"
 #include "net/http_decoder.h"
 
@@ -47,6 +47,8 @@ struct http_call {
     bool is_past_headers;
     struct http_decoder *decoder; /* NULL until the body begins. */
     struct buffer body;
+    struct budget_reply memory;
+    int64_t left_ms; /* Of the timeout, which does not run while the call waits for memory. */
     bool has_failed;
     struct error err;
     char curl_message[CURL_ERROR_SIZE];
@@ -72,6 +74,7 @@ void http_call_cancel(struct http_call *call)
     buffer_free(&call->headers);
     http_decoder_free(call->decoder);
     buffer_free(&call->body);
+    budget_reply_end(&call->memory);
     free(call);
 }
 
@@ -160,6 +163,7 @@ static void call_finish(struct http_call *call, CURLcode code)
         call_explain(call, code, &call->err);
     }
     call_detach(call);
+    budget_waiter_stop(&call->memory.waiter);
     timer_start(&call->timer, 0);
 }
 
@@ -206,16 +210,50 @@ static size_t call_on_header(const char *bytes, size_t size, size_t count, void 
     return line.size;
 }
 
+/* Fails at once if the body's stated length is too much. */
+static bool call_expect_body(struct http_call *call)
+{
+    if (!call_begin_body(call)) {
+        return false;
+    }
+    call->memory.is_compressed = http_decoder_expands(call->decoder);
+    curl_off_t bytes = -1;
+    (void)curl_easy_getinfo(call->easy, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &bytes);
+    return bytes < 0 || http_decoder_expect(call->decoder, (size_t)bytes, &call->err);
+}
+
 static size_t call_on_body(const char *bytes, size_t size, size_t count, void *data)
 {
     struct http_call *call = data;
     struct slice part = {bytes, size * count};
-    if ((call->decoder == NULL && !call_begin_body(call)) ||
-        !http_decoder_write(call->decoder, part, &call->err)) {
+    if (call->decoder == NULL && !call_expect_body(call)) {
         call->has_failed = true;
         return CURL_WRITEFUNC_ERROR;
     }
-    return part.size;
+    if (!budget_reply_may_grow(&call->memory)) {
+        if (timer_is_running(&call->timer)) {
+            call->left_ms = call->timer.due_ms - loop_now_ms(call->pool->loop);
+            timer_stop(&call->timer);
+        }
+        return CURL_WRITEFUNC_PAUSE;
+    }
+    size_t held_bytes = call->body.size;
+    call->has_failed = !http_decoder_write(call->decoder, part, &call->err);
+    budget_reply_grow(&call->memory, call->body.size - held_bytes);
+    return call->has_failed ? CURL_WRITEFUNC_ERROR : part.size;
+}
+
+/* libcurl passes on the part that it kept before this returns, and may be paused again. */
+static void call_on_memory(void *data)
+{
+    struct http_call *call = data;
+    if (!timer_is_running(&call->timer)) {
+        timer_start(&call->timer, call->left_ms);
+    }
+    CURLcode code = curl_easy_pause(call->easy, CURLPAUSE_CONT);
+    if (code != CURLE_OK || call->has_failed) {
+        call_finish(call, code);
+    }
 }
 
 /* ---- The request ---- */
@@ -283,6 +321,7 @@ struct http_call *http_call_start(struct http_pool *pool, const struct http_requ
     call->data = data;
     call->timeout_ms = request->timeout_ms;
     call->body_bytes_max = request->body_bytes_max;
+    budget_reply_init(&call->memory, request->owner, pool->loop, call_on_memory, call);
     call->easy = curl_easy_init();
     CHECK(call->easy != NULL);
     SET(call, CURLOPT_PRIVATE, call);

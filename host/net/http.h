@@ -24,7 +24,8 @@ struct http_request {
     struct slice body;    /* Null for none. */
     const char *ca_file;  /* Trusted in place of the system's authorities, unless it is NULL. */
     int64_t connect_timeout_ms;
-    int64_t timeout_ms;
+    int64_t timeout_ms;    /* Time in which the response waits for memory does not count. */
+    const void *owner;     /* As for a budget_reply. */
     size_t body_bytes_max; /* Of the response, once it is decompressed. */
 };
 

@@ -174,6 +174,17 @@ static bool decoder_pass(struct http_decoder *decoder, size_t depth, struct slic
     return true;
 }
 
+bool http_decoder_expands(const struct http_decoder *decoder)
+{
+    return decoder->stage_count > 0;
+}
+
+bool http_decoder_expect(const struct http_decoder *decoder, size_t bytes, struct error *err)
+{
+    return http_decoder_expands(decoder) || bytes <= decoder->bytes_max ||
+           decoder_refuse_size(decoder, err);
+}
+
 bool http_decoder_write(struct http_decoder *decoder, struct slice bytes, struct error *err)
 {
     return decoder_pass(decoder, decoder->stage_count, bytes, err);

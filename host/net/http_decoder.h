@@ -20,6 +20,11 @@ void http_decoder_free(struct http_decoder *decoder);
  * no compression we know, such as "identity" or "UTF-8", leaves the bytes as they are. */
 bool http_decoder_add(struct http_decoder *decoder, const char *codings, struct error *err);
 
+bool http_decoder_expands(const struct http_decoder *decoder);
+
+/* Fails if a body that is `bytes` long on the wire is sure to be too large. */
+bool http_decoder_expect(const struct http_decoder *decoder, size_t bytes, struct error *err);
+
 bool http_decoder_write(struct http_decoder *decoder, struct slice bytes, struct error *err);
 
 /* Fails unless each compressed stream has reached its own end. */

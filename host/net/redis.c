@@ -31,6 +31,7 @@ struct redis_client {
 
     struct redis_link *link; /* NULL between connections. */
     bool is_ready;
+    bool is_held;           /* The link waits for memory. */
     bool is_retiring;       /* The link takes no more commands, and closes after its last reply. */
     int64_t quiet_until_ms; /* No failover is logged before this. */
     int64_t backoff_ms;     /* 0 unless there has been a failure since the last reply. */
@@ -51,6 +52,7 @@ struct redis_call {
     redis_callback *done; /* NULL once its caller has gone. */
     void *data;
     struct timer deadline;
+    int64_t left_ms; /* Until the deadline, while that is stopped. */
     bool is_sent;
     size_t command_bytes;
     char command[];
@@ -98,6 +100,17 @@ void redis_call_cancel(struct redis_call *call)
     }
 }
 
+/* Stops the deadline of a call that has been sent while its client is held, and starts it again. */
+static void call_set_clock(struct redis_call *call)
+{
+    if (call->client->is_held && timer_is_running(&call->deadline)) {
+        call->left_ms = call->deadline.due_ms - loop_now_ms(call->client->pool->loop);
+        timer_stop(&call->deadline);
+    } else if (!call->client->is_held && call->done) {
+        timer_start(&call->deadline, call->left_ms);
+    }
+}
+
 static void call_on_deadline(void *data)
 {
     struct redis_call *call = data;
@@ -125,6 +138,9 @@ static void client_send(struct redis_client *client, struct redis_call *call)
     }
     call->is_sent = true;
     list_append(&client->sent, &call->link);
+    if (client->is_held) {
+        call_set_clock(call);
+    }
     redis_link_send(client->link, (struct slice){call->command, call->command_bytes});
 }
 
@@ -137,11 +153,27 @@ static void client_on_ready(void *data)
     }
 }
 
+/* The server is not to blame for a wait for memory, so no timeout runs during one. */
+static void client_on_held(void *data, bool is_held)
+{
+    struct redis_client *client = data;
+    client->is_held = is_held;
+    LIST_EACH (link, &client->sent) {
+        call_set_clock(call_of(link));
+    }
+    if (is_held) {
+        timer_stop(&client->silence);
+    } else {
+        timer_start(&client->silence, client_silence_ms(client));
+    }
+}
+
 static void client_hang_up(struct redis_client *client)
 {
     redis_link_close(client->link);
     client->link = NULL;
     client->is_ready = false;
+    client->is_held = false;
     client->is_retiring = false;
     timer_stop(&client->silence);
 }
@@ -243,7 +275,8 @@ static void client_on_silence(void *data)
 
 static void client_connect_if_due(void *data)
 {
-    static const struct redis_link_ops ops = {client_on_ready, client_on_reply, client_on_lost};
+    static const struct redis_link_ops ops = {client_on_ready, client_on_reply, client_on_held,
+                                              client_on_lost};
     struct redis_client *client = data;
     if (!client->link && !timer_is_running(&client->backoff) && !list_is_empty(&client->unsent)) {
         client->link = redis_link_open(client->pool->loop, &client->server, &ops, client);

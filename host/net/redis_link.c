@@ -3,12 +3,15 @@
 
 #include <fcntl.h>
 
+#include "base/budget.h"
 #include "base/memory.h"
 #include "net/redis_watch.h"
 
 enum { LINK_CONNECT_MS = 3000 }; /* For each address, logging in included. */
 
-enum { LINK_REPLY_BYTES_MAX = 64 * 1024 * 1024 };
+enum { LINK_REPLY_BYTES_MAX = 64 * 1024 * 1024, LINK_REPLY_VALUES_MAX = 2000000 };
+
+enum { LINK_KEPT_BYTES_MAX = 128 * 1024 }; /* Of a read buffer, between replies. */
 
 /* Apart from its link, because a lookup that has begun cannot be stopped. */
 struct address_lookup {
@@ -26,8 +29,18 @@ struct redis_link {
     const struct addrinfo *next_address;
     struct timer connect_timer;
     redisAsyncContext *context; /* Its `data` is the link, until the link lets go of it. */
-    size_t reply_bytes;         /* Read since the last whole reply. */
+
+    /* These count what has been read since the last whole reply. */
+    struct budget_reply reply;
+    size_t reply_bytes;
+    size_t reply_values;
 };
+
+static void link_end_reply(struct redis_link *link)
+{
+    budget_reply_end(&link->reply);
+    link->reply_bytes = link->reply_values = 0;
+}
 
 /* hiredis may call back while it frees a context, or go on using it until a callback returns. */
 static redisAsyncContext *link_let_go(struct redis_link *link)
@@ -35,6 +48,7 @@ static redisAsyncContext *link_let_go(struct redis_link *link)
     redisAsyncContext *context = link->context;
     link->context = NULL;
     timer_stop(&link->connect_timer);
+    link_end_reply(link);
     if (context) {
         context->data = NULL;
     }
@@ -118,6 +132,52 @@ static void link_authenticate(struct redis_link *link)
     CHECK(status == REDIS_OK);
 }
 
+/* ---- Counting values ----
+ *
+ * A value of a few bytes becomes an object of about a hundred, so bytes alone would not bound the
+ * memory of a long array. */
+
+enum { LINK_VALUE_BYTES = 100 };
+
+static redisReplyObjectFunctions own_makers;
+static redisReplyObjectFunctions counting_makers;
+
+static const redisReadTask *link_count_value(const redisReadTask *task)
+{
+    struct redis_link *link = ((redisAsyncContext *)task->privdata)->data;
+    if (link) {
+        link->reply_values++;
+        budget_reply_grow(&link->reply, LINK_VALUE_BYTES);
+    }
+    return task;
+}
+
+static void *link_make_string(const redisReadTask *task, char *bytes, size_t size)
+{
+    return own_makers.createString(link_count_value(task), bytes, size);
+}
+
+static void *link_make_integer(const redisReadTask *task, long long value)
+{
+    return own_makers.createInteger(link_count_value(task), value);
+}
+
+static void *link_make_nil(const redisReadTask *task)
+{
+    return own_makers.createNil(link_count_value(task));
+}
+
+static void link_count_values(redisAsyncContext *context)
+{
+    redisReader *reader = context->c.reader;
+    counting_makers = own_makers = *reader->fn;
+    counting_makers.createString = link_make_string;
+    counting_makers.createInteger = link_make_integer;
+    counting_makers.createNil = link_make_nil;
+    reader->fn = &counting_makers;
+    reader->privdata = context;
+}
+
 /* ---- Connecting ---- */
 
 static void link_try_next(struct redis_link *link, struct error *err);
@@ -154,15 +214,34 @@ static void link_on_read(redisAsyncContext *context, size_t bytes)
     if (link == NULL) {
         return;
     }
+    if (!budget_reply_may_grow(&link->reply)) {
+        redis_watch_hold(context, true);
+        link->ops->on_held(link->data, true);
+        return;
+    }
+    budget_reply_grow(&link->reply, bytes);
     link->reply_bytes += bytes;
+    struct error err;
     if (link->reply_bytes > LINK_REPLY_BYTES_MAX) {
-        struct error err;
         error_set(&err, ERROR_TOO_LARGE,
                   "a reply was over %d MiB, so the connection was closed; read it in parts",
                   LINK_REPLY_BYTES_MAX >> 20);
-        link_hang_up(link);
-        link->ops->on_lost(link->data, &err);
+    } else if (link->reply_values > LINK_REPLY_VALUES_MAX) {
+        error_set(&err, ERROR_TOO_LARGE,
+                  "a reply had over %d values, so the connection was closed; read it in parts",
+                  LINK_REPLY_VALUES_MAX);
+    } else {
+        return;
     }
+    link_hang_up(link);
+    link->ops->on_lost(link->data, &err);
+}
+
+static void link_on_memory(void *data)
+{
+    struct redis_link *link = data;
+    redis_watch_hold(link->context, false);
+    link->ops->on_held(link->data, false);
 }
 
 static void link_on_connect_timer(void *data)
@@ -193,6 +272,7 @@ static bool link_connect(struct redis_link *link, const struct addrinfo *address
     (void)fcntl(context->c.fd, F_SETFD, FD_CLOEXEC); /* No child program may inherit the login. */
     link->context = context;
     context->data = link;
+    link_count_values(context);
     redisAsyncSetConnectCallback(context, link_on_connected);
     redisAsyncSetDisconnectCallback(context, link_on_disconnected);
     timer_start(&link->connect_timer, LINK_CONNECT_MS);
@@ -236,6 +316,8 @@ struct redis_link *redis_link_open(struct loop *loop, const struct redis_server 
     struct redis_link *link = memory_alloc(sizeof *link);
     *link = (struct redis_link){.server = server, .ops = ops, .data = data, .loop = loop};
     timer_init(&link->connect_timer, loop, link_on_connect_timer, link);
+    /* Subscriptions share a link, so all links count as one owner. */
+    budget_reply_init(&link->reply, ops, loop, link_on_memory, link);
     link->lookup = memory_zeroed(1, sizeof *link->lookup);
     link->lookup->link = link;
     /* libuv refuses only a name that is empty, too long or not text. */
@@ -257,12 +339,30 @@ void redis_link_close(struct redis_link *link)
 
 /* ---- Commands ---- */
 
+/* hiredis would keep a large reply's buffer until the next one begins. The buffer is exchanged with
+ * another reader's, since the functions that free it differ between versions. */
+static void reader_shrink(redisReader *reader)
+{
+    redisReader *fresh = redisReaderCreate();
+    CHECK(fresh != NULL);
+    CHECK(redisReaderFeed(fresh, reader->buf + reader->pos, reader->len - reader->pos) == REDIS_OK);
+    char *large = reader->buf;
+    reader->buf = fresh->buf;
+    reader->len = fresh->len;
+    reader->pos = 0;
+    fresh->buf = large;
+    redisReaderFree(fresh);
+}
+
 static void link_on_reply(redisAsyncContext *context, void *reply, void *unused)
 {
     (void)unused;
     struct redis_link *link = context->data;
     if (link && reply) {
-        link->reply_bytes = 0;
+        if (link->reply_bytes > LINK_KEPT_BYTES_MAX) {
+            reader_shrink(context->c.reader);
+        }
+        link_end_reply(link);
         link->ops->on_reply(link->data, reply);
     }
 }

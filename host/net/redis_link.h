@@ -21,6 +21,8 @@ struct redis_link_ops {
     void (*on_ready)(void *data);
     /* One for each command, in the order they were sent. */
     void (*on_reply)(void *data, const redisReply *reply);
+    /* It has stopped reading a reply for want of memory, or goes on. This must not close it. */
+    void (*on_held)(void *data, bool is_held);
     /* The last call, whether or not it was ever ready. The link must still be closed. */
     void (*on_lost)(void *data, const struct error *err);
 };

@@ -13,6 +13,7 @@ struct redis_watch {
     redisAsyncContext *context; /* NULL once hiredis has freed it. */
     redis_read_callback *on_read;
     int events;
+    bool is_held;
 };
 
 /* Given an error, hiredis finds its cause by trying the socket. */
@@ -23,12 +24,25 @@ static void watch_on_ready(uv_poll_t *poll, int status, int events)
     if ((events & UV_READABLE) && ioctl(watch->context->c.fd, FIONREAD, &bytes) == 0) {
         watch->on_read(watch->context, bytes < HIREDIS_READ_BYTES ? bytes : HIREDIS_READ_BYTES);
     }
-    if (watch->context && (status < 0 || (events & UV_READABLE))) {
+    if (watch->context && !watch->is_held && (status < 0 || (events & UV_READABLE))) {
         redisAsyncHandleRead(watch->context);
     }
     if (watch->context && (events & UV_WRITABLE)) {
         redisAsyncHandleWrite(watch->context);
     }
+}
+
+static void watch_poll(struct redis_watch *watch)
+{
+    int events = watch->is_held ? watch->events & ~UV_READABLE : watch->events;
+    CHECK(uv_poll_start(&watch->poll, events, watch_on_ready) == 0);
+}
+
+void redis_watch_hold(redisAsyncContext *context, bool is_held)
+{
+    struct redis_watch *watch = context->ev.data;
+    watch->is_held = is_held;
+    watch_poll(watch);
 }
 
 static void watch_set(struct redis_watch *watch, int event, bool is_wanted)
@@ -37,7 +51,7 @@ static void watch_set(struct redis_watch *watch, int event, bool is_wanted)
     /* libuv stops the handle when it reports an error. */
     if (events != watch->events || !uv_is_active((uv_handle_t *)&watch->poll)) {
         watch->events = events;
-        CHECK(uv_poll_start(&watch->poll, events, watch_on_ready) == 0);
+        watch_poll(watch);
     }
 }
 

@@ -13,3 +13,6 @@ typedef void redis_read_callback(redisAsyncContext *context, size_t bytes);
 /* The watch ends when hiredis frees the context. */
 bool redis_watch_attach(redisAsyncContext *context, struct loop *loop, redis_read_callback *on_read,
                         struct error *err);
+
+/* While it is held, hiredis reads nothing, not even what `on_read` is being told of. */
+void redis_watch_hold(redisAsyncContext *context, bool is_held);

@@ -1,5 +1,6 @@
 /* The module `neap.host.http`. lua/neap/http.lua has checked what it is given. */
 #include "net/http.h"
+#include "engine/attempt.h"
 #include "vm/bind/bindings.h"
 #include "vm/shared_state.h"
 #include "vm/task.h"
@@ -43,6 +44,7 @@ static int module_send(lua_State *L)
     };
     luaL_argcheck(L, request.method && request.url, 1, "not a request");
     struct task *task = task_current(L);
+    request.owner = task->attempt ? task->attempt->engine : NULL;
     const struct runtime *runtime = task->generation->runtime;
     struct http_pool *pool = shared_state_http(runtime->shared_state, runtime->loop);
     task_wait(task, module_on_cancel, http_call_start(pool, &request, module_on_done, task));

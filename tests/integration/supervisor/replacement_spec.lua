@@ -99,7 +99,7 @@ describe("a worker's replacement", function()
   end
 end)
 
-describe("a replacement for a worker whose session has ended", function()
+describe("a replacement for a worker whose session has ended, and whose group is gone", function()
   for protocol, properties in
     tablex.sort {
       classic = { ["group.protocol"] = "classic", ["session.timeout.ms"] = 2000 },
@@ -112,6 +112,7 @@ describe("a replacement for a worker whose session has ended", function()
       local pid = host:status().workers[1].pid
       assert(uv.kill(pid, "sigstop"))
       kafka.wait_members(app.group, 0)
+      kafka.delete_group(app.group)
       assert(uv.kill(pid, "sigkill"))
       app:send { { id = "a" } }
       host:wait_report { id = "a" }

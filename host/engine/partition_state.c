@@ -16,6 +16,7 @@ enum {
      * before they have run out. */
     WINDOW_BATCHES = 4,
 
+    PARTITION_TOP_UP_MS = 1000,
     PARTITION_CONFIRM_MS = 3000,
 
     /* A gap is committed once it has lasted this long, which is within twice this. */
@@ -72,7 +73,26 @@ static bool partition_state_takes_records(const struct partition_state *state)
 static void partition_state_set_paused(struct partition_state *state, bool paused)
 {
     state->is_paused = paused;
+    state->toggled_ms = loop_now_ms(state->gap.loop);
     consumer_pause(state->ownership->consumer, state->partition, paused);
+}
+
+/* A paused window usually waits until it is half empty, as each pause drops what was fetched ahead.
+ * Behind a hot key that could take minutes, in which the other keys would have nothing to run. */
+static bool partition_state_needs_slack(const struct partition_state *state)
+{
+    const struct engine *engine = state->engine;
+    bool has_several_runnable = engine->runnable.next != engine->runnable.prev;
+    return state->is_paused &&
+           (engine->spec->ordering != ORDERING_KEY || has_several_runnable ||
+            loop_now_ms(state->gap.loop) - state->toggled_ms < PARTITION_TOP_UP_MS);
+}
+
+bool partition_state_is_full(const struct partition_state *state)
+{
+    return state->phase == PARTITION_ACTIVE &&
+           (state->is_paused || state->held_count > 0 ||
+            !window_has_room(&state->window, partition_state_limits(state, true)));
 }
 
 static void partition_state_pause_or_resume(struct partition_state *state)
@@ -85,8 +105,8 @@ static void partition_state_pause_or_resume(struct partition_state *state)
         state->is_paused ? budget_has_slack(BUDGET_READ_AHEAD) : budget_has_room(BUDGET_READ_AHEAD);
     struct window_limits limits = partition_state_limits(state, may_read_ahead);
     bool must_pause = engine->is_overdrawn || state->receipts.count >= WINDOW_RECEIPTS_MAX ||
-                      (state->is_paused ? !window_has_room(&state->window, limits)
-                                        : window_is_full(&state->window, limits));
+                      (partition_state_needs_slack(state) ? !window_has_room(&state->window, limits)
+                                                          : window_is_full(&state->window, limits));
     if (must_pause != state->is_paused) {
         partition_state_set_paused(state, must_pause);
     }
@@ -360,7 +380,16 @@ void partition_state_reorder(struct partition_state *state)
         if (job->state == JOB_WAITING || job->state == JOB_RUNNING) {
             list_remove(&job->link);
             job_enter_lane(job, &state->lanes);
-        } else if (job->state == JOB_DONE) {
+        } else if (job->state > JOB_RUNNING) {
+            job_enter_lane(job, &state->lanes);
+            job_make_way(job, &state->lanes);
+        }
+    }
+    /* Backwards, since settling a job may free those behind it. */
+    for (struct list *link = state->window.open.prev; link != &state->window.open;) {
+        struct job *job = job_at(CONTAINER_OF(link, struct window_entry, link));
+        link = link->prev;
+        if (job->state == JOB_DONE) {
             partition_state_settle_lane(state, job);
         }
     }

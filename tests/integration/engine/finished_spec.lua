@@ -5,6 +5,8 @@ local events = require("support.events")
 local kafka = require("support.kafka")
 local list = require("support.list")
 local metrics = require("support.metrics")
+local neap = require("support.neap")
+local scratch = require("support.scratch")
 
 -- With this, a drain that waited for a record's retries would outlast the test's patience.
 local PATIENT = { flags = { ["drain-timeout"] = "10m" } }
@@ -157,26 +159,60 @@ describe("behind a record that is retried in place", function()
 end)
 
 describe("a record whose emit is not yet written", function()
-  it("is repeated with the later ones of its key, in order, and with no others", function()
-    local app = App.new()
-    app.out = app.topic .. ".out"
-    local source = [[
-      neap.subscribe { group = $group, topics = { $topic }, ordering = "key" }
-        :on("*", function(event, ctx)
-          if event.id == "a1" then ctx:emit($out, { type = "t" }) end
-          report { id = event.id }
+  -- The scripts order by partition for as long as that gate is shut.
+  local SOURCE = [[
+    local ordering = os.rename($gates .. "key", $gates .. "key") and "key" or "partition"
+    neap.subscribe { group = $group, topics = { $topic }, ordering = ordering }
+      :on("*", function(event, ctx)
+        if event.id == "a1" then ctx:emit($out, { type = "t" }) end
+        report { id = event.id }
+      end)
+  ]]
+
+  for _, is_reloaded in ipairs { false, true } do
+    local when = is_reloaded and ", after a reload has changed the ordering" or ""
+    it("is repeated with the later ones of its key, in order, and no others" .. when, function()
+      local app = App.new()
+      app.out = app.topic .. ".out"
+      app:send { { id = "a1", key = "a" }, { id = "a2", key = "a" }, { id = "b1", key = "b" } }
+      if not is_reloaded then
+        app:open("key")
+      end
+      local folder = app:folder(SOURCE)
+      local flags = { ["drain-timeout"] = "300ms", ["schedules-topic"] = app.schedules }
+      local first = neap.run(folder, { flags = flags }):ready()
+      first:wait_reports(3)
+      if is_reloaded then
+        local before = first:status().workers[1].versions[1]
+        app:open("key")
+        scratch.write(folder .. "/more.lua", "")
+        first:wait_status("the worker has switched", function(status)
+          return status.workers[1].versions[1] ~= before
         end)
-    ]]
-    app:send { { id = "a1", key = "a" }, { id = "a2", key = "a" }, { id = "b1", key = "b" } }
-    local first = app:run(source, { flags = { ["drain-timeout"] = "300ms" } })
-    first:wait_reports(3)
-    first:stop()
-    app:add_topic("out")
-    assert.same({ "a1", "a2" }, list.pluck(finish(app, source):reports(), "id"))
-  end)
+      end
+      first:stop()
+      app:add_topic("out")
+      assert.same({ "a1", "a2" }, list.pluck(finish(app, SOURCE):reports(), "id"))
+    end)
+  end
 end)
 
 describe("a hot key", function()
+  it("leaves the room that it makes to the other keys, long before it is half done", function()
+    local app = App.new()
+    app:send(events.numbered(10020, function(n)
+      return { key = n == 10010 and "other" or "hot" }
+    end))
+    app
+      :run([[
+        neap.subscribe { group = $group, topics = { $topic }, ordering = "key" }
+          :on("*", function(event, ctx)
+            if ctx.offset == 10009 then report { id = "other" } else neap.sleep(0.2) end
+          end)
+      ]])
+      :wait_report { id = "other" }
+  end)
+
   it("is named in /status and the metrics, and a stop repeats nothing", function()
     local COUNT = 40000 -- More than one commit can describe.
     local app = App.new()

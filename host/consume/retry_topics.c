@@ -59,7 +59,7 @@ void retry_topics_expect(struct retry_topics *topics)
 static void retry_topics_add_former(struct retry_topics *topics, const char *name)
 {
     if (retry_topics_lack(topics, name)) {
-        LOG(LOG_INFO, "reading a retry topic that the options do not name",
+        LOG(LOG_INFO, "also reading a retry topic, for replays or for earlier options",
             log_text("group", topics->spec->group), log_text("topic", name));
         retry_topics_add(topics, name);
     }
@@ -161,9 +161,12 @@ static void retry_topics_on_default(void *data, const struct topic_info *info,
     }
     if (info == NULL || topics->need_consumer) {
         retry_topics_end_search(topics);
-    } else if ((size_t)info->partitions == topics->partition_count) {
+    } else if ((size_t)info->partitions == topics->partition_count &&
+               strcmp(info->id.text, topics->id.text) == 0) {
         retry_topics_ask_ends(topics);
     } else {
+        topics->id = info->id;
+        topics->partition_count = 0;
         retry_topics_ask_firsts(topics, info->partitions);
     }
 }

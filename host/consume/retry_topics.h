@@ -37,6 +37,7 @@ struct retry_topics {
     struct request *offsets_request;
     struct position *firsts; /* Where the default topic's partitions began, when it was found. */
     size_t partition_count;
+    struct topic_id id;
 };
 
 /* True for a retry topic that the subscription's options no longer name. */

@@ -94,7 +94,7 @@ char *failure_default_retry_topic(const char *group)
 bool failure_is_for_another(const struct record *retry, const char *group)
 {
     struct slice named = headers_find(retry->headers, RETRY_GROUP);
-    return named.data && !slice_equal(named, slice_of(group));
+    return named.size > 0 && !slice_equal(named, slice_of(group));
 }
 
 static bool is_retry_header(struct slice name)

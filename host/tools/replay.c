@@ -104,12 +104,13 @@ static int replay_send(lua_State *L)
         return luaL_error(L, "%s", err.message);
     }
     scratch->headers.size = 0;
-    if (lua_toboolean(L, 3)) {
+    const char *group = luaL_optstring(L, 3, NULL);
+    if (group) {
         /* The original of a reference goes as its whole dead letter would have. */
         struct origin origin = failure_read_origin(letter, false);
         struct buffer headers = {0};
         failure_write_dead_letter(&headers, letter,
-                                  &(struct dead_letter){.origin = &origin, .group = ""});
+                                  &(struct dead_letter){.origin = &origin, .group = group});
         failure_write_replay(&scratch->headers, &(struct record){.headers = buffer_slice(&headers)},
                              lua_toboolean(L, 2));
         buffer_free(&headers);

@@ -2,14 +2,15 @@
 ---Writing dead letters out again, from host/tools/replay.c.
 
 ---`send` adds the record that the reader gave last to the batch, and returns the batch's bytes. A
----retry topic is told the record's origin, which with `is_original` is where it was read.
+---retry topic is told the record's origin, which is where it was read if it is the original of a
+---reference. `group` is then the one that gave up on it.
 ---
 ---`digest` is what a reference to that record would have in `neap-omitted-sha256`.
 ---
 ---`flush` begins a wait, which returns how many of the first writes are acknowledged, and if that
 ---is not all, the cause. Only a batch that succeeded makes way for another.
 ---@class neap.host.replay
----@field send fun(topic: string, is_retry: boolean, is_original: boolean): integer
+---@field send fun(topic: string, is_retry: boolean, group: string?): integer
 ---@field digest fun(): string
 ---@field default_retry_topic fun(group: string): string
 ---@field flush fun(timeout_ms: integer)

@@ -237,6 +237,37 @@ describe("neap dlq replay", function()
     end)
   end
 
+  it("stops at a broadcast's letter, which no group would read", function()
+    local app = App.new()
+    app:run [[
+      neap.subscribe { broadcast = true, name = $group, topics = { $topic },
+        dead_letter_topic = $dead_letter_topic }:on("*", function() return neap.reject("no") end)
+    ]]
+    app:send { { id = "a" } }
+    app:wait_dead_letters(1)
+    assert_fails(2, "no members and no offsets", dlq("replay", app.dead_letter_topic))
+    assert.is_false(kafka.exists(app.retry_topic))
+  end)
+
+  it("reaches an idle group whose emptied retry topic has been made again", function()
+    local app = App.new()
+    kafka.create_topic(app.retry_topic, 1)
+    app:send({ { id = "old" } }, app.retry_topic)
+    kafka.delete_records(app.retry_topic, 0, 1)
+    local host = app:run [[
+      neap.subscribe { group = $group, topics = { $topic } }:on("*", function(event)
+        report { id = event.id }
+      end)
+    ]]
+    local pid = host:status().workers[1].pid
+    assert(uv.kill(pid, "sigstop"))
+    kafka.delete_topic(app.retry_topic)
+    kafka.create_topic(app.retry_topic, 1)
+    app:send({ { id = "new" } }, app.retry_topic)
+    assert(uv.kill(pid, "sigcont"))
+    host:wait_report { id = "new" }
+  end)
+
   it("refuses a retry topic that the running group knows nothing of", function()
     local app = App.new()
     local forgotten = app:add_topic("forgotten")

@@ -109,6 +109,13 @@ describe("a dead letter that cannot fit", function()
     return app, host, records
   end
 
+  it("is replayed to a group that retries in place", function()
+    local app, host = reject(2, (SCRIPT:gsub("topics =", 'retry = "in_place", %0')))
+    app:open("mended")
+    command("dlq", "replay", app.dead_letter_topic):wait_exit(0)
+    host:wait_report { id = "0", offset = 0, bytes = 20000 }
+  end)
+
   it("has its cause and position, and a replay fetches the original", function()
     local app, host, records = reject(4)
     local listing = command("dlq", "list", app.dead_letter_topic, "--json")

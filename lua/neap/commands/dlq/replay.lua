@@ -73,7 +73,8 @@ function Replay:send(letter, route)
     self.history:forget()
   end
   table.insert(self.batch, letter)
-  local bytes = writer.send(route.topic, route.is_retry, letter.omitted_digest ~= nil)
+  local group = letter.omitted_digest and (letter.group or "")
+  local bytes = writer.send(route.topic, route.is_retry, group)
   if bytes >= BATCH_BYTES_MAX or #self.batch >= self.batch_max then
     self:settle()
   end

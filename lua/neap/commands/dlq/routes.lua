@@ -12,6 +12,17 @@ local RETRY_SUFFIX = ".__retry"
 ---A worker joins and leaves its two groups at slightly different times.
 local JOIN_GRACE_SECONDS = 2
 
+local UNKNOWN_GROUP = "%s has no members and no offsets; if it is a broadcast, name a topic with "
+  .. "--to TOPIC, and if it is a group that will come back, use --to %s"
+
+---A broadcast's letters carry its name, but it is no group, and reads no retries.
+---@param name string
+---@return boolean
+local function is_group(name)
+  local members = cluster.members(name)
+  return (members and members.count > 0) or next(cluster.positions(name)) ~= nil
+end
+
 ---A group that is stopped is trusted to come back as it was. One that is running is asked.
 ---@param group string
 ---@param topic string
@@ -69,15 +80,19 @@ end
 ---@param to string? The topic that the user named.
 ---@return fun(letter: neap.Letter): neap.Route?, string? route Or why there is none.
 function M.new(to)
-  local checked = {}
+  local checked, is_known = {}, {}
   return function(letter)
     local group = letter.group
     local default = group and writer.default_retry_topic(group)
     local topic = to or group and letter.retry_topic or default
     if not topic then
       return nil, explain_no_route(letter)
-    elseif topic == default then
+    elseif group and topic == default then
       -- Every group reads that one, whatever its options, and the write creates it if need be.
+      is_known[group] = is_known[group] or to or letter.retry_topic or is_group(group)
+      if not is_known[group] then
+        return nil, UNKNOWN_GROUP:format(group, default)
+      end
       return { topic = topic, is_retry = true }
     end
     local is_retry = group ~= nil and topic == letter.retry_topic

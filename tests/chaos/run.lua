@@ -108,6 +108,8 @@ local function spawn_producer(topic)
     "--max-block-ms=" .. forever,
     "--message-send-max-retries=" .. forever,
     "--producer-property=delivery.timeout.ms=" .. forever,
+    -- A new leader may refuse the first batch and take the second, and then never takes the first.
+    "--producer-property=max.in.flight.requests.per.connection=1",
   }, { stdin = true })
 end
 

@@ -207,11 +207,6 @@ void failure_write_reference(struct buffer *headers, const struct record *record
     };
 }
 
-bool failure_is_reference(const struct record *letter)
-{
-    return headers_find(letter->headers, LETTER_OMITTED_DIGEST).data != NULL;
-}
-
 struct slice failure_read_format(const struct record *letter)
 {
     return headers_find(letter->headers, LETTER_PLAIN_FORMAT);

@@ -69,7 +69,6 @@ struct slice failure_digest(const struct record *record, char out[FAILURE_DIGEST
  * digest, with an empty value. `out` has no topic yet, and points into `record` and `headers`. */
 void failure_write_reference(struct buffer *headers, const struct record *record,
                              const struct dead_letter *letter, struct record *out);
-bool failure_is_reference(const struct record *letter);
 
 /* The plain format in which a dead letter's group read it, or null. */
 struct slice failure_read_format(const struct record *letter);

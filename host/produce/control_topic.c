@@ -120,11 +120,6 @@ bool control_topic_is_writable(const struct control_topic *topic)
     return !topic->has_fault && !topic->is_read_only;
 }
 
-bool control_topic_is_imitation(const struct control_topic *topic)
-{
-    return topic->is_imitation;
-}
-
 /* ---- Writing ---- */
 
 static void control_topic_give_up(struct control_topic *topic, const struct error *err)

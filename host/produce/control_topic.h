@@ -43,9 +43,6 @@ const struct error *control_topic_fault(const struct control_topic *topic);
 /* False if what is set is known not to reach the topic. */
 bool control_topic_is_writable(const struct control_topic *topic);
 
-/* True on a stand-in for a broker, where nothing lasts and so nothing is written. */
-bool control_topic_is_imitation(const struct control_topic *topic);
-
 /* `members` is JSON for the inside of an object, and may be empty. NULL removes the key. The copy
  * shows the change after the next sync. */
 void control_topic_set(struct control_topic *topic, const char *key, const char *members);

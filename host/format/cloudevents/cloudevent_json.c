@@ -9,7 +9,7 @@
 #include "format/protobuf/wire.h"
 
 /* What the members say about the payload. */
-struct payload {
+struct json_payload {
     struct json_node data;
     yyjson_val *base64;
     struct slice content_type;
@@ -38,7 +38,7 @@ static void transcode_attribute(struct buffer *out, struct slice name, yyjson_va
 }
 
 static bool transcode_member(struct buffer *out, struct slice name, struct json_node member,
-                             struct payload *payload, struct error *err)
+                             struct json_payload *payload, struct error *err)
 {
     yyjson_val *value = member.value;
     if (slice_equal(name, SLICE("data"))) {
@@ -66,7 +66,7 @@ static bool transcode_member(struct buffer *out, struct slice name, struct json_
     return true;
 }
 
-static bool transcode_payload(struct buffer *out, const struct payload *payload,
+static bool transcode_payload(struct buffer *out, const struct json_payload *payload,
                               enum data_kind *kind, struct error *err)
 {
     yyjson_val *data = payload->data.value;
@@ -98,7 +98,7 @@ static bool transcode_event(struct cloudevent *event, struct json_node root,
         return FAIL(err, ERROR_INVALID, "the JSON is not an object");
     }
     scratch->size = 0;
-    struct payload payload = {0};
+    struct json_payload payload = {0};
     struct json_children members = json_children_of(root);
     struct slice name;
     for (struct json_node member; json_children_next(&members, &name, &member);) {

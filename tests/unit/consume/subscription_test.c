@@ -110,6 +110,7 @@ static int set_up(void **state)
     struct subscription_spec spec = {.group = memory_strdup("group"),
                                      .topics = memory_alloc(sizeof(char *)),
                                      .topic_count = 1,
+                                     .engine.reading.codec = &codec_cloudevents,
                                      .engine.ordering = ORDERING_NONE,
                                      .engine.concurrency = RECORDS};
     spec.topics[0] = memory_strdup("in");

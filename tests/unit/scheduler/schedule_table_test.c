@@ -228,13 +228,13 @@ static void test_a_put_is_loaded_with_the_very_headers_that_it_came_with(void **
     }
 }
 
-static void test_a_missing_folder_is_named(void **state)
+static void test_a_folder_that_cannot_be_made_is_named(void **state)
 {
     (void)state;
     struct error err;
-    assert_null(schedule_table_new(rig.folder, "schedules", 0, &err));
-    assert_non_null(strstr(err.message, rig.folder));
-    assert_non_null(strstr(err.message, "No such file or directory"));
+    assert_null(schedule_table_new("/dev/null/state", "schedules", 0, &err));
+    assert_non_null(strstr(err.message, "/dev/null/state"));
+    assert_non_null(strstr(err.message, "Not a directory"));
 }
 
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
@@ -246,7 +246,7 @@ int main(void)
         TEST(test_a_late_repair_does_not_revive_a_cancelled_schedule),
         TEST(test_a_stale_tombstone_is_corrected_unless_the_log_already_does),
         TEST(test_a_put_is_loaded_with_the_very_headers_that_it_came_with),
-        TEST(test_a_missing_folder_is_named),
+        TEST(test_a_folder_that_cannot_be_made_is_named),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

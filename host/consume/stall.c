@@ -32,7 +32,7 @@ static void stall_find_hot_key(struct assigned *assigned)
 {
     const struct partition_state *state = &assigned->state;
     assigned->hot_count = 0;
-    if (state->engine->spec->ordering != ORDERING_KEY || !partition_state_is_full(state)) {
+    if (state->engine->spec->ordering != ORDERING_KEY || !partition_state_is_nearly_full(state)) {
         return;
     }
     size_t count = 0;

@@ -88,10 +88,10 @@ static bool partition_state_needs_slack(const struct partition_state *state)
             loop_now_ms(state->gap.loop) - state->toggled_ms < PARTITION_TOP_UP_MS);
 }
 
-bool partition_state_is_full(const struct partition_state *state)
+bool partition_state_is_nearly_full(const struct partition_state *state)
 {
-    return state->phase == PARTITION_ACTIVE &&
-           (state->is_paused || state->held_count > 0 ||
+    return partition_state_is_full(state) ||
+           (state->phase == PARTITION_ACTIVE &&
             !window_has_room(&state->window, partition_state_limits(state, true)));
 }
 

@@ -50,8 +50,14 @@ void partition_state_free(struct partition_state *state);
 /* The oldest job, which holds the commit, or NULL. */
 struct job *partition_state_first(const struct partition_state *state);
 
-/* It has about as many records as it can take. */
-bool partition_state_is_full(const struct partition_state *state);
+/* No more of its records can run until some are settled. */
+static inline bool partition_state_is_full(const struct partition_state *state)
+{
+    return state->phase == PARTITION_ACTIVE && (state->is_paused || state->held_count > 0);
+}
+
+/* Or its window is over half full, as it is while it is topped up. */
+bool partition_state_is_nearly_full(const struct partition_state *state);
 
 /* These take in the consumer's callbacks of the same names. */
 void partition_state_on_record(struct partition_state *state, const struct record *record);

@@ -56,11 +56,13 @@ void memory_trim(void)
  * arena then keeps what it has once held. Blocks up to a fetch response are still reused, which is
  * faster.
  */
-void memory_return_large_blocks(void)
+void memory_tune(void)
 {
 #ifdef __GLIBC__
     enum { LARGE_BYTES = 9 * 1024 * 1024 };
     mallopt(M_MMAP_THRESHOLD, LARGE_BYTES);
     mallopt(M_TRIM_THRESHOLD, 2 * LARGE_BYTES);
+    /* Fast bins only put off the merging of small blocks until they have left the cache. */
+    mallopt(M_MXFAST, 0);
 #endif
 }

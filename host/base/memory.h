@@ -18,5 +18,5 @@ ALLOCATES char *memory_printf(const char *format, ...) PRINTF_LIKE(1, 2);
 /* Gives freed memory back to the system, which takes some milliseconds. */
 void memory_trim(void);
 
-/* From now on, a very large block goes back to the system as soon as it is freed. */
-void memory_return_large_blocks(void);
+/* Sets the allocator up for a worker. A very large block then goes back to the system at once. */
+void memory_tune(void);

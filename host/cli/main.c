@@ -148,7 +148,7 @@ int main(int argc, char **argv)
     }
     const char *name = argv[1];
     if (strcmp(name, CONTROL_WORKER_COMMAND) == 0) {
-        memory_return_large_blocks();
+        memory_tune();
         return process_run_worker();
     }
     if (strcmp(name, CONTROL_CHECK_COMMAND) == 0) {

@@ -14,9 +14,8 @@ struct shared_effects {
 };
 
 /* Returns false if the job was the last, and `shared` has gone with it. */
-static bool committer_leave_shared(struct job *job)
+static bool committer_leave_shared(struct job *job, struct shared_effects *shared)
 {
-    struct shared_effects *shared = job->shared;
     job->shared = NULL;
     list_remove(&job->link);
     if (!list_is_empty(&shared->jobs)) {
@@ -32,7 +31,7 @@ static void committer_abandon(struct job *job)
     job->abandon = NULL;
     effects_free(&job->effects);
     if (job->shared) {
-        committer_leave_shared(job);
+        committer_leave_shared(job, job->shared);
     }
 }
 
@@ -108,7 +107,7 @@ static void committer_on_written(struct write *write, const struct error *err)
     }
     for (bool has_more = err || list_is_empty(&shared->effects); has_more;) {
         job = CONTAINER_OF(shared->jobs.next, struct job, link);
-        has_more = committer_leave_shared(job);
+        has_more = committer_leave_shared(job, shared);
         committer_resume(job, kind, err);
     }
 }

@@ -22,12 +22,12 @@ struct schedule_writer *schedule_writer_new(struct loop *loop, struct transport 
                                             struct publisher *publisher);
 
 /* Every write must be done or abandoned. */
-void schedule_writer_free(struct schedule_writer *writer);
+void schedule_writer_free(struct schedule_writer *schedules);
 
 /* While it is held, writes wait in order. */
-void schedule_writer_hold(struct schedule_writer *writer, bool is_held);
+void schedule_writer_hold(struct schedule_writer *schedules, bool is_held);
 
 /* From now on, tombstones also end what a former schedules topic has below `ends`, which has an
  * offset for each of its `count` partitions. A count of 0 stops that. Copies its arguments. */
-void schedule_writer_inherit(struct schedule_writer *writer, const char *topic,
+void schedule_writer_inherit(struct schedule_writer *schedules, const char *topic,
                              const struct position *ends, size_t count);

@@ -97,11 +97,13 @@ static void ownership_on_review(void *data)
     if (ownership->is_closing) {
         return;
     }
-    if (ownership->consumer == NULL && ownership->is_stopping) {
-        ownership->has_stopped = true;
-    } else if (ownership->consumer == NULL && ownership->needs_restart) {
-        ownership->needs_restart = false;
-        ownership->ops->rejoin(ownership);
+    if (ownership->consumer == NULL) {
+        if (ownership->is_stopping) {
+            ownership->has_stopped = true;
+        } else if (ownership->needs_restart) {
+            ownership->needs_restart = false;
+            ownership->ops->rejoin(ownership);
+        }
     } else if (ownership_is_leaving(ownership) && ownership_release(ownership, true)) {
         ownership->is_closing = true; /* This answers a revoke too. */
         consumer_close(ownership->consumer, ownership_on_closed, ownership);

@@ -214,7 +214,8 @@ describe("neap dlq replay", function()
             if not os.rename($gates .. "mended", $gates .. "mended") then
               return neap.reject("not yet")
             end
-            report { who = "failing", topic = ctx.topic, offset = ctx.offset, attempt = ctx.attempt }
+            report { who = "failing", topic = ctx.topic, offset = ctx.offset,
+              attempt = ctx.attempt }
             if ctx.attempt == 1 then return neap.retry { delay = 0 } end
           end)
         neap.subscribe { group = $group .. "-other", topics = { $topic } }:on("*", function()

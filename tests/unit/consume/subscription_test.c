@@ -239,6 +239,7 @@ static void broadcast_open(void)
                                      .is_broadcast = true,
                                      .topics = memory_alloc(sizeof(char *)),
                                      .topic_count = 1,
+                                     .engine.reading.codec = &codec_cloudevents,
                                      .engine.concurrency = 1};
     spec.topics[0] = memory_strdup("in");
     broadcast.subscription = subscription_open(&broadcast.runtime, &spec, &handler, &rig.changed);

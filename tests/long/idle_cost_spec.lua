@@ -1,4 +1,4 @@
--- What idle subscriptions cost a worker. docs/operations.md has the figures, with their CPU.
+-- What idle subscriptions cost a worker. docs/operations.md has the figures.
 
 local App = require("support.app")
 local Broker = require("support.broker")

@@ -1,11 +1,11 @@
 /* neap dlq list and neap dlq replay. Their work is done in lua/neap/commands/dlq. */
 #include "cli/command.h"
-#include "worker/worker.h"
+#include "tools/command.h"
 
 static int dlq_run(struct invocation *invocation, const char *module)
 {
     properties_set(&invocation->arguments, "topic", invocation->operands[0]);
-    return worker_run_command(&invocation->settings, module, &invocation->arguments);
+    return lua_command_run(&invocation->settings, module, &invocation->arguments);
 }
 
 static int dlq_list_main(struct invocation *invocation)

@@ -2,7 +2,7 @@
 #include <stdio.h>
 
 #include "cli/command.h"
-#include "worker/worker.h"
+#include "tools/command.h"
 
 static int lag_main(struct invocation *invocation)
 {
@@ -11,7 +11,7 @@ static int lag_main(struct invocation *invocation)
         (void)snprintf(name, sizeof name, "group %zu", i + 1);
         properties_set(&invocation->arguments, name, invocation->operands[i]);
     }
-    return worker_run_command(&invocation->settings, "neap.commands.lag", &invocation->arguments);
+    return lua_command_run(&invocation->settings, "neap.commands.lag", &invocation->arguments);
 }
 
 const struct command command_lag = {

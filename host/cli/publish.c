@@ -1,12 +1,11 @@
 /* neap publish: one event. Its work is done in lua/neap/commands/publish.lua. */
 #include "cli/command.h"
-#include "worker/worker.h"
+#include "tools/command.h"
 
 static int publish_main(struct invocation *invocation)
 {
     properties_set(&invocation->arguments, "topic", invocation->operands[0]);
-    return worker_run_command(&invocation->settings, "neap.commands.publish",
-                              &invocation->arguments);
+    return lua_command_run(&invocation->settings, "neap.commands.publish", &invocation->arguments);
 }
 
 const struct command command_publish = {

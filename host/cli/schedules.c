@@ -1,13 +1,13 @@
 /* The commands of neap schedules. Their work is done in lua/neap/commands/schedules. */
 #include "cli/command.h"
-#include "worker/worker.h"
+#include "tools/command.h"
 
 static int schedules_run(struct invocation *invocation, const char *module)
 {
     if (invocation->operand_count > 0) {
         properties_set(&invocation->arguments, "id", invocation->operands[0]);
     }
-    return worker_run_command(&invocation->settings, module, &invocation->arguments);
+    return lua_command_run(&invocation->settings, module, &invocation->arguments);
 }
 
 static int schedules_list_main(struct invocation *invocation)

@@ -1,11 +1,11 @@
 /* neap tail: a topic's records, decoded. Its work is done in lua/neap/commands/tail.lua. */
 #include "cli/command.h"
-#include "worker/worker.h"
+#include "tools/command.h"
 
 static int tail_main(struct invocation *invocation)
 {
     properties_set(&invocation->arguments, "topic", invocation->operands[0]);
-    return worker_run_command(&invocation->settings, "neap.commands.tail", &invocation->arguments);
+    return lua_command_run(&invocation->settings, "neap.commands.tail", &invocation->arguments);
 }
 
 const struct command command_tail = {

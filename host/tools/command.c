@@ -1,5 +1,7 @@
 /* Gives a command that is written in Lua a loop, a connection and a VM, until it ends or is
  * interrupted. It is also the module `neap.host.command`. */
+#include "tools/command.h"
+
 #include <signal.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -9,7 +11,6 @@
 #include "scheduler/topic_check.h"
 #include "tools/command_bindings.h"
 #include "transport/driver.h"
-#include "worker/worker.h"
 
 static const int stop_signals[] = {SIGINT, SIGTERM};
 
@@ -222,8 +223,8 @@ static void command_start(struct command_run *command)
     }
 }
 
-int worker_run_command(const struct settings *settings, const char *module,
-                       const struct properties *arguments)
+int lua_command_run(const struct settings *settings, const char *module,
+                    const struct properties *arguments)
 {
     struct loop *loop = loop_new();
     struct error err;

@@ -47,9 +47,3 @@ struct metrics *worker_metrics(const struct worker *worker);
  * It runs users' code, which may loop, crash or exit: call it in a process of its own. */
 bool worker_check(const struct settings *settings, const struct scripts *scripts,
                   struct buffer *report, struct error *err);
-
-/* Runs `module`, one of the commands under lua/neap/commands, on a loop and a connection of its
- * own. `arguments` reach it as a table of strings, and "proto" among them names a folder of
- * schemas. Returns the exit status. */
-int worker_run_command(const struct settings *settings, const char *module,
-                       const struct properties *arguments);

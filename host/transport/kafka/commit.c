@@ -87,13 +87,19 @@ static void commit_on_flush(void *data)
     commit_flush(data);
 }
 
-void commit_restate(struct kafka_consumer *consumer, struct kafka_partition *assigned)
+static void commit_queue(struct kafka_consumer *consumer, struct kafka_partition *assigned)
 {
-    if (list_is_empty(&assigned->unflushed) && assigned->stored != OFFSET_NONE &&
-        (assigned->stored != position_number(assigned->partition.committed) ||
-         assigned->partition.has_new_finished || assigned->partition.is_obsolete)) {
+    if (list_is_empty(&assigned->unflushed) && assigned->stored != OFFSET_NONE) {
         list_append(&consumer->unflushed, &assigned->unflushed);
         timer_soon(&consumer->flush);
+    }
+}
+
+void commit_restate(struct kafka_consumer *consumer, struct kafka_partition *assigned)
+{
+    if (assigned->stored != position_number(assigned->partition.committed) ||
+        assigned->partition.has_new_finished || assigned->partition.is_obsolete) {
+        commit_queue(consumer, assigned);
     }
 }
 
@@ -112,10 +118,8 @@ void commit_renew(struct kafka_consumer *consumer)
         if (assigned->stored == OFFSET_NONE) {
             assigned->stored = position_number(assigned->partition.committed);
         }
-        if (assigned->stored != OFFSET_NONE && !assigned->revoked &&
-            list_is_empty(&assigned->unflushed)) {
-            list_append(&consumer->unflushed, &assigned->unflushed);
-            timer_soon(&consumer->flush);
+        if (!assigned->revoked) {
+            commit_queue(consumer, assigned);
         }
     }
 }

@@ -8,6 +8,8 @@
 enum {
     RECYCLER_BLOCK_BYTES_MAX = 1024,
     RECYCLER_HELD_BYTES_MAX = 16 * 1024 * 1024,
+    RECYCLER_SMALL_BYTES_MAX = 128,
+    RECYCLER_RUN_BYTES = 4096,
 };
 
 struct block {
@@ -46,9 +48,33 @@ static void recycler_empty(struct recycler *recycler)
     recycler->held_bytes = 0;
 }
 
+static void recycler_hold(struct recycler *recycler, struct block *block, size_t size)
+{
+    block->next = recycler->blocks[size];
+    recycler->blocks[size] = block;
+    recycler->held_bytes += size;
+}
+
+/* The collector follows a list of objects in the order that they were made. Small ones that are
+ * taken in runs lie side by side, and so it seldom waits for memory. */
+static void recycler_stock(struct recycler *recycler, size_t size)
+{
+    for (size_t bytes = 0; bytes < RECYCLER_RUN_BYTES; bytes += size) {
+        struct block *block = recycler->allocate(recycler->allocate_data, NULL, 0, size);
+        if (block == NULL) {
+            return;
+        }
+        recycler_hold(recycler, block, size);
+    }
+}
+
 static void *recycler_allocate(void *data, void *memory, size_t old_size, size_t size)
 {
     struct recycler *recycler = data;
+    if (memory == NULL && recycler_takes(size) && size <= RECYCLER_SMALL_BYTES_MAX &&
+        recycler->blocks[size] == NULL) {
+        recycler_stock(recycler, size);
+    }
     if (memory == NULL && recycler_takes(size) && recycler->blocks[size]) {
         struct block *block = recycler->blocks[size];
         recycler->blocks[size] = block->next;
@@ -57,10 +83,7 @@ static void *recycler_allocate(void *data, void *memory, size_t old_size, size_t
         return block;
     }
     if (memory != NULL && size == 0 && recycler_takes(old_size)) {
-        struct block *block = memory;
-        block->next = recycler->blocks[old_size];
-        recycler->blocks[old_size] = block;
-        recycler->held_bytes += old_size;
+        recycler_hold(recycler, memory, old_size);
         if (recycler->held_bytes > RECYCLER_HELD_BYTES_MAX) {
             recycler_empty(recycler); /* Much of it is in sizes that are no longer asked for. */
         }

@@ -42,7 +42,8 @@ describe("200 idle subscriptions", function()
           end)
         end
       ]],
-      { flags = { workers = 1, partitions = 1 } }
+      -- The default heartbeat, which the harness would shorten.
+      { flags = { workers = 1, partitions = 1 }, properties = { ["heartbeat.interval.ms"] = 1000 } }
     )
     host:wait_log("scripts loaded")
     host:wait_for("it is ready", function()
@@ -62,7 +63,7 @@ describe("200 idle subscriptions", function()
     local summary = "# %d threads, %d descriptors, %d wake-ups a second, %.1f%% of a core"
     print(summary:format(threads, descriptors, wakes, (later_seconds - seconds) / elapsed * 100))
     assert.is_true(threads <= 804 and descriptors <= 1620)
-    assert.is_true(wakes < 20 * COUNT)
+    assert.is_true(wakes < 14 * COUNT)
 
     app:send { { id = "a" } }
     host:wait_reports(COUNT + 1)

@@ -442,7 +442,9 @@ static void kafka_consumer_on_tick(void *data)
     password_apply(consumer->kafka, &consumer->client);
     kafka_consumer_serve_side_queue(consumer);
     timer_soon(&consumer->client.serve);
-    timer_start(&consumer->tick, KAFKA_CONSUMER_TICK_MS);
+    /* All consumers tick together, and so wake the loop only once. */
+    timer_start(&consumer->tick, KAFKA_CONSUMER_TICK_MS -
+                                     loop_now_ms(consumer->kafka->loop) % KAFKA_CONSUMER_TICK_MS);
     kafka_consumer_review_fetch_wait(consumer);
     commit_renew(consumer);
     assignment_on_tick(consumer);

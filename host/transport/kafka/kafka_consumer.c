@@ -388,10 +388,9 @@ static void kafka_consumer_on_client_abandoned(void *data)
     consumer->closed(consumer->closed_data);
 }
 
-static void kafka_consumer_serve_side_queue(struct kafka_consumer *consumer)
+static void kafka_consumer_serve_close_queue(struct kafka_consumer *consumer)
 {
-    for (rd_kafka_event_t *event; (event = rd_kafka_queue_poll(consumer->side_queue, 0));) {
-        /* These come here only while it is closing. */
+    for (rd_kafka_event_t *event; (event = rd_kafka_queue_poll(consumer->close_queue, 0));) {
         if (rd_kafka_event_type(event) == RD_KAFKA_EVENT_REBALANCE && !consumer->has_let_go) {
             assignment_on_rebalance(consumer->client.rk, rd_kafka_event_error(event),
                                     rd_kafka_event_topic_partition_list(event), &consumer->client);
@@ -408,20 +407,21 @@ static void kafka_consumer_continue_closing(struct kafka_consumer *consumer)
         consumer->close_by_ms = now_ms + KAFKA_CONSUMER_CLOSE_PATIENCE_MS;
         assignment_close(consumer);
         client_drop_queue(client);
-        rd_kafka_error_destroy(rd_kafka_consumer_close_queue(client->rk, consumer->side_queue));
+        consumer->close_queue = rd_kafka_queue_new(client->rk);
+        rd_kafka_error_destroy(rd_kafka_consumer_close_queue(client->rk, consumer->close_queue));
         if (consumer->owes_answer) {
             /* Once it is closing, the library takes this for the answer to any rebalance. */
             rd_kafka_assign(client->rk, NULL);
             consumer->has_let_go = true;
         }
     }
-    kafka_consumer_serve_side_queue(consumer);
+    kafka_consumer_serve_close_queue(consumer);
     bool has_left = rd_kafka_consumer_closed(client->rk);
     if ((!has_left && now_ms < consumer->close_by_ms) || commit_is_asking(consumer)) {
         timer_start(&consumer->tick, KAFKA_CONSUMER_CLOSE_TICK_MS);
         return;
     }
-    rd_kafka_queue_destroy(consumer->side_queue);
+    rd_kafka_queue_destroy(consumer->close_queue);
     membership_end(consumer->membership);
     if (has_left) {
         client_close(client, kafka_consumer_on_client_closed);
@@ -440,7 +440,6 @@ static void kafka_consumer_on_tick(void *data)
         return;
     }
     password_apply(consumer->kafka, &consumer->client);
-    kafka_consumer_serve_side_queue(consumer);
     timer_soon(&consumer->client.serve);
     /* All consumers tick together, and so wake the loop only once. */
     timer_start(&consumer->tick, KAFKA_CONSUMER_TICK_MS -
@@ -571,7 +570,6 @@ struct consumer *kafka_consume(struct transport *transport, const struct consume
     consumer->spec.properties = NULL;
     consumer->spec.replaced = NULL;
     consumer->fetch_wait_ms = client_integer_property(&consumer->client, "fetch.wait.max.ms");
-    consumer->side_queue = rd_kafka_queue_new(consumer->client.rk);
     timer_init(&consumer->tick, kafka->loop, kafka_consumer_on_tick, consumer);
     timer_start(&consumer->tick, KAFKA_CONSUMER_TICK_MS);
     commit_init(consumer);

@@ -67,7 +67,7 @@ struct kafka_consumer {
     struct request *ends_request;
     int64_t ask_ends_at_ms;
 
-    rd_kafka_queue_t *side_queue; /* For answers that nobody reads, and for closing. */
+    rd_kafka_queue_t *close_queue; /* NULL until it is closing. */
     struct timer tick;
     int64_t quiet_ticks;   /* Since its last record or rebalance. */
     int64_t fetch_wait_ms; /* As configured. */

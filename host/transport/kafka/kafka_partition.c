@@ -66,15 +66,11 @@ void kafka_partition_set_paused(struct kafka_consumer *consumer, struct kafka_pa
     assigned->paused = paused;
     rd_kafka_t *rk = consumer->client.rk;
     rd_kafka_topic_partition_list_t *list = rd_kafka_topic_partition_list_new(1);
-    kafka_partition_add_to(list, assigned)->offset = RD_KAFKA_OFFSET_SPEC_LATEST;
+    kafka_partition_add_to(list, assigned);
     if (paused) {
         rd_kafka_pause_partitions(rk, list);
     } else {
         rd_kafka_resume_partitions(rk, list);
-    }
-    if (!paused && !assigned->revoked) {
-        /* A broker thread with nothing to fetch sleeps for a second. Any request wakes it. */
-        rd_kafka_ListOffsets(rk, list, NULL, consumer->side_queue);
     }
     rd_kafka_topic_partition_list_destroy(list);
 }

@@ -75,10 +75,30 @@ static void create_topic(rd_kafka_t *client, const char *topic, int partitions)
     rd_kafka_queue_destroy(answers);
 }
 
+/* The controller answers before the broker knows of the topic, and a bare peer would give up. */
+static void await_partition(rd_kafka_t *client, const char *topic, int32_t partition)
+{
+    enum { PAUSE_MS = 50 };
+    int64_t low = 0;
+    int64_t high = 0;
+    for (int waited_ms = 0;; waited_ms += PAUSE_MS) {
+        rd_kafka_resp_err_t code =
+            rd_kafka_query_watermark_offsets(client, topic, partition, &low, &high, TIMEOUT_MS);
+        if (code == RD_KAFKA_RESP_ERR_NO_ERROR || waited_ms >= TIMEOUT_MS) {
+            check(code, topic);
+            return;
+        }
+        rd_kafka_poll(client, PAUSE_MS);
+    }
+}
+
 static void create(const char *topic, int partitions)
 {
     rd_kafka_t *client = client_new(RD_KAFKA_PRODUCER, "client.id", "bench");
     create_topic(client, topic, partitions);
+    for (int32_t i = 0; i < partitions; i++) {
+        await_partition(client, topic, i);
+    }
     rd_kafka_destroy(client);
 }
 

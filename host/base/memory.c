@@ -45,23 +45,35 @@ char *memory_printf(const char *format, ...)
     return memory_checked(length < 0 ? NULL : text);
 }
 
+/* A thread's arena gives back the free memory at its end only once that exceeds the trim threshold,
+ * and malloc_trim() does not reach it. Left alone, glibc raises that threshold to 64 MiB as large
+ * blocks are freed. Blocks up to a fetch response are still reused, which is faster. */
+enum {
+    MEMORY_LARGE_BYTES = 9 * 1024 * 1024,
+    MEMORY_SPARE_BYTES = 2 * MEMORY_LARGE_BYTES,
+    MEMORY_SPARE_BYTES_BEFORE_TRIM = 6 * 1024 * 1024,
+};
+
+void memory_prepare_trim(void)
+{
+#ifdef __GLIBC__
+    mallopt(M_TRIM_THRESHOLD, MEMORY_SPARE_BYTES_BEFORE_TRIM);
+#endif
+}
+
 void memory_trim(void)
 {
 #ifdef __GLIBC__
     malloc_trim(0);
+    mallopt(M_TRIM_THRESHOLD, MEMORY_SPARE_BYTES);
 #endif
 }
 
-/* Left alone, glibc raises these to 32 and 64 MiB as large blocks are freed, and each thread's
- * arena then keeps what it has once held. Blocks up to a fetch response are still reused, which is
- * faster.
- */
 void memory_tune(void)
 {
 #ifdef __GLIBC__
-    enum { LARGE_BYTES = 9 * 1024 * 1024 };
-    mallopt(M_MMAP_THRESHOLD, LARGE_BYTES);
-    mallopt(M_TRIM_THRESHOLD, 2 * LARGE_BYTES);
+    mallopt(M_MMAP_THRESHOLD, MEMORY_LARGE_BYTES);
+    mallopt(M_TRIM_THRESHOLD, MEMORY_SPARE_BYTES);
     /* Fast bins only put off the merging of small blocks until they have left the cache. */
     mallopt(M_MXFAST, 0);
 #endif

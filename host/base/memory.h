@@ -18,5 +18,8 @@ ALLOCATES char *memory_printf(const char *format, ...) PRINTF_LIKE(1, 2);
 /* Gives freed memory back to the system, which takes some milliseconds. */
 void memory_trim(void);
 
+/* Call it before a burst that memory_trim() will follow. Other threads then keep little of it. */
+void memory_prepare_trim(void);
+
 /* Sets the allocator up for a worker. A very large block then goes back to the system at once. */
 void memory_tune(void);

@@ -7,9 +7,9 @@
 #include "transport/kafka/assignment.h"
 #include "transport/kafka/commit.h"
 #include "transport/kafka/commit_metadata.h"
-#include "transport/kafka/header_reader.h"
 #include "transport/kafka/identity.h"
 #include "transport/kafka/property.h"
+#include "transport/kafka/wire_headers.h"
 
 enum {
     /* An idle consumer has no events to wake it, yet must poll within max.poll.interval.ms. */
@@ -209,7 +209,7 @@ static void kafka_consumer_on_message(struct kafka_consumer *consumer,
         .timestamp_ms = rd_kafka_message_timestamp(message, NULL),
         .key = {message->key, message->key_len},
         .value = {message->payload, message->len},
-        .headers = header_reader_read(&consumer->headers, message),
+        .headers = wire_headers_read(&consumer->headers, message),
     };
     callbacks->on_record(consumer->spec.data, &assigned->partition, &record);
 }

@@ -1,15 +1,6 @@
 /* Hands writes to librdkafka's producer, and their reports back. */
 #include "transport/kafka/kafka_topic.h"
-
-static rd_kafka_headers_t *producer_headers_new(struct slice packed)
-{
-    rd_kafka_headers_t *headers = rd_kafka_headers_new(8);
-    for (struct header header; headers_next(&packed, &header);) {
-        rd_kafka_header_add(headers, header.name.data, (ssize_t)header.name.size, header.value.data,
-                            (ssize_t)header.value.size);
-    }
-    return headers;
-}
+#include "transport/kafka/wire_headers.h"
 
 bool producer_write(struct transport *transport, struct transport_write *write, struct error *err)
 {
@@ -22,7 +13,7 @@ bool producer_write(struct transport *transport, struct transport_write *write, 
         }
     }
     const struct record *record = &write->record;
-    rd_kafka_headers_t *headers = producer_headers_new(record->headers);
+    rd_kafka_headers_t *headers = wire_headers_new(record->headers);
     struct kafka_topic *handle = kafka_topic_find(kafka, record->topic);
     if (record->key.data == NULL && record->partition == PARTITION_ANY) {
         write->turn = handle->turn++;

@@ -1,5 +1,5 @@
-/* Parses a record's headers in place, for librdkafka's own parser allocates each one. */
-#include "transport/kafka/header_reader.h"
+/* Reads and writes the wire form itself, for librdkafka would allocate each header. */
+#include "transport/kafka/wire_headers.h"
 
 #include "format/protobuf/wire.h"
 
@@ -31,7 +31,7 @@ static bool append_from_wire(struct buffer *packed, struct slice rest)
     return true;
 }
 
-struct slice header_reader_read(struct buffer *packed, const rd_kafka_message_t *message)
+struct slice wire_headers_read(struct buffer *packed, const rd_kafka_message_t *message)
 {
     struct slice wire;
     wire.data = rd_kafka_message_raw_headers(message, &wire.size);
@@ -40,4 +40,26 @@ struct slice header_reader_read(struct buffer *packed, const rd_kafka_message_t 
         packed->size = 0;
     }
     return buffer_slice(packed);
+}
+
+static void append_bytes(struct buffer *wire, struct slice bytes)
+{
+    char *at = buffer_extend(wire, WIRE_VARINT_BYTES_MAX + bytes.size);
+    at += wire_put_varint(at, bytes.data ? 2 * bytes.size : 1);
+    slice_copy(bytes, &at);
+    wire->size = (size_t)(at - wire->data);
+}
+
+rd_kafka_headers_t *wire_headers_new(struct slice packed)
+{
+    struct buffer wire = {0};
+    buffer_grow(&wire, packed.size);
+    int count = 0;
+    for (struct header header; headers_next(&packed, &header); count++) {
+        append_bytes(&wire, header.name);
+        append_bytes(&wire, header.value);
+    }
+    rd_kafka_headers_t *headers = rd_kafka_headers_new_raw(count, wire.data, wire.size);
+    buffer_free(&wire);
+    return headers;
 }

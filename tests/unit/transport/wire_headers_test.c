@@ -1,4 +1,4 @@
-/* Our own reading of fetched headers, held against what was written. */
+/* Our own reading and writing of headers, held against librdkafka's. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -6,7 +6,7 @@
 
 #include <cmocka.h>
 
-#include "transport/kafka/header_reader.h"
+#include "transport/kafka/wire_headers.h"
 
 #include <librdkafka/rdkafka_mock.h>
 
@@ -38,16 +38,23 @@ static rd_kafka_t *client_new(rd_kafka_type_t type, const char *name, const char
     return rd_kafka_new(type, conf, NULL, 0);
 }
 
-static void produce(rd_kafka_t *producer, size_t n)
+typedef rd_kafka_headers_t *headers_new_fn(struct slice packed);
+
+static rd_kafka_headers_t *librdkafka_headers_new(struct slice packed)
 {
-    struct buffer packed = {0};
-    headers_for(n, &packed);
     rd_kafka_headers_t *headers = rd_kafka_headers_new(0);
-    struct slice rest = buffer_slice(&packed);
-    for (struct header header; headers_next(&rest, &header);) {
+    for (struct header header; headers_next(&packed, &header);) {
         rd_kafka_header_add(headers, header.name.data, (ssize_t)header.name.size, header.value.data,
                             (ssize_t)header.value.size);
     }
+    return headers;
+}
+
+static void produce(rd_kafka_t *producer, size_t n, headers_new_fn *headers_new)
+{
+    struct buffer packed = {0};
+    headers_for(n, &packed);
+    rd_kafka_headers_t *headers = headers_new(buffer_slice(&packed));
     struct slice key = bytes_for(n / 7);
     struct slice value = bytes_for(n);
     assert_int_equal(rd_kafka_producev(producer, RD_KAFKA_V_TOPIC("t"), RD_KAFKA_V_PARTITION(0),
@@ -58,7 +65,7 @@ static void produce(rd_kafka_t *producer, size_t n)
     buffer_free(&packed);
 }
 
-static void read_back(const char *compression)
+static void read_back(const char *compression, headers_new_fn *headers_new)
 {
     memset(filler, 'x', sizeof filler);
     rd_kafka_t *producer = client_new(RD_KAFKA_PRODUCER, "compression.type", compression);
@@ -66,7 +73,7 @@ static void read_back(const char *compression)
     const char *brokers = rd_kafka_mock_cluster_bootstraps(cluster);
     rd_kafka_brokers_add(producer, brokers);
     for (size_t n = 0; n < RECORDS; n++) {
-        produce(producer, n);
+        produce(producer, n, headers_new);
     }
     assert_int_equal(rd_kafka_flush(producer, TIMEOUT_MS), 0);
 
@@ -80,7 +87,7 @@ static void read_back(const char *compression)
         assert_non_null(message);
         assert_int_equal(message->offset, n);
         headers_for(n, &expected);
-        assert_true(slice_equal(header_reader_read(&packed, message), buffer_slice(&expected)));
+        assert_true(slice_equal(wire_headers_read(&packed, message), buffer_slice(&expected)));
         rd_kafka_message_destroy(message);
     }
 
@@ -96,13 +103,20 @@ static void read_back(const char *compression)
 static void test_headers_are_exact_whatever_the_key_and_value(void **state)
 {
     (void)state;
-    read_back("none");
+    read_back("none", librdkafka_headers_new);
 }
 
 static void test_headers_are_exact_in_a_compressed_batch(void **state)
 {
     (void)state;
-    read_back("lz4");
+    read_back("lz4", librdkafka_headers_new);
+}
+
+static void test_headers_that_we_write_read_as_librdkafkas_do(void **state)
+{
+    (void)state;
+    read_back("none", wire_headers_new);
+    read_back("lz4", wire_headers_new);
 }
 
 int main(void)
@@ -110,6 +124,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_headers_are_exact_whatever_the_key_and_value),
         cmocka_unit_test(test_headers_are_exact_in_a_compressed_batch),
+        cmocka_unit_test(test_headers_that_we_write_read_as_librdkafkas_do),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -42,6 +42,7 @@ struct scheduler {
     struct list end_requests;
 
     bool is_rebalancing;
+    bool owes_trim; /* A replay has begun since the last memory_trim(). */
     enum { FAILURE_NONE, FAILURE_NEW, FAILURE_REPORTED } failure_state;
     struct error failure;
 

@@ -113,9 +113,6 @@ static bool shard_announce(struct scheduler *scheduler, struct shard *shard)
     LOG(LOG_DEBUG, "schedules partition recovered",
         log_integer("partition", shard->partition->index),
         log_integer("pending", (int64_t)schedule_table_index(shard->table)->count));
-    if (scheduler_is_ready(scheduler)) {
-        memory_trim(); /* A replay fills the consumer's queue, which may never be so full again. */
-    }
     return true;
 }
 
@@ -189,12 +186,26 @@ static void scheduler_on_change(struct ownership *ownership)
     closed(closed_data);
 }
 
+static bool scheduler_is_replaying(const struct scheduler *scheduler)
+{
+    LIST_EACH (link, &scheduler->shards) {
+        if (!shard_of(link)->ready) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static void scheduler_on_wake(void *data)
 {
     struct scheduler *scheduler = data;
     int64_t wait_ms = scheduler_work(scheduler);
     scheduler_review_stores(scheduler);
     wait_ms = lesser(wait_ms, scheduler_drain(scheduler));
+    if (scheduler->owes_trim && !scheduler_is_replaying(scheduler)) {
+        scheduler->owes_trim = false;
+        memory_trim(); /* A replay fills the consumer's queue, which may never be so full again. */
+    }
     if (wait_ms != NEVER && !timer_is_running(&scheduler->wake)) {
         timer_start(&scheduler->wake, wait_ms);
     }
@@ -239,13 +250,9 @@ void scheduler_close(struct scheduler *scheduler, void (*closed)(void *data), vo
 
 bool scheduler_is_ready(const struct scheduler *scheduler)
 {
-    bool ready = scheduler->ownership.has_joined && !scheduler->is_rebalancing &&
-                 !scheduler->ownership.is_stopping && !scheduler->has_lost_store &&
-                 scheduler->failure_state == FAILURE_NONE;
-    LIST_EACH (link, &scheduler->shards) {
-        ready = ready && shard_of(link)->ready;
-    }
-    return ready;
+    return scheduler->ownership.has_joined && !scheduler->is_rebalancing &&
+           !scheduler->ownership.is_stopping && !scheduler->has_lost_store &&
+           scheduler->failure_state == FAILURE_NONE && !scheduler_is_replaying(scheduler);
 }
 
 bool scheduler_find_oldest(struct scheduler *scheduler, int32_t partition, struct position *version)

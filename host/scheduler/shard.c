@@ -25,6 +25,7 @@ static void shard_new(struct scheduler *scheduler, struct partition *partition)
     barrier_init(&shard->barrier);
     delivery_queue_attach(scheduler->deliveries, table, &shard->barrier);
     partition->data = shard;
+    scheduler->owes_trim = true;
     memory_prepare_trim();
     LOG(LOG_DEBUG, "replaying a schedules partition", log_integer("partition", partition->index));
 

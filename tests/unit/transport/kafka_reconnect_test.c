@@ -60,7 +60,16 @@ static rd_kafka_resp_err_t describe_topic(rd_kafka_t *client)
     return code;
 }
 
-static void test_it_backs_off_between_connections(void **state)
+/* Asks until a request times out, or until one does not. */
+static void ask_until(rd_kafka_t *client, bool times_out)
+{
+    uint64_t began_ns = uv_hrtime();
+    while ((describe_topic(client) == RD_KAFKA_RESP_ERR__TIMED_OUT) != times_out) {
+        assert_true((uv_hrtime() - began_ns) / 1000000 < DEADLINE_MS);
+    }
+}
+
+static void test_it_backs_off_until_the_broker_is_back(void **state)
 {
     (void)state;
     rd_kafka_t *owner = rd_kafka_new(RD_KAFKA_PRODUCER, NULL, NULL, 0);
@@ -70,26 +79,26 @@ static void test_it_backs_off_between_connections(void **state)
     assert_int_equal(rd_kafka_metadata(client, 0, NULL, &metadata, DEADLINE_MS), 0);
     rd_kafka_metadata_destroy(metadata);
     assert_int_equal(rd_kafka_mock_broker_set_down(cluster, 1), 0);
+    ask_until(client, true); /* This request may have gone out before the client noticed. */
 
     uint64_t began_ns = uv_hrtime();
     connects = 0;
-    rd_kafka_resp_err_t code;
-    uint64_t elapsed_ms;
-    do { /* A request fails at once until the client has noticed that the broker is gone. */
-        code = describe_topic(client);
-        elapsed_ms = (uv_hrtime() - began_ns) / 1000000;
-    } while (code != RD_KAFKA_RESP_ERR__TIMED_OUT && elapsed_ms < DEADLINE_MS);
+    ask_until(client, true);
     unsigned count = connects;
+    uint64_t elapsed_ms = (uv_hrtime() - began_ns) / 1000000;
+
+    assert_int_equal(rd_kafka_mock_broker_set_up(cluster, 1), 0);
+    ask_until(client, false);
 
     rd_kafka_destroy(client);
     rd_kafka_mock_cluster_destroy(cluster);
     rd_kafka_destroy(owner);
-    assert_int_equal(code, RD_KAFKA_RESP_ERR__TIMED_OUT);
     assert_in_range(count, 1, elapsed_ms / BACKOFF_MS * CONNECTS_PER_BACKOFF);
 }
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(test_it_backs_off_between_connections)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_it_backs_off_until_the_broker_is_back)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -19,14 +19,15 @@ static struct slice bytes_for(size_t n)
 {
     static const size_t sizes[] = {5, 0, 63, 64, 8191, 8192};
     size_t choice = n % (COUNT_OF(sizes) + 1);
-    return choice == COUNT_OF(sizes) ? SLICE_NULL : (struct slice){filler, sizes[choice]};
+    return choice == COUNT_OF(sizes) ? SLICE_NULL : (struct slice){filler + n, sizes[choice]};
 }
 
 static void headers_for(size_t n, struct buffer *packed)
 {
     packed->size = 0;
     for (size_t i = 0; i < (n % 50 == 49 ? 70 : (n + 2) % 5); i++) {
-        headers_append(packed, (struct slice){filler, (n + i) % 3 * 40}, bytes_for(n + i));
+        headers_append(packed, (struct slice){filler + 1000 + i, (n + i) % 3 * 40},
+                       bytes_for(n + i));
     }
 }
 
@@ -67,7 +68,9 @@ static void produce(rd_kafka_t *producer, size_t n, headers_new_fn *headers_new)
 
 static void read_back(const char *compression, headers_new_fn *headers_new)
 {
-    memset(filler, 'x', sizeof filler);
+    for (size_t i = 0; i < sizeof filler; i++) {
+        filler[i] = (char)(i % 251);
+    }
     rd_kafka_t *producer = client_new(RD_KAFKA_PRODUCER, "compression.type", compression);
     rd_kafka_mock_cluster_t *cluster = rd_kafka_mock_cluster_new(producer, 1);
     const char *brokers = rd_kafka_mock_cluster_bootstraps(cluster);

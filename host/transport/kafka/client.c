@@ -54,8 +54,8 @@ static const struct setting consumer_defaults[] = {
     {"auto.commit.interval.ms", "100"},
     {"check.crcs", "true"},
     {"fetch.wait.max.ms", "200"},
-    /* By default a full queue stalls fetching for a second. */
-    {"fetch.queue.backoff.ms", "10"},
+    /* By default a full queue stalls fetching for a second, and ours can empty in 8 ms. */
+    {"fetch.queue.backoff.ms", "3"},
     /* A longer queue costs memory, and gains no speed. */
     {"queued.min.messages", "20000"},
     {"queued.max.messages.kbytes", "8192"},

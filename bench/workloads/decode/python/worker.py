@@ -30,7 +30,7 @@ def main() -> None:
             "enable.auto.offset.store": False,
             "queued.min.messages": 20000,  # These three are as neap and the bare loop have them.
             "queued.max.messages.kbytes": 16384,
-            "fetch.queue.backoff.ms": 10,
+            "fetch.queue.backoff.ms": 3,
         }
     )
     consumer.subscribe([os.environ["BENCH_TOPIC"]])

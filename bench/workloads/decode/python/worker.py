@@ -28,7 +28,7 @@ def main() -> None:
             "group.id": os.environ["BENCH_GROUP"],
             "auto.offset.reset": "earliest",
             "enable.auto.offset.store": False,
-            "queued.min.messages": 20000,  # These three are as neap and the bare loop have them.
+            "queued.min.messages": 20000,  # These three are as the bare loop has them.
             "queued.max.messages.kbytes": 16384,
             "fetch.queue.backoff.ms": 3,
         }

@@ -17,6 +17,10 @@ function Link:relay(from, to)
   from:read_start(function(_, bytes)
     if bytes then
       to:write(bytes)
+      if self.is_last and self.is_last(bytes) then
+        self.is_last = nil
+        self:stall()
+      end
     else
       self.peers[from], self.peers[to] = nil, nil
       close(from)
@@ -76,6 +80,11 @@ function Link:stall()
   for socket in pairs(self.peers) do
     socket:read_stop()
   end
+end
+
+-- Stalls once it has passed on bytes for which `is_last(bytes)` is true.
+function Link:stall_after(is_last)
+  self.is_last = is_last
 end
 
 -- What was held back arrives late.

@@ -76,6 +76,7 @@ public final class KafkaClient {
             case "commit_epoch" -> lastCommit(group, topic).leaderEpoch().orElse(-1);
             case "delete_group" -> deleteGroup(group);
             case "members" -> members(group);
+            case "member_count" -> describeGroup(group).members().size();
             case "delete_records" -> deleteRecords(topic, request);
             case "place" -> place(request);
             case "set_password" -> setPassword(request);
@@ -414,10 +415,14 @@ public final class KafkaClient {
         return commits.get(new TopicPartition(topic, 0));
     }
 
+    private ConsumerGroupDescription describeGroup(String group) throws Exception {
+        return admin.describeConsumerGroups(List.of(group)).all().get().get(group);
+    }
+
     private Object members(String group) throws Exception {
         ConsumerGroupDescription description;
         try {
-            description = admin.describeConsumerGroups(List.of(group)).all().get().get(group);
+            description = describeGroup(group);
         } catch (ExecutionException e) {
             if (e.getCause() instanceof GroupIdNotFoundException) {
                 return List.of();

@@ -247,6 +247,11 @@ function M.members(group)
   return call("members", { group = group })
 end
 
+-- How many members the broker knows of, even while the group rebalances.
+function M.member_count(group)
+  return call("member_count", { group = group })
+end
+
 -- Waits until the group has settled on `count` members that each own a partition (of `topic`).
 function M.wait_members(group, count, topic)
   return wait.till(("%s has %d working members"):format(group, count), function()

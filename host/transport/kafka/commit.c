@@ -95,10 +95,17 @@ static void commit_queue(struct kafka_consumer *consumer, struct kafka_partition
     }
 }
 
+bool commit_is_owed(const struct kafka_partition *assigned)
+{
+    const struct partition *partition = &assigned->partition;
+    return assigned->stored != OFFSET_NONE && !partition->is_obsolete &&
+           (assigned->stored != position_number(partition->committed) ||
+            partition->has_new_finished);
+}
+
 void commit_restate(struct kafka_consumer *consumer, struct kafka_partition *assigned)
 {
-    if (assigned->stored != position_number(assigned->partition.committed) ||
-        assigned->partition.has_new_finished || assigned->partition.is_obsolete) {
+    if (commit_is_owed(assigned) || assigned->partition.is_obsolete) {
         commit_queue(consumer, assigned);
     }
 }

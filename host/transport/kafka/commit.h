@@ -8,6 +8,9 @@ void commit_init(struct kafka_consumer *consumer);
 /* Gives librdkafka the offsets stored since the last call. */
 void commit_flush(struct kafka_consumer *consumer);
 
+/* Whether the broker has yet to confirm what was stored. */
+bool commit_is_owed(const struct kafka_partition *assigned);
+
 /* Has the next flush repeat what was stored, if the broker has not confirmed it. */
 void commit_restate(struct kafka_consumer *consumer, struct kafka_partition *assigned);
 

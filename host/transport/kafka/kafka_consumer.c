@@ -394,6 +394,9 @@ static void kafka_consumer_serve_close_queue(struct kafka_consumer *consumer)
         if (rd_kafka_event_type(event) == RD_KAFKA_EVENT_REBALANCE && !consumer->has_let_go) {
             assignment_on_rebalance(consumer->client.rk, rd_kafka_event_error(event),
                                     rd_kafka_event_topic_partition_list(event), &consumer->client);
+        } else if (rd_kafka_event_type(event) == RD_KAFKA_EVENT_OFFSET_COMMIT &&
+                   rd_kafka_event_error(event) == RD_KAFKA_RESP_ERR_NO_ERROR) {
+            consumer->owes_commit = false;
         }
         rd_kafka_event_destroy(event);
     }
@@ -415,11 +418,15 @@ static void kafka_consumer_continue_closing(struct kafka_consumer *consumer)
             consumer->has_let_go = true;
         }
     }
-    kafka_consumer_serve_close_queue(consumer);
     bool has_left = rd_kafka_consumer_closed(client->rk);
+    kafka_consumer_serve_close_queue(consumer);
     if ((!has_left && now_ms < consumer->close_by_ms) || commit_is_asking(consumer)) {
         timer_start(&consumer->tick, KAFKA_CONSUMER_CLOSE_TICK_MS);
         return;
+    }
+    if (consumer->owes_commit && consumer->spec.group) {
+        LOG(LOG_WARN, "the last commit was not confirmed; events may be delivered again",
+            log_text("group", consumer->spec.group));
     }
     rd_kafka_queue_destroy(consumer->close_queue);
     membership_end(consumer->membership);

@@ -72,7 +72,8 @@ struct kafka_consumer {
     int64_t quiet_ticks;   /* Since its last record or rebalance. */
     int64_t fetch_wait_ms; /* As configured. */
     bool is_idle;
-    bool has_let_go;     /* While closing. A second answer could wait for ever. */
+    bool has_let_go;  /* While closing. A second answer could wait for ever. */
+    bool owes_commit; /* While closing. It has let go of work that no commit is known to cover. */
     int64_t close_by_ms; /* 0 until it begins to leave the group. */
     void (*closed)(void *data);
     void *closed_data;

@@ -428,7 +428,6 @@ void assignment_close(struct kafka_consumer *consumer)
     for (struct table_node *node = table_next(&consumer->partitions, NULL); node;) {
         struct kafka_partition *assigned = CONTAINER_OF(node, struct kafka_partition, node);
         node = table_next(&consumer->partitions, node);
-        consumer->owes_commit = consumer->owes_commit || commit_is_owed(assigned);
         kafka_partition_free(consumer, assigned);
     }
     table_free(&consumer->partitions);

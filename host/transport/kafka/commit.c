@@ -95,7 +95,7 @@ static void commit_queue(struct kafka_consumer *consumer, struct kafka_partition
     }
 }
 
-bool commit_is_owed(const struct kafka_partition *assigned)
+static bool commit_is_owed(const struct kafka_partition *assigned)
 {
     const struct partition *partition = &assigned->partition;
     return assigned->stored != OFFSET_NONE && !partition->is_obsolete &&
@@ -194,6 +194,31 @@ bool commit_on_result(struct kafka_consumer *consumer, rd_kafka_resp_err_t code,
         }
     }
     return is_member;
+}
+
+rd_kafka_topic_partition_list_t *commit_list_owed(struct kafka_consumer *consumer)
+{
+    rd_kafka_topic_partition_list_t *owed = rd_kafka_topic_partition_list_new(0);
+    for (struct table_node *node = NULL; (node = table_next(&consumer->partitions, node));) {
+        const struct kafka_partition *assigned = CONTAINER_OF(node, struct kafka_partition, node);
+        if (consumer->spec.group && commit_is_owed(assigned)) {
+            kafka_partition_add_to(owed, assigned)->offset = assigned->stored;
+        }
+    }
+    return owed;
+}
+
+void commit_strike_confirmed(rd_kafka_topic_partition_list_t *owed,
+                             const rd_kafka_topic_partition_list_t *answer)
+{
+    for (int i = owed->cnt - 1; answer && i >= 0; i--) {
+        const rd_kafka_topic_partition_t *debt = &owed->elems[i];
+        const rd_kafka_topic_partition_t *commit =
+            rd_kafka_topic_partition_list_find(answer, debt->topic, debt->partition);
+        if (commit && commit->err == RD_KAFKA_RESP_ERR_NO_ERROR && commit->offset == debt->offset) {
+            rd_kafka_topic_partition_list_del_by_idx(owed, i);
+        }
+    }
 }
 
 /* ---- Asking ---- */

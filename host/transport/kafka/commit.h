@@ -8,9 +8,6 @@ void commit_init(struct kafka_consumer *consumer);
 /* Gives librdkafka the offsets stored since the last call. */
 void commit_flush(struct kafka_consumer *consumer);
 
-/* Whether the broker has yet to confirm what was stored. */
-bool commit_is_owed(const struct kafka_partition *assigned);
-
 /* Has the next flush repeat what was stored, if the broker has not confirmed it. */
 void commit_restate(struct kafka_consumer *consumer, struct kafka_partition *assigned);
 
@@ -21,6 +18,13 @@ void commit_renew(struct kafka_consumer *consumer);
  * holds, as no member's. */
 bool commit_on_result(struct kafka_consumer *consumer, rd_kafka_resp_err_t code,
                       const rd_kafka_topic_partition_list_t *offsets);
+
+/* A new list of the stored offsets that the group has yet to confirm. */
+rd_kafka_topic_partition_list_t *commit_list_owed(struct kafka_consumer *consumer);
+
+/* Deletes from such a list what an answer confirms. */
+void commit_strike_confirmed(rd_kafka_topic_partition_list_t *owed,
+                             const rd_kafka_topic_partition_list_t *answer);
 
 /* Finds the group's offsets, with their metadata. One is negative where the group has none. `done`
  * gets the member, unless that needs a restart or has closed. Ask one question at a time. */

@@ -396,7 +396,7 @@ static void kafka_consumer_serve_close_queue(struct kafka_consumer *consumer)
                                     rd_kafka_event_topic_partition_list(event), &consumer->client);
         } else if (rd_kafka_event_type(event) == RD_KAFKA_EVENT_OFFSET_COMMIT &&
                    rd_kafka_event_error(event) == RD_KAFKA_RESP_ERR_NO_ERROR) {
-            consumer->owes_commit = false;
+            commit_strike_confirmed(consumer->owed, rd_kafka_event_topic_partition_list(event));
         }
         rd_kafka_event_destroy(event);
     }
@@ -408,6 +408,7 @@ static void kafka_consumer_continue_closing(struct kafka_consumer *consumer)
     int64_t now_ms = loop_now_ms(consumer->kafka->loop);
     if (consumer->close_by_ms == 0) {
         consumer->close_by_ms = now_ms + KAFKA_CONSUMER_CLOSE_PATIENCE_MS;
+        consumer->owed = commit_list_owed(consumer);
         assignment_close(consumer);
         client_drop_queue(client);
         consumer->close_queue = rd_kafka_queue_new(client->rk);
@@ -424,10 +425,11 @@ static void kafka_consumer_continue_closing(struct kafka_consumer *consumer)
         timer_start(&consumer->tick, KAFKA_CONSUMER_CLOSE_TICK_MS);
         return;
     }
-    if (consumer->owes_commit && consumer->spec.group) {
+    if (consumer->owed->cnt > 0) {
         LOG(LOG_WARN, "the last commit was not confirmed; events may be delivered again",
             log_text("group", consumer->spec.group));
     }
+    rd_kafka_topic_partition_list_destroy(consumer->owed);
     rd_kafka_queue_destroy(consumer->close_queue);
     membership_end(consumer->membership);
     if (has_left) {

@@ -67,13 +67,13 @@ struct kafka_consumer {
     struct request *ends_request;
     int64_t ask_ends_at_ms;
 
-    rd_kafka_queue_t *close_queue; /* NULL until it is closing. */
+    rd_kafka_queue_t *close_queue;         /* NULL until it is closing. */
+    rd_kafka_topic_partition_list_t *owed; /* From then on, the commits that are in doubt. */
     struct timer tick;
     int64_t quiet_ticks;   /* Since its last record or rebalance. */
     int64_t fetch_wait_ms; /* As configured. */
     bool is_idle;
-    bool has_let_go;  /* While closing. A second answer could wait for ever. */
-    bool owes_commit; /* While closing. It has let go of work that no commit is known to cover. */
+    bool has_let_go;     /* While closing. A second answer could wait for ever. */
     int64_t close_by_ms; /* 0 until it begins to leave the group. */
     void (*closed)(void *data);
     void *closed_data;

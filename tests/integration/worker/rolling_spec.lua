@@ -18,10 +18,12 @@ local SCRIPT = [[
       elseif os.getenv("SLOW") then
         report { holding = true }
         await("go")
+        report { released = true }
       end
     end)
 ]]
 
+local JOIN_GROUP, CONSUMER_GROUP_HEARTBEAT = 11, 68 -- Keys in Kafka's protocol.
 local FLAGS = { role = "handlers" }
 local UNCONFIRMED = "the last commit was not confirmed; events may be delivered again"
 
@@ -125,52 +127,84 @@ describe("a stop while the broker does not answer", function()
       "advertised.listeners=" .. both:format(near),
       "listener.security.protocol.map=PLAINTEXT:PLAINTEXT,LINK:PLAINTEXT,CONTROLLER:PLAINTEXT",
       "controller.quorum.voters=1@127.0.0.1:" .. voter,
+      "group.consumer.heartbeat.interval.ms=5000", -- Kafka's default. Heartbeats time out after it.
     }
     kafka.use(broker:start().address)
   end)
 
-  -- The API key of the request that joins, and what the broker logs when its sender has left.
-  for protocol, case in pairs {
-    classic = { api_key = 11, farewell = "has left group" },
-    consumer = { api_key = 68, farewell = "left the consumer group" },
-  } do
-    it(
-      "leaves the group that it has just asked to join, with group.protocol=" .. protocol,
-      function()
-        local app = App.new { partitions = 1 }
-        local properties = { ["group.protocol"] = protocol }
-        app:run(SCRIPT, { flags = FLAGS, properties = properties }) -- The coordinator is now ready.
-        link:stall_after(function(bytes)
-          return bytes:sub(5, 6) == string.char(0, case.api_key) and bytes:find(app.group, 1, true)
-        end)
-        local flags = { role = "handlers", brokers = link_address }
-        local host = app:start(SCRIPT, { flags = flags, properties = properties })
-        host:wait_for("it asks to join", function()
-          return link.is_stalled
-        end)
-        host:send("sigterm")
-        host:wait_log("draining; signal again to stop at once")
-        wait.spin(0.5) -- The length of the fault.
-        link:resume()
-        host:wait_exit(0)
-        wait.till("the broker logs that it has left", function()
-          return broker:log():find(utils.escape(app.group) .. "%] [^\n]*" .. case.farewell)
-        end)
-      end
-    )
+  after_each(function()
+    link:resume()
+  end)
+
+  local function start_behind_link(app, options)
+    options.flags = { role = "handlers", brokers = link_address, ["drain-timeout"] = "5s" }
+    return app:start(SCRIPT, options)
   end
 
-  it("warns that its last commit is in doubt", function()
+  local function stall_after_request(app, api_key)
+    link:stall_after(function(bytes)
+      return bytes:sub(5, 6) == string.char(0, api_key) and bytes:find(app.group, 1, true)
+    end)
+  end
+
+  local function wait_broker_log(pattern)
+    wait.till("the broker logs " .. pattern, function()
+      return broker:log():find(pattern)
+    end)
+  end
+
+  local function wait_left(app)
+    wait_broker_log(utils.escape(app.group) .. "%] [^\n]* left [%a ]*group")
+  end
+
+  for protocol, join_key in pairs { classic = JOIN_GROUP, consumer = CONSUMER_GROUP_HEARTBEAT } do
+    local properties = { ["group.protocol"] = protocol }
+
+    it("leaves a group that it has just asked to join, with group.protocol=" .. protocol, function()
+      local app = App.new { partitions = 1 }
+      app:run(SCRIPT, { flags = FLAGS, properties = properties }) -- The coordinator is now ready.
+      stall_after_request(app, join_key)
+      local host = start_behind_link(app, { properties = properties })
+      host:wait_for("it asks to join", function()
+        return link.is_stalled
+      end)
+      host:send("sigterm")
+      host:wait_log("draining; signal again to stop at once")
+      wait.spin(0.5) -- The length of the fault.
+      link:resume()
+      host:wait_exit(0)
+      wait_left(app)
+    end)
+  end
+
+  it("leaves a group whose leader has not sent the assignment", function()
     local app = App.new { partitions = 1 }
-    local flags = { role = "handlers", brokers = link_address, ["drain-timeout"] = "1s" }
-    local host = app:run(SCRIPT, { flags = flags, env = { SLOW = "1" } })
-    app:send { { id = "hold" } }
-    host:wait_reports(1, { holding = true })
-    link:stall()
-    app:open("go")
-    host:send("sigterm")
-    host:wait_exit(0)
-    link:resume()
-    assert.same({ app.group }, list.pluck(host:logs(UNCONFIRMED), "group"))
+    start_behind_link(app, {}):ready()
+    stall_after_request(app, JOIN_GROUP)
+    local newcomer = app:start(SCRIPT, { flags = FLAGS })
+    wait_broker_log("Stabilized group " .. utils.escape(app.group) .. " [^\n]* with 2 members")
+    newcomer:send("sigterm")
+    newcomer:wait_exit(0)
+    wait_left(app)
   end)
+
+  for _, is_revoked in ipairs { false, true } do
+    it("warns of a commit in doubt" .. (is_revoked and ", in a revoked partition" or ""), function()
+      local app = App.new { partitions = 1 }
+      local properties = { ["partition.assignment.strategy"] = "range" } -- It revokes everything.
+      local host = start_behind_link(app, { properties = properties, env = { SLOW = "1" } }):ready()
+      app:send { { id = "hold" } }
+      host:wait_reports(1, { holding = true })
+      if is_revoked then
+        app:start(SCRIPT, { flags = FLAGS, properties = properties })
+        host:wait_log("partitions revoked")
+      end
+      link:stall()
+      app:open("go")
+      host:wait_reports(1, { released = true })
+      host:send("sigterm")
+      host:wait_exit(0)
+      assert.same({ app.group }, list.pluck(host:logs(UNCONFIRMED), "group"))
+    end)
+  end
 end)

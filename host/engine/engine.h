@@ -64,6 +64,7 @@ struct engine {
     bool is_overdrawn;            /* That is too much, so every partition is paused. */
     struct budget_waiter reading; /* The partitions'. */
     uint64_t arrivals;
+    bool has_logged_wait; /* A drain has said that it waits for a commit, and none has come. */
 
     struct buffer event_scratch;
     struct engine_metrics metrics;

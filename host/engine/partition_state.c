@@ -459,6 +459,15 @@ static void partition_state_continue_drain(void *data)
     }
 }
 
+static void partition_state_log_wait(struct engine *engine)
+{
+    if (!engine->has_logged_wait) {
+        engine->has_logged_wait = true;
+        LOG(LOG_INFO, "the drain waits for a commit; the group may be rebalancing",
+            log_text("group", engine->group));
+    }
+}
+
 static void partition_state_on_deadline(void *data)
 {
     struct partition_state *state = data;
@@ -467,6 +476,7 @@ static void partition_state_on_deadline(void *data)
          * take as long as we were given. A revoked partition is itself what the group waits for. */
         if (!state->partition->is_revoked &&
             loop_now_ms(state->deadline.loop) < state->drain_by_ms) {
+            partition_state_log_wait(state->engine);
             partition_state_await_commit(state);
         } else {
             partition_state_finish_drain(state);
@@ -504,6 +514,7 @@ void partition_state_drain(struct partition_state *state, int64_t patience_ms)
 void partition_state_on_committed(struct partition_state *state)
 {
     struct engine *engine = state->engine;
+    engine->has_logged_wait = false;
     quarantine_on_committed(engine, state->partition);
     /* The next owner passes over what the last commit lists, and so sends no notice of it. */
     bool is_last = state->phase == PARTITION_CONFIRMING && partition_state_is_confirmed(state);

@@ -317,6 +317,13 @@ static void kafka_consumer_on_ends(void *data, const rd_kafka_topic_partition_li
     }
 }
 
+/* The library pauses every partition while it awaits our answer to a rebalance. */
+static bool kafka_consumer_is_fetching(const struct kafka_consumer *consumer,
+                                       const struct kafka_partition *assigned)
+{
+    return !assigned->paused && consumer->leaving == NULL && consumer->arriving == NULL;
+}
+
 static void kafka_consumer_ask_ends(struct kafka_consumer *consumer)
 {
     int64_t now_ms = loop_now_ms(consumer->kafka->loop);
@@ -327,7 +334,7 @@ static void kafka_consumer_ask_ends(struct kafka_consumer *consumer)
     rd_kafka_topic_partition_list_t *paused = rd_kafka_topic_partition_list_new(0);
     for (struct table_node *node = NULL; (node = table_next(&consumer->partitions, node));) {
         const struct kafka_partition *assigned = CONTAINER_OF(node, struct kafka_partition, node);
-        if (assigned->paused) {
+        if (!kafka_consumer_is_fetching(consumer, assigned)) {
             kafka_partition_add_to(paused, assigned);
         }
     }
@@ -343,14 +350,15 @@ static int64_t kafka_consumer_lag(struct consumer *base, struct partition *parti
 {
     struct kafka_consumer *consumer = kafka_consumer_of(base);
     const struct kafka_partition *assigned = kafka_partition_of(partition);
-    if (assigned->paused) {
+    bool is_fetching = kafka_consumer_is_fetching(consumer, assigned);
+    if (!is_fetching) {
         kafka_consumer_ask_ends(consumer);
     }
     int64_t low = 0;
     int64_t end = RD_KAFKA_OFFSET_INVALID;
     rd_kafka_get_watermark_offsets(consumer->client.rk, partition->topic, partition->index, &low,
                                    &end);
-    if (assigned->paused && assigned->asked_end > end) {
+    if (!is_fetching && assigned->asked_end > end) {
         end = assigned->asked_end;
     }
     int64_t lag = end - position_number(from);

@@ -12,11 +12,11 @@ local wait = require("support.wait")
 
 local SCRIPT = [[
   neap.subscribe { group = $group, topics = { $topic }, retry = "in_place" }
-    :on("*", function(event)
+    :on("*", function(event, ctx)
       if not event.id:find("^hold") then
         report { id = event.id, late = true }
       elseif os.getenv("SLOW") then
-        report { holding = true }
+        report { holding = true, partition = ctx.partition }
         await("go")
         report { released = true }
       end
@@ -33,7 +33,7 @@ local function wait_member_count(app, count)
   end)
 end
 
-describe("a stop during a slow rebalance", function()
+describe("during a slow rebalance", function()
   local app, leaving, slow, newcomer
 
   local function send(prefix)
@@ -69,7 +69,7 @@ describe("a stop during a slow rebalance", function()
     assert.same(list.tally(list.numbers(6)), list.tally(list.pluck(reports, "id")))
   end
 
-  it("waits until it can commit, and so repeats nothing", function()
+  it("a stop waits until it can commit, and so repeats nothing", function()
     hold_rebalance(FLAGS)
     leaving:send("sigterm")
     wait.spin(8, function() -- Longer than a commit is awaited at any other time.
@@ -80,7 +80,28 @@ describe("a stop during a slow rebalance", function()
     assert_nothing_repeats()
   end)
 
-  it("commits and leaves even if the rebalance outlasts the drain", function()
+  it("a stop says what it waits for", function()
+    hold_rebalance(FLAGS)
+    leaving:send("sigterm")
+    leaving:wait_log("the drain waits for a commit; the group may be rebalancing")
+    app:open("go")
+    leaving:wait_exit(0)
+  end)
+
+  it("the slow member's lag stays true, although it fetches nothing", function()
+    hold_rebalance(FLAGS)
+    for _, lag in ipairs { 3, 4 } do
+      send("")
+      for _, held in ipairs(slow:reports { holding = true }) do
+        slow:wait_partition(app.topic, held.partition, "a lag of " .. lag, function(partition)
+          return partition.lag == lag
+        end)
+      end
+    end
+    app:open("go")
+  end)
+
+  it("a stop commits and leaves even if the rebalance outlasts the drain", function()
     hold_rebalance { role = "handlers", ["drain-timeout"] = "2s" }
     leaving:send("sigterm")
     leaving:wait_exit(0)
@@ -91,7 +112,7 @@ describe("a stop during a slow rebalance", function()
     assert.same({}, leaving:logs(UNCONFIRMED))
   end)
 
-  it("leaves a group that has not let it in yet", function()
+  it("a stop leaves a group that has not let it in yet", function()
     hold_rebalance(FLAGS)
     local waiting = app:start(SCRIPT, { flags = FLAGS })
     wait_member_count(app, 4)

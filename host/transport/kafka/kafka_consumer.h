@@ -1,12 +1,16 @@
-/* What the files of the Kafka consumer share. kafka_consumer.c reads, and calls on assignment.c,
- * which calls on commit.c and identity.c. */
+/* What the files of the Kafka consumer share. kafka_consumer.c reads, and calls on watermark.c
+ * and on assignment.c, which calls on commit.c and identity.c. */
 #pragma once
 
 #include <pthread.h>
 
 #include "transport/kafka/internal.h"
 
-enum { KAFKA_CONSUMER_CLOSE_PATIENCE_MS = 3000 };
+enum {
+    /* An idle consumer has no events to wake it, yet must poll within max.poll.interval.ms. */
+    KAFKA_CONSUMER_TICK_MS = 500,
+    KAFKA_CONSUMER_CLOSE_PATIENCE_MS = 3000,
+};
 
 struct kafka_consumer;
 

@@ -3,7 +3,6 @@
 
 readonly RESULTS=build/bench/results
 readonly RUN_TIMEOUT_S=600
-readonly TYPE_AND_ID_BYTES=66 AMOUNT_CENTS=12500 # Of each event that bench/event.h writes.
 
 die() {
     echo "bench: $*" >&2
@@ -40,23 +39,44 @@ judge() {
         "| $(calculate %s "($3) ${operators[$4]} $5 ? \"met\" : \"**missed**\"") |" >>"$RESULTS/targets"
 }
 
-# Creates the topic $1 with $2 partitions, and writes $3 events to it, with $4 keys.
+# Creates the topic $1 with $2 partitions, and writes $3 events to it, with $4 keys. They are in
+# the form $5, by default protobuf.
 fill_topic() {
     echo "Writing $3 events to $1" >&2
     build/bench/topic create "$1" "$2"
-    build/bench/topic fill "$1" "$3" "$4"
+    build/bench/topic fill "$1" "$3" "$4" "${5:-protobuf}"
+}
+
+# Prints the setting $2 in the workload.conf of workload $1, or nothing. The settings are:
+#
+#   input   The form of its backlog: protobuf, nested or json.
+#   peers   The files of bench/peers that run it.
+#   sum     What its handlers read of the whole backlog, in the terms of expected_sum.
+#   writes  "yes" if it writes one record to BENCH_TARGET for each event.
+#   plain   The workload that it is a harder case of, if any.
+setting() {
+    sed -n "s/^$2 = //p" "bench/workloads/$1/workload.conf"
+}
+
+# Prints the sum that workload $1 must read of BENCH_TOPIC, which bench/event.h wrote.
+# shellcheck disable=SC2034 # The setting is an expression in these variables.
+expected_sum() {
+    local type_and_id_bytes=66 key_bytes=36 amount_cents=12500 topic_bytes=${#BENCH_TOPIC}
+    local records offsets
+    read -r records offsets < <(build/bench/topic size "$BENCH_TOPIC")
+    echo $(($(setting "$1" sum)))
 }
 
 # Has peer $2 drain the $5 events of topic $4 with workload $3, in a new group. The first quarter,
 # or DRAIN_WARMUP events, warm it up. Appends "events/s ns/event MiB" to the results named $1.
 drain() {
-    local name=$1 peer=$2 workload=$3 handled sum figures committed seen=$TYPE_AND_ID_BYTES
+    local name=$1 peer=$2 workload=$3 handled sum figures committed writes
     local -x BENCH_TOPIC=$4 BENCH_EVENTS=$5 BENCH_WARMUP=${DRAIN_WARMUP:-$(($5 / 4))}
     local -x BENCH_GROUP=$BENCH_TOPIC.${name/+/-}.${EPOCHREALTIME/./}
     local -x BENCH_TARGET=$BENCH_GROUP.target
 
-    [[ $workload != decode ]] || seen=$((seen + AMOUNT_CENTS))
-    [[ $workload != copy ]] || build/bench/topic create "$BENCH_TARGET" 4
+    writes=$(setting "$workload" writes)
+    [[ $writes != yes ]] || build/bench/topic create "$BENCH_TARGET" 4
     figures=$(timeout --foreground "$RUN_TIMEOUT_S" build/bench/meter "bench/peers/$peer" \
         "$workload" 2>"$RESULTS/stderr") || die "$name failed: $(tail -n 20 "$RESULTS/stderr")"
     read -r handled sum figures <<<"$figures"
@@ -64,8 +84,8 @@ drain() {
     committed=$(build/bench/topic committed "$BENCH_TOPIC" "$BENCH_GROUP")
     ((handled == BENCH_EVENTS && committed == BENCH_EVENTS)) ||
         die "$name handled $handled and committed $committed of $BENCH_EVENTS events"
-    ((sum == BENCH_EVENTS * seen)) || die "$name did not read every event"
-    [[ $workload != copy ]] || (($(build/bench/topic size "$BENCH_TARGET") == BENCH_EVENTS)) ||
+    [[ $sum == "$(expected_sum "$workload")" ]] || die "$name did not read every event"
+    [[ $writes != yes || $(build/bench/topic size "$BENCH_TARGET") == "$BENCH_EVENTS "* ]] ||
         die "$name did not write one record for each event"
     build/bench/topic delete "$BENCH_GROUP"
 

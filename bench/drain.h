@@ -71,3 +71,11 @@ static inline void commit_and_close(rd_kafka_t *consumer)
     rd_kafka_consumer_close(consumer);
     rd_kafka_destroy(consumer);
 }
+
+/* The whole of a program that writes nothing. Each of `properties` is PROPERTY=VALUE. */
+static inline void consume(char **properties, int64_t (*handle)(rd_kafka_message_t *record))
+{
+    rd_kafka_t *consumer = subscribe(conf_new(properties), required_env("BENCH_TOPIC"));
+    drain(consumer, handle);
+    commit_and_close(consumer);
+}

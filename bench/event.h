@@ -12,9 +12,11 @@
 
 #define EVENT_SOURCE "billing"
 #define EVENT_TYPE "acme.billing.v1.InvoiceCreated"
-#define EVENT_SCHEMA "acme.Invoice"
 
 enum { EVENT_BYTES_MAX = 512, EVENT_ID_BYTES = 48 };
+
+/* A protobuf envelope with an Invoice or a NestedInvoice, or a JSON envelope with an object. */
+enum event_form { EVENT_PROTOBUF, EVENT_NESTED, EVENT_JSON };
 
 typedef Io__Cloudevents__V1__CloudEvent__CloudEventAttributeValue attribute_value;
 typedef Io__Cloudevents__V1__CloudEvent__AttributesEntry attribute_entry;
@@ -22,27 +24,52 @@ typedef Io__Cloudevents__V1__CloudEvent__AttributesEntry attribute_entry;
 #define ATTRIBUTE_CASE(name) \
     IO__CLOUDEVENTS__V1__CLOUD_EVENT__CLOUD_EVENT_ATTRIBUTE_VALUE__ATTR_CE_##name
 
-static inline size_t invoice_pack(int32_t number, int64_t issued_at_us, uint8_t *out)
+static inline size_t nested_pack(const Acme__Invoice *flat, uint8_t *out)
 {
-    char invoice_id[32];
-    char customer_id[32];
-    snprintf(invoice_id, sizeof invoice_id, "inv-2024-%09" PRId32, number);
-    snprintf(customer_id, sizeof customer_id, "customer-%08" PRId32, number % 50000);
-    Acme__Invoice invoice = ACME__INVOICE__INIT;
-    invoice.invoice_id = invoice_id;
-    invoice.customer_id = customer_id;
-    invoice.amount_cents = 12500;
-    invoice.currency = "EUR";
-    invoice.issued_at_us = issued_at_us;
-    invoice.number = number;
-    invoice.tax_rate = 0.19;
-    invoice.is_recurring = 1;
-    invoice.status = ACME__STATUS__STATUS_OPEN;
-    invoice.description = "Team plan, monthly";
-    return acme__invoice__pack(&invoice, out);
+    Acme__NestedInvoice__Customer customer = ACME__NESTED_INVOICE__CUSTOMER__INIT;
+    customer.customer_id = flat->customer_id;
+    customer.is_recurring = flat->is_recurring;
+    Acme__NestedInvoice__Money price = ACME__NESTED_INVOICE__MONEY__INIT;
+    price.amount_cents = flat->amount_cents;
+    price.currency = flat->currency;
+    Acme__NestedInvoice__Line line = ACME__NESTED_INVOICE__LINE__INIT;
+    line.description = flat->description;
+    line.price = &price;
+    line.tax_rate = flat->tax_rate;
+    Acme__NestedInvoice invoice = ACME__NESTED_INVOICE__INIT;
+    invoice.invoice_id = flat->invoice_id;
+    invoice.customer = &customer;
+    invoice.line = &line;
+    invoice.issued_at_us = flat->issued_at_us;
+    invoice.number = flat->number;
+    invoice.status = flat->status;
+    return acme__nested_invoice__pack(&invoice, out);
 }
 
-static inline size_t envelope_pack(char *id, ProtobufCBinaryData invoice, uint8_t *out)
+/* The envelope has the members that neap writes, in neap's order. */
+static inline size_t json_pack(const char *id, const Acme__Invoice *invoice, uint8_t *out)
+{
+    int size = snprintf(
+        (char *)out, EVENT_BYTES_MAX,
+        "{\"specversion\":\"1.0\",\"id\":\"%s\",\"source\":\"" EVENT_SOURCE "\","
+        "\"type\":\"" EVENT_TYPE "\",\"time\":\"2023-11-14T22:13:20.123Z\","
+        "\"datacontenttype\":\"application/json\",\"data\":{\"amount_cents\":%" PRId64 ","
+        "\"currency\":\"%s\",\"customer_id\":\"%s\",\"description\":\"%s\",\"invoice_id\":\"%s\","
+        "\"is_recurring\":%s,\"issued_at_us\":%" PRId64 ",\"number\":%" PRId32 ","
+        "\"status\":\"%s\",\"tax_rate\":%g}}",
+        id, invoice->amount_cents, invoice->currency, invoice->customer_id, invoice->description,
+        invoice->invoice_id, invoice->is_recurring ? "true" : "false", invoice->issued_at_us,
+        invoice->number,
+        protobuf_c_enum_descriptor_get_value(&acme__status__descriptor, (int)invoice->status)->name,
+        invoice->tax_rate);
+    if (size < 0 || size >= EVENT_BYTES_MAX) {
+        errx(1, "a JSON event does not fit its buffer");
+    }
+    return (size_t)size;
+}
+
+static inline size_t envelope_pack(char *id, char *type_url, ProtobufCBinaryData invoice,
+                                   uint8_t *out)
 {
     Google__Protobuf__Timestamp time = GOOGLE__PROTOBUF__TIMESTAMP__INIT;
     time.seconds = 1700000000;
@@ -60,12 +87,12 @@ static inline size_t envelope_pack(char *id, ProtobufCBinaryData invoice, uint8_
     values[0].attr_case = ATTRIBUTE_CASE(STRING);
     values[0].ce_string = "application/protobuf";
     values[1].attr_case = ATTRIBUTE_CASE(URI);
-    values[1].ce_uri = EVENT_SCHEMA;
+    values[1].ce_uri = strchr(type_url, '/') + 1;
     values[2].attr_case = ATTRIBUTE_CASE(TIMESTAMP);
     values[2].ce_timestamp = &time;
 
     Google__Protobuf__Any any = GOOGLE__PROTOBUF__ANY__INIT;
-    any.type_url = "type.googleapis.com/" EVENT_SCHEMA;
+    any.type_url = type_url;
     any.value = invoice;
 
     Io__Cloudevents__V1__CloudEvent event = IO__CLOUDEVENTS__V1__CLOUD_EVENT__INIT;
@@ -80,29 +107,71 @@ static inline size_t envelope_pack(char *id, ProtobufCBinaryData invoice, uint8_
     return io__cloudevents__v1__cloud_event__pack(&event, out);
 }
 
-/* Writes invoice `number`, with the headers that neap writes. `key` numbers its key. */
-static inline void event_produce(rd_kafka_t *producer, const char *topic, int32_t number,
-                                 int32_t key, int64_t issued_at_us)
+static inline size_t event_pack(enum event_form form, char *id, int32_t number,
+                                int64_t issued_at_us, uint8_t *out)
+{
+    char invoice_id[32];
+    char customer_id[32];
+    snprintf(invoice_id, sizeof invoice_id, "inv-2024-%09" PRId32, number);
+    snprintf(customer_id, sizeof customer_id, "customer-%08" PRId32, number % 50000);
+    Acme__Invoice invoice = ACME__INVOICE__INIT;
+    invoice.invoice_id = invoice_id;
+    invoice.customer_id = customer_id;
+    invoice.amount_cents = 12500;
+    invoice.currency = "EUR";
+    invoice.issued_at_us = issued_at_us;
+    invoice.number = number;
+    invoice.tax_rate = 0.19;
+    invoice.is_recurring = 1;
+    invoice.status = ACME__STATUS__STATUS_OPEN;
+    invoice.description = "Team plan, monthly";
+    if (form == EVENT_JSON) {
+        return json_pack(id, &invoice, out);
+    }
+
+    uint8_t bytes[EVENT_BYTES_MAX];
+    ProtobufCBinaryData payload = {.data = bytes};
+    if (form == EVENT_NESTED) {
+        payload.len = nested_pack(&invoice, bytes);
+        return envelope_pack(id, "type.googleapis.com/acme.NestedInvoice", payload, out);
+    }
+    payload.len = acme__invoice__pack(&invoice, bytes);
+    return envelope_pack(id, "type.googleapis.com/acme.Invoice", payload, out);
+}
+
+/* The headers that neap writes for that form. */
+static inline rd_kafka_headers_t *event_headers_new(enum event_form form, const char *id)
+{
+    rd_kafka_headers_t *headers = rd_kafka_headers_new(5);
+    if (form == EVENT_JSON) {
+        rd_kafka_header_add(headers, "content-type", -1, "application/cloudevents+json", -1);
+        return headers;
+    }
+    rd_kafka_header_add(headers, "content-type", -1, "application/cloudevents+protobuf", -1);
+    rd_kafka_header_add(headers, "ce-specversion", -1, "1.0", -1);
+    rd_kafka_header_add(headers, "ce-type", -1, EVENT_TYPE, -1);
+    rd_kafka_header_add(headers, "ce-source", -1, EVENT_SOURCE, -1);
+    rd_kafka_header_add(headers, "ce-id", -1, id, -1);
+    return headers;
+}
+
+/* Writes invoice `number`. `key` numbers its key. */
+static inline void event_produce(rd_kafka_t *producer, const char *topic, enum event_form form,
+                                 int32_t number, int32_t key, int64_t issued_at_us)
 {
     char id[EVENT_ID_BYTES];
     char key_text[EVENT_ID_BYTES];
     snprintf(id, sizeof id, "00000000-0000-4000-8000-%012" PRId32, number);
     snprintf(key_text, sizeof key_text, "00000000-0000-4000-8000-%012" PRId32, key);
-    uint8_t invoice[EVENT_BYTES_MAX];
     uint8_t value[EVENT_BYTES_MAX];
-    size_t size = envelope_pack(
-        id, (ProtobufCBinaryData){invoice_pack(number, issued_at_us, invoice), invoice}, value);
+    size_t size = event_pack(form, id, number, issued_at_us, value);
+    rd_kafka_headers_t *headers = event_headers_new(form, id);
 
     rd_kafka_resp_err_t code;
     while ((code = rd_kafka_producev(
                 producer, RD_KAFKA_V_TOPIC(topic), RD_KAFKA_V_MSGFLAGS(RD_KAFKA_MSG_F_COPY),
                 RD_KAFKA_V_KEY(key_text, strlen(key_text)), RD_KAFKA_V_VALUE(value, size),
-                RD_KAFKA_V_HEADER("content-type", "application/cloudevents+protobuf", -1),
-                RD_KAFKA_V_HEADER("ce-specversion", "1.0", -1),
-                RD_KAFKA_V_HEADER("ce-type", EVENT_TYPE, -1),
-                RD_KAFKA_V_HEADER("ce-source", EVENT_SOURCE, -1),
-                RD_KAFKA_V_HEADER("ce-id", id, -1), RD_KAFKA_V_END)) ==
-           RD_KAFKA_RESP_ERR__QUEUE_FULL) {
+                RD_KAFKA_V_HEADERS(headers), RD_KAFKA_V_END)) == RD_KAFKA_RESP_ERR__QUEUE_FULL) {
         rd_kafka_poll(producer, 100);
     }
     if (code != RD_KAFKA_RESP_ERR_NO_ERROR) {

@@ -1,5 +1,5 @@
 # Draws the decode workload as SVG. Each line of the file ARG1 is "PEER CPU_NS_PER_EVENT PEAK_MIB".
-set terminal svg size 820,260 font "sans-serif,13" background "white"
+set terminal svg size 960,320 font "sans-serif,13" noenhanced background "white"
 set multiplot layout 1,2
 set border 0
 set tics scale 0

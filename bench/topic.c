@@ -1,10 +1,11 @@
 /* Prepares, checks and removes the benchmark's topics, on the broker in BENCH_BROKERS.
  *
  *   topic create TOPIC PARTITIONS       creates TOPIC, empty
- *   topic fill TOPIC COUNT KEYS         writes COUNT invoices to it, with that many keys in turn
- *   topic size TOPIC                    prints how many records it has
- *   topic committed TOPIC GROUP         prints how many of them GROUP has committed
- *   topic delete PREFIX                 deletes every topic whose name starts with PREFIX
+ *   topic fill TOPIC COUNT KEYS FORM    writes COUNT invoices to it, with that many keys in turn,
+ *                                       in the FORM protobuf, nested or json
+ *   topic size TOPIC                    prints how many records it has, and the sum of their
+ * offsets topic committed TOPIC GROUP         prints how many of them GROUP has committed topic
+ * delete PREFIX                 deletes every topic whose name starts with PREFIX
  */
 #include <stdlib.h>
 
@@ -102,11 +103,23 @@ static void create(const char *topic, int partitions)
     rd_kafka_destroy(client);
 }
 
-static void fill(const char *topic, int32_t count, int32_t keys)
+static enum event_form form_named(const char *name)
+{
+    static const char *const names[] = {
+        [EVENT_PROTOBUF] = "protobuf", [EVENT_NESTED] = "nested", [EVENT_JSON] = "json"};
+    for (size_t form = 0; form < sizeof names / sizeof *names; form++) {
+        if (strcmp(name, names[form]) == 0) {
+            return (enum event_form)form;
+        }
+    }
+    errx(2, "there is no form \"%s\"; see bench/topic.c", name);
+}
+
+static void fill(const char *topic, int32_t count, int32_t keys, enum event_form form)
 {
     rd_kafka_t *client = client_new(RD_KAFKA_PRODUCER, "enable.idempotence", "true");
     for (int32_t number = 0; number < count; number++) {
-        event_produce(client, topic, number, number % keys, 1700000000000000 + number);
+        event_produce(client, topic, form, number, number % keys, 1700000000000000 + number);
     }
     check(rd_kafka_flush(client, TIMEOUT_MS), "flushing");
     rd_kafka_destroy(client);
@@ -130,13 +143,15 @@ static void print_size(const char *topic)
     rd_kafka_t *client = client_new(RD_KAFKA_PRODUCER, "client.id", "bench");
     rd_kafka_topic_partition_list_t *partitions = partitions_new(client, topic);
     int64_t total = 0;
+    int64_t offsets = 0;
     for (int32_t i = 0; i < partitions->cnt; i++) {
         int64_t low = 0;
         int64_t high = 0;
         check(rd_kafka_query_watermark_offsets(client, topic, i, &low, &high, TIMEOUT_MS), topic);
         total += high - low;
+        offsets += (low + high - 1) * (high - low) / 2;
     }
-    printf("%" PRId64 "\n", total);
+    printf("%" PRId64 " %" PRId64 "\n", total, offsets);
     rd_kafka_topic_partition_list_destroy(partitions);
     rd_kafka_destroy(client);
 }
@@ -183,8 +198,9 @@ int main(int argc, char **argv)
 {
     if (argc == 4 && strcmp(argv[1], "create") == 0) {
         create(argv[2], (int)strtol(argv[3], NULL, 10));
-    } else if (argc == 5 && strcmp(argv[1], "fill") == 0) {
-        fill(argv[2], (int32_t)strtol(argv[3], NULL, 10), (int32_t)strtol(argv[4], NULL, 10));
+    } else if (argc == 6 && strcmp(argv[1], "fill") == 0) {
+        fill(argv[2], (int32_t)strtol(argv[3], NULL, 10), (int32_t)strtol(argv[4], NULL, 10),
+             form_named(argv[5]));
     } else if (argc == 3 && strcmp(argv[1], "size") == 0) {
         print_size(argv[2]);
     } else if (argc == 4 && strcmp(argv[1], "committed") == 0) {

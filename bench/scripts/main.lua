@@ -1,1 +1,1 @@
--- This folder holds what the workloads' scripts share: the schemas, and the module `bench.drain`.
+-- This folder holds what the workloads' scripts share: the schemas, and the modules in bench/.

@@ -15,8 +15,6 @@ static int64_t handle(rd_kafka_message_t *record)
 int main(int argc, char **argv)
 {
     (void)argc;
-    rd_kafka_t *consumer = subscribe(conf_new(argv + 1), required_env("BENCH_TOPIC"));
-    drain(consumer, handle);
-    commit_and_close(consumer);
+    consume(argv + 1, handle);
     return 0;
 }

@@ -19,7 +19,8 @@ static void *publish(void *producer)
         int64_t at_ns = began_ns + number * gap_ns;
         struct timespec at = {at_ns / 1000000000, at_ns % 1000000000};
         clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &at, NULL);
-        event_produce(producer, required_env("BENCH_TOPIC"), number, number, now_us());
+        event_produce(producer, required_env("BENCH_TOPIC"), EVENT_PROTOBUF, number, number,
+                      now_us());
         rd_kafka_poll(producer, 0);
     }
     return NULL;

@@ -1,4 +1,4 @@
--- The decode workload: look at each event's type and id, and decode its invoice.
+-- The decode and json workloads: look at each event's type and id, and decode its invoice.
 local drain = require "bench.drain"
 
 drain.subscribe():on(drain.TYPE, function(event)

@@ -1,8 +1,13 @@
-"""The decode workload on confluent-kafka: consume a batch, handle it, then store its offsets."""
+"""Runs the workload that its argument names on confluent-kafka.
+
+It consumes a batch, handles it, and then stores its offsets.
+"""
 
 import os
 import signal
+import sys
 import threading
+from collections.abc import Callable
 
 from cloudevents_pb2 import CloudEvent
 from confluent_kafka import Consumer, KafkaException, Message
@@ -11,14 +16,26 @@ from invoice_pb2 import Invoice
 BATCH_SIZE = 1000
 
 
-def handle(record: Message) -> int:
+def handle_protobuf(record: Message) -> int:
     """Returns what it read, for the sum in the marks."""
     event = CloudEvent.FromString(record.value())
     invoice = Invoice.FromString(event.proto_data.value)
     return len(event.type) + len(event.id) + invoice.amount_cents
 
 
+def new_json_handler() -> Callable[[Message], int]:
+    """Imports orjson only now, so that the other workload's memory does not include it."""
+    from orjson import loads
+
+    def handle_json(record: Message) -> int:
+        event = loads(record.value())
+        return len(event["type"]) + len(event["id"]) + event["data"]["amount_cents"]
+
+    return handle_json
+
+
 def main() -> None:
+    handle = new_json_handler() if sys.argv[1] == "json" else handle_protobuf
     marks = (int(os.environ["BENCH_WARMUP"]), int(os.environ["BENCH_EVENTS"]))
     stopping = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stopping.set())
@@ -28,6 +45,7 @@ def main() -> None:
             "group.id": os.environ["BENCH_GROUP"],
             "auto.offset.reset": "earliest",
             "enable.auto.offset.store": False,
+            "check.crcs": True,
             "queued.min.messages": 20000,  # These three are as the bare loop has them.
             "queued.max.messages.kbytes": 16384,
             "fetch.queue.backoff.ms": 3,

@@ -1,4 +1,5 @@
-// The decode workload on KafkaJS, which commits a batch once its handler has returned.
+// Runs the workload that its argument names on KafkaJS, which commits a batch once its handler has
+// returned. KafkaJS cannot verify checksums.
 import { fileURLToPath } from "node:url";
 import { Kafka, logLevel } from "kafkajs";
 import protobuf from "protobufjs";
@@ -16,12 +17,22 @@ const Invoice = schemas.lookupType("acme.Invoice");
  * @param {Buffer} value
  * @returns {number} What it read, for the sum in the marks.
  */
-function handle(value) {
+function handleProtobuf(value) {
   const event = CloudEvent.decode(value);
   const invoice = Invoice.decode(event.protoData.value);
   return event.type.length + event.id.length + invoice.amountCents.toNumber();
 }
 
+/**
+ * @param {Buffer} value
+ * @returns {number} What it read, for the sum in the marks.
+ */
+function handleJson(value) {
+  const event = JSON.parse(value.toString());
+  return event.type.length + event.id.length + event.data.amount_cents;
+}
+
+const handle = { decode: handleProtobuf, json: handleJson }[process.argv[2]];
 const kafka = new Kafka({ brokers: [env.BENCH_BROKERS], logLevel: logLevel.NOTHING });
 const consumer = kafka.consumer({ groupId: env.BENCH_GROUP, maxWaitTimeInMs: 200 });
 process.once("SIGTERM", () => consumer.disconnect());

@@ -21,6 +21,10 @@
       <artifactId>protobuf-java</artifactId>
       <version>3.25.8</version>
     </dependency>
+    <dependency>
+      <groupId>tools.jackson.core</groupId>
+      <artifactId>jackson-databind</artifactId>
+    </dependency>
   </dependencies>
 
   <build>

@@ -31,14 +31,6 @@ ratio() {
     calculate %.4f "$(median "$RESULTS/$1" "$3") / $(median "$RESULTS/$2" "$3")"
 }
 
-# Adds a row to the closing table: the awk expression $3 in the format $2, under the name $1, and
-# whether it is $4 (at least, at most, under) the number $5.
-judge() {
-    local -A operators=(["at least"]=">=" ["at most"]="<=" [under]="<")
-    echo "| $1 | $(calculate "$2" "$3") | $4 $(calculate "$2" "$5")" \
-        "| $(calculate %s "($3) ${operators[$4]} $5 ? \"met\" : \"**missed**\"") |" >>"$RESULTS/targets"
-}
-
 # Creates the topic $1 with $2 partitions, and writes $3 events to it, with $4 keys. They are in
 # the form $5, by default protobuf.
 fill_topic() {

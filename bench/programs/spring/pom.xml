@@ -33,6 +33,25 @@
       <plugin>
         <groupId>org.springframework.boot</groupId>
         <artifactId>spring-boot-maven-plugin</artifactId>
+        <!-- One jar for each workload. Spring loads Jackson if it finds it, which costs memory. -->
+        <executions>
+          <execution>
+            <id>repackage</id>
+            <configuration>
+              <classifier>json</classifier>
+            </configuration>
+          </execution>
+          <execution>
+            <id>without-jackson</id>
+            <goals>
+              <goal>repackage</goal>
+            </goals>
+            <configuration>
+              <classifier>decode</classifier>
+              <excludeGroupIds>tools.jackson.core,com.fasterxml.jackson.core</excludeGroupIds>
+            </configuration>
+          </execution>
+        </executions>
       </plugin>
     </plugins>
   </build>

@@ -25,7 +25,7 @@ public class Worker {
   private static long handled;
   private static long sum;
 
-  /** A class of its own, so that the other workload does not load the mapper. */
+  /** A class of its own, so that the other workload runs without Jackson. */
   static class Json {
     public static class Event {
       public String id;

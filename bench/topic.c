@@ -3,9 +3,9 @@
  *   topic create TOPIC PARTITIONS       creates TOPIC, empty
  *   topic fill TOPIC COUNT KEYS FORM    writes COUNT invoices to it, with that many keys in turn,
  *                                       in the FORM protobuf, nested or json
- *   topic size TOPIC                    prints how many records it has, and the sum of their
- * offsets topic committed TOPIC GROUP         prints how many of them GROUP has committed topic
- * delete PREFIX                 deletes every topic whose name starts with PREFIX
+ *   topic size TOPIC                    prints how many records it has, and their offsets' sum
+ *   topic committed TOPIC GROUP         prints how many of them GROUP has committed
+ *   topic delete PREFIX                 deletes every topic whose name starts with PREFIX
  */
 #include <stdlib.h>
 

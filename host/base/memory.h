@@ -23,3 +23,12 @@ void memory_prepare_trim(void);
 
 /* Sets the allocator up for a worker. A very large block then goes back to the system at once. */
 void memory_tune(void);
+
+/* Starts to load what is about to be written. It cannot fault. Unless inlined, GCC drops it. */
+static inline __attribute__((always_inline)) void memory_prefetch(const void *memory, size_t bytes)
+{
+    enum { LINE_BYTES = 64 };
+    for (size_t at = 0; at < bytes; at += LINE_BYTES) {
+        __builtin_prefetch((const char *)memory + at, 1);
+    }
+}

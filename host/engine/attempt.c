@@ -4,6 +4,7 @@
 
 #include <inttypes.h>
 
+#include "base/freelist.h"
 #include "base/memory.h"
 #include "base/random.h"
 #include "engine/committer.h"
@@ -211,12 +212,17 @@ static void attempt_stop_running(struct attempt *attempt)
     quarantine_on_stop(engine);
 }
 
+static size_t attempt_bytes(size_t size)
+{
+    return sizeof(struct attempt) + size * sizeof(struct job *);
+}
+
 static void attempt_free(struct attempt *attempt)
 {
     effects_free(&attempt->effects);
     engine_wake(attempt->engine);
     free(attempt->ranges);
-    free(attempt);
+    freelist_free(attempt, attempt_bytes(attempt->size));
 }
 
 /* Has its jobs wait again, as if it had never started. */
@@ -310,7 +316,7 @@ void attempt_start(struct job *const *jobs, size_t count, enum attempt_kind kind
         job_skip_excluded(jobs[0]);
         return;
     }
-    struct attempt *attempt = memory_alloc(sizeof *attempt + count * sizeof(struct job *));
+    struct attempt *attempt = freelist_alloc(attempt_bytes(count));
     attempt->group = engine->group;
     attempt->kind = kind;
     attempt->is_alone = is_alone;

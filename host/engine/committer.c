@@ -125,6 +125,9 @@ void committer_commit(struct job *const *jobs, size_t count, struct list *effect
         effect->shared = shared;
         list_append(effect->job ? &effect->job->effects : &shared->effects, link);
         effect->write->data = effect;
+        effect->write->send.needed[0] = (struct slice){(const char *)effect, sizeof *effect};
+        effect->write->send.needed[1] =
+            (struct slice){(const char *)effect->job, effect->job ? sizeof(struct job) : 0};
         publisher_send(effect->publisher, effect->write, committer_on_written);
     }
     for (size_t i = 0; i < count; i++) {

@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 
+#include "base/freelist.h"
 #include "base/memory.h"
 #include "engine/partition_state.h"
 #include "scheduler/message.h"
@@ -10,7 +11,7 @@
 
 static void effects_add(struct list *effects, struct effect described)
 {
-    struct effect *effect = memory_alloc(sizeof *effect);
+    struct effect *effect = freelist_alloc(sizeof *effect);
     *effect = described;
     effect->bytes = write_footprint(effect->write);
     effect->engine->effect_bytes += effect->bytes;
@@ -150,7 +151,7 @@ void effect_free(struct effect *effect)
     budget_release(effect->bytes);
     engine_wake(effect->engine);
     list_remove(&effect->link);
-    free(effect);
+    freelist_free(effect, sizeof *effect);
 }
 
 void effects_free(struct list *effects)

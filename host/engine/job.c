@@ -3,13 +3,14 @@
 
 #include <inttypes.h>
 
+#include "base/freelist.h"
 #include "base/memory.h"
 #include "base/text.h"
 
 struct job *job_new(struct engine *engine, struct partition_state *owner,
                     const struct record *record, bool is_retry)
 {
-    struct job *job = memory_alloc(sizeof *job + record_size(record));
+    struct job *job = freelist_alloc(sizeof *job + record_size(record));
     record_copy(&job->received.record, record, (char *)(job + 1));
     failure_read_history(&job->received, is_retry);
 
@@ -41,9 +42,11 @@ void job_free(struct job *job)
     CHECK(job->abandon == NULL && !job->is_in_lane);
     timer_stop(&job->timer);
     list_remove(&job->link);
-    free(job->reason);
-    free(job->refusal);
-    free(job);
+    if (job->reason || job->refusal) {
+        free(job->reason);
+        free(job->refusal);
+    }
+    freelist_free(job, sizeof *job + record_size(&job->received.record));
 }
 
 /* ---- Lanes ---- */

@@ -142,7 +142,6 @@ static bool plain_read(struct cloudevent *event, const struct reading *reading,
     yyjson_val *data = yyjson_doc_get_root(doc);
     struct span type = plain_pick(data, reading->type_from, scratch);
     struct span id = plain_pick(data, reading->id_from, scratch);
-    yyjson_doc_free(doc);
     if (id.end == id.start) {
         plain_append_position(scratch, origin);
         id.end = scratch->size;
@@ -161,6 +160,7 @@ static bool plain_read(struct cloudevent *event, const struct reading *reading,
     };
     if (is_json) {
         event->data_kind = DATA_JSON;
+        event->parsed = json_park(doc, data);
         event->data = json_trim(converted.end > 0 ? span_slice(converted, scratch) : value);
         event->original = event->data.size == value.size && converted.end == 0 ? SLICE_NULL : value;
     }

@@ -31,7 +31,7 @@ void write_abandon(struct write *write)
     } else if (write->queue) {
         topic_queue_withdraw(write->queue, write);
     }
-    free(write);
+    write_free(write);
 }
 
 static const char *topic_queue_blocked_reason(const struct topic_queue *queue)

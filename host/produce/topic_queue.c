@@ -108,7 +108,7 @@ static void topic_queue_on_written(struct transport_write *send, const struct er
     struct write *write = CONTAINER_OF(send, struct write, send);
     struct topic_queue *queue = write->queue;
     if (queue == NULL) {
-        free(write);
+        write_free(write);
         return;
     }
     write->in_flight = false;
@@ -197,7 +197,15 @@ static bool topic_queue_write(struct topic_queue *queue, struct write *write, st
         topic_watch_start(&queue->watch, TOPIC_QUEUE_WATCH_MS);
         queue->has_heard = false;
     }
-    return transport_write(queue->transport, &write->send, err);
+    if (!transport_write(queue->transport, &write->send, err)) {
+        return false;
+    }
+    write->in_flight = true;
+    queue->in_flight_count++;
+    queue->in_flight_bytes += write_bytes(write);
+    queue->is_sending_alone = write->alone;
+    queue->unsent = write->queue_link.next;
+    return true;
 }
 
 /* Retention counts from a record's timestamp. Readers are left at least half of it. */
@@ -234,16 +242,11 @@ static void topic_queue_send(struct topic_queue *queue)
         if (!topic_queue_admits(queue, &write->send.record, &err)) {
             /* Like any permanent failure, it counts only after a fresh look at the topic. */
             topic_queue_on_refused(queue, write, &err);
-        } else if (topic_queue_write(queue, write, &err)) {
-            write->in_flight = true;
-            queue->in_flight_count++;
-            queue->in_flight_bytes += write_bytes(write);
-            queue->is_sending_alone = write->alone;
-            queue->unsent = write->queue_link.next;
-        } else if (err.code == ERROR_UNAVAILABLE) {
-            timer_start(&queue->step, TOPIC_QUEUE_FULL_PAUSE_MS);
-            return;
-        } else {
+        } else if (!topic_queue_write(queue, write, &err)) {
+            if (err.code == ERROR_UNAVAILABLE) {
+                timer_start(&queue->step, TOPIC_QUEUE_FULL_PAUSE_MS);
+                return;
+            }
             topic_queue_on_refused(queue, write, &err);
         }
     }
@@ -323,6 +326,17 @@ static void topic_queue_on_step(void *data)
         lookup_new(queue->loop, queue->transport, &queue->spec, topic_queue_on_lookup, queue);
 }
 
+/* A write that has nothing to wait for goes while it is still in the cache. Any failure is left for
+ * the next step to meet again, since no write may finish inside the call that sends it. */
+static bool topic_queue_send_at_once(struct topic_queue *queue, struct write *write)
+{
+    struct error ignored;
+    return queue->state == TOPIC_QUEUE_OPEN && queue->unsent == &write->queue_link &&
+           !write->is_dated && !write->topic_id && topic_queue_has_room_for(queue, write) &&
+           topic_queue_admits(queue, &write->send.record, &ignored) &&
+           topic_queue_write(queue, write, &ignored);
+}
+
 void topic_queue_push(struct topic_queue *queue, struct write *write)
 {
     write->queue = queue;
@@ -333,7 +347,9 @@ void topic_queue_push(struct topic_queue *queue, struct write *write)
     if (queue->unsent == &queue->writes) {
         queue->unsent = &write->queue_link;
     }
-    timer_soon(&queue->step);
+    if (!topic_queue_send_at_once(queue, write)) {
+        timer_soon(&queue->step);
+    }
 }
 
 void topic_queue_declare(struct topic_queue *queue, const struct topic_spec *spec)

@@ -1,7 +1,7 @@
 /* Keeps a write, its topic's name and its bytes in one allocation. */
 #include "produce/write.h"
 
-#include "base/memory.h"
+#include "base/freelist.h"
 
 #define DATE_HEADER SLICE("neap-published-at")
 
@@ -10,8 +10,8 @@ enum { DATE_HEADER_BYTES_MAX = 48 };
 struct write *write_new_with_room(const struct record *record, size_t room_bytes)
 {
     size_t topic_bytes = strlen(record->topic) + 1;
-    size_t footprint = sizeof(struct write) + record_size(record) + room_bytes;
-    struct write *write = memory_alloc(footprint + topic_bytes);
+    size_t footprint = sizeof(struct write) + topic_bytes + record_size(record) + room_bytes;
+    struct write *write = freelist_alloc(footprint);
     *write = (struct write){.footprint = footprint};
     char *memory = (char *)(write + 1);
     record_copy(&write->send.record, record, memory + topic_bytes);
@@ -65,5 +65,10 @@ void write_finish(struct write *write, const struct error *err)
     if (write->done) {
         write->done(write, err);
     }
-    free(write);
+    write_free(write);
+}
+
+void write_free(struct write *write)
+{
+    freelist_free(write, write->footprint);
 }

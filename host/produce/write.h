@@ -77,3 +77,6 @@ static inline size_t write_footprint(const struct write *write)
 
 /* For writers: calls back the sender, and frees the write. */
 void write_finish(struct write *write, const struct error *err);
+
+/* For the publisher and its queues. Others call write_abandon(). */
+void write_free(struct write *write);

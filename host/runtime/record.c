@@ -1,4 +1,4 @@
-/* Records, and the packed form of their headers: two 32-bit sizes, the name, then the value. */
+/* Records, and the packed form of their headers. */
 #include "runtime/record.h"
 
 #include <inttypes.h>
@@ -32,15 +32,34 @@ bool topic_name_check(struct slice name, struct error *err)
                 SLICE_ARGS(shown), TOPIC_NAME_BYTES_MAX);
 }
 
+static inline char *headers_put_part(char *at, struct slice part, bool is_null)
+{
+    size_t zigzag = is_null ? 1 : 2 * part.size;
+    for (; zigzag >= 0x80; zigzag >>= 7) {
+        *at++ = (char)(zigzag | 0x80);
+    }
+    *at++ = (char)zigzag;
+    slice_copy(part, &at);
+    return at;
+}
+
 void headers_append(struct buffer *headers, struct slice name, struct slice value)
 {
+    enum { SIZES_BYTES_MAX = 10 };
     CHECK(name.size <= INT32_MAX && value.size <= INT32_MAX);
-    int32_t sizes[2] = {(int32_t)name.size, value.data ? (int32_t)value.size : -1};
-    char *at = buffer_extend(headers, sizeof sizes + name.size + value.size);
-    memcpy(at, sizes, sizeof sizes);
-    at += sizeof sizes;
-    slice_copy(name, &at);
-    slice_copy(value, &at);
+    char *at = buffer_extend(headers, SIZES_BYTES_MAX + name.size + value.size);
+    at = headers_put_part(at, name, false);
+    at = headers_put_part(at, value, value.data == NULL);
+    headers->size = (size_t)(at - headers->data);
+}
+
+size_t headers_count(struct slice headers)
+{
+    size_t count = 0;
+    for (struct header header; headers_next(&headers, &header);) {
+        count++;
+    }
+    return count;
 }
 
 void headers_append_integer(struct buffer *headers, struct slice name, int64_t value)

@@ -43,10 +43,25 @@ struct header {
     struct slice value; /* May be null. */
 };
 
-/* Packed headers are in this machine's byte order, and may be joined end to end. */
+/* Packed headers may be joined end to end. They are as Kafka has them on the wire, without their
+ * count: each is a name and a value, and each of those is its size as a zigzag varint, negative for
+ * null, and then its bytes. */
 void headers_append(struct buffer *headers, struct slice name, struct slice value);
 void headers_append_position(struct buffer *headers, struct slice name, struct position value);
 void headers_append_integer(struct buffer *headers, struct slice name, int64_t value);
+
+static inline struct slice headers_take_part(const char **at)
+{
+    uint8_t byte = (uint8_t)*(*at)++;
+    uint64_t zigzag = byte & 0x7f;
+    for (unsigned bits = 7; __builtin_expect(byte >= 0x80, 0); bits += 7) {
+        byte = (uint8_t)*(*at)++;
+        zigzag |= (uint64_t)(byte & 0x7f) << bits;
+    }
+    struct slice part = zigzag % 2 == 0 ? (struct slice){*at, zigzag / 2} : SLICE_NULL;
+    *at += part.size;
+    return part;
+}
 
 /* Takes the first header off `*rest`. Returns false at the end. */
 static inline bool headers_next(struct slice *rest, struct header *header)
@@ -54,16 +69,14 @@ static inline bool headers_next(struct slice *rest, struct header *header)
     if (rest->size == 0) {
         return false;
     }
-    int32_t sizes[2];
-    memcpy(sizes, rest->data, sizeof sizes);
-    const char *name = rest->data + sizeof sizes;
-    header->name = (struct slice){name, (size_t)sizes[0]};
-    header->value = sizes[1] < 0 ? SLICE_NULL : (struct slice){name + sizes[0], (size_t)sizes[1]};
-    size_t size = sizeof sizes + header->name.size + header->value.size;
-    rest->data += size;
-    rest->size -= size;
+    const char *at = rest->data;
+    header->name = headers_take_part(&at);
+    header->value = headers_take_part(&at);
+    *rest = (struct slice){at, rest->size - (size_t)(at - rest->data)};
     return true;
 }
+
+size_t headers_count(struct slice headers);
 
 /* The last value under `name`. Null when there is none. */
 struct slice headers_find(struct slice headers, struct slice name);

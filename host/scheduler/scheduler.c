@@ -1,6 +1,7 @@
 /* Joins the group, and gives the delivery queue what has passed a barrier. See internal.h. */
 #include "scheduler/scheduler.h"
 
+#include "base/freelist.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/text.h"
@@ -204,6 +205,7 @@ static void scheduler_on_wake(void *data)
     wait_ms = lesser(wait_ms, scheduler_drain(scheduler));
     if (scheduler->owes_trim && !scheduler_is_replaying(scheduler)) {
         scheduler->owes_trim = false;
+        freelist_empty();
         memory_trim(); /* A replay fills the consumer's queue, which may never be so full again. */
     }
     if (wait_ms != NEVER && !timer_is_running(&scheduler->wake)) {

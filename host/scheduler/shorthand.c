@@ -46,7 +46,7 @@ static char mark(size_t model, enum form form)
 
 void shorthand_write(struct shorthand *shorthand, const struct record *record, struct buffer *out)
 {
-    /* A packed header has several bytes of sizes, so the mark never doubles it. */
+    /* A packed header has at least two bytes, so the mark never doubles it. */
     char *at = buffer_extend(out, 2 * record->headers.size);
     struct slice rest = record->headers;
     const char *start = rest.data;

@@ -2,6 +2,7 @@
  * So the two can part: the first may be answered early, and the second sent again. */
 #include "sink/channel.h"
 
+#include "base/freelist.h"
 #include "base/memory.h"
 
 enum { CHANNEL_LOOK_MS = 100, CHANNEL_RECONNECT_MS = 2000 };
@@ -107,7 +108,7 @@ static void channel_watch(struct channel *channel)
 static struct sink_write *sink_write_new(struct channel *channel, struct list *list,
                                          struct write *given)
 {
-    struct sink_write *pending = memory_alloc(sizeof *pending);
+    struct sink_write *pending = freelist_alloc(sizeof *pending);
     *pending = (struct sink_write){.channel = channel, .given = given};
     list_append(list, &pending->link);
     if (given) {
@@ -127,7 +128,7 @@ static void sink_write_free(struct sink_write *pending)
             timer_soon(&channel->step);
         }
     }
-    free(pending);
+    freelist_free(pending, sizeof *pending);
 }
 
 static void sink_write_give_up(struct sink_write *pending)
@@ -158,6 +159,9 @@ static void sink_write_set_copy(struct sink_write *pending, const struct record 
     pending->copy = record->timestamp_ms ? write_new_dated(record) : write_new(record);
     pending->channel->pending_bytes += write_footprint(pending->copy);
     pending->copy->data = pending;
+    pending->copy->send.needed[0] = (struct slice){(const char *)pending, sizeof *pending};
+    pending->copy->send.needed[1] =
+        (struct slice){(const char *)pending->given, pending->given ? sizeof(struct write) : 0};
     pending->copy->impatient = impatient;
 }
 

@@ -48,9 +48,13 @@ void queue_format_put_state(char entry[QUEUE_STATE_BYTES], const struct queue_st
 
 size_t queue_format_record_bytes(const struct record *record)
 {
-    /* Topic, key and value each have a size. Packed headers have theirs already. */
-    return CHECKSUM_BYTES + PARTITION_BYTES + TIMESTAMP_BYTES + 3 * SIZE_BYTES +
-           strlen(record->topic) + record_size(record);
+    size_t bytes = CHECKSUM_BYTES + PARTITION_BYTES + TIMESTAMP_BYTES + 3 * SIZE_BYTES +
+                   strlen(record->topic) + record->key.size + record->value.size;
+    struct slice rest = record->headers;
+    for (struct header header; headers_next(&rest, &header);) {
+        bytes += SIZE_BYTES + header.name.size + SIZE_BYTES + header.value.size;
+    }
+    return bytes;
 }
 
 void queue_format_put_record(char *entry, const struct record *record)

@@ -31,6 +31,9 @@ struct transport_write {
     /* Unless it is the usual, no other write to the topic may be in flight with this one. */
     enum write_compression compression;
 
+    /* Memory that `done` will need, for the transport to prefetch. It may have been freed. */
+    struct slice needed[2];
+
     /* These are the transport's own. */
     uint32_t turn; /* For spreading records that have no key. */
     uint32_t look_count;

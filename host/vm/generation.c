@@ -34,10 +34,9 @@ static const luaL_Reg native_modules[] = {
     {NULL, NULL},
 };
 
-/* The collector runs each time the heap doubles, and each run visits all that is alive. With a heap
- * as small as most scripts have, that is every few hundred events. Memory that is counted but never
- * touched spaces the runs out, and longer steps leave compiled code less often. */
-enum { GC_BALLAST_BYTES = 1024 * 1024, GC_STEP_PERCENT = 2000 };
+/* New objects are collected each time that this much has been allocated, while they are still in
+ * the processor's cache. Longer steps of a full collection leave compiled code less often. */
+enum { GC_NURSERY_KIB = 256, GC_STEP_PERCENT = 2000 };
 
 struct loading {
     struct generation *generation;
@@ -107,8 +106,7 @@ static void generation_seed(lua_State *L, const struct runtime *runtime)
 static int generation_load(lua_State *L)
 {
     const struct loading *loading = lua_touserdata(L, 1);
-    lua_newuserdata(L, GC_BALLAST_BYTES);
-    luaL_ref(L, LUA_REGISTRYINDEX);
+    lua_gc(L, LUA_GCNURSERY, GC_NURSERY_KIB);
     lua_gc(L, LUA_GCSETSTEPMUL, GC_STEP_PERCENT);
     luaL_openlibs(L);
     lua_int64_prepare(L);

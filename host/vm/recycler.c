@@ -8,8 +8,6 @@
 enum {
     RECYCLER_BLOCK_BYTES_MAX = 1024,
     RECYCLER_HELD_BYTES_MAX = 16 * 1024 * 1024,
-    RECYCLER_SMALL_BYTES_MAX = 128,
-    RECYCLER_RUN_BYTES = 4096,
 };
 
 struct block {
@@ -26,15 +24,6 @@ struct recycler {
 static bool recycler_takes(size_t size)
 {
     return size >= sizeof(struct block) && size <= RECYCLER_BLOCK_BYTES_MAX;
-}
-
-/* Garbage has left the cache by the time it is reused. Unless this is inlined, GCC drops it. */
-static inline __attribute__((always_inline)) void block_prefetch(const void *block, size_t size)
-{
-    enum { LINE_BYTES = 64 };
-    for (size_t at = 0; block && at < size; at += LINE_BYTES) {
-        __builtin_prefetch((const char *)block + at, 1);
-    }
 }
 
 static void recycler_empty(struct recycler *recycler)
@@ -55,31 +44,13 @@ static void recycler_hold(struct recycler *recycler, struct block *block, size_t
     recycler->held_bytes += size;
 }
 
-/* The collector follows a list of objects in the order that they were made. Small ones that are
- * taken in runs lie side by side, and so it seldom waits for memory. */
-static void recycler_stock(struct recycler *recycler, size_t size)
-{
-    for (size_t bytes = 0; bytes < RECYCLER_RUN_BYTES; bytes += size) {
-        struct block *block = recycler->allocate(recycler->allocate_data, NULL, 0, size);
-        if (block == NULL) {
-            return;
-        }
-        recycler_hold(recycler, block, size);
-    }
-}
-
 static void *recycler_allocate(void *data, void *memory, size_t old_size, size_t size)
 {
     struct recycler *recycler = data;
-    if (memory == NULL && recycler_takes(size) && size <= RECYCLER_SMALL_BYTES_MAX &&
-        recycler->blocks[size] == NULL) {
-        recycler_stock(recycler, size);
-    }
     if (memory == NULL && recycler_takes(size) && recycler->blocks[size]) {
         struct block *block = recycler->blocks[size];
         recycler->blocks[size] = block->next;
         recycler->held_bytes -= size;
-        block_prefetch(block->next, size);
         return block;
     }
     if (memory != NULL && size == 0 && recycler_takes(old_size)) {

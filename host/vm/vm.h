@@ -35,6 +35,7 @@ struct generation {
     struct limits *limits;
     struct recycler *recycler;
     int event_metatable_ref;
+    const void *event_metatable; /* Only to compare with. */
 
     /* What the scripts declared. The refs are of functions in the registry. */
     struct declaration *declarations;
@@ -148,6 +149,10 @@ static inline void vm_registry_store(lua_State *L, char *key)
     lua_insert(L, -2);
     lua_rawset(L, LUA_REGISTRYINDEX);
 }
+
+/* Pushes an empty table that has a place for each of `count` keys, which are the items from `first`
+ * on of the list on top of the stack. A copy from lua_clonetable() is quick to fill. */
+void vm_push_template(lua_State *L, int first, int count);
 
 /* A number where positions are numbers, and otherwise text. */
 void vm_push_position(lua_State *L, struct position position);

@@ -35,22 +35,7 @@ Context.cancel = publish.emit_cancel
 function M.metatable(group)
   local shared =
     { operation = "handle", group = group, emit = Context.emit, cancel = Context.cancel }
-  return {
-    __index = function(ctx, name)
-      if name == "event" then
-        return rawget(ctx, 1)
-      end
-      local field = shared[name]
-      if field ~= nil then
-        return field
-      end
-      field = name == "values" and {} or events.record_field(rawget(ctx, 1), name)
-      if type(field) == "table" then
-        rawset(ctx, name, field)
-      end
-      return field
-    end,
-  }
+  return { __index = events.context_index(shared) }
 end
 
 return M

@@ -1,7 +1,7 @@
 ---Requests, which interceptors see, and the routes that say where and when each is written.
 ---
----host/vm/bind/publish/draft.c checks and encodes every message. One that goes straight to a topic,
----with nothing to merge, forward, delay or intercept, needs nothing from this file.
+---host/vm/bind/publish/draft.c checks and encodes every message. One that goes straight to a topic
+---or a sink, with nothing to merge, delay or intercept, needs nothing from this file.
 
 local check = require "neap.check"
 local errors = require "neap.errors"
@@ -49,6 +49,7 @@ local M = {}
 ---@field source string?
 ---@field sink string?
 ---@field timeout_ms integer? The sink's.
+---@field format string? The default. Only a sink's own route, which takes no request, has one.
 ---@field key string|false? The sink's, in place of the request's.
 ---@field base neap.Event? The event that is being forwarded.
 ---@field inherits_data boolean? The request's `data` has not been set.
@@ -138,7 +139,7 @@ end
 ---@return neap.Request
 function M.request(target, message, options, context)
   local request = { topic = target, extensions = {}, headers = {} }
-  local sink = sinks.is_sink(target) and sinks.by_name[target.name]
+  local sink = sinks.entry_of(target)
   if sink then
     request.topic, request.sink, request.format = sink.spec.topic, sink.spec.name, sink.format
   end

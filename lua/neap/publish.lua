@@ -7,6 +7,7 @@ local intercept = require "neap.intercept"
 local message = require "neap.message"
 local native = require "neap.host.publish"
 local schedule_ids = require "neap.schedule_id"
+local sinks = require "neap.sink"
 local task = require "neap.task"
 
 local M = {}
@@ -140,6 +141,22 @@ local function check_handling(name, context)
   end
 end
 
+---Where the encoder can send a message as the script gave it, with no request.
+---@param target any
+---@param event any
+---@param options any
+---@return neap.Target?
+---@return neap.SinkEntry?
+local function direct_target(target, event, options)
+  if options ~= nil or not event then
+    return nil
+  elseif type(target) == "string" then
+    return target
+  end
+  local sink = sinks.entry_of(target)
+  return sink and sink.route, sink
+end
+
 ---@param context table Its first item is the event whose trace goes on.
 ---@param slot integer?
 ---@param target any
@@ -147,8 +164,8 @@ end
 ---@param options any
 ---@return true
 local function emit(context, slot, target, event, options)
-  local is_direct = not emit_chain and options == nil and type(target) == "string"
-  if is_direct and native.emit(target, event, context[1], slot) then
+  local direct = not emit_chain and direct_target(target, event, options)
+  if direct and native.emit(direct, event, context[1], slot) then
     return true
   end
   local request = message.request(target, event, options, context)
@@ -230,12 +247,13 @@ end
 function M.publish(target, event, options)
   task.check_can_wait("neap.publish")
   local context = task.context
-  local id = not send_chain
-    and options == nil
-    and type(target) == "string"
-    and native.send(target, event, context and context[1], host.publish_timeout_ms)
-  if id then
-    return await_receipt(id, target --[[@as string]])
+  local direct, sink = direct_target(target, event, options)
+  if direct and not send_chain then
+    local timeout_ms = sink and sink.spec.publish_timeout_ms or host.publish_timeout_ms
+    local id = native.send(direct, event, context and context[1], timeout_ms)
+    if id then
+      return await_receipt(id, sink and sink.spec.topic or target --[[@as string]])
+    end
   end
   local request = message.request(target, event, options, context)
   if send_chain then

@@ -30,7 +30,7 @@ end
 ---@param takes_sinks boolean?
 ---@return table<string, any> topics By method.
 local function read_topics(service, inputs, topic, takes_sinks)
-  local is_by_method = type(topic) == "table" and not sinks.is_sink(topic)
+  local is_by_method = type(topic) == "table" and not sinks.entry_of(topic)
   if is_by_method then
     for method in pairs(topic) do
       check_method(service, inputs, method)
@@ -42,7 +42,7 @@ local function read_topics(service, inputs, topic, takes_sinks)
     if is_by_method then
       named = topic[method]
     end
-    topics[method] = takes_sinks and sinks.is_sink(named) and named
+    topics[method] = takes_sinks and sinks.entry_of(named) and named
       or check.topic("topic", named == nil and service .. "." .. method or named)
   end
   return topics

@@ -52,6 +52,7 @@ local Sink = {}
 ---@field writing neap.Writing
 ---@field find_key (fun(data: any): string?)?
 ---@field is_hidden boolean? Whether it writes under HIDDEN_PREFIX, so as not to be read back.
+---@field route neap.MessageRoute? For messages that need no request. Nil if all of them do.
 
 ---Put before a topic's name under `neap test`, where all clusters are one.
 M.HIDDEN_PREFIX = "neap.elsewhere."
@@ -64,9 +65,9 @@ M.specs = {}
 M.by_name = {}
 
 ---@param candidate any
----@return boolean
-function M.is_sink(candidate)
-  return getmetatable(candidate) == Sink
+---@return neap.SinkEntry? sink Nil unless that is a sink.
+function M.entry_of(candidate)
+  return getmetatable(candidate) == Sink and M.by_name[candidate.name] or nil
 end
 
 ---@param options neap.SinkOptions
@@ -146,7 +147,17 @@ end
 ---@param subscriptions table[] Their specs.
 function M.prepare(subscriptions)
   for _, spec in ipairs(M.specs) do
-    M.by_name[spec.name].is_hidden = stub.is_on and has_namesake(spec, subscriptions)
+    local sink = M.by_name[spec.name]
+    sink.is_hidden = stub.is_on and has_namesake(spec, subscriptions)
+    if not sink.find_key then
+      sink.route = {
+        topic = (sink.is_hidden and M.HIDDEN_PREFIX or "") .. spec.topic,
+        sink = spec.name,
+        format = sink.format,
+        columns = sink.writing.columns,
+        spreadsheet = sink.writing.spreadsheet,
+      }
+    end
   end
 end
 

@@ -246,15 +246,23 @@ void attributes_copy(struct buffer *out, struct slice attributes)
     }
 }
 
+/* False says nothing about the entry. */
+WIRE_INLINE bool attribute_entry_is_another(struct slice entry, struct slice name)
+{
+    struct slice own;
+    struct slice value;
+    return wire_next_short(&entry, ENTRY_NAME, &own) && !slice_equal(own, name) &&
+           wire_next_short(&entry, ENTRY_VALUE, &value) && entry.size == 0;
+}
+
 bool attributes_find(struct slice attributes, struct slice name, struct attribute *attribute)
 {
-    /* Most searches are for what is not there, which the bytes can show without being parsed. */
-    if (attributes.size == 0 || !memmem(attributes.data, attributes.size, name.data, name.size)) {
-        return false;
-    }
     bool found = false;
-    for (struct attribute each; attributes_next(&attributes, &each);) {
-        if (slice_equal(each.name, name)) {
+    for (struct wire_field field; wire_next(&attributes, &field);) {
+        struct attribute each;
+        if (field.number == ATTRIBUTES_FIELD && !attribute_entry_is_another(field.bytes, name) &&
+            attribute_decode(field.bytes, &each) && attribute_has_value(&each) &&
+            slice_equal(each.name, name)) {
             *attribute = each;
             found = true;
         }

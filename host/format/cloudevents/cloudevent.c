@@ -234,24 +234,55 @@ bool cloudevent_owns_header(struct slice name)
            ascii_starts_with(name, SLICE("ce-"));
 }
 
-size_t cloudevent_size(const struct cloudevent *event)
+static bool slice_lies_in(struct slice part, struct slice whole)
 {
-    return event->id.size + event->source.size + event->specversion.size + event->type.size +
-           event->attributes.size + event->data.size + event->type_url.size + event->original.size;
+    return (uintptr_t)part.data - (uintptr_t)whole.data < whole.size;
 }
 
-void cloudevent_copy(struct cloudevent *copy, const struct cloudevent *event, char *memory)
+/* The record's value if it is worth copying whole, because the payload is in it. Otherwise null. */
+static struct slice cloudevent_block(const struct cloudevent *event, struct slice value)
 {
-    copy->id = slice_copy(event->id, &memory);
-    copy->source = slice_copy(event->source, &memory);
-    copy->specversion = slice_copy(event->specversion, &memory);
-    copy->type = slice_copy(event->type, &memory);
-    copy->attributes = slice_copy(event->attributes, &memory);
+    return slice_lies_in(event->data, value) ? value : SLICE_NULL;
+}
+
+static size_t size_outside(struct slice part, struct slice block)
+{
+    return slice_lies_in(part, block) ? 0 : part.size;
+}
+
+size_t cloudevent_size(const struct cloudevent *event, struct slice value)
+{
+    struct slice block = cloudevent_block(event, value);
+    return block.size + size_outside(event->id, block) + size_outside(event->source, block) +
+           size_outside(event->specversion, block) + size_outside(event->type, block) +
+           size_outside(event->attributes, block) + size_outside(event->data, block) +
+           size_outside(event->type_url, block) + size_outside(event->original, block);
+}
+
+/* `block` has been copied to `copied` already. */
+static inline struct slice part_copy(struct slice part, struct slice block, const char *copied,
+                                     char **memory)
+{
+    return slice_lies_in(part, block) ? (struct slice){copied + (part.data - block.data), part.size}
+                                      : slice_copy(part, memory);
+}
+
+void cloudevent_copy(struct cloudevent *copy, const struct cloudevent *event, struct slice value,
+                     char *memory)
+{
+    struct slice block = cloudevent_block(event, value);
+    const char *copied = slice_copy(block, &memory).data;
+    copy->id = part_copy(event->id, block, copied, &memory);
+    copy->source = part_copy(event->source, block, copied, &memory);
+    copy->specversion = part_copy(event->specversion, block, copied, &memory);
+    copy->type = part_copy(event->type, block, copied, &memory);
+    copy->attributes = part_copy(event->attributes, block, copied, &memory);
     copy->data_kind = event->data_kind;
-    copy->data = slice_copy(event->data, &memory);
-    copy->type_url = slice_copy(event->type_url, &memory);
-    copy->original = slice_copy(event->original, &memory);
+    copy->data = part_copy(event->data, block, copied, &memory);
+    copy->type_url = part_copy(event->type_url, block, copied, &memory);
+    copy->original = part_copy(event->original, block, copied, &memory);
     copy->codec = event->codec;
+    copy->parsed = event->parsed;
 }
 
 /* ---- The rows ---- */

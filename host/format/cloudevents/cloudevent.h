@@ -2,6 +2,7 @@
 #pragma once
 
 #include "format/cloudevents/attribute.h"
+#include "format/json/json.h"
 #include "format/media_type.h"
 #include "runtime/record.h"
 
@@ -25,6 +26,7 @@ struct cloudevent {
     struct slice type_url;
     struct slice original;     /* Null, unless `data` was made from other bytes: see plain.c. */
     const struct codec *codec; /* The plain format that `data` was read in, or NULL. */
+    json_ticket parsed;        /* For the parse of `data`, if the reader has made one. */
 };
 
 /* Reads an event in any form. `event` then points into `record` and into `scratch`, which is
@@ -57,6 +59,8 @@ static inline bool cloudevent_data_is_json(const struct cloudevent *event)
     return event->data_kind == DATA_JSON || media_type_is_json(cloudevent_content_type(event));
 }
 
-/* The bytes that cloudevent_copy() needs. */
-size_t cloudevent_size(const struct cloudevent *event);
-void cloudevent_copy(struct cloudevent *copy, const struct cloudevent *event, char *memory);
+/* The bytes that cloudevent_copy() needs. `value` is that of the record that the event was read
+ * from, so that the parts that lie in it can be copied as one. */
+size_t cloudevent_size(const struct cloudevent *event, struct slice value);
+void cloudevent_copy(struct cloudevent *copy, const struct cloudevent *event, struct slice value,
+                     char *memory);

@@ -1,4 +1,5 @@
-/* The JSON form. Reading transcodes it to an envelope with no data, followed by the data. */
+/* The JSON form. Reading transcodes it to an envelope with no data. A payload that is JSON stays
+ * where it is, and any other follows the envelope. */
 #include "format/cloudevents/cloudevent_json.h"
 
 #include "base/base64.h"
@@ -86,13 +87,14 @@ static bool transcode_payload(struct buffer *out, const struct json_payload *pay
         buffer_append(out, json_text(data));
     } else {
         *kind = DATA_JSON;
-        buffer_append(out, payload->data.text);
     }
     return true;
 }
 
+/* Sets `*data` to the member of that name, or NULL. */
 static bool transcode_event(struct cloudevent *event, struct json_node root,
-                            struct slice content_type, struct buffer *scratch, struct error *err)
+                            struct slice content_type, struct buffer *scratch, yyjson_val **data,
+                            struct error *err)
 {
     if (!yyjson_is_obj(root.value)) {
         return FAIL(err, ERROR_INVALID, "the JSON is not an object");
@@ -120,7 +122,10 @@ static bool transcode_event(struct cloudevent *event, struct json_node root,
         return false;
     }
     event->data_kind = kind;
-    event->data = kind == DATA_NONE ? SLICE_NULL : buffer_from(scratch, envelope_size);
+    event->data = kind == DATA_NONE   ? SLICE_NULL
+                  : kind == DATA_JSON ? payload.data.text
+                                      : buffer_from(scratch, envelope_size);
+    *data = payload.data.value;
     return true;
 }
 
@@ -128,8 +133,14 @@ bool cloudevent_json_read(struct cloudevent *event, struct slice text, struct sl
                           struct buffer *scratch, struct error *err)
 {
     yyjson_doc *doc = json_parse(text, JSON_RAW_NUMBERS | JSON_ENVELOPE, err);
-    bool valid = doc && transcode_event(event, json_root(doc, text), content_type, scratch, err);
-    yyjson_doc_free(doc);
+    yyjson_val *data = NULL;
+    bool valid =
+        doc && transcode_event(event, json_root(doc, text), content_type, scratch, &data, err);
+    if (valid && event->data_kind == DATA_JSON) {
+        event->parsed = json_park(doc, data);
+    } else {
+        yyjson_doc_free(doc);
+    }
     return valid;
 }
 

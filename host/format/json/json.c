@@ -3,6 +3,9 @@
 
 #include <math.h>
 
+/* A larger document is not worth holding for as long as a worker may be idle. */
+enum { JSON_PARKED_BYTES_MAX = 64 * 1024 };
+
 static struct slice json_skip_bom(struct slice text)
 {
     struct slice bom = SLICE("\xef\xbb\xbf");
@@ -100,6 +103,34 @@ bool json_check(struct slice text, struct error *err)
     return valid;
 }
 
+static _Thread_local struct {
+    json_ticket ticket;
+    yyjson_doc *doc;
+    yyjson_val *value;
+} parked;
+
+json_ticket json_park(yyjson_doc *doc, yyjson_val *value)
+{
+    if (yyjson_doc_get_read_size(doc) > JSON_PARKED_BYTES_MAX) {
+        yyjson_doc_free(doc);
+        return 0;
+    }
+    yyjson_doc_free(parked.doc);
+    parked.doc = doc;
+    parked.value = value;
+    return ++parked.ticket;
+}
+
+yyjson_doc *json_unpark(json_ticket ticket, yyjson_val **value)
+{
+    yyjson_doc *doc = ticket == parked.ticket ? parked.doc : NULL;
+    if (doc) {
+        *value = parked.value;
+        parked.doc = NULL;
+    }
+    return doc;
+}
+
 struct slice json_text(yyjson_val *value)
 {
     const char *text = yyjson_is_raw(value) ? yyjson_get_raw(value) : yyjson_get_str(value);
@@ -117,7 +148,16 @@ struct json_children json_children_of(struct json_node parent)
         .members = yyjson_obj_iter_with(parent.value),
         .items = yyjson_arr_iter_with(parent.value),
         .at = parent.value ? parent.text.data + 1 : NULL,
+        .end = parent.value ? parent.text.data + parent.text.size - 1 : NULL,
     };
+}
+
+/* An escape is longer than what it stands for. So if the parsed length leads to a quote that is not
+ * escaped, the string has no escapes and ends there. */
+static const char *json_skip_parsed_string(const char *at, yyjson_val *string)
+{
+    const char *end = at + 1 + yyjson_get_len(string);
+    return end[0] == '"' && end[-1] != '\\' ? end + 1 : json_skip_string(at);
 }
 
 /* Where `value`, whose text starts at `at`, ends. */
@@ -125,7 +165,7 @@ static const char *json_skip_value(const char *at, yyjson_val *value)
 {
     switch (*at) {
     case '"':
-        return json_skip_string(at);
+        return json_skip_parsed_string(at, value);
     case 't':
     case 'n':
         return at + strlen("true");
@@ -162,9 +202,16 @@ bool json_children_next(struct json_children *children, struct slice *name, stru
     }
     const char *start = json_skip_separators(children->at);
     if (key) {
-        start = json_skip_separators(json_skip_string(start));
+        start = json_skip_separators(json_skip_parsed_string(start, key));
     }
-    children->at = json_skip_value(start, value);
+    if (yyjson_obj_iter_has_next(&children->members) ||
+        yyjson_arr_iter_has_next(&children->items)) {
+        children->at = json_skip_value(start, value);
+    } else {
+        for (children->at = children->end; json_is_space(children->at[-1]);) {
+            children->at--;
+        }
+    }
     *name = json_text(key);
     *child = (struct json_node){value, {start, (size_t)(children->at - start)}};
     return true;

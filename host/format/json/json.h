@@ -20,6 +20,17 @@ yyjson_doc *json_parse(struct slice text, unsigned flags, struct error *err);
 /* Fails as json_parse() does. */
 bool json_check(struct slice text, struct error *err);
 
+/* A reader parses a payload to check it, and a handler usually decodes it next. So each thread
+ * holds on to the last document that was parked, for whoever has its ticket. No document has ticket
+ * 0. */
+typedef uint64_t json_ticket;
+
+/* Takes `doc`, of which only `value` is of interest. */
+json_ticket json_park(yyjson_doc *doc, yyjson_val *value);
+
+/* Hands the document over, and sets `*value`. Returns NULL if it is no longer there. */
+yyjson_doc *json_unpark(json_ticket ticket, yyjson_val **value);
+
 /* `text` without a BOM and the white space around it. */
 struct slice json_trim(struct slice text);
 
@@ -40,6 +51,7 @@ struct json_children {
     yyjson_obj_iter members;
     yyjson_arr_iter items;
     const char *at;
+    const char *end; /* The parent's closing bracket. */
 };
 
 /* Any other value has no children. */

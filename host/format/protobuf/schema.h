@@ -67,6 +67,8 @@ struct schema_field {
     enum { SCHEMA_SINGULAR, SCHEMA_REPEATED, SCHEMA_MAP } shape;
     bool has_presence; /* Unset differs from the default: optional, proto2, a oneof, a message. */
     bool is_required;
+    bool is_simple; /* A singular scalar outside any oneof that takes any value: the last one holds.
+                     */
     bool is_packed; /* How to write it. Readers take both. */
     int oneof;      /* An index into the message's. A proto3 `optional` is in none. */
 

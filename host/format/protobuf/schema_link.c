@@ -141,6 +141,9 @@ static bool link_field(struct linking *link, const field_descriptor *source,
     }
     field->has_presence = !is_repeated && (descriptor_is_proto2(file) || field->message ||
                                            source->has_oneof_index || source->proto3_optional);
+    field->is_simple = !is_repeated && !field->message &&
+                       (!source->has_oneof_index || source->proto3_optional) &&
+                       !(field->enumeration && field->enumeration->is_closed);
     field->is_packed = is_repeated && !field->message && field->type != SCHEMA_STRING &&
                        field->type != SCHEMA_BYTES && descriptor_is_packed(source, file);
     return schema_default_set(field, descriptor_default(source), &link->pool->kept) ||

@@ -383,9 +383,6 @@ void assignment_on_rebalance(rd_kafka_t *rk, rd_kafka_resp_err_t change,
     }
     consumer->ticks_unassigned = -1;
     consumer->quiet_ticks = 0;
-    for (struct table_node *node = NULL; (node = table_next(&consumer->partitions, node));) {
-        CONTAINER_OF(node, struct kafka_partition, node)->may_repeat = true;
-    }
     if (consumer->needs_restart) {
         consumer->owes_answer = true;
     } else if (consumer->arriving || consumer->leaving ||

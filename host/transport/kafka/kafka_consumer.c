@@ -1,4 +1,4 @@
-/* Opens and closes librdkafka's consumer, and reads records from it. */
+/* Opens and closes librdkafka's consumer, and answers its owner's calls. */
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -7,10 +7,11 @@
 #include "transport/kafka/assignment.h"
 #include "transport/kafka/commit.h"
 #include "transport/kafka/commit_metadata.h"
+#include "transport/kafka/fetch.h"
 #include "transport/kafka/identity.h"
 #include "transport/kafka/property.h"
+#include "transport/kafka/record_batch.h"
 #include "transport/kafka/watermark.h"
-#include "transport/kafka/wire_headers.h"
 
 enum {
     KAFKA_CONSUMER_CLOSE_TICK_MS = 2,
@@ -30,15 +31,6 @@ static struct kafka_partition *kafka_partition_of(struct partition *partition)
     return CONTAINER_OF(partition, struct kafka_partition, partition);
 }
 
-static void kafka_consumer_note_error(struct kafka_consumer *consumer, rd_kafka_resp_err_t code,
-                                      const char *reason)
-{
-    consumer->base.is_broken |= code == RD_KAFKA_RESP_ERR__FATAL;
-    kafka_note_error(consumer->kafka, consumer->client.rk, code, reason);
-}
-
-/* ---- Reading ---- */
-
 /* A fetch returns as soon as there is a record, so a long wait delays none, unless it is for more
  * bytes or on the mock. But a partition that is resumed or assigned is not in that fetch, and so
  * the wait is short while there is work. The library reads the property for each request. */
@@ -57,196 +49,6 @@ static void kafka_consumer_review_fetch_wait(struct kafka_consumer *consumer)
     (void)snprintf(digits, sizeof digits, "%" PRId64,
                    may_wait_long ? KAFKA_CONSUMER_IDLE_FETCH_WAIT_MS : consumer->fetch_wait_ms);
     client_conf_set((rd_kafka_conf_t *)rd_kafka_conf(client->rk), "fetch.wait.max.ms", digits);
-}
-
-/* The library follows a truncation, and resets an offset that is out of range, by itself. Either
- * shows as a step back, or as a step forward over the start of the log. */
-static void kafka_consumer_check_step(struct kafka_consumer *consumer,
-                                      struct kafka_partition *assigned, int64_t offset)
-{
-    int64_t expected = assigned->expected;
-    if (offset == expected || expected == OFFSET_NONE || consumer->spec.start != START_COMMITTED) {
-        return;
-    }
-    struct partition *partition = &assigned->partition;
-    int64_t low = 0;
-    int64_t high = 0;
-    rd_kafka_get_watermark_offsets(consumer->client.rk, partition->topic, partition->index, &low,
-                                   &high);
-    if (offset < expected || (expected < low && low <= offset)) {
-        consumer->spec.callbacks->on_reset(consumer->spec.data, partition,
-                                           position_of_number(expected),
-                                           position_of_number(offset));
-    }
-}
-
-static char *kafka_consumer_explain_unreadable(const struct kafka_consumer *consumer,
-                                               const rd_kafka_message_t *message)
-{
-    switch (message->err) {
-    case RD_KAFKA_RESP_ERR_RECORD_LIST_TOO_LARGE:
-        return memory_printf(
-            "cannot be decompressed: it expands to more than %" PRId64
-            " bytes; raise receive.message.max.bytes",
-            client_integer_property(&consumer->client, "receive.message.max.bytes"));
-    case RD_KAFKA_RESP_ERR__BAD_COMPRESSION:
-        return memory_printf("cannot be decompressed (%s); find the producer that wrote it wrongly",
-                             rd_kafka_message_errstr(message));
-    default:
-        return memory_printf("is corrupt (%s); have an intact replica lead the partition",
-                             rd_kafka_message_errstr(message));
-    }
-}
-
-/* The library fetches such a batch again and again, and reports it each time. */
-static void kafka_consumer_on_unreadable(struct kafka_consumer *consumer,
-                                         struct kafka_partition *assigned,
-                                         const rd_kafka_message_t *message)
-{
-    struct partition *partition = &assigned->partition;
-    if (partition->unreadable) {
-        return;
-    }
-    partition->unreadable_since_ms = loop_now_ms(consumer->kafka->loop);
-    char *cause = kafka_consumer_explain_unreadable(consumer, message);
-    partition->unreadable = memory_printf("the batch at offset %" PRId64
-                                          " %s, or give up its records by moving past it",
-                                          message->offset, cause);
-    free(cause);
-    if (consumer->spec.callbacks->on_unreadable) {
-        consumer->spec.callbacks->on_unreadable(consumer->spec.data, partition);
-        return;
-    }
-    LOG(LOG_ERROR, "a partition is held at a batch that cannot be read",
-        log_text("group", consumer->spec.group), log_text("topic", partition->topic),
-        log_integer("partition", partition->index), log_integer("offset", message->offset),
-        log_text("cause", partition->unreadable));
-}
-
-/* NULL unless the message is from a partition that is being read. */
-static struct kafka_partition *kafka_consumer_assigned_for(struct kafka_consumer *consumer,
-                                                           const rd_kafka_message_t *message)
-{
-    struct kafka_partition *assigned =
-        message->rkt
-            ? kafka_partition_find(consumer, rd_kafka_topic_name(message->rkt), message->partition)
-            : NULL;
-    return assigned && !assigned->revoked ? assigned : NULL;
-}
-
-static void kafka_consumer_on_consume_error(struct kafka_consumer *consumer,
-                                            const rd_kafka_message_t *message)
-{
-    struct kafka_partition *assigned = kafka_consumer_assigned_for(consumer, message);
-    rd_kafka_resp_err_t code = message->err;
-    if (code == RD_KAFKA_RESP_ERR__FATAL) {
-        kafka_consumer_note_error(consumer, code, "");
-    } else if (assigned && (code == RD_KAFKA_RESP_ERR__BAD_MSG || /* Its checksum is wrong. */
-                            code == RD_KAFKA_RESP_ERR__NOT_IMPLEMENTED || /* Its magic byte is. */
-                            code == RD_KAFKA_RESP_ERR_INVALID_MSG || /* The broker has noticed. */
-                            code == RD_KAFKA_RESP_ERR_RECORD_LIST_TOO_LARGE ||
-                            code == RD_KAFKA_RESP_ERR__BAD_COMPRESSION)) {
-        kafka_consumer_on_unreadable(consumer, assigned, message);
-    } else {
-        kafka_consumer_complain(consumer, code, "trouble consuming",
-                                rd_kafka_message_errstr(message));
-    }
-}
-
-static void kafka_consumer_on_message(struct kafka_consumer *consumer,
-                                      const rd_kafka_message_t *message)
-{
-    bool at_end = message->err == RD_KAFKA_RESP_ERR__PARTITION_EOF;
-    if (message->err != RD_KAFKA_RESP_ERR_NO_ERROR && !at_end) {
-        kafka_consumer_on_consume_error(consumer, message);
-        return;
-    }
-    struct kafka_partition *assigned = kafka_consumer_assigned_for(consumer, message);
-    if (assigned == NULL) {
-        return;
-    }
-    int32_t epoch = at_end ? assigned->epoch : rd_kafka_message_leader_epoch(message);
-    bool is_repeat = assigned->may_repeat && !at_end && message->offset == assigned->expected - 1 &&
-                     epoch == assigned->epoch;
-    assigned->may_repeat = false;
-    if (is_repeat) {
-        return;
-    }
-    if (assigned->partition.unreadable) {
-        free(assigned->partition.unreadable);
-        assigned->partition.unreadable = NULL;
-    }
-    if (message->offset < position_number(assigned->partition.finished.end) &&
-        (at_end || (epoch > assigned->finished_epoch && assigned->finished_epoch >= 0))) {
-        /* The log was truncated since those records were finished, and others have their offsets.
-         */
-        finished_cut(&assigned->partition.finished, position_of_number(message->offset));
-    }
-    bool went_back = message->offset < assigned->expected;
-    if (epoch != assigned->epoch || went_back) {
-        /* A hole before the record counts as the record's, since a commit may land after it. */
-        leader_epochs_note(&assigned->epochs, went_back ? message->offset : assigned->expected,
-                           epoch);
-        assigned->epoch = epoch;
-    }
-    kafka_consumer_check_step(consumer, assigned, message->offset);
-    if (consumer->closed) {
-        return;
-    }
-    const struct consumer_callbacks *callbacks = consumer->spec.callbacks;
-    if (at_end) {
-        assigned->expected = message->offset;
-        callbacks->on_end(consumer->spec.data, &assigned->partition,
-                          position_of_number(message->offset));
-        return;
-    }
-    assigned->expected = message->offset + 1;
-    struct record record = {
-        .topic = assigned->partition.topic,
-        .partition = message->partition,
-        .offset = position_of_number(message->offset),
-        .timestamp_ms = rd_kafka_message_timestamp(message, NULL),
-        .key = {message->key, message->key_len},
-        .value = {message->payload, message->len},
-        .headers = wire_headers_read(&consumer->headers, message),
-    };
-    callbacks->on_record(consumer->spec.data, &assigned->partition, &record);
-}
-
-/* In a backlog, records wait long enough to leave the cache. The next ones follow this one in the
- * fetch buffer, and their messages mostly follow its message in the heap. A wrong guess is
- * harmless, for a prefetch cannot fault. Unless this is inlined, GCC drops it as having no effect.
- */
-static inline __attribute__((always_inline)) void
-kafka_consumer_prefetch(const rd_kafka_message_t *message)
-{
-    enum { LINE_BYTES = 64, AHEAD_BYTES = 512, SPAN_BYTES = 640 };
-    for (uintptr_t at = AHEAD_BYTES; at < AHEAD_BYTES + SPAN_BYTES; at += LINE_BYTES) {
-        /* NOLINTBEGIN(performance-no-int-to-ptr): the addresses may be outside either object. */
-        __builtin_prefetch((const void *)((uintptr_t)message->payload + message->len + at), 0, 0);
-        __builtin_prefetch((const void *)((uintptr_t)message + at), 1, 0);
-        /* NOLINTEND(performance-no-int-to-ptr) */
-    }
-}
-
-/* One message at a time: the library's batch call has lost offsets in several versions. */
-static void kafka_consumer_serve(void *data)
-{
-    struct kafka_consumer *consumer = data;
-    while (consumer->closed == NULL) {
-        rd_kafka_message_t *message = rd_kafka_consumer_poll(consumer->client.rk, 0);
-        if (message == NULL) {
-            break;
-        }
-        consumer->quiet_ticks = 0;
-        kafka_consumer_prefetch(message);
-        kafka_consumer_on_message(consumer, message);
-        rd_kafka_message_destroy(message);
-        if (loop_turn_is_over(consumer->kafka->loop)) {
-            timer_soon(&consumer->client.serve);
-            break;
-        }
-    }
 }
 
 static void kafka_consumer_on_error(rd_kafka_t *rk, int code, const char *reason, void *opaque)
@@ -317,7 +119,6 @@ static void kafka_consumer_free(void *data)
     free((void *)consumer->spec.group);
     free(consumer->identities);
     membership_release(consumer->membership);
-    buffer_free(&consumer->headers);
     free(consumer);
 }
 
@@ -458,6 +259,7 @@ static rd_kafka_conf_t *kafka_consumer_conf_new(const struct settings *settings,
     client_conf_set(conf, "enable.partition.eof", "true");
     client_conf_set(conf, "allow.auto.create.topics", "false");
     kafka_consumer_conf_number_instance(conf, settings);
+    rd_kafka_conf_set_batch_cb(conf, record_batch_is_valid);
     rd_kafka_conf_set_rebalance_cb(conf, assignment_on_rebalance);
     rd_kafka_conf_set_offset_commit_cb(conf, kafka_consumer_on_commit);
     rd_kafka_conf_set_error_cb(conf, kafka_consumer_on_error);
@@ -509,8 +311,8 @@ struct consumer *kafka_consume(struct transport *transport, const struct consume
         consumer->membership =
             kafka_consumer_conf_inherit(conf, kafka->settings->brokers, spec->group);
     }
-    if (!client_open(&consumer->client, kafka->loop, RD_KAFKA_CONSUMER, conf, kafka_consumer_serve,
-                     consumer, err)) {
+    if (!client_open(&consumer->client, kafka->loop, RD_KAFKA_CONSUMER, conf, fetch_serve, consumer,
+                     err)) {
         kafka_consumer_free(consumer);
         return NULL;
     }

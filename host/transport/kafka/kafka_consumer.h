@@ -1,5 +1,5 @@
-/* What the files of the Kafka consumer share. kafka_consumer.c reads, and calls on watermark.c
- * and on assignment.c, which calls on commit.c and identity.c. */
+/* What the files of the Kafka consumer share. kafka_consumer.c calls on fetch.c, watermark.c
+ * and assignment.c, which calls on commit.c and identity.c. */
 #pragma once
 
 #include <pthread.h>
@@ -43,12 +43,12 @@ struct kafka_consumer {
 
     rd_kafka_member_t *membership; /* May be NULL. See runtime/memberships.h. */
     struct table partitions;
-    struct kafka_partition *recent; /* Records come in runs from one partition. May be NULL. */
+    struct kafka_partition *recent;  /* Records come in runs from one partition. May be NULL. */
+    struct kafka_partition *reading; /* While its records are being given, or else NULL. */
     struct list unflushed;
     struct timer flush;
     int64_t renew_at_ms;
     size_t metadata_bytes_max; /* Lowered when the broker refuses as much. */
-    struct buffer headers;     /* Those of the record that is being given. */
     rd_kafka_resp_err_t last_complaint;
 
     /* A rebalance that librdkafka is waiting on. At most one of the lists is set. */
@@ -91,6 +91,13 @@ static inline struct kafka_consumer *kafka_consumer_of_opaque(void *opaque)
 static inline bool kafka_consumer_joins_group(const struct kafka_consumer *consumer)
 {
     return consumer->spec.group && consumer->spec.position_count == 0;
+}
+
+static inline void kafka_consumer_note_error(struct kafka_consumer *consumer,
+                                             rd_kafka_resp_err_t code, const char *reason)
+{
+    consumer->base.is_broken |= code == RD_KAFKA_RESP_ERR__FATAL;
+    kafka_note_error(consumer->kafka, consumer->client.rk, code, reason);
 }
 
 /* Logs a fault unless it is the one that was logged last. */

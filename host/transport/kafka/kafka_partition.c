@@ -40,7 +40,7 @@ struct kafka_partition *kafka_partition_new(struct kafka_consumer *consumer, con
     list_init(&assigned->unflushed);
     assigned->partition.topic = assigned->key + sizeof index;
     assigned->partition.index = index;
-    assigned->stored = assigned->asked_end = OFFSET_NONE;
+    assigned->stored = assigned->asked_end = assigned->repeated = OFFSET_NONE;
     assigned->finished_epoch = LEADER_EPOCH_NONE;
     return assigned;
 }
@@ -60,10 +60,11 @@ void kafka_partition_free(struct kafka_consumer *consumer, struct kafka_partitio
 void kafka_partition_set_paused(struct kafka_consumer *consumer, struct kafka_partition *assigned,
                                 bool paused)
 {
-    if (assigned->paused == paused) {
+    assigned->paused = paused;
+    if (assigned->is_paused_in_library == paused || assigned == consumer->reading) {
         return;
     }
-    assigned->paused = paused;
+    assigned->is_paused_in_library = paused;
     rd_kafka_t *rk = consumer->client.rk;
     rd_kafka_topic_partition_list_t *list = rd_kafka_topic_partition_list_new(1);
     kafka_partition_add_to(list, assigned);

@@ -16,10 +16,11 @@ struct kafka_partition {
     struct leader_epochs epochs;
     int32_t finished_epoch; /* No record that is listed as finished has a later one. */
     struct buffer metadata; /* What librdkafka was last given with `stored`. */
+    int64_t repeated; /* The offset of a message that the library may give again, or OFFSET_NONE. */
     bool paused;
+    bool is_paused_in_library;
     bool revoked;
-    bool may_repeat; /* A rebalance can take the library back by the record that was being read. */
-    char key[];      /* The index, then the topic with its NUL. */
+    char key[]; /* The index, then the topic with its NUL. */
 };
 
 struct kafka_partition *kafka_partition_new(struct kafka_consumer *consumer, const char *topic,
@@ -30,6 +31,7 @@ void kafka_partition_free(struct kafka_consumer *consumer, struct kafka_partitio
 struct kafka_partition *kafka_partition_find(struct kafka_consumer *consumer, const char *topic,
                                              int32_t index);
 
+/* For the partition that is being read, it takes effect only when called again afterwards. */
 void kafka_partition_set_paused(struct kafka_consumer *consumer, struct kafka_partition *assigned,
                                 bool paused);
 

@@ -56,7 +56,10 @@ bool lua_event_append_json(lua_State *L, int index, int received_index, bool is_
 
 void lua_event_push_attribute(lua_State *L, const struct attribute *attribute);
 
-/* Pushes a table of the last value under each name, with JSON's null for a null one. */
+/* Pushes JSON's null for a null one. */
+void lua_event_push_header_value(lua_State *L, struct slice value);
+
+/* Pushes a table of the last such value under each name. */
 void lua_event_push_headers(lua_State *L, struct slice headers);
 
 /* ---- publish/publish.c ---- */

@@ -53,11 +53,11 @@ struct lua_event *lua_event_push(lua_State *L, const struct cloudevent *event,
                                  const struct received *received)
 {
     const struct record *record = &received->record;
-    size_t event_bytes = cloudevent_size(event);
+    size_t event_bytes = cloudevent_size(event, record->value);
     size_t record_bytes = received->origin.topic.size + record->key.size + record->headers.size;
     struct lua_event *copy = lua_newuserdata(L, sizeof *copy + event_bytes + record_bytes);
     char *memory = (char *)(copy + 1);
-    cloudevent_copy(&copy->event, event, memory);
+    cloudevent_copy(&copy->event, event, record->value, memory);
     memory += event_bytes;
     copy->origin = received->origin;
     copy->origin.topic = slice_copy(received->origin.topic, &memory);
@@ -77,9 +77,8 @@ struct lua_event *lua_event_test(lua_State *L, int index)
     if (lua_type(L, index) != LUA_TUSERDATA || !lua_getmetatable(L, index)) {
         return NULL;
     }
-    lua_rawgeti(L, LUA_REGISTRYINDEX, vm_generation(L)->event_metatable_ref);
-    bool is_event = lua_rawequal(L, -1, -2);
-    lua_pop(L, 2);
+    bool is_event = lua_topointer(L, -1) == vm_generation(L)->event_metatable;
+    lua_pop(L, 1);
     return is_event ? lua_touserdata(L, index) : NULL;
 }
 
@@ -167,7 +166,7 @@ static bool event_decode(lua_State *L, const struct cloudevent *event, struct er
         vm_push_slice(L, event->data);
     } else if (event->data.size == 0) {
         lua_pushnil(L);
-    } else if (!lua_json_push(L, event->data, err)) {
+    } else if (!lua_json_push_parsed(L, event->data, event->parsed, err)) {
         error_wrap(err, "cannot decode the payload");
         return false;
     } else if (event->codec && event->codec->has_rows) {
@@ -434,16 +433,21 @@ static int event_schema(lua_State *L)
     return 3;
 }
 
+void lua_event_push_header_value(lua_State *L, struct slice value)
+{
+    if (value.data) {
+        vm_push_slice(L, value);
+    } else {
+        lua_pushlightuserdata(L, NULL);
+    }
+}
+
 static void event_push_headers(lua_State *L, struct slice headers, bool shows_nulls)
 {
     lua_newtable(L);
     for (struct header header; headers_next(&headers, &header);) {
         vm_push_slice(L, header.name);
-        if (header.value.data) {
-            vm_push_slice(L, header.value);
-        } else {
-            lua_pushlightuserdata(L, NULL);
-        }
+        lua_event_push_header_value(L, header.value);
         if (shows_nulls) {
             lua_rawset(L, -3);
         } else {
@@ -457,11 +461,10 @@ void lua_event_push_headers(lua_State *L, struct slice headers)
     event_push_headers(L, headers, true);
 }
 
-/* What `ctx` says of the record, by name. */
-static int event_record_field(lua_State *L)
+/* What `ctx` says of the record, by name. Pushes nothing for any other name. */
+static inline bool event_push_record_field(lua_State *L, const struct lua_event *self,
+                                           struct slice name)
 {
-    const struct lua_event *self = event_check(L);
-    struct slice name = vm_to_slice(L, 2);
     if (slice_equal(name, SLICE("attempt"))) {
         lua_pushinteger(L, self->attempt);
     } else if (slice_equal(name, SLICE("key"))) {
@@ -477,8 +480,52 @@ static int event_record_field(lua_State *L)
     } else if (slice_equal(name, SLICE("headers"))) {
         event_push_headers(L, self->headers, false);
     } else {
+        return false;
+    }
+    return true;
+}
+
+static int event_record_field(lua_State *L)
+{
+    if (!event_push_record_field(L, event_check(L), vm_to_slice(L, 2))) {
         lua_pushnil(L);
     }
+    return 1;
+}
+
+/* The __index of a handler's context, whose first item is its event. The fields that all of a
+ * group's contexts share are in the second upvalue. A table that this makes is kept in the context.
+ */
+static int context_index(lua_State *L)
+{
+    luaL_checktype(L, 1, LUA_TTABLE);
+    struct slice name = vm_to_slice(L, 2);
+    lua_rawgeti(L, 1, 1);
+    if (slice_equal(name, SLICE("event"))) {
+        return 1;
+    }
+    const struct lua_event *event = lua_event_test(L, -1);
+    if (slice_equal(name, SLICE("values"))) {
+        lua_newtable(L);
+    } else if (event == NULL || !event_push_record_field(L, event, name)) {
+        lua_pushvalue(L, 2);
+        lua_rawget(L, lua_upvalueindex(2));
+        return 1;
+    }
+    if (lua_istable(L, -1)) {
+        lua_pushvalue(L, 2);
+        lua_pushvalue(L, -2);
+        lua_rawset(L, 1);
+    }
+    return 1;
+}
+
+static int event_context_index(lua_State *L)
+{
+    luaL_checktype(L, 1, LUA_TTABLE);
+    lua_pushvalue(L, lua_upvalueindex(1));
+    lua_pushvalue(L, 1);
+    lua_pushcclosure(L, context_index, 2);
     return 1;
 }
 
@@ -514,15 +561,20 @@ static void event_make_metatable(lua_State *L)
     lua_pushlightuserdata(L, vm_generation(L));
     luaL_setfuncs(L, metamethods, 1);
     vm_set_slice(L, "__metatable", SLICE(EVENT_METATABLE));
+    vm_generation(L)->event_metatable = lua_topointer(L, -1);
     vm_generation(L)->event_metatable_ref = luaL_ref(L, LUA_REGISTRYINDEX);
 }
 
 int lua_event_open(lua_State *L)
 {
     static const luaL_Reg functions[] = {
-        {"is_event", event_is_event}, {"is_changed", event_is_changed},
-        {"schema", event_schema},     {"record_field", event_record_field},
-        {"to_json", event_to_json},   {NULL, NULL},
+        {"is_event", event_is_event},
+        {"is_changed", event_is_changed},
+        {"schema", event_schema},
+        {"record_field", event_record_field},
+        {"to_json", event_to_json},
+        {"context_index", event_context_index},
+        {NULL, NULL},
     };
     lua_newtable(L);
     lua_newtable(L);

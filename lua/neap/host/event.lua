@@ -19,6 +19,7 @@
 ---@class neap.host.event
 ---@field is_event fun(value: any): boolean
 ---@field is_changed fun(event: neap.Event, field: string): boolean Was it set, or decoded?
+---@field context_index fun(shared: table): function The __index of contexts with those fields too.
 ---@field record_field fun(event: neap.Event, name: string): any
 ---@field schema fun(event: neap.Event): string?, string?, string? Message, type URL, what else.
 ---@field to_json fun(event: neap.Event, data_json?: string): string?, string?

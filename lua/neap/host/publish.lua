@@ -1,8 +1,9 @@
 ---@meta neap.host.publish
 ---Writing records, from host/vm/bind/publish/publish.c.
 
----A script's own message goes with a topic, and a request with its route. `emit` and `send` return
----nil for a message that must become a request first. All of them raise for a mistake.
+---A script's own message goes with a topic or a sink's route, and a request with its own route.
+---`emit` and `send` return nil for a message that must become a request first. All of them raise
+---for a mistake.
 ---@alias neap.Target string|neap.MessageRoute
 
 ---@class neap.host.publish

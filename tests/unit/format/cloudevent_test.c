@@ -299,8 +299,8 @@ static void test_random_events_survive_every_form_and_a_copy(void **state)
                 fail_msg("seed %u, %s: %s", seed, format->name, f->err.message);
             }
             struct cloudevent copy;
-            char *memory = memory_alloc(cloudevent_size(&f->read));
-            cloudevent_copy(&copy, &f->read, memory);
+            char *memory = memory_alloc(cloudevent_size(&f->read, buffer_slice(&f->value)));
+            cloudevent_copy(&copy, &f->read, buffer_slice(&f->value), memory);
             buffer_free(&f->value);
             buffer_free(&f->scratch);
 

@@ -8,7 +8,7 @@
 
 enum {
     SHORT_DIGITS_MAX = 15, /* No two numbers of so few digits have the same nearest double. */
-    STACK_SLOTS_PER_LEVEL = 7,
+    STACK_SLOTS_PER_LEVEL = 8,
     MATCHED_MEMBERS_MAX = 64, /* Matching an object takes the square of this in time. */
 };
 
@@ -18,6 +18,8 @@ enum omission { OMITS_NOTHING = 0, OMITS_TEXT = 1, OMITS_NULL = 2 };
 struct json_decoder {
     lua_State *L;
     int array_mark; /* Where it is on the stack. */
+    struct shapes *shapes;
+    int shapes_table;
     struct buffer *packed;
     bool has_overflowed;
 };
@@ -137,12 +139,13 @@ static void decode_object(struct json_decoder *decoder, yyjson_val *object)
 {
     lua_State *L = decoder->L;
     luaL_checkstack(L, STACK_SLOTS_PER_LEVEL, "decoding JSON");
-    lua_createtable(L, 0, (int)yyjson_obj_size(object));
+    int shape = lua_gettop(L) + 1;
+    shapes_push_table(L, decoder->shapes, decoder->shapes_table, object);
     yyjson_obj_iter members = yyjson_obj_iter_with(object);
     unsigned omitted = OMITS_NOTHING;
     for (yyjson_val *key = NULL; (key = yyjson_obj_iter_next(&members));) {
         yyjson_val *value = yyjson_obj_iter_get_val(key);
-        lua_pushlstring(L, yyjson_get_str(key), yyjson_get_len(key));
+        shapes_push_name(L, shape, members.idx - 1, json_text(key));
         if (yyjson_is_null(value)) {
             lua_pushnil(L); /* It is set, because the last of a repeated name wins. */
             omitted |= OMITS_NULL;
@@ -151,6 +154,7 @@ static void decode_object(struct json_decoder *decoder, yyjson_val *object)
         }
         lua_rawset(L, -3);
     }
+    lua_replace(L, shape);
     if (omitted != OMITS_NOTHING) {
         lua_literals_attach(L, pack_literals(decoder, object, omitted), omitted & OMITS_NULL);
     }
@@ -180,9 +184,11 @@ static enum omission decode_value(struct json_decoder *decoder, yyjson_val *valu
     return OMITS_NOTHING;
 }
 
-bool lua_json_decode(lua_State *L, yyjson_val *root, struct buffer *work)
+bool lua_json_decode(lua_State *L, yyjson_val *root, struct shapes *shapes, struct buffer *work)
 {
-    struct json_decoder decoder = {.L = L, .array_mark = lua_gettop(L), .packed = work};
+    int top = lua_gettop(L);
+    struct json_decoder decoder = {
+        .L = L, .array_mark = top, .shapes = shapes, .shapes_table = top - 1, .packed = work};
     decode_value(&decoder, root);
     if (decoder.has_overflowed) {
         lua_pop(L, 1);

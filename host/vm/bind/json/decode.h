@@ -4,11 +4,12 @@
 #include <lua.h>
 
 #include "format/json/json.h"
+#include "vm/bind/json/shapes.h"
 
-/* Pushes `root`, whose numbers are raw. The metatable that marks arrays must be on top of the
- * stack. Fails, and pushes nothing, if a number is too large for a double. `work` is overwritten.
- * May raise. */
-bool lua_json_decode(lua_State *L, yyjson_val *root, struct buffer *work);
+/* Pushes `root`, whose numbers are raw. The stack must end with the table that goes with `shapes`,
+ * and the metatable that marks arrays. Fails, and pushes nothing, if a number is too large for a
+ * double. `work` is overwritten. May raise. */
+bool lua_json_decode(lua_State *L, yyjson_val *root, struct shapes *shapes, struct buffer *work);
 
 /* Whether the table at `index` is just what decoding `source` would give, literals included. It is
  * much quicker than encoding the table to find out, but also says no where it cannot tell quickly:

@@ -1,7 +1,6 @@
 /* The JSON module: its functions, and the memory that a call borrows. */
 #include "vm/bind/json/json.h"
 
-#include "format/json/json.h"
 #include "vm/bind/json/decode.h"
 #include "vm/bind/json/encode.h"
 #include "vm/bind/json/literals.h"
@@ -22,7 +21,8 @@ struct workspace {
     yyjson_doc *doc;
     struct buffer text;
     struct json_encoder_memory encoder;
-    bool finalized; /* While a state closes, later finalizers can still reach the idle one. */
+    struct shapes shapes; /* Their table is the userdata's environment. */
+    bool finalized;       /* While a state closes, later finalizers can still reach the idle one. */
 };
 
 static void workspace_free_buffers(struct workspace *workspace)
@@ -60,6 +60,8 @@ static struct workspace *workspace_take(lua_State *L)
     luaL_getmetatable(L, WORKSPACE_TYPE);
     CHECK(lua_istable(L, -1));
     lua_setmetatable(L, -2);
+    lua_createtable(L, SHAPE_SLOTS, 0);
+    lua_setfenv(L, -2);
     return workspace;
 }
 
@@ -77,20 +79,26 @@ static void workspace_return(lua_State *L, struct workspace *workspace)
     vm_registry_store(L, &idle_workspace_key);
 }
 
-bool lua_json_push(lua_State *L, struct slice text, struct error *err)
+bool lua_json_push_parsed(lua_State *L, struct slice text, json_ticket parsed, struct error *err)
 {
     struct workspace *workspace = workspace_take(L);
-    workspace->doc = json_parse(text, JSON_RAW_NUMBERS, err);
+    yyjson_val *root = NULL;
+    workspace->doc = json_unpark(parsed, &root);
+    if (workspace->doc == NULL) {
+        workspace->doc = json_parse(text, JSON_RAW_NUMBERS, err);
+        root = yyjson_doc_get_root(workspace->doc);
+    }
     bool is_decoded = false;
     if (workspace->doc) {
+        lua_getfenv(L, -1);
         lua_json_push_array_mark(L);
-        is_decoded = lua_json_decode(L, yyjson_doc_get_root(workspace->doc), &workspace->text);
+        is_decoded = lua_json_decode(L, root, &workspace->shapes, &workspace->text);
         if (is_decoded) {
-            lua_insert(L, -3); /* value workspace mark */
+            lua_insert(L, -4); /* value workspace shapes mark */
         } else {
             CHECK(json_parse(text, 0, err) == NULL); /* Which says where the number is. */
         }
-        lua_pop(L, 1);
+        lua_pop(L, 2);
     }
     workspace_return(L, workspace);
     return is_decoded;

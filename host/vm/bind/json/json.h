@@ -8,15 +8,20 @@
 
 #include <lua.h>
 
-#include "base/buffer.h"
-#include "base/error.h"
+#include "format/json/json.h"
 
 /* Returns the module that lua/neap/host/json.lua describes. Must have run before the calls below.
  * Prepares 64-bit integers, decimals and literals too. */
 int lua_json_open(lua_State *L);
 
-/* Pushes the value of `text`, or nothing on failure. May raise for lack of memory. */
-bool lua_json_push(lua_State *L, struct slice text, struct error *err);
+/* Pushes the value of `text`, or nothing on failure. It is not parsed again if its document is
+ * still parked. May raise for lack of memory. */
+bool lua_json_push_parsed(lua_State *L, struct slice text, json_ticket parsed, struct error *err);
+
+static inline bool lua_json_push(lua_State *L, struct slice text, struct error *err)
+{
+    return lua_json_push_parsed(L, text, 0, err);
+}
 
 /* Appends the value at `index`. `source` is null, or the JSON that the value was decoded from: each
  * part that still has the same value is then written as the text that it has there.

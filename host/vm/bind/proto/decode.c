@@ -10,16 +10,12 @@
 #include "base/timestamp.h"
 #include "vm/bind/json/json.h"
 #include "vm/bind/json/literals.h"
+#include "vm/bind/proto/layout.h"
 
 enum {
     CELLS_ON_STACK = 256,
     STACK_SLOTS_PER_LEVEL = 8 + LUA_MINSTACK, /* Ours, and those of a luaL_Buffer. */
-    LAYOUT_METATABLE = 0,
 };
-
-/* Its address is the registry's key for the table of layouts. A layout is what is kept for one
- * message in one style: its fields' names, in order, and its metatable if it needs one. */
-static char layouts_key;
 
 /* Pushes a message, given as for scan_open(). */
 static bool decode_message(struct decoder *decoder, const struct schema_message *message,
@@ -82,10 +78,11 @@ static bool push_list(struct decoder *decoder, const struct schema_message *owne
     return true;
 }
 
-static inline struct occurrence singular_of(const struct decoder *decoder,
-                                            const struct schema_field *field, struct chain chain)
+static inline struct occurrence singular_of(const struct decoder *decoder, struct scan scan,
+                                            const struct schema_field *field)
 {
-    return chain.count > 0 ? decoder->cells[chain.first].occurrence : decode_default(field);
+    const struct occurrence *set = scan_singular(decoder, scan, field);
+    return set ? *set : decode_default(field);
 }
 
 /* Sets an entry in the table on top of the stack. */
@@ -97,8 +94,7 @@ static bool map_set(struct decoder *decoder, const struct schema_message *entry,
     if (!scan_open(decoder, entry, occurrence, &scan)) {
         return false;
     }
-    if (!decode_map_key(decoder, entry, key,
-                        singular_of(decoder, key, scan_chain(decoder, scan, key)))) {
+    if (!decode_map_key(decoder, entry, key, singular_of(decoder, scan, key))) {
         return decode_blame(decoder, ".key");
     }
     if (!decode_field(decoder, scan, &entry->fields[1])) {
@@ -128,25 +124,24 @@ static bool push_map(struct decoder *decoder, const struct schema_field *field, 
 static bool decode_field(struct decoder *decoder, struct scan scan,
                          const struct schema_field *field)
 {
-    struct chain chain = scan_chain(decoder, scan, field);
     switch (field->shape) {
     case SCHEMA_REPEATED:
-        return push_list(decoder, scan.message, field, chain);
+        return push_list(decoder, scan.message, field, scan_chain(decoder, scan, field));
     case SCHEMA_MAP:
-        return push_map(decoder, field, chain);
+        return push_map(decoder, field, scan_chain(decoder, scan, field));
     default:
-        return push_item(decoder, scan.message, field, singular_of(decoder, field, chain));
+        return push_item(decoder, scan.message, field, singular_of(decoder, scan, field));
     }
 }
 
-/* Gives the layout on top of the stack a metatable with the defaults of the optional scalars. It
+/* Pushes a metatable with the defaults of the optional scalars, or false if none is needed. It
  * takes the place of the one that a table with null members has. */
-static void layout_add_defaults(struct decoder *decoder, const struct schema_message *message)
+static void defaults_push_new(struct decoder *decoder, const struct schema_message *message)
 {
     lua_State *L = decoder->L;
     bool any = false;
     lua_createtable(L, 0, 1);
-    lua_newtable(L); /* layout metatable defaults */
+    lua_newtable(L); /* metatable defaults */
     for (size_t i = 0; i < message->field_count; i++) {
         const struct schema_field *field = &message->fields[i];
         if (proto_field_holds_null(field)) {
@@ -162,34 +157,29 @@ static void layout_add_defaults(struct decoder *decoder, const struct schema_mes
         }
     }
     lua_setfield(L, -2, "__index");
-    if (any) {
-        lua_rawseti(L, -2, LAYOUT_METATABLE);
-    } else {
+    if (!any) {
         lua_pop(L, 1);
+        lua_pushboolean(L, false);
     }
 }
 
-static void layout_push(struct decoder *decoder, const struct schema_message *message)
+/* Gives them to the table on top of the stack. */
+static void defaults_apply(struct decoder *decoder, const struct schema_message *message,
+                           int layout)
 {
     lua_State *L = decoder->L;
-    int slot = (int)(2 * message->index) + decoder->is_json + 1;
-    lua_rawgeti(L, decoder->layouts, slot);
-    if (!lua_isnil(L, -1)) {
-        return;
+    lua_rawgeti(L, layout, LAYOUT_METATABLE);
+    if (lua_isnil(L, -1)) {
+        lua_pop(L, 1);
+        defaults_push_new(decoder, message);
+        lua_pushvalue(L, -1);
+        lua_rawseti(L, layout, LAYOUT_METATABLE);
     }
-    lua_pop(L, 1);
-    lua_createtable(L, (int)message->field_count, 0);
-    for (size_t i = 0; i < message->field_count; i++) {
-        const struct schema_field *field = &message->fields[i];
-        struct slice name = decoder->is_json ? field->json_name : field->name;
-        lua_pushlstring(L, name.data, name.size);
-        lua_rawseti(L, -2, (int)i + 1);
+    if (!lua_istable(L, -1)) {
+        lua_pop(L, 1);
+        lua_pushnil(L);
     }
-    if (message->is_proto2 && !decoder->is_json) {
-        layout_add_defaults(decoder, message);
-    }
-    lua_pushvalue(L, -1);
-    lua_rawseti(L, decoder->layouts, slot);
+    lua_setmetatable(L, -2);
 }
 
 static void add_varint(luaL_Buffer *bytes, uint64_t value)
@@ -230,16 +220,15 @@ static void unknown_store(struct decoder *decoder, const struct schema_message *
 static inline bool field_is_shown(const struct decoder *decoder, struct scan scan,
                                   const struct schema_field *field)
 {
-    struct chain chain = scan_chain(decoder, scan, field);
-    if (field->shape == SCHEMA_SINGULAR && field->has_presence) {
-        return chain.count > 0;
-    }
-    if (!decoder->is_json) {
+    if (!field->has_presence && !decoder->is_json) {
         return true;
     }
+    if (field->shape != SCHEMA_SINGULAR) {
+        return scan_chain(decoder, scan, field).count > 0;
+    }
     /* Whatever its type, a default is on the wire as 0 or as no bytes. */
-    return chain.count > 0 &&
-           (field->shape != SCHEMA_SINGULAR || decoder->cells[chain.first].occurrence.value != 0);
+    const struct occurrence *set = scan_singular(decoder, scan, field);
+    return set && (field->has_presence || set->value != 0);
 }
 
 static bool push_table(struct decoder *decoder, struct scan scan)
@@ -254,12 +243,18 @@ static bool push_table(struct decoder *decoder, struct scan scan)
     if (!decode_spend(decoder, count + unknown.count)) {
         return false;
     }
-    layout_push(decoder, message);
-    lua_createtable(L, 0, (int)count); /* layout table */
+    layout_push(L, decoder->layouts, message, decoder->is_json);
+    int layout = lua_gettop(L);
+    if (2 * count > message->field_count) { /* A sparse table would waste most of its places. */
+        lua_rawgeti(L, layout, LAYOUT_TEMPLATE);
+        lua_clonetable(L, -1);
+    } else {
+        lua_createtable(L, 0, (int)count);
+    }
     for (size_t i = 0; i < message->field_count; i++) {
         const struct schema_field *field = &message->fields[i];
         if (field_is_shown(decoder, scan, field)) {
-            lua_rawgeti(L, -2, (int)i + 1);
+            lua_rawgeti(L, layout, LAYOUT_NAMES + (int)i);
             if (!decode_field(decoder, scan, field)) {
                 return decode_blame(decoder, ".%s", field->name.data);
             }
@@ -275,11 +270,11 @@ static bool push_table(struct decoder *decoder, struct scan scan)
             return decode_blame(decoder, ".%s", field->name.data);
         }
     }
-    if (message->is_proto2) {
-        lua_rawgeti(L, -2, LAYOUT_METATABLE);
-        lua_setmetatable(L, -2);
+    if (message->is_proto2 && !decoder->is_json) {
+        defaults_apply(decoder, message, layout);
     }
-    lua_replace(L, -2);
+    lua_replace(L, layout);
+    lua_settop(L, layout);
     if (unknown.count > 0 && !decoder->is_json) {
         unknown_store(decoder, message, unknown);
     }
@@ -298,8 +293,7 @@ enum { NS_PER_SECOND = 1000 * 1000 * 1000, DURATION_TEXT_BYTES = 48 };
 static struct occurrence known_scalar(const struct decoder *decoder, struct scan scan,
                                       size_t position)
 {
-    const struct schema_field *field = &scan.message->fields[position];
-    return singular_of(decoder, field, scan_chain(decoder, scan, field));
+    return singular_of(decoder, scan, &scan.message->fields[position]);
 }
 
 static bool push_timestamp(struct decoder *decoder, struct scan scan)
@@ -389,7 +383,7 @@ static bool push_value(struct decoder *decoder, struct scan scan)
 {
     for (size_t i = 0; i < scan.message->field_count; i++) {
         const struct schema_field *kind = &scan.message->fields[i];
-        if (scan_chain(decoder, scan, kind).count == 0) {
+        if (!scan_singular(decoder, scan, kind)) {
             continue;
         }
         if (!decode_field(decoder, scan, kind)) {
@@ -471,17 +465,6 @@ static bool decode_message(struct decoder *decoder, const struct schema_message 
     scan_close(decoder, scan);
     decoder->depth--;
     return true;
-}
-
-static void layouts_push(lua_State *L)
-{
-    vm_registry_push(L, &layouts_key);
-    if (lua_isnil(L, -1)) {
-        lua_pop(L, 1);
-        lua_newtable(L);
-        lua_pushvalue(L, -1);
-        vm_registry_store(L, &layouts_key);
-    }
 }
 
 bool lua_proto_push(lua_State *L, struct proto_type type, struct slice bytes, struct error *err)

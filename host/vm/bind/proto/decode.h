@@ -1,6 +1,6 @@
 /* What the parts of the protobuf decoder share. Only they include this.
  *
- * A message is read in two steps. The scan sorts the wire's fields into one chain for each field of
+ * A message is read in two steps. The scan sorts the wire's fields by the fields of
  * the schema, which settles the merge rules without making a Lua value. Then each value is made
  * once, at its final size. A sub-message that occurs many times is the chain of its parts, and is
  * scanned like any other, so merging copies nothing.
@@ -20,11 +20,15 @@ enum {
 struct occurrence {
     const char *data; /* NULL for a number. */
     uint64_t value;   /* The number, or the size of `data`. */
-    uint32_t number;  /* The field's. */
     uint32_t next;    /* A cell, or 0. */
+    union {
+        uint32_t number; /* For an unknown field. */
+        uint32_t last;   /* In a singular field's own cell: that of its last part, or 0 if unset. */
+    };
 };
 
-/* The occurrences of one field that count, as cells. All is 0 when there are none. */
+/* The occurrences of a list, a map or the unknown fields, as cells. All is 0 when there are none.
+ */
 struct chain {
     uint32_t first;
     uint32_t last;
@@ -56,12 +60,21 @@ struct decoder {
     char path[DECODE_PATH_BYTES]; /* Grows leftwards while a failure returns. */
 };
 
-/* A scanned message. Its cells are a chain for each field, then one for the unknown fields, then
- * the member of each oneof that is set. */
+/* A scanned message. It has a cell for each field, which is an occurrence if the field is singular
+ * and otherwise a chain. Then come a chain for the unknown fields, and the member of each oneof
+ * that is set. */
 struct scan {
     const struct schema_message *message;
     uint32_t base;
 };
+
+/* NULL if the field, which is singular, is unset. Valid until more is scanned. */
+static inline const struct occurrence *
+scan_singular(const struct decoder *decoder, struct scan scan, const struct schema_field *field)
+{
+    const union cell *cell = &decoder->cells[scan.base + (field - scan.message->fields)];
+    return cell->occurrence.last != 0 ? &cell->occurrence : NULL;
+}
 
 static inline struct chain scan_chain(const struct decoder *decoder, struct scan scan,
                                       const struct schema_field *field)

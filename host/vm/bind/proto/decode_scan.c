@@ -298,9 +298,28 @@ static void oneof_choose(struct decoder *decoder, struct scan scan,
     union cell *cells = &decoder->cells[scan.base];
     union cell *oneof = &cells[scan.message->field_count + 1 + field->oneof];
     if (oneof->oneof_member && oneof->oneof_member != field) {
-        cells[oneof->oneof_member - scan.message->fields].chain = (struct chain){0};
+        cells[oneof->oneof_member - scan.message->fields].occurrence.last = 0;
     }
     oneof->oneof_member = field;
+}
+
+/* The last scalar wins, and the parts of a message add up. */
+static bool keep_singular(struct decoder *decoder, struct scan scan, size_t position,
+                          struct occurrence occurrence)
+{
+    uint32_t own = scan.base + (uint32_t)position;
+    uint32_t last = decoder->cells[own].occurrence.last;
+    uint32_t cell = own;
+    if (last != 0 && scan.message->fields[position].message) {
+        if (!cells_reserve(decoder, 1)) {
+            return false;
+        }
+        cell = (uint32_t)decoder->cell_count++;
+        decoder->cells[last].occurrence.next = cell;
+    }
+    decoder->cells[cell].occurrence = occurrence;
+    decoder->cells[own].occurrence.last = cell;
+    return true;
 }
 
 static inline bool keep_known(struct decoder *decoder, struct scan scan,
@@ -328,12 +347,9 @@ static inline bool keep_known(struct decoder *decoder, struct scan scan,
         .data = wire->bytes.data,
         .value = wire->bytes.data ? wire->bytes.size : wire->integer,
     };
-    struct chain chain = scan_chain(decoder, scan, field);
-    if (chain.count > 0 && field->shape == SCHEMA_SINGULAR && !field->message) {
-        decoder->cells[chain.first].occurrence = occurrence; /* The last scalar wins. */
-        return true;
-    }
-    return chain_append(decoder, scan, (size_t)(field - scan.message->fields), occurrence);
+    size_t position = (size_t)(field - scan.message->fields);
+    return field->shape == SCHEMA_SINGULAR ? keep_singular(decoder, scan, position, occurrence)
+                                           : chain_append(decoder, scan, position, occurrence);
 }
 
 static inline const struct schema_field *field_find(const struct schema_message *message,
@@ -346,23 +362,45 @@ static inline const struct schema_field *field_find(const struct schema_message 
     return schema_field_numbered(message, number);
 }
 
+/* Takes the first field off `*rest`, whatever it is. Out of line, to keep the loop below small. */
+static __attribute__((noinline)) bool scan_any_field(struct decoder *decoder, struct scan scan,
+                                                     struct slice *rest)
+{
+    const char *start = rest->data;
+    struct wire_field wire;
+    bool valid =
+        take_field(decoder, rest, decoder->depth, &wire) &&
+        (wire.type != WIRE_GROUP_END || fail_malformed(decoder, "a group ends that never began"));
+    const struct schema_field *field = field_find(scan.message, wire.number);
+    struct slice whole = {start, (size_t)(rest->data - start)};
+    if (!field) {
+        return valid && keep_unknown(decoder, scan, whole);
+    }
+    return (valid && keep_known(decoder, scan, field, &wire, whole)) ||
+           decode_blame(decoder, ".%s", field->name.data);
+}
+
 static bool scan_part(struct decoder *decoder, struct scan scan, struct slice rest)
 {
     while (rest.size > 0) {
-        const char *start = rest.data;
+        struct slice after = rest;
         struct wire_field wire;
-        bool valid = take_field(decoder, &rest, decoder->depth, &wire) &&
-                     (wire.type != WIRE_GROUP_END ||
-                      fail_malformed(decoder, "a group ends that never began"));
-        const struct schema_field *field = field_find(scan.message, wire.number);
-        struct slice whole = {start, (size_t)(rest.data - start)};
-        if (!field) {
-            if (!valid || !keep_unknown(decoder, scan, whole)) {
-                return false;
-            }
-        } else if (!valid || !keep_known(decoder, scan, field, &wire, whole)) {
-            return decode_blame(decoder, ".%s", field->name.data);
+        const struct schema_field *field =
+            wire_next(&after, &wire) ? field_find(scan.message, wire.number) : NULL;
+        if (field && field->is_simple && types[field->type].wire == wire.type) {
+            uint32_t own = scan.base + (uint32_t)(field - scan.message->fields);
+            struct occurrence *kept = &decoder->cells[own].occurrence;
+            kept->data = wire.bytes.data;
+            kept->value = wire.type == WIRE_BYTES ? wire.bytes.size : wire.integer;
+            kept->last = own;
+            rest = after;
+            continue;
         }
+        struct slice other = rest;
+        if (!scan_any_field(decoder, scan, &other)) {
+            return false;
+        }
+        rest = other;
     }
     return true;
 }

@@ -9,6 +9,7 @@
 #include "base/ascii.h"
 #include "format/protobuf/wire.h"
 #include "runtime/record.h"
+#include "vm/bind/proto/layout.h"
 #include "vm/decimal.h"
 #include "vm/int64.h"
 
@@ -241,6 +242,7 @@ static bool encode_field(struct proto_encoder *encoder, const struct schema_fiel
 struct fields {
     const struct schema_message *message;
     int index;
+    int layout;
     bool has_json_names;
 };
 
@@ -266,6 +268,12 @@ static bool fields_check_keys(struct proto_encoder *encoder, struct fields *fiel
                                      message->name.data,
                                      proto_encode_kind(encoder, lua_gettop(L) - 1));
         }
+        lua_pop(L, 1);
+        lua_pushvalue(L, -1);
+        lua_rawget(L, fields->layout); /* key is_own_name */
+        if (lua_toboolean(L, -1)) {
+            continue;
+        }
         struct slice name = vm_check_slice(L, -2);
         const struct schema_field *field = schema_field_named(message, name);
         if (field == NULL && !(is_in_any && slice_equal(name, SLICE("@type")))) {
@@ -290,7 +298,8 @@ static const struct slice *fields_push(lua_State *L, const struct fields *fields
                                        const struct schema_field *field)
 {
     const struct slice *name = &field->name;
-    push_member(L, fields->index, *name);
+    lua_rawgeti(L, fields->layout, LAYOUT_NAMES + (int)(field - fields->message->fields));
+    lua_rawget(L, fields->index);
     /* In proto2, one field's JSON name can be another's own. */
     if (lua_isnil(L, -1) && fields->has_json_names &&
         schema_field_named(fields->message, field->json_name) == field) {
@@ -348,7 +357,9 @@ static bool encode_fields(struct proto_encoder *encoder, const struct schema_mes
 {
     lua_State *L = encoder->L;
     lua_literals_push_with_nulls(L, index);
-    struct fields fields = {.message = message, .index = lua_gettop(L)};
+    layout_push(L, encoder->layouts, message, false);
+    struct fields fields = {
+        .message = message, .index = lua_gettop(L) - 1, .layout = lua_gettop(L)};
     if (!fields_check_keys(encoder, &fields, is_in_any)) {
         return false;
     }
@@ -357,7 +368,7 @@ static bool encode_fields(struct proto_encoder *encoder, const struct schema_mes
             return false;
         }
     }
-    lua_pop(L, 1);
+    lua_pop(L, 2);
     if (lua_istable(L, encoder->unknown_fields)) {
         lua_pushvalue(L, index);
         lua_rawget(L, encoder->unknown_fields);
@@ -551,15 +562,17 @@ bool lua_proto_append(lua_State *L, struct proto_type type, int index, struct bu
                       struct error *err)
 {
     int top = lua_gettop(L);
-    luaL_checkstack(L, 2, "encoding protobuf");
+    luaL_checkstack(L, 6, "encoding protobuf");
     lua_pushvalue(L, index);
     lua_getfield(L, LUA_REGISTRYINDEX, PROTO_UNKNOWN_FIELDS);
+    layouts_push(L);
     struct encode_level levels[PROTO_DEPTH_MAX];
     struct proto_encoder encoder = {
         .L = L,
         .pool = type.pool,
         .is_json = type.style == PROTO_STYLE_JSON,
         .unknown_fields = top + 2,
+        .layouts = top + 3,
         .out = out,
         .out_max = out->size + RECORD_BYTES_MAX,
         .err = err,

@@ -113,13 +113,13 @@ int lua_publish_open(lua_State *L)
     static const luaL_Reg functions[] = {
         {"check", publish_check},
         {"emit", publish_emit},
-        {"complete", draft_complete},
+        {"complete", options_complete_request},
         {"send", publish_send},
         {"declare_topic", publish_declare_topic},
         {NULL, NULL},
     };
     vm_push_module(L, functions);
-    draft_push_option_names(L);
+    options_push_names(L);
     lua_setfield(L, -2, "OPTIONS");
     return 1;
 }

@@ -193,7 +193,7 @@ build/gen/%.pb-c.c build/gen/%.pb-c.h: bench/scripts/%.proto | deps-build
 # Generated on every run, so that a removed module is noticed, but replaced only when it differs.
 build/gen/embedded_modules.c: FORCE | $(PINNED)/stamp
 	mkdir -p $(@D)
-	.ci/embed $(PINNED)/luajit/share >$@.new
+	.ci/embed $(PINNED)/luajit >$@.new
 	if cmp -s $@.new $@; then rm $@.new; else mv $@.new $@; fi
 
 # ---- Objects and programs ------------------------------------------------------------------------

@@ -1,11 +1,11 @@
-/* The modules of lua/neap, which the build compiles into the binary as source. */
+/* The modules of lua/neap, which the build compiles into the binary as bytecode. */
 #pragma once
 
 #include <stddef.h>
 
 struct embedded_module {
     const char *name;
-    const char *source;
+    const char *bytecode;
     size_t size;
 };
 

@@ -44,13 +44,12 @@ struct loading {
     const struct scripts *scripts;
 };
 
-/* Our chunks are named "=neap...", which is how errors tell our frames from a script's. Their
+/* The build names our chunks "=neap...", which is how errors tell our frames from a script's. Their
  * globals are the second upvalue. */
 static int generation_open_embedded(lua_State *L)
 {
     const struct embedded_module *module = lua_touserdata(L, lua_upvalueindex(1));
-    const char *chunk = lua_pushfstring(L, "=%s", module->name);
-    if (luaL_loadbuffer(L, module->source, module->size, chunk) != LUA_OK) {
+    if (luaL_loadbuffer(L, module->bytecode, module->size, module->name) != LUA_OK) {
         return lua_error(L);
     }
     lua_pushvalue(L, lua_upvalueindex(2));

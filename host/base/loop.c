@@ -245,6 +245,11 @@ void timer_start_at(struct timer *timer, int64_t due_ms)
     heap_place(loop, loop->count, timer);
 }
 
+void timer_start_aligned(struct timer *timer, int64_t period_ms)
+{
+    timer_start_at(timer, (loop_now_ms(timer->loop) / period_ms + 1) * period_ms);
+}
+
 void timer_soon(struct timer *timer)
 {
     if (!timer_is_running(timer) || timer->due_ms > loop_now_ms(timer->loop)) {

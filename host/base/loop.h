@@ -83,6 +83,10 @@ void timer_start(struct timer *timer, int64_t delay_ms);
 /* Likewise, at a time of loop_now_ms(). Timers with the same time fire together. */
 void timer_start_at(struct timer *timer, int64_t due_ms);
 
+/* Likewise, at the next multiple of `period_ms`, which may be very soon. Periodic work that starts
+ * its timer this way shares one wake-up with all whose periods divide its own. */
+void timer_start_aligned(struct timer *timer, int64_t period_ms);
+
 /* Makes the timer fire as a delay of 0 would, keeping its place if it already will. */
 void timer_soon(struct timer *timer);
 

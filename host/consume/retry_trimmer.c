@@ -114,7 +114,7 @@ static void trimmer_on_timer(void *data)
             return;
         }
     }
-    timer_start(&trimmer->timer, TRIM_LOOK_MS);
+    timer_start_aligned(&trimmer->timer, TRIM_LOOK_MS);
 }
 
 struct retry_trimmer *retry_trimmer_new(const struct subscription_spec *spec,
@@ -129,7 +129,7 @@ struct retry_trimmer *retry_trimmer_new(const struct subscription_spec *spec,
     trimmer->transport = engine->source->transport;
     timer_init(&trimmer->timer, engine->runtime->loop, trimmer_on_timer, trimmer);
     if (transport_can(trimmer->transport, TRANSPORT_TRIMS)) {
-        timer_start(&trimmer->timer, TRIM_LOOK_MS);
+        timer_start_aligned(&trimmer->timer, TRIM_LOOK_MS);
     }
     return trimmer;
 }

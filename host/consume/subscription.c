@@ -51,7 +51,7 @@ static void subscription_on_measure(void *data)
 {
     struct subscription *subscription = data;
     subscription_each_partition(subscription, stall_measure);
-    timer_start(&subscription->measure, STALL_INTERVAL_MS);
+    timer_start_aligned(&subscription->measure, STALL_INTERVAL_MS);
 }
 
 /* Between the request to stop and the drain, nothing new may start. */
@@ -179,7 +179,7 @@ struct subscription *subscription_open(const struct runtime *runtime,
     timer_init(&subscription->retried, runtime->loop, subscription_on_retried, subscription);
     timer_init(&subscription->measure, runtime->loop, subscription_on_measure, subscription);
     if (runtime->settings->admin) { /* Otherwise nobody could see the result. */
-        timer_start(&subscription->measure, STALL_INTERVAL_MS);
+        timer_start_aligned(&subscription->measure, STALL_INTERVAL_MS);
     }
     subscription->consumers[subscription->consumer_count++] = subscription_consumer_open(
         &subscription->spec, &subscription->batcher, NULL, &subscription->review);

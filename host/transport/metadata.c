@@ -180,7 +180,7 @@ void topic_watch_init(struct topic_watch *watch, struct loop *loop, struct trans
 void topic_watch_start(struct topic_watch *watch, int64_t interval_ms)
 {
     watch->interval_ms = interval_ms;
-    timer_start_at(&watch->tick, (loop_now_ms(watch->tick.loop) / interval_ms + 1) * interval_ms);
+    timer_start_aligned(&watch->tick, interval_ms);
 }
 
 void topic_watch_stop(struct topic_watch *watch)

@@ -56,7 +56,7 @@ static void password_on_poll(void *data)
             log_text("file", kafka->settings->kafka_password_file));
         password_apply(kafka, &kafka->producer);
     }
-    timer_start(&kafka->password.poll, PASSWORD_POLL_MS);
+    timer_start_aligned(&kafka->password.poll, PASSWORD_POLL_MS);
 }
 
 void password_open(struct kafka *kafka)
@@ -64,7 +64,7 @@ void password_open(struct kafka *kafka)
     timer_init(&kafka->password.poll, kafka->loop, password_on_poll, kafka);
     if (kafka->settings->kafka_password_file) {
         password_read(kafka); /* A worker's settings are as old as its supervisor. */
-        timer_start(&kafka->password.poll, PASSWORD_POLL_MS);
+        timer_start_aligned(&kafka->password.poll, PASSWORD_POLL_MS);
     }
 }
 

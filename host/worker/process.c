@@ -16,6 +16,7 @@
 #include "runtime/memberships.h"
 #include "transport/driver.h"
 #include "vm/limits.h"
+#include "vm/reaper.h"
 #include "worker/control.h"
 #include "worker/worker.h"
 
@@ -123,8 +124,8 @@ static void process_send_status(void *data)
         control_send(process->control, CONTROL_STATUS, status);
     }
     bool ready = yyjson_mut_is_true(yyjson_mut_obj_get(status, "ready"));
-    timer_start(&process->status_timer,
-                ready ? STATUS_READY_INTERVAL_MS : STATUS_UNREADY_INTERVAL_MS);
+    timer_start_aligned(&process->status_timer,
+                        ready ? STATUS_READY_INTERVAL_MS : STATUS_UNREADY_INTERVAL_MS);
     yyjson_mut_doc_free(doc);
 }
 
@@ -204,6 +205,7 @@ static void process_on_renew_timer(void *data)
 static void process_begin_worker(struct process *process)
 {
     limits_supervise(process_on_vm_full, process);
+    reaper_start(process->loop);
     struct error err;
     if (!output_join(process->start.output_id, &err)) {
         process_refuse(process, &err);
@@ -345,6 +347,7 @@ static int process_run(const char *name, void (*begin)(struct process *process))
 
     loop_run(process.loop);
 
+    reaper_stop();
     signal_watch_close(terminate);
     quarantine_close();
     control_close(process.control);

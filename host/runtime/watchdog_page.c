@@ -71,3 +71,11 @@ void watchdog_page_set_ranges(const struct record_range *ranges, size_t count)
     memcpy(watchdog_page_own->ranges, ranges, count * sizeof *ranges);
     watchdog_page_own->record_range_count = count;
 }
+
+void watchdog_page_wake_sleeper(void)
+{
+    pid_t sleeper = atomic_exchange(&watchdog_page_own->sleeper, 0);
+    if (sleeper > 0) {
+        (void)kill(sleeper, WATCHDOG_PAGE_WAKE_SIGNAL);
+    }
+}

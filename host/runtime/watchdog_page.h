@@ -10,6 +10,9 @@
 /* Asks a worker to interrupt the run in `overrun`. By default a process ignores this signal. */
 #define WATCHDOG_PAGE_INTERRUPT_SIGNAL SIGURG
 
+/* Tells the supervisor that a worker has Lua to run again. */
+#define WATCHDOG_PAGE_WAKE_SIGNAL SIGURG
+
 enum { WATCHDOG_PAGE_NAME_BYTES = 256, WATCHDOG_PAGE_RANGES_MAX = 64 };
 
 /* A record as one group reads it. A retry has its place in the retry topic. */
@@ -42,7 +45,9 @@ struct watchdog_page {
     struct place place;
     char line[WATCHDOG_PAGE_NAME_BYTES]; /* In a lone attempt, the last one seen: "orders.lua:9". */
 
-    _Atomic uint64_t overrun; /* The only field that the supervisor writes. */
+    /* The only fields that the supervisor writes. */
+    _Atomic uint64_t overrun;
+    _Atomic pid_t sleeper; /* Itself, if the next run must wake it. The worker then clears this. */
 
     size_t record_range_count;
     struct record_range ranges[WATCHDOG_PAGE_RANGES_MAX];
@@ -74,9 +79,14 @@ void watchdog_page_forget_names(void);
 
 void watchdog_page_set_ranges(const struct record_range *ranges, size_t count);
 
+void watchdog_page_wake_sleeper(void);
+
 /* Marks the beginning of a run, or its end. With one writer, that needs no locked instruction. */
 static inline void watchdog_page_step(void)
 {
     uint64_t run = atomic_load_explicit(&watchdog_page_own->run, memory_order_relaxed);
     atomic_store_explicit(&watchdog_page_own->run, run + 1, memory_order_release);
+    if (atomic_load_explicit(&watchdog_page_own->sleeper, memory_order_relaxed) != 0) {
+        watchdog_page_wake_sleeper();
+    }
 }

@@ -244,6 +244,17 @@ static void pool_on_stopped_timer(void *data)
     pool->callbacks->on_stopped(pool->data, pool->clean);
 }
 
+static void pool_on_wake(void *data, int number)
+{
+    (void)number;
+    struct pool *pool = data;
+    for (size_t i = 0; i < pool->count; i++) {
+        if (pool->slots[i].child) {
+            watchdog_wake(pool->slots[i].watchdog);
+        }
+    }
+}
+
 struct pool *pool_open(struct loop *loop, const struct settings *settings,
                        const struct scripts *scripts, const struct pool_callbacks *callbacks,
                        void *data)
@@ -258,6 +269,7 @@ struct pool *pool_open(struct loop *loop, const struct settings *settings,
     pool->clean = true;
     pool->metrics = metrics_new();
     pool->count = count;
+    pool->wake = signal_watch_open(loop, WATCHDOG_PAGE_WAKE_SIGNAL, pool_on_wake, pool);
     timer_init(&pool->drain_deadline, loop, pool_on_drain_deadline, pool);
     timer_init(&pool->stopped_timer, loop, pool_on_stopped_timer, pool);
     for (size_t i = 0; i < count; i++) {
@@ -344,6 +356,7 @@ void pool_free(struct pool *pool)
         }
     }
     suspects_clear(&pool->suspects);
+    signal_watch_close(pool->wake);
     metrics_free(pool->metrics);
     free(pool);
 }

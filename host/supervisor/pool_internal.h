@@ -1,6 +1,7 @@
 /* What pool.c and pool_status.c share. */
 #pragma once
 
+#include "base/signal_watch.h"
 #include "supervisor/pool.h"
 #include "supervisor/watchdog.h"
 
@@ -36,6 +37,7 @@ struct pool {
     struct outage outage; /* The last one reported. Its problem is empty if none. */
     struct suspects suspects;
     struct metrics *metrics;
+    struct signal_watch *wake;
     struct timer drain_deadline;
     struct timer stopped_timer;
     size_t count;

@@ -12,8 +12,9 @@
 enum {
     WATCHDOG_TICK_MS = 50,
     WATCHDOG_IDLE_MS = 250, /* While no run is under way. Waking is most of an idle host's work. */
-    WATCHDOG_GRACE_MS = 1000, /* From the interrupt to the kill. */
-    WATCHDOG_LOAD_MS = 10000, /* A top level may take as long as its trial allowed it. */
+    WATCHDOG_ASLEEP_MS = 1000, /* While the worker is to signal its next run, in case it cannot. */
+    WATCHDOG_GRACE_MS = 1000,  /* From the interrupt to the kill. */
+    WATCHDOG_LOAD_MS = 10000,  /* A top level may take as long as its trial allowed it. */
 };
 
 struct watchdog {
@@ -23,6 +24,7 @@ struct watchdog {
     struct timer tick;
     uint64_t run; /* As last seen. */
     int64_t run_ms;
+    bool is_asleep;
     bool has_killed;
 };
 
@@ -52,13 +54,36 @@ int64_t watchdog_limit_ms(const struct watchdog *watchdog)
     return may_be_slow && stall_ms < WATCHDOG_LOAD_MS ? WATCHDOG_LOAD_MS : stall_ms;
 }
 
+/* A worker may overlook a request to signal that is made just as its run begins. The request is
+ * therefore relied upon only once it has stood for a whole tick. */
+static void watchdog_doze(struct watchdog *watchdog, bool has_run)
+{
+    pid_t sleeper = atomic_exchange(&watchdog->page->sleeper, has_run ? 0 : getpid());
+    watchdog->is_asleep = !has_run && sleeper != 0;
+    timer_start_aligned(&watchdog->tick,
+                        watchdog->is_asleep ? WATCHDOG_ASLEEP_MS : WATCHDOG_IDLE_MS);
+}
+
+void watchdog_wake(struct watchdog *watchdog)
+{
+    if (watchdog->is_asleep && watchdog->page->sleeper == 0) {
+        watchdog->is_asleep = false;
+        timer_start_aligned(&watchdog->tick, WATCHDOG_IDLE_MS);
+    }
+}
+
 static void watchdog_on_tick(void *data)
 {
     struct watchdog *watchdog = data;
     uint64_t run = watchdog->page->run;
     bool can_doze =
         !run_is_under_way(run) && watchdog->settings->script_stall_ms / 10 >= WATCHDOG_IDLE_MS;
-    timer_start(&watchdog->tick, can_doze ? WATCHDOG_IDLE_MS : WATCHDOG_TICK_MS);
+    if (can_doze) {
+        watchdog_doze(watchdog, run != watchdog->run);
+    } else {
+        watchdog->is_asleep = false;
+        timer_start(&watchdog->tick, WATCHDOG_TICK_MS);
+    }
     if (run != watchdog->run || !run_is_under_way(run)) {
         watchdog->run = run;
         watchdog->run_ms = 0;

@@ -14,6 +14,10 @@ struct watchdog *watchdog_new(struct loop *loop, const struct settings *settings
 
 /* Borrows `child`. Free the watchdog when that exits. */
 void watchdog_start(struct watchdog *watchdog, struct child *child);
+
+/* Call it at each WATCHDOG_PAGE_WAKE_SIGNAL, whichever worker sent that. */
+void watchdog_wake(struct watchdog *watchdog);
+
 /* How long the Lua that the worker is running, or ran last, may go on without yielding. */
 int64_t watchdog_limit_ms(const struct watchdog *watchdog);
 

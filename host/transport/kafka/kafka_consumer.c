@@ -15,8 +15,9 @@
 enum {
     KAFKA_CONSUMER_CLOSE_TICK_MS = 2,
 
-    /* After this many ticks with no record, each fetch waits at least this long. */
-    KAFKA_CONSUMER_IDLE_TICKS = 20,
+    /* After this many ticks with no record and no partition paused, each fetch waits at least this
+       long. */
+    KAFKA_CONSUMER_IDLE_TICKS = 4,
     KAFKA_CONSUMER_IDLE_FETCH_WAIT_MS = 1000,
 };
 
@@ -45,6 +46,9 @@ static void kafka_consumer_note_error(struct kafka_consumer *consumer, rd_kafka_
 static void kafka_consumer_review_fetch_wait(struct kafka_consumer *consumer)
 {
     const struct client *client = &consumer->client;
+    if (kafka_partition_any_paused(consumer)) {
+        consumer->quiet_ticks = 0;
+    }
     bool is_idle = consumer->quiet_ticks++ >= KAFKA_CONSUMER_IDLE_TICKS;
     if (is_idle == consumer->is_idle) {
         return;
@@ -53,9 +57,11 @@ static void kafka_consumer_review_fetch_wait(struct kafka_consumer *consumer)
     bool may_wait_long = is_idle && consumer->kafka->cluster == CLUSTER_REAL &&
                          client_integer_property(client, "fetch.min.bytes") == 1 &&
                          consumer->fetch_wait_ms < KAFKA_CONSUMER_IDLE_FETCH_WAIT_MS;
+    int64_t wait_ms = may_wait_long ? KAFKA_CONSUMER_IDLE_FETCH_WAIT_MS : consumer->fetch_wait_ms;
+    LOG(LOG_DEBUG, "fetch wait changed", log_text("group", consumer->spec.group),
+        log_integer("wait_ms", wait_ms));
     char digits[24];
-    (void)snprintf(digits, sizeof digits, "%" PRId64,
-                   may_wait_long ? KAFKA_CONSUMER_IDLE_FETCH_WAIT_MS : consumer->fetch_wait_ms);
+    (void)snprintf(digits, sizeof digits, "%" PRId64, wait_ms);
     client_conf_set((rd_kafka_conf_t *)rd_kafka_conf(client->rk), "fetch.wait.max.ms", digits);
 }
 
@@ -398,12 +404,20 @@ static void kafka_consumer_on_tick(void *data)
     }
     password_apply(consumer->kafka, &consumer->client);
     timer_soon(&consumer->client.serve);
-    /* All consumers tick together, and so wake the loop only once. */
-    timer_start(&consumer->tick, KAFKA_CONSUMER_TICK_MS -
-                                     loop_now_ms(consumer->kafka->loop) % KAFKA_CONSUMER_TICK_MS);
+    timer_start_aligned(&consumer->tick, KAFKA_CONSUMER_TICK_MS);
     kafka_consumer_review_fetch_wait(consumer);
     commit_renew(consumer);
     assignment_on_tick(consumer);
+}
+
+/* Work ends the long fetches at once, and not at the next tick. */
+static void kafka_consumer_on_wake(void *data)
+{
+    struct kafka_consumer *consumer = data;
+    kafka_consumer_serve(consumer);
+    if (consumer->is_idle && consumer->quiet_ticks == 0) {
+        kafka_consumer_review_fetch_wait(consumer);
+    }
 }
 
 static void kafka_consumer_close(struct consumer *base, void (*closed)(void *data), void *data)
@@ -509,8 +523,8 @@ struct consumer *kafka_consume(struct transport *transport, const struct consume
         consumer->membership =
             kafka_consumer_conf_inherit(conf, kafka->settings->brokers, spec->group);
     }
-    if (!client_open(&consumer->client, kafka->loop, RD_KAFKA_CONSUMER, conf, kafka_consumer_serve,
-                     consumer, err)) {
+    if (!client_open(&consumer->client, kafka->loop, RD_KAFKA_CONSUMER, conf,
+                     kafka_consumer_on_wake, consumer, err)) {
         kafka_consumer_free(consumer);
         return NULL;
     }

@@ -57,6 +57,16 @@ void kafka_partition_free(struct kafka_consumer *consumer, struct kafka_partitio
     free(assigned);
 }
 
+bool kafka_partition_any_paused(const struct kafka_consumer *consumer)
+{
+    for (struct table_node *node = NULL; (node = table_next(&consumer->partitions, node));) {
+        if (CONTAINER_OF(node, struct kafka_partition, node)->paused) {
+            return true;
+        }
+    }
+    return false;
+}
+
 void kafka_partition_set_paused(struct kafka_consumer *consumer, struct kafka_partition *assigned,
                                 bool paused)
 {

@@ -30,6 +30,8 @@ void kafka_partition_free(struct kafka_consumer *consumer, struct kafka_partitio
 struct kafka_partition *kafka_partition_find(struct kafka_consumer *consumer, const char *topic,
                                              int32_t index);
 
+bool kafka_partition_any_paused(const struct kafka_consumer *consumer);
+
 void kafka_partition_set_paused(struct kafka_consumer *consumer, struct kafka_partition *assigned,
                                 bool paused);
 

@@ -7,6 +7,7 @@
 #include "supervisor/snapshot.h"
 #include "supervisor/trial.h"
 #include "supervisor/watcher.h"
+#include "vm/schemas.h"
 
 enum { LOGGED_FILES_MAX = 10, SNAPSHOT_RETRY_MS = 1000 };
 
@@ -34,6 +35,8 @@ struct reloader {
     struct trial_observer observer;
     struct trial *trial;
     bool trial_is_cancelled;
+    bool is_settling; /* See the watcher's on_settling. */
+    bool is_forced;   /* The last change was asked for, and so waits for no later one. */
 
     struct script_tree unwritten; /* A change whose snapshot there was no room for, */
     struct timer retry;           /* for as long as this runs. */
@@ -52,6 +55,20 @@ static struct version *version_of(const struct list *link)
     return CONTAINER_OF(link, struct version, link);
 }
 
+/* True if `tree` has each of the schema sources in `other`, unchanged. */
+static bool tree_has_sources_of(const struct script_tree *tree, const struct script_tree *other)
+{
+    for (size_t i = 0; i < other->file_count; i++) {
+        const struct script_file *theirs = &other->files[i];
+        const struct script_file *ours = script_tree_find(tree, theirs);
+        if (schemas_is_source(theirs->name) &&
+            (ours == NULL || memcmp(ours->digest, theirs->digest, sizeof ours->digest) != 0)) {
+            return false;
+        }
+    }
+    return true;
+}
+
 /* Takes `tree`, unless it fails. A snapshot that exists already is left untouched: a worker may be
  * reading it. */
 static struct version *reloader_snapshot(struct reloader *reloader, struct script_tree *tree,
@@ -68,6 +85,10 @@ static struct version *reloader_snapshot(struct reloader *reloader, struct scrip
     struct scripts scripts;
     if (!snapshot_write(&scripts, tree, reloader->dir, err)) {
         return NULL;
+    }
+    if (reloader->serving && tree_has_sources_of(tree, &reloader->serving->tree) &&
+        tree_has_sources_of(&reloader->serving->tree, tree)) {
+        schemas_inherit(&scripts, &reloader->serving->scripts);
     }
     script_tree_drop_contents(tree);
     struct version *version = memory_alloc(sizeof *version);
@@ -214,6 +235,13 @@ static bool reloader_keeps_name(const struct reloader *reloader, yyjson_val *rep
            slice_equal(slice_of(app), slice_of(reloader->settings->app));
 }
 
+static void reloader_review_hold(struct reloader *reloader)
+{
+    if (reloader->trial && !reloader->trial_is_cancelled) {
+        trial_hold(reloader->trial, reloader->is_settling && !reloader->is_forced);
+    }
+}
+
 static trial_callback reloader_on_trial_done;
 
 /* Makes `version`, which may be NULL, the one to try. */
@@ -235,6 +263,7 @@ static void reloader_want(struct reloader *reloader, struct version *version)
                         CHILD_OUTPUT_DISCARDED, reloader_on_trial_done, reloader, &err);
         if (reloader->trial) {
             reloader->on_trial = version;
+            reloader_review_hold(reloader);
         } else {
             reloader_refuse(reloader, &err);
         }
@@ -275,6 +304,7 @@ static void reloader_on_failure(void *data, const struct error *err)
 static void reloader_on_change(void *data, struct script_tree *tree, bool forced)
 {
     struct reloader *reloader = data;
+    reloader->is_forced = forced;
     struct error err;
     struct version *version = reloader_snapshot(reloader, tree, &err);
     if (version == NULL) {
@@ -290,6 +320,13 @@ static void reloader_on_change(void *data, struct script_tree *tree, bool forced
     } else {
         reloader_want(reloader, version);
     }
+}
+
+static void reloader_on_settling(void *data, bool is_settling)
+{
+    struct reloader *reloader = data;
+    reloader->is_settling = is_settling;
+    reloader_review_hold(reloader);
 }
 
 static void reloader_on_retry(void *data)
@@ -311,7 +348,7 @@ struct reloader *reloader_open(struct loop *loop, const struct settings *setting
                                struct state_dir *dir, struct error *err)
 {
     struct script_tree tree;
-    if (!script_tree_scan(&tree, folders, folder_count, dir->path, err) ||
+    if (!script_tree_scan(&tree, folders, folder_count, dir->path, NULL, err) ||
         !script_tree_read(&tree, err)) {
         script_tree_free(&tree);
         return NULL;
@@ -350,6 +387,7 @@ void reloader_start(struct reloader *reloader, struct pool *pool, struct trial_o
         .polls = reloader->settings->watch,
         .on_change = reloader_on_change,
         .on_failure = reloader_on_failure,
+        .on_settling = reloader_on_settling,
         .data = reloader,
     };
     reloader->pool = pool;

@@ -29,6 +29,7 @@ struct ancestor {
 
 struct walk {
     struct script_tree *tree;
+    const struct folder_visitor *visitor;
     size_t folder;
     size_t entries;
     size_t bytes;
@@ -40,14 +41,19 @@ static bool name_matches(const char *name, const char *pattern)
     return fnmatch(pattern, name, FNM_PATHNAME) == 0;
 }
 
-static int entry_is_wanted(const struct dirent *entry)
+bool script_tree_skips(const char *name)
 {
     for (size_t i = 0; i < COUNT_OF(skipped_names); i++) {
-        if (name_matches(entry->d_name, skipped_names[i])) {
-            return false;
+        if (name_matches(name, skipped_names[i])) {
+            return true;
         }
     }
-    return true;
+    return false;
+}
+
+static int entry_is_wanted(const struct dirent *entry)
+{
+    return !script_tree_skips(entry->d_name);
 }
 
 static int entry_compare(const struct dirent **a, const struct dirent **b)
@@ -111,6 +117,9 @@ static bool walk_folder(struct walk *walk, const char *path, const struct stat *
             return true;
         }
     }
+    if (walk->visitor) {
+        walk->visitor->visit(walk->visitor->data, path);
+    }
     struct dirent **entries = NULL;
     int count = scandir(path, &entries, entry_is_wanted, entry_compare);
     if (count < 0) {
@@ -162,13 +171,14 @@ static bool walk_root(struct walk *walk, const struct ancestor *excluded)
 }
 
 bool script_tree_scan(struct script_tree *tree, const char *const *folders, size_t folder_count,
-                      const char *excluded, struct error *err)
+                      const char *excluded, const struct folder_visitor *visitor, struct error *err)
 {
     *tree = (struct script_tree){.folders = folders, .folder_count = folder_count};
     struct stat info = {0};
     bool excludes = excluded && stat(excluded, &info) == 0;
     const struct ancestor outside = {NULL, info.st_dev, info.st_ino};
-    for (struct walk walk = {.tree = tree, .err = err}; walk.folder < folder_count; walk.folder++) {
+    struct walk walk = {.tree = tree, .visitor = visitor, .err = err};
+    for (; walk.folder < folder_count; walk.folder++) {
         if (!walk_root(&walk, excludes ? &outside : NULL)) {
             return false;
         }
@@ -254,6 +264,24 @@ bool script_tree_looks_same(const struct script_tree *a, const struct script_tre
         same = file_looks_same(&a->files[i], &b->files[i]);
     }
     return same;
+}
+
+const struct script_file *script_tree_only_change(const struct script_tree *was,
+                                                  const struct script_tree *is)
+{
+    const struct script_file *changed = NULL;
+    size_t kept_count = 0;
+    for (size_t i = 0; i < is->file_count; i++) {
+        const struct script_file *before = script_tree_find(was, &is->files[i]);
+        kept_count += before != NULL;
+        if (before == NULL || !file_looks_same(before, &is->files[i])) {
+            if (changed) {
+                return NULL;
+            }
+            changed = &is->files[i];
+        }
+    }
+    return kept_count == was->file_count ? changed : NULL;
 }
 
 const struct script_file *script_tree_find(const struct script_tree *tree,

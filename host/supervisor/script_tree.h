@@ -27,11 +27,21 @@ struct script_tree {
     size_t file_count;
 };
 
-/* Lists the files, leaving out the folder `excluded`, which may be NULL. Fails with ERROR_INVALID
- * and the remedy for a folder that is missing, holds no script or holds too much. The tree must be
- * freed either way. */
+/* Sees each folder and subfolder, just before its entries are listed. */
+struct folder_visitor {
+    void (*visit)(void *data, const char *path);
+    void *data;
+};
+
+/* True for the name of a hidden file or an editor's leftover. */
+bool script_tree_skips(const char *name);
+
+/* Lists the files, leaving out the folder `excluded`. That and `visitor` may be NULL. Fails with
+ * ERROR_INVALID and the remedy for a folder that is missing, holds no script or holds too much. The
+ * tree must be freed either way. */
 bool script_tree_scan(struct script_tree *tree, const char *const *folders, size_t folder_count,
-                      const char *excluded, struct error *err);
+                      const char *excluded, const struct folder_visitor *visitor,
+                      struct error *err);
 
 /* Reads each file once, so that the hash and the copy agree even while someone is saving. */
 bool script_tree_read(struct script_tree *tree, struct error *err);
@@ -44,6 +54,10 @@ void script_tree_drop_contents(struct script_tree *tree);
 
 /* True if two listings have the same files, and `stat` shows no change in any. */
 bool script_tree_looks_same(const struct script_tree *a, const struct script_tree *b);
+
+/* The file of `is` that is new or has changed, if the listings differ in nothing else. Or NULL. */
+const struct script_file *script_tree_only_change(const struct script_tree *was,
+                                                  const struct script_tree *is);
 
 /* The namesake of another tree's `file`, or NULL. */
 const struct script_file *script_tree_find(const struct script_tree *tree,

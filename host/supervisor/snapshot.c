@@ -58,7 +58,7 @@ bool snapshot_take(struct scripts *scripts, const char *const *folders, size_t f
 {
     *scripts = (struct scripts){0};
     struct script_tree tree;
-    bool ok = script_tree_scan(&tree, folders, folder_count, dir->path, err) &&
+    bool ok = script_tree_scan(&tree, folders, folder_count, dir->path, NULL, err) &&
               script_tree_read(&tree, err) && snapshot_write(scripts, &tree, dir, err);
     script_tree_free(&tree);
     return ok;

@@ -6,8 +6,10 @@
 enum { TRIAL_TIMEOUT_S = 10 };
 
 struct trial {
-    struct child *child;
+    struct child *child; /* NULL once it has ended. */
     struct timer deadline;
+    struct timer verdict;
+    bool is_held;
     yyjson_doc *report;
     bool failed;
     struct error err; /* The first reason, once it has failed. */
@@ -61,6 +63,13 @@ static void trial_on_exit(void *data, const struct child_exit *outcome)
                                              : "look for a faulty ffi call at the top level");
         trial_fail(trial, &err);
     }
+    trial->child = NULL;
+    trial_hold(trial, trial->is_held);
+}
+
+static void trial_on_verdict(void *data)
+{
+    struct trial *trial = data;
     if (trial->failed) {
         trial->done(trial->data, NULL, &trial->err);
     } else {
@@ -89,9 +98,20 @@ struct trial *trial_start(struct loop *loop, const struct settings *settings,
         free(trial);
         return NULL;
     }
+    timer_init(&trial->verdict, loop, trial_on_verdict, trial);
     timer_init(&trial->deadline, loop, trial_on_deadline, trial);
     timer_start(&trial->deadline, TRIAL_TIMEOUT_S * INT64_C(1000));
     return trial;
+}
+
+void trial_hold(struct trial *trial, bool is_held)
+{
+    trial->is_held = is_held;
+    if (is_held) {
+        timer_stop(&trial->verdict);
+    } else if (trial->child == NULL) {
+        timer_soon(&trial->verdict);
+    }
 }
 
 void trial_cancel(struct trial *trial)
@@ -99,7 +119,10 @@ void trial_cancel(struct trial *trial)
     struct error err;
     error_set(&err, ERROR_FAILED, "the check was interrupted");
     trial_fail(trial, &err);
-    child_kill(trial->child);
+    trial_hold(trial, false);
+    if (trial->child) {
+        child_kill(trial->child);
+    }
 }
 
 void trial_log_warnings(yyjson_val *report)

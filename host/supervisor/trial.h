@@ -16,6 +16,9 @@ struct trial *trial_start(struct loop *loop, const struct settings *settings,
                           const struct scripts *scripts, enum child_output output,
                           trial_callback *done, void *data, struct error *err);
 
+/* While it is held, it runs but keeps its verdict to itself. trial_cancel() ends a hold. */
+void trial_hold(struct trial *trial, bool is_held);
+
 /* Makes it fail soon, with ERROR_FAILED. */
 void trial_cancel(struct trial *trial);
 

@@ -1,5 +1,5 @@
-/* Tells when the script folders have changed and come to rest. It polls, because bind mounts and
- * Kubernetes volumes do not send file events that can be trusted. */
+/* Tells when the script folders have changed and come to rest. File events make it look at once,
+ * and it polls as well, because bind mounts and network file systems may send none. */
 #pragma once
 
 #include "base/loop.h"
@@ -18,6 +18,10 @@ struct watcher_spec {
 
     /* Likewise, for folders that cannot be read. */
     void (*on_failure)(void *data, const struct error *err);
+
+    /* The folders have begun to change, or have come to rest and hold what was last reported. A
+     * change may be reported in between, but must not serve yet, since more may be on its way. */
+    void (*on_settling)(void *data, bool is_settling);
     void *data;
 };
 

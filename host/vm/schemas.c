@@ -78,6 +78,11 @@ static bool gather_file(struct gathering *found, struct proto_files *list,
     return false;
 }
 
+bool schemas_is_source(const char *name)
+{
+    return fnmatch("*.proto", name, 0) == 0;
+}
+
 static bool gather_entry(struct gathering *found, const struct script_folder *folder, FTS *walk,
                          FTSENT *entry)
 {
@@ -98,7 +103,7 @@ static bool gather_entry(struct gathering *found, const struct script_folder *fo
     if (entry->fts_info != FTS_F && entry->fts_info != FTS_SLNONE && entry->fts_info != FTS_NS) {
         return true;
     }
-    struct proto_files *list = fnmatch("*.proto", entry->fts_name, 0) == 0   ? &found->protos
+    struct proto_files *list = schemas_is_source(entry->fts_name)            ? &found->protos
                                : fnmatch("*.binpb", entry->fts_name, 0) == 0 ? &found->sets
                                                                              : NULL;
     return list == NULL || gather_file(found, list, folder, entry->fts_path);
@@ -134,6 +139,11 @@ static bool gather_folder(struct gathering *found, const struct script_folder *f
     return ok;
 }
 
+static char *compiled_path(const struct scripts *snapshot)
+{
+    return memory_printf("%s/../compiled.binpb", snapshot->folders[0].path);
+}
+
 /* The file appears whole or not at all. */
 static bool compiled_keep(const char *path, struct slice set, struct error *err)
 {
@@ -145,6 +155,20 @@ static bool compiled_keep(const char *path, struct slice set, struct error *err)
     return ok;
 }
 
+void schemas_inherit(const struct scripts *snapshot, const struct scripts *earlier)
+{
+    char *from = compiled_path(earlier);
+    char *to = compiled_path(snapshot);
+    struct buffer set = {0};
+    struct error err;
+    if (file_read(from, COMPILED_BYTES_MAX, &set, &err)) {
+        (void)compiled_keep(to, buffer_slice(&set), &err);
+    }
+    buffer_free(&set);
+    free(to);
+    free(from);
+}
+
 static bool compile(const struct gathering *found, struct buffer *set)
 {
     const struct proto_files *protos = &found->protos;
@@ -154,7 +178,7 @@ static bool compile(const struct gathering *found, struct buffer *set)
                               temporary && *temporary ? temporary : P_tmpdir, set, found->err);
     }
     char *snapshot = memory_printf("%s/..", found->scripts->folders[0].path);
-    char *kept = memory_printf("%s/compiled.binpb", snapshot);
+    char *kept = compiled_path(found->scripts);
     bool ok = file_read(kept, COMPILED_BYTES_MAX, set, found->err) ||
               (found->err->code == ERROR_MISSING &&
                protoc_compile(protos->items, protos->count, snapshot, set, found->err) &&

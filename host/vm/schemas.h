@@ -10,3 +10,10 @@
  * Compiling runs protoc and waits for it. In a snapshot (`scripts->version` is set) the result is
  * kept beside the folders, so that only the trial compiles, and workers need no protoc. */
 struct schema_pool *schemas_load(const struct scripts *scripts, struct error *err);
+
+/* True for the name of a file that protoc compiles. */
+bool schemas_is_source(const char *name);
+
+/* Gives `snapshot` what was compiled for `earlier`, which must have the same sources. If that
+ * cannot be done, they are compiled again. */
+void schemas_inherit(const struct scripts *snapshot, const struct scripts *earlier);

@@ -130,6 +130,30 @@ describe("an editor's save", function()
     assert.equal(main, host:logs("scripts reloaded")[4].removed)
   end)
 
+  it("does not serve alone if another file is saved during its trial", function()
+    local app, marks = App.new(), scratch.folder()
+    local dir = scratch.folder {
+      ["main.lua"] = script(app, "a", 'require "lib.rates"'),
+      ["lib/rates.lua"] = 'return "a"',
+    }
+    local host = neap.run(dir):ready()
+    -- The trial itself makes the second change, which therefore comes before its verdict.
+    local second_save = ([[
+      if not io.open(%q) then
+        io.open(%q, "w"):close()
+        local file = io.open(%q, "w")
+        file:write('return "b"')
+        file:close()
+        os.execute("sleep 0.05")
+      end
+    ]]):format(marks .. "/done", marks .. "/done", dir .. "/lib/rates.lua")
+    save(dir .. "/main.lua", second_save .. script(app, "b", 'require "lib.rates"'))
+
+    wait_serving(app, host, { edition = "b", extra = "b" })
+    assert.equal(1, host:status().scripts.reloads)
+    assert.same({}, host:reports { edition = "b", extra = "a" })
+  end)
+
   it("loads when it keeps the file's size and time", function()
     local app = App.new()
     local dir = scratch.folder { ["main.lua"] = script(app, "aaa") }
@@ -233,6 +257,43 @@ describe("a reload", function()
     local changed = list.pluck(host:logs("scripts reloaded"), "changed")
     assert.same({ dir .. "/lib/tag.lua", dir .. "/lib.proto" }, changed)
     assert_each_handled_once(app, host)
+  end)
+
+  it("runs protoc only when a .proto file has changed, come or gone", function()
+    local app, tools = App.new(), scratch.folder()
+    local path = os.getenv("PATH")
+    scratch.write(tools .. "/runs", "")
+    scratch.write(
+      tools .. "/protoc",
+      ('#!/bin/sh\nprintf x >>%s/runs\nPATH=%q exec protoc "$@"\n'):format(tools, path)
+    )
+    assert(uv.fs_chmod(tools .. "/protoc", tonumber("755", 8)))
+    local PROTO = 'syntax = "proto3"; package shop; message %s { int32 %s = 1; }'
+    local field = [[(next(neap.proto.decode("shop.Order", "\8\7")))]]
+    local dir = scratch.folder {
+      ["main.lua"] = script(app, "first", field),
+      ["order.proto"] = PROTO:format("Order", "count"),
+    }
+    local host = neap.run(dir, { env = { PATH = tools .. ":" .. path } }):ready()
+    local function runs_after(reloads)
+      host:wait_status("it has reloaded", function(status)
+        return status.scripts.reloads == reloads
+      end)
+      return #pl_file.read(tools .. "/runs")
+    end
+
+    save(dir .. "/main.lua", script(app, "second", field))
+    wait_serving(app, host, { edition = "second", extra = "count" })
+    assert.equal(1, runs_after(1))
+    save(dir .. "/order.proto", PROTO:format("Order", "total"))
+    assert.equal(2, runs_after(2))
+    save(dir .. "/refund.proto", PROTO:format("Refund", "total"))
+    assert.equal(3, runs_after(3))
+    save(dir .. "/main.lua", script(app, "third", field))
+    wait_serving(app, host, { edition = "third", extra = "total" })
+    assert.equal(3, runs_after(4))
+    assert(os.remove(dir .. "/refund.proto"))
+    assert.equal(4, runs_after(5))
   end)
 
   it("reaches every worker from any folder, can go back, and leaves one snapshot", function()

@@ -49,7 +49,7 @@ static void assert_listing(const char *folder, const char *excluded, const char 
 {
     struct script_tree tree;
     struct buffer names = {0};
-    assert_true(script_tree_scan(&tree, &folder, 1, excluded, &err));
+    assert_true(script_tree_scan(&tree, &folder, 1, excluded, NULL, &err));
     for (size_t i = 0; i < tree.file_count; i++) {
         buffer_printf(&names, "%s%s", i > 0 ? " " : "", tree.files[i].name);
     }

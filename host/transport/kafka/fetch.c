@@ -195,9 +195,8 @@ static void fetch_on_message(struct kafka_consumer *consumer, rd_kafka_message_t
     rd_kafka_message_destroy(message);
 }
 
-void fetch_serve(void *data)
+void fetch_serve(struct kafka_consumer *consumer)
 {
-    struct kafka_consumer *consumer = data;
     while (consumer->closed == NULL) {
         rd_kafka_message_t *message = rd_kafka_consumer_poll(consumer->client.rk, 0);
         if (message == NULL) {

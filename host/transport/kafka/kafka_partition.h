@@ -31,6 +31,8 @@ void kafka_partition_free(struct kafka_consumer *consumer, struct kafka_partitio
 struct kafka_partition *kafka_partition_find(struct kafka_consumer *consumer, const char *topic,
                                              int32_t index);
 
+bool kafka_partition_any_paused(const struct kafka_consumer *consumer);
+
 /* For the partition that is being read, it takes effect only when called again afterwards. */
 void kafka_partition_set_paused(struct kafka_consumer *consumer, struct kafka_partition *assigned,
                                 bool paused);

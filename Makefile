@@ -41,8 +41,9 @@ WARNINGS := -Wall -Wextra $(if $(filter true,$(CI))$(filter 1,$(WERROR)),-Werror
 COMPILE_FLAGS = -std=c11 -D_GNU_SOURCE -DNEAP_VERSION='"$(VERSION)"' -Ihost -Itests \
 	-isystem build/gen $(PINNED_CFLAGS) $(LIB_CFLAGS) $(WARNINGS) $(CPPFLAGS)
 
-RELEASE_FLAGS := -O2 -g -flto=auto -fno-plt
-ASAN_FLAGS := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+# The limits let Lua's API be inlined. Without -fno-lto, each link would optimise LuaJIT again.
+RELEASE_FLAGS := -O2 -g -flto=auto -fno-plt --param=max-inline-insns-auto=50 --param=inline-unit-growth=100
+ASAN_FLAGS := -O1 -g -fno-lto -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 FUZZ_FLAGS := $(ASAN_FLAGS) -fsanitize=fuzzer
 LINT_FLAGS := -O2 -Werror
 

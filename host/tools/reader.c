@@ -247,7 +247,7 @@ static void reader_push_record(lua_State *L, struct reader *reader, const struct
     struct received received = {.record = *record, .origin = failure_read_origin(record, false)};
     if (codec->read(&event, &(struct reading){.codec = codec}, record, &received.origin,
                     &reader->scratch, &err)) {
-        lua_event_push(L, &event, &received);
+        lua_event_push(L, vm_generation(L), &event, &received);
         lua_setfield(L, -2, "event");
     } else {
         vm_set_slice(L, "error", slice_of(err.message));

@@ -207,7 +207,7 @@ static void testing_push_record(lua_State *L, const struct record *record,
     struct error err;
     struct received received = {.record = *record, .origin = failure_read_origin(record, false)};
     if (testing_read(&event, &received, codec, &specs_of(L)->event_scratch, &err)) {
-        lua_event_push(L, &event, &received);
+        lua_event_push(L, vm_generation(L), &event, &received);
         lua_setfield(L, -2, "event");
     } else {
         vm_set_slice(L, "value", record->value);

@@ -83,6 +83,14 @@ static void dispatch_on_handled(struct task *task, const struct error *err)
     }
 }
 
+static int dispatch_push_event(struct task *task)
+{
+    const struct cloudevent *event = task->input;
+    lua_event_push(task->thread, task->generation, event, attempt_record(task->attempt, 0));
+    vm_push_slice(task->thread, event->type);
+    return 2;
+}
+
 static void dispatch_start(struct handler *handler, struct attempt *attempt,
                            const struct cloudevent *event)
 {
@@ -99,7 +107,7 @@ static void dispatch_start(struct handler *handler, struct attempt *attempt,
     attempt->task = task;
     task->attempt = attempt;
     task->input = event ? (const void *)event : attempt;
-    task_run(task);
+    task_run_with(task, event ? dispatch_push_event : NULL);
 }
 
 static void dispatch_cancel(struct attempt *attempt)
@@ -121,41 +129,32 @@ struct attempt *dispatch_attempt(lua_State *L)
     return task->data;
 }
 
-/* The attempt whose task is running, and has not yet waited. */
-static struct attempt *dispatch_starting(lua_State *L, bool is_batch)
+/* The batch whose task is running, and has not yet waited. */
+static struct attempt *dispatch_starting(lua_State *L)
 {
     const struct task *task = task_current(L);
     if (task->ended != dispatch_on_handled || task->input == NULL ||
-        (task->attempt->kind == ATTEMPT_BATCH) != is_batch) {
-        luaL_error(L, "there is no %s to take", is_batch ? "batch" : "event");
+        task->attempt->kind != ATTEMPT_BATCH) {
+        luaL_error(L, "there is no batch to take");
     }
     return task->data;
 }
 
-int dispatch_take_event(lua_State *L)
-{
-    const struct attempt *attempt = dispatch_starting(L, false);
-    const struct cloudevent *event = task_current(L)->input;
-    lua_event_push(L, event, attempt_record(attempt, 0));
-    vm_push_slice(L, event->type);
-    return 2;
-}
-
 int dispatch_batch_size(lua_State *L)
 {
-    lua_pushinteger(L, (lua_Integer)dispatch_starting(L, true)->size);
+    lua_pushinteger(L, (lua_Integer)dispatch_starting(L)->size);
     return 1;
 }
 
 /* Returns a list of the events, with false for each record that is none. */
 int dispatch_take_batch(lua_State *L)
 {
-    struct attempt *attempt = dispatch_starting(L, true);
+    struct attempt *attempt = dispatch_starting(L);
     lua_createtable(L, (int)attempt->size, 0);
     for (size_t i = 0; i < attempt->size; i++) {
         struct cloudevent event;
         if (attempt_read(attempt, i, &event)) {
-            lua_event_push(L, &event, attempt_record(attempt, i));
+            lua_event_push(L, vm_generation(L), &event, attempt_record(attempt, i));
         } else {
             lua_pushboolean(L, false);
         }
@@ -166,7 +165,7 @@ int dispatch_take_batch(lua_State *L)
 
 int dispatch_exclude(lua_State *L)
 {
-    struct attempt *attempt = dispatch_starting(L, true);
+    struct attempt *attempt = dispatch_starting(L);
     size_t index = (size_t)luaL_checkinteger(L, 1) - 1;
     luaL_argcheck(L, index < attempt->size, 1, "no such event");
     attempt_exclude(attempt, index, vm_check_slice(L, 2));

@@ -34,6 +34,7 @@ struct limits {
     int step_percent; /* The collector's own, while `must_collect` has it hurry. */
     bool has_run_out; /* In this run. */
     bool is_full;
+    bool is_unprotected;
 
     volatile sig_atomic_t is_hooked;
     volatile sig_atomic_t breach;
@@ -113,7 +114,8 @@ static void *limits_allocate(void *data, void *memory, size_t old_size, size_t s
     if (size > old_size && limits == running) {
         size_t wanted_bytes = limits_used_bytes(limits) + (size - old_size);
         if (size > LIMITS_SMALL_BLOCK_BYTES &&
-            wanted_bytes / LIMITS_CEILING_FACTOR > limits->allowed_bytes) {
+            wanted_bytes / LIMITS_CEILING_FACTOR > limits->allowed_bytes &&
+            !(limits->is_unprotected && lua_gc(limits->L, LUA_GCISRUNNING, 0))) {
             limits_run_out(limits);
             return NULL;
         }
@@ -122,6 +124,11 @@ static void *limits_allocate(void *data, void *memory, size_t old_size, size_t s
         }
     }
     return limits->allocate(limits->allocate_data, memory, old_size, size);
+}
+
+void limits_set_unprotected(struct limits *limits, bool is_unprotected)
+{
+    limits->is_unprotected = is_unprotected;
 }
 
 /* If the memory did not come back with the run's end, the handlers that follow are not to blame

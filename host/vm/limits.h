@@ -24,6 +24,9 @@ void limits_close_vm(struct limits *limits);
 struct limits *limits_enter(struct limits *limits, enum run_kind kind);
 void limits_leave(struct limits *limits, struct limits *outer);
 
+/* While nothing would catch the error, memory is counted but not refused, except to a finalizer. */
+void limits_set_unprotected(struct limits *limits, bool is_unprotected);
+
 /* The binding that lets scripts run again. It returns why they were stopped, if they were. */
 int limits_take_breach(lua_State *L);
 

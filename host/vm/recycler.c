@@ -51,6 +51,7 @@ static void *recycler_allocate(void *data, void *memory, size_t old_size, size_t
         struct block *block = recycler->blocks[size];
         recycler->blocks[size] = block->next;
         recycler->held_bytes -= size;
+        __builtin_prefetch(block->next, 1);
         return block;
     }
     if (memory != NULL && size == 0 && recycler_takes(old_size)) {

@@ -78,12 +78,19 @@ static struct limits *task_enter_limits(const struct task *task)
                         attempt->is_alone ? RUN_LONE_ATTEMPT : RUN_ATTEMPT);
 }
 
-static void task_resume(struct task *task, int argument_count)
+/* `arguments` may be NULL. */
+static void task_resume(struct task *task, task_arguments *arguments)
 {
     struct generation *generation = task->generation;
     struct task *outer = generation->current;
     generation->current = task;
     struct limits *outer_limits = task_enter_limits(task);
+    int argument_count = 0;
+    if (arguments) {
+        limits_set_unprotected(generation->limits, true);
+        argument_count = arguments(task);
+        limits_set_unprotected(generation->limits, false);
+    }
     int status = lua_resume(task->thread, argument_count);
     limits_leave(generation->limits, outer_limits);
     generation->current = outer;
@@ -109,6 +116,12 @@ static void task_resume(struct task *task, int argument_count)
     }
 }
 
+static int task_push_timeout(struct task *task)
+{
+    lua_pushnumber(task->thread, (lua_Number)task->timeout_ms);
+    return 1;
+}
+
 static void task_on_deadline(void *data)
 {
     struct task *task = data;
@@ -120,8 +133,7 @@ static void task_on_deadline(void *data)
     }
     task->is_overdue = true;
     task_stop_waiting(task, true);
-    lua_pushnumber(task->thread, (lua_Number)task->timeout_ms);
-    task_resume(task, 1);
+    task_resume(task, task_push_timeout);
 }
 
 /* The results may need the wait's data, so the wait is cancelled only once they are taken. */
@@ -138,7 +150,7 @@ static void task_on_wait_timer(void *data)
     struct task *task = data;
     task->results = task_on_wait_results;
     task->results_data = task;
-    task_resume(task, 0);
+    task_resume(task, NULL);
 }
 
 static int task_make_thread(lua_State *L)
@@ -188,7 +200,12 @@ struct task *task_new(struct generation *generation, int function_ref, int64_t t
 
 void task_run(struct task *task)
 {
-    task_resume(task, 0);
+    task_resume(task, NULL);
+}
+
+void task_run_with(struct task *task, task_arguments *arguments)
+{
+    task_resume(task, arguments);
 }
 
 void task_cancel(struct task *task)
@@ -248,7 +265,7 @@ void task_wake(struct task *task, task_results *results, void *data)
     task_stop_waiting(task, false);
     task->results = results;
     task->results_data = data;
-    task_resume(task, 0);
+    task_resume(task, NULL);
 }
 
 int task_push_true(lua_State *L, void *data)

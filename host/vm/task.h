@@ -56,6 +56,14 @@ struct task *task_new(struct generation *generation, int function_ref, int64_t t
 /* Runs it until it waits or ends. */
 void task_run(struct task *task);
 
+/* Pushes a few arguments on `task->thread`, and counts them. It runs under the limits but
+ * unprotected, so it may only make values: no memory is refused meanwhile, and finalizers catch
+ * their own errors. */
+typedef int task_arguments(struct task *task);
+
+/* As task_run(), with arguments for the function. */
+void task_run_with(struct task *task, task_arguments *arguments);
+
 /* Drops a waiting task without calling `ended`. */
 void task_cancel(struct task *task);
 

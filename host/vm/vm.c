@@ -72,21 +72,6 @@ void vm_set_slice(lua_State *L, const char *name, struct slice value)
     }
 }
 
-void vm_push_template(lua_State *L, int first, int count)
-{
-    lua_createtable(L, 0, count);
-    /* A place that is emptied keeps its key, but could be given to another that is inserted. */
-    for (int i = 0; i < 2 * count; i++) {
-        lua_rawgeti(L, -2, first + i % count);
-        if (i < count) {
-            lua_pushboolean(L, true);
-        } else {
-            lua_pushnil(L);
-        }
-        lua_rawset(L, -3);
-    }
-}
-
 void vm_push_position(lua_State *L, struct position position)
 {
     if (position_is_number(position)) {

@@ -150,9 +150,10 @@ static inline void vm_registry_store(lua_State *L, char *key)
     lua_rawset(L, LUA_REGISTRYINDEX);
 }
 
-/* Pushes an empty table that has a place for each of `count` keys, which are the items from `first`
- * on of the list on top of the stack. A copy from lua_clonetable() is quick to fill. */
-void vm_push_template(lua_State *L, int first, int count);
+/* lua_filltable() takes its values from the stack, where those of all the enclosing tables wait
+ * too. With so many keys at most, the deepest payload still fits in what Lua allows a C function.
+ */
+enum { TEMPLATE_KEYS_MAX = 48 };
 
 /* A number where positions are numbers, and otherwise text. */
 void vm_push_position(lua_State *L, struct position position);

@@ -4,7 +4,6 @@ local check = require "neap.check"
 local context = require "neap.context"
 local disposition = require "neap.disposition"
 local errors = require "neap.errors"
-local host = require "neap.host"
 local intercept = require "neap.intercept"
 local log = require "neap.log"
 local publish = require "neap.publish"
@@ -12,7 +11,11 @@ local results = require "neap.results"
 local task = require "neap.task"
 local value = require "neap.value"
 
-local ack, protect, take_event = disposition.ack, task.protect, host.take_event
+local ack, protect = disposition.ack, task.protect
+
+-- Each step of each attempt is a protected call. These are the two halves of `protect`, so that the
+-- usual ending can skip the second.
+local describe, examine = task.describe, task.examine
 
 local ACK = disposition.KINDS.ack
 
@@ -103,22 +106,53 @@ local function no_route(event_type)
   return disposition.dead_letter("no route for the type " .. errors.show(event_type))
 end
 
----Makes an interceptor's function one that never raises. One that calls `next` and decides nothing
----keeps what `next` decided: an ack in its place would lose the event.
+---Marks one of our functions as one that calls a script's through `xpcall`.
+---@generic F: function
+---@param fn F
+---@return F
+local function boundary(fn)
+  errors.boundaries[fn] = true
+  return fn
+end
+
+---What an interceptor's call comes to. One that calls `next` and decides nothing keeps what `next`
+---decided: an ack in its place would lose the event.
+---@param handling neap.Context
+---@param step neap.Step
+---@param ok boolean
+---@param result any
+---@param ... any
+---@return neap.Disposition
+local function after_step(handling, step, ok, result, ...)
+  local inner = handling[2]
+  if ok and inner and rawequal(result, inner) and select("#", ...) == 0 then
+    return inner
+  end
+  local outcome = interpret(handling, step, examine(step, ok, result, ...)) or inner or ack()
+  handling[2] = outcome
+  return outcome
+end
+
+---Makes an interceptor's function one that never raises.
 ---@param step neap.Step
 ---@return neap.Step
 local function guard(step)
-  return function(ctx)
+  return boundary(function(ctx)
     local handling = task.context --[[@as neap.Context]]
     handling[2] = false
-    local ok, result, err, has_more = protect(step, ctx or handling)
-    local inner = handling[2]
-    if ok and inner and rawequal(result, inner) and err == nil and not has_more then
-      return inner
-    end
-    local outcome = interpret(handling, step, ok, result, err, has_more) or inner or ack()
-    handling[2] = outcome
-    return outcome
+    return after_step(handling, step, xpcall(step, describe, ctx or handling))
+  end)
+end
+
+---What a handler's call comes to. Nil if it returned nothing, which is the usual way to ack.
+---@param ctx neap.Context
+---@param handler neap.Handler
+---@param ok boolean
+---@param ... any
+---@return neap.Disposition?
+local function after_handler(ctx, handler, ok, ...)
+  if select("#", ...) > 0 then -- A failure is among them too.
+    return interpret(ctx, handler, examine(handler, ok, ...))
   end
 end
 
@@ -126,22 +160,22 @@ end
 ---@param router neap.Router
 ---@return neap.Step
 local function route(router)
-  return function(ctx)
+  return boundary(function(ctx)
     local handling = task.context --[[@as neap.Context]]
     ctx = ctx or handling
-    local event = ctx.event
+    local event = ctx == handling and rawget(ctx, "event") == nil and ctx[1] or ctx.event
     local event_type = event.type
     local handler = router.exact[event_type]
       or type(event_type) == "string" and router:find(event_type)
     local outcome
     if handler then
-      outcome = interpret(ctx, handler, protect(handler, event, ctx)) or ack()
+      outcome = after_handler(ctx, handler, xpcall(handler, describe, event, ctx)) or ack()
     else
       outcome = no_route(event_type)
     end
     handling[2] = outcome
     return outcome
-  end
+  end)
 end
 
 ---Scripts can change a disposition after it is made, so it is checked again here.
@@ -175,31 +209,24 @@ local function conclude(ctx, outcome)
   return encoded[1], encoded[2], encoded[3], encoded[4]
 end
 
----Runs attempts that nothing intercepts. A plain ack, the usual ending, takes the shortest way.
+---Runs attempts that nothing intercepts.
 ---@param router neap.Router
 ---@param metatable metatable
 ---@return function
 local function direct(router, metatable)
   local exact = router.exact
-  return function()
-    local event, event_type = take_event()
+  return boundary(function(event, event_type)
     local handler = exact[event_type] or router:find(event_type)
     local ctx = setmetatable({ event }, metatable) -- With no named field, it is one allocation.
     task.context = ctx
     if not handler then
       return conclude(ctx, no_route(event_type))
     end
-    local ok, result, err, has_more = protect(handler, event, ctx)
-    -- A failure is in `result` too. A null cdata equals nil, but is true.
-    if result or err or result ~= nil or err ~= nil or has_more then
-      return conclude(ctx, interpret(ctx, handler, ok, result, err, has_more))
-    end
-    task.context = nil
-    return ACK
-  end
+    return conclude(ctx, (after_handler(ctx, handler, xpcall(handler, describe, event, ctx))))
+  end)
 end
 
----The function that the host calls for each of a subscription's attempts.
+---The function that the host calls for each of a subscription's attempts, with its event and type.
 ---@param group string
 ---@param router neap.Router
 ---@return function
@@ -207,8 +234,8 @@ function M.new(group, router)
   local metatable = context.metatable(group)
   local chain = intercept.compose("handle", route(router), guard)
   if chain then
-    return function()
-      local ctx = setmetatable({ take_event(), false }, metatable)
+    return function(event)
+      local ctx = setmetatable({ event, false }, metatable)
       task.context = ctx
       return conclude(ctx, (chain(ctx)))
     end
@@ -228,8 +255,8 @@ function M.for_tombstones(group, handler)
   end
   local metatable = context.metatable(group)
   local chain = intercept.compose("handle", innermost, guard) or innermost
-  return function()
-    local ctx = setmetatable({ take_event(), false, tombstone = true }, metatable)
+  return function(event)
+    local ctx = setmetatable({ event, false, tombstone = true }, metatable)
     task.context = ctx
     return conclude(ctx, (chain(ctx)))
   end

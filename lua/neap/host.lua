@@ -38,7 +38,6 @@
 ---@field stop fun(status: integer)
 ---@field unsubscribe fun(group: string)
 ---@field take_breach fun(): string? Which limit stopped the scripts. They may then run again.
----@field take_event fun(): neap.Event, string
 ---@field batch_size fun(): integer
 ---@field take_batch fun(): (neap.Event|false)[]
 ---@field exclude fun(slot: integer, reason: string) Rejects one event of the batch.

@@ -208,13 +208,14 @@ local function describe(err)
   return setmetatable(failure, Failure)
 end
 
+---Takes what `xpcall(fn, describe)` returns.
 ---@param fn function
 ---@param ok boolean
 ---@param result any
 ---@param second any
 ---@param ... any
 ---@return boolean, any, any, boolean
-local function conclude(fn, ok, result, second, ...)
+local function examine(fn, ok, result, second, ...)
   if not ok then
     local breach = host.take_breach()
     if getmetatable(result) ~= Failure then -- There was no memory or stack left to describe it.
@@ -236,7 +237,7 @@ end
 ---@return any second
 ---@return boolean has_more
 function M.protect(fn, a, b)
-  return conclude(fn, raw_xpcall(fn, describe, a, b))
+  return examine(fn, raw_xpcall(fn, describe, a, b))
 end
 
 ---Raises what another task failed with. A breach unwinds as a timeout does, past scripts' `pcall`.
@@ -248,6 +249,7 @@ function M.pass_on(failure)
   error(type(failure.value) == "table" and failure.value or failure.message, 0)
 end
 
-errors.boundaries[M.protect], errors.boundaries[conclude] = true, true
+M.describe, M.examine = describe, examine
+errors.boundaries[M.protect], errors.boundaries[examine] = true, true
 
 return M

@@ -91,7 +91,16 @@ struct schema_message {
     size_t oneof_count;
     enum schema_known known;
     bool is_proto2;
+    bool has_null_fields; /* See schema_field_holds_null(). */
 };
+
+/* Whether null is a value of the field, where for most it means unset. */
+static inline bool schema_field_holds_null(const struct schema_field *field)
+{
+    return field->shape == SCHEMA_SINGULAR &&
+           ((field->message && field->message->known == KNOWN_VALUE) ||
+            (field->enumeration && field->enumeration->is_null));
+}
 
 struct schema_method {
     struct slice name;

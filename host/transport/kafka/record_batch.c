@@ -38,7 +38,7 @@ WIRE_INLINE void prefetch_after(struct slice record)
     enum { LINE_BYTES = 64, AHEAD_BYTES = 2048, SPAN_BYTES_MAX = 1024 };
     for (size_t at = 0; at < record.size && at < SPAN_BYTES_MAX; at += LINE_BYTES) {
         /* NOLINTNEXTLINE(performance-no-int-to-ptr): the address may be outside the batch. */
-        __builtin_prefetch((const void *)((uintptr_t)record.data + AHEAD_BYTES + at));
+        __builtin_prefetch((const void *)((uintptr_t)record.data + AHEAD_BYTES + at), 0, 0);
     }
 }
 

@@ -39,8 +39,8 @@ struct lua_event {
     } keeps;
 };
 
-struct lua_event *lua_event_push(lua_State *L, const struct cloudevent *event,
-                                 const struct received *received);
+struct lua_event *lua_event_push(lua_State *L, const struct generation *generation,
+                                 const struct cloudevent *event, const struct received *received);
 
 /* NULL unless the value is an event. */
 struct lua_event *lua_event_test(lua_State *L, int index);
@@ -79,8 +79,7 @@ extern const struct handler dispatch_handler;
 /* The attempt that the running task is making. Raises if it is making none. */
 struct attempt *dispatch_attempt(lua_State *L);
 
-/* Bindings that fetch a task's input, where running out of memory can be caught. */
-int dispatch_take_event(lua_State *L);
+/* The binding that fetches a notice's task its input. */
 int dispatch_take_notice(lua_State *L);
 
 /* Bindings, for a batch's task before it first waits. */

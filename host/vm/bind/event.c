@@ -49,8 +49,8 @@ static const struct slice field_names[FIELD_END] = {
     [FIELD_RAW] = FIELD_NAME("raw"),
 };
 
-struct lua_event *lua_event_push(lua_State *L, const struct cloudevent *event,
-                                 const struct received *received)
+struct lua_event *lua_event_push(lua_State *L, const struct generation *generation,
+                                 const struct cloudevent *event, const struct received *received)
 {
     const struct record *record = &received->record;
     size_t event_bytes = cloudevent_size(event, record->value);
@@ -67,7 +67,7 @@ struct lua_event *lua_event_push(lua_State *L, const struct cloudevent *event,
     copy->parts_written = 0;
     copy->encoded_bytes = 0;
     copy->keeps = KEEPS_NOTHING;
-    lua_rawgeti(L, LUA_REGISTRYINDEX, vm_generation(L)->event_metatable_ref);
+    lua_rawgeti(L, LUA_REGISTRYINDEX, generation->event_metatable_ref);
     lua_setmetatable(L, -2);
     return copy;
 }

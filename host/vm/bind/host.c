@@ -250,7 +250,6 @@ int lua_host_open(lua_State *L)
         {"stop", host_stop},
         {"unsubscribe", host_unsubscribe},
         {"take_breach", limits_take_breach},
-        {"take_event", dispatch_take_event},
         {"batch_size", dispatch_batch_size},
         {"take_batch", dispatch_take_batch},
         {"exclude", dispatch_exclude},

@@ -5,10 +5,11 @@
 #include "vm/bind/json/literals.h"
 #include "vm/decimal.h"
 #include "vm/int64.h"
+#include "vm/vm.h"
 
 enum {
     SHORT_DIGITS_MAX = 15, /* No two numbers of so few digits have the same nearest double. */
-    STACK_SLOTS_PER_LEVEL = 8,
+    STACK_SLOTS_PER_LEVEL = 7,
     MATCHED_MEMBERS_MAX = 64, /* Matching an object takes the square of this in time. */
 };
 
@@ -138,23 +139,33 @@ static void decode_array(struct json_decoder *decoder, yyjson_val *array)
 static void decode_object(struct json_decoder *decoder, yyjson_val *object)
 {
     lua_State *L = decoder->L;
-    luaL_checkstack(L, STACK_SLOTS_PER_LEVEL, "decoding JSON");
-    int shape = lua_gettop(L) + 1;
-    shapes_push_table(L, decoder->shapes, decoder->shapes_table, object);
+    luaL_checkstack(L, STACK_SLOTS_PER_LEVEL + TEMPLATE_KEYS_MAX, "decoding JSON");
+    int count = (int)yyjson_obj_size(object);
+    bool has_template = shapes_push_template(L, decoder->shapes, decoder->shapes_table, object);
+    if (!has_template) {
+        lua_createtable(L, 0, count);
+    }
     yyjson_obj_iter members = yyjson_obj_iter_with(object);
     unsigned omitted = OMITS_NOTHING;
     for (yyjson_val *key = NULL; (key = yyjson_obj_iter_next(&members));) {
         yyjson_val *value = yyjson_obj_iter_get_val(key);
-        shapes_push_name(L, shape, members.idx - 1, json_text(key));
+        if (!has_template) {
+            vm_push_slice(L, json_text(key));
+        }
         if (yyjson_is_null(value)) {
             lua_pushnil(L); /* It is set, because the last of a repeated name wins. */
             omitted |= OMITS_NULL;
         } else {
             omitted |= decode_value(decoder, value);
         }
-        lua_rawset(L, -3);
+        if (!has_template) {
+            lua_rawset(L, -3);
+        }
     }
-    lua_replace(L, shape);
+    if (has_template) {
+        lua_filltable(L, -1 - count, count);
+        lua_replace(L, -2);
+    }
     if (omitted != OMITS_NOTHING) {
         lua_literals_attach(L, pack_literals(decoder, object, omitted), omitted & OMITS_NULL);
     }

@@ -60,7 +60,7 @@ static struct workspace *workspace_take(lua_State *L)
     luaL_getmetatable(L, WORKSPACE_TYPE);
     CHECK(lua_istable(L, -1));
     lua_setmetatable(L, -2);
-    lua_createtable(L, SHAPE_SLOTS, 0);
+    lua_createtable(L, 2 * SHAPE_SLOTS, 0);
     lua_setfenv(L, -2);
     return workspace;
 }

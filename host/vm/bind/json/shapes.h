@@ -1,5 +1,5 @@
-/* Makes the table of a JSON object, and its keys, from those of an earlier object with the same
- * names. What is remembered is only a hint, and never changes what an object decodes to. */
+/* Remembers the names of JSON objects that come again and again, as templates for lua_filltable().
+ */
 #pragma once
 
 #include <lua.h>
@@ -8,17 +8,16 @@
 
 enum { SHAPE_SLOTS = 256 };
 
-/* A zeroed struct knows no shape. It goes with one Lua table, which starts out empty. */
+/* A zeroed struct knows no shape. It goes with one Lua table, which starts out empty,
+ * with room for twice SHAPE_SLOTS items. */
 struct shapes {
     struct {
-        uint32_t held; /* The hash of the shape that the table has for this slot. */
-        uint32_t seen; /* That of the last object that came to it. */
+        const char *names;  /* Those of the slot's template, or NULL. The table keeps them alive. */
+        uint32_t hash;      /* Of those names. */
+        uint32_t last_hash; /* Of the last object that came to this slot. */
     } slots[SHAPE_SLOTS];
 };
 
-/* Pushes the object's shape or nil, and then an empty table with room for its members. `table` is
- * the stack index of the one that goes with `shapes`. */
-void shapes_push_table(lua_State *L, struct shapes *shapes, int table, yyjson_val *object);
-
-/* Pushes the name of the object's member at `position`, from 0. `shape` is a stack index. */
-void shapes_push_name(lua_State *L, int shape, size_t position, struct slice name);
+/* Pushes a template for the object's members, in their order, or returns false. `table` is the
+ * stack index of the one that goes with `shapes`. */
+bool shapes_push_template(lua_State *L, struct shapes *shapes, int table, yyjson_val *object);

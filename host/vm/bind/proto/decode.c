@@ -11,10 +11,12 @@
 #include "vm/bind/json/json.h"
 #include "vm/bind/json/literals.h"
 #include "vm/bind/proto/layout.h"
+#include "vm/vm.h"
 
 enum {
     CELLS_ON_STACK = 256,
-    STACK_SLOTS_PER_LEVEL = 8 + LUA_MINSTACK, /* Ours, and those of a luaL_Buffer. */
+    STACK_SLOTS_PER_LEVEL =
+        8 + TEMPLATE_KEYS_MAX + LUA_MINSTACK, /* Ours, and those of a luaL_Buffer. */
 };
 
 /* Pushes a message, given as for scan_open(). */
@@ -144,7 +146,7 @@ static void defaults_push_new(struct decoder *decoder, const struct schema_messa
     lua_newtable(L); /* metatable defaults */
     for (size_t i = 0; i < message->field_count; i++) {
         const struct schema_field *field = &message->fields[i];
-        if (proto_field_holds_null(field)) {
+        if (schema_field_holds_null(field)) {
             lua_pushvalue(L, -2);
             lua_literals_watch_nulls(L);
             lua_pop(L, 1);
@@ -231,6 +233,72 @@ static inline bool field_is_shown(const struct decoder *decoder, struct scan sca
     return set && (field->has_presence || set->value != 0);
 }
 
+/* A sparse table would waste most of its template's places, and a null member is noted in its
+ * table. */
+static bool table_suits_template(const struct schema_message *message, size_t shown_count)
+{
+    return 2 * shown_count > message->field_count && message->field_count <= TEMPLATE_KEYS_MAX &&
+           !message->has_null_fields;
+}
+
+static bool fail_required(struct decoder *decoder, const struct schema_message *message)
+{
+    return FAIL(decoder->err, ERROR_INVALID,
+                "the required field is missing; the payload may be another message than %s",
+                message->name.data);
+}
+
+/* Pushes the value of a field that is shown, or else nil. */
+static inline bool push_field(struct decoder *decoder, struct scan scan,
+                              const struct schema_field *field)
+{
+    const struct occurrence *set = field->is_simple ? scan_singular(decoder, scan, field) : NULL;
+    bool valid = true;
+    if (!field_is_shown(decoder, scan, field)) {
+        lua_pushnil(decoder->L);
+        valid = !field->is_required || fail_required(decoder, scan.message);
+    } else {
+        valid = set ? decode_scalar(decoder, scan.message, field, *set)
+                    : decode_field(decoder, scan, field);
+    }
+    return valid || decode_blame(decoder, ".%s", field->name.data);
+}
+
+static bool push_from_template(struct decoder *decoder, struct scan scan, int layout)
+{
+    const struct schema_message *message = scan.message;
+    lua_rawgeti(decoder->L, layout, LAYOUT_TEMPLATE);
+    for (size_t i = 0; i < message->field_count; i++) {
+        if (!push_field(decoder, scan, &message->fields[i])) {
+            return false;
+        }
+    }
+    lua_filltable(decoder->L, layout + 1, (int)message->field_count);
+    return true;
+}
+
+static bool push_key_by_key(struct decoder *decoder, struct scan scan, int layout, size_t count)
+{
+    lua_State *L = decoder->L;
+    lua_createtable(L, 0, (int)count);
+    for (size_t i = 0; i < scan.message->field_count; i++) {
+        const struct schema_field *field = &scan.message->fields[i];
+        if (!field_is_shown(decoder, scan, field) && !field->is_required) {
+            continue;
+        }
+        lua_rawgeti(L, layout, LAYOUT_NAMES + (int)i);
+        if (!push_field(decoder, scan, field)) {
+            return false;
+        }
+        if (schema_field_holds_null(field)) {
+            lua_literals_set_member(L);
+        } else {
+            lua_rawset(L, -3);
+        }
+    }
+    return true;
+}
+
 static bool push_table(struct decoder *decoder, struct scan scan)
 {
     lua_State *L = decoder->L;
@@ -245,30 +313,9 @@ static bool push_table(struct decoder *decoder, struct scan scan)
     }
     layout_push(L, decoder->layouts, message, decoder->is_json);
     int layout = lua_gettop(L);
-    if (2 * count > message->field_count) { /* A sparse table would waste most of its places. */
-        lua_rawgeti(L, layout, LAYOUT_TEMPLATE);
-        lua_clonetable(L, -1);
-    } else {
-        lua_createtable(L, 0, (int)count);
-    }
-    for (size_t i = 0; i < message->field_count; i++) {
-        const struct schema_field *field = &message->fields[i];
-        if (field_is_shown(decoder, scan, field)) {
-            lua_rawgeti(L, layout, LAYOUT_NAMES + (int)i);
-            if (!decode_field(decoder, scan, field)) {
-                return decode_blame(decoder, ".%s", field->name.data);
-            }
-            if (proto_field_holds_null(field)) {
-                lua_literals_set_member(L);
-            } else {
-                lua_rawset(L, -3);
-            }
-        } else if (field->is_required) {
-            error_set(decoder->err, ERROR_INVALID,
-                      "the required field is missing; the payload may be another message than %s",
-                      message->name.data);
-            return decode_blame(decoder, ".%s", field->name.data);
-        }
+    if (!(table_suits_template(message, count) ? push_from_template(decoder, scan, layout)
+                                               : push_key_by_key(decoder, scan, layout, count))) {
+        return false;
     }
     if (message->is_proto2 && !decoder->is_json) {
         defaults_apply(decoder, message, layout);
@@ -471,10 +518,13 @@ bool lua_proto_push(lua_State *L, struct proto_type type, struct slice bytes, st
 {
     int top = lua_gettop(L);
     luaL_checkstack(L, 3, "decoding protobuf");
-    layouts_push(L);
+    layouts_push(L, type.pool);
     lua_pushnil(L); /* layouts cells_anchor */
     union cell cells[CELLS_ON_STACK];
+    char path[DECODE_PATH_BYTES];
+    path[0] = '\0';
     struct decoder decoder = {
+        .path = path,
         .L = L,
         .pool = type.pool,
         .is_json = type.style == PROTO_STYLE_JSON,

@@ -57,7 +57,7 @@ struct decoder {
     int cells_anchor;
 
     struct error *err;
-    char path[DECODE_PATH_BYTES]; /* Grows leftwards while a failure returns. */
+    char *path; /* Of DECODE_PATH_BYTES. Grows leftwards while a failure returns. */
 };
 
 /* A scanned message. It has a cell for each field, which is an occurrence if the field is singular

@@ -352,16 +352,6 @@ static inline bool keep_known(struct decoder *decoder, struct scan scan,
                                            : chain_append(decoder, scan, position, occurrence);
 }
 
-static inline const struct schema_field *field_find(const struct schema_message *message,
-                                                    uint32_t number)
-{
-    /* Most messages number their fields from 1, with no gaps. */
-    if (number - 1 < message->field_count && message->fields[number - 1].number == number) {
-        return &message->fields[number - 1];
-    }
-    return schema_field_numbered(message, number);
-}
-
 /* Takes the first field off `*rest`, whatever it is. Out of line, to keep the loop below small. */
 static __attribute__((noinline)) bool scan_any_field(struct decoder *decoder, struct scan scan,
                                                      struct slice *rest)
@@ -371,7 +361,7 @@ static __attribute__((noinline)) bool scan_any_field(struct decoder *decoder, st
     bool valid =
         take_field(decoder, rest, decoder->depth, &wire) &&
         (wire.type != WIRE_GROUP_END || fail_malformed(decoder, "a group ends that never began"));
-    const struct schema_field *field = field_find(scan.message, wire.number);
+    const struct schema_field *field = schema_field_numbered(scan.message, wire.number);
     struct slice whole = {start, (size_t)(rest->data - start)};
     if (!field) {
         return valid && keep_unknown(decoder, scan, whole);
@@ -380,19 +370,37 @@ static __attribute__((noinline)) bool scan_any_field(struct decoder *decoder, st
            decode_blame(decoder, ".%s", field->name.data);
 }
 
+/* Most fields need only be put in their own cell: a scalar, or the first part of a message. */
+static inline bool field_takes_own_cell(const struct schema_field *field,
+                                        const struct occurrence *own)
+{
+    return field->is_simple || (field->type == SCHEMA_MESSAGE && field->shape == SCHEMA_SINGULAR &&
+                                field->oneof == SCHEMA_NO_ONEOF && own->last == 0);
+}
+
 static bool scan_part(struct decoder *decoder, struct scan scan, struct slice rest)
 {
+    const struct schema_field *fields = scan.message->fields;
+    size_t field_count = scan.message->field_count;
     while (rest.size > 0) {
         struct slice after = rest;
         struct wire_field wire;
-        const struct schema_field *field =
-            wire_next(&after, &wire) ? field_find(scan.message, wire.number) : NULL;
-        if (field && field->is_simple && types[field->type].wire == wire.type) {
-            uint32_t own = scan.base + (uint32_t)(field - scan.message->fields);
-            struct occurrence *kept = &decoder->cells[own].occurrence;
-            kept->data = wire.bytes.data;
-            kept->value = wire.type == WIRE_BYTES ? wire.bytes.size : wire.integer;
-            kept->last = own;
+        const struct schema_field *field = NULL;
+        uint32_t cell = 0;
+        if (wire_next(&after, &wire)) {
+            /* Most messages number their fields from 1, with no gaps. */
+            cell = wire.number - 1;
+            if (cell < field_count && fields[cell].number == wire.number) {
+                field = &fields[cell];
+            } else if ((field = schema_field_numbered(scan.message, wire.number))) {
+                cell = (uint32_t)(field - fields);
+            }
+        }
+        struct occurrence *own = &decoder->cells[scan.base + (field ? cell : 0)].occurrence;
+        if (field && types[field->type].wire == wire.type && field_takes_own_cell(field, own)) {
+            own->data = wire.bytes.data;
+            own->value = wire.type == WIRE_BYTES ? wire.bytes.size : wire.integer;
+            own->last = scan.base + cell;
             rest = after;
             continue;
         }

@@ -14,7 +14,7 @@
 #include "vm/int64.h"
 
 /* The most of Lua's stack that is used between one message and the next. */
-enum { LEVEL_STACK_SLOTS = 16 };
+enum { LEVEL_STACK_SLOTS = 18 };
 
 struct map_entry {
     struct encode_step key;
@@ -242,7 +242,7 @@ static bool encode_field(struct proto_encoder *encoder, const struct schema_fiel
 struct fields {
     const struct schema_message *message;
     int index;
-    int layout;
+    int layout; /* Its template is next. */
     bool has_json_names;
 };
 
@@ -270,7 +270,7 @@ static bool fields_check_keys(struct proto_encoder *encoder, struct fields *fiel
         }
         lua_pop(L, 1);
         lua_pushvalue(L, -1);
-        lua_rawget(L, fields->layout); /* key is_own_name */
+        lua_rawget(L, fields->layout + 1); /* key position */
         if (lua_toboolean(L, -1)) {
             continue;
         }
@@ -307,7 +307,7 @@ static const struct slice *fields_push(lua_State *L, const struct fields *fields
         name = &field->json_name;
         push_member(L, fields->index, *name);
     }
-    if (lua_isnil(L, -1) || (lua_is_null(L, -1) && !proto_field_holds_null(field))) {
+    if (lua_isnil(L, -1) || (lua_is_null(L, -1) && !schema_field_holds_null(field))) {
         lua_pop(L, 1);
         return NULL;
     }
@@ -358,8 +358,9 @@ static bool encode_fields(struct proto_encoder *encoder, const struct schema_mes
     lua_State *L = encoder->L;
     lua_literals_push_with_nulls(L, index);
     layout_push(L, encoder->layouts, message, false);
+    lua_rawgeti(L, -1, LAYOUT_TEMPLATE);
     struct fields fields = {
-        .message = message, .index = lua_gettop(L) - 1, .layout = lua_gettop(L)};
+        .message = message, .index = lua_gettop(L) - 2, .layout = lua_gettop(L) - 1};
     if (!fields_check_keys(encoder, &fields, is_in_any)) {
         return false;
     }
@@ -368,7 +369,7 @@ static bool encode_fields(struct proto_encoder *encoder, const struct schema_mes
             return false;
         }
     }
-    lua_pop(L, 2);
+    lua_pop(L, 3);
     if (lua_istable(L, encoder->unknown_fields)) {
         lua_pushvalue(L, index);
         lua_rawget(L, encoder->unknown_fields);
@@ -565,7 +566,7 @@ bool lua_proto_append(lua_State *L, struct proto_type type, int index, struct bu
     luaL_checkstack(L, 6, "encoding protobuf");
     lua_pushvalue(L, index);
     lua_getfield(L, LUA_REGISTRYINDEX, PROTO_UNKNOWN_FIELDS);
-    layouts_push(L);
+    layouts_push(L, type.pool);
     struct encode_level levels[PROTO_DEPTH_MAX];
     struct proto_encoder encoder = {
         .L = L,

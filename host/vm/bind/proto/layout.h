@@ -1,5 +1,5 @@
 /* A layout is a Lua table that is kept for one message in one style, so that its fields' names are
- * made into strings only once. Each name is also a key of it, whose value is true. */
+ * made into strings only once. */
 #pragma once
 
 #include "vm/bind/proto/proto.h"
@@ -7,12 +7,25 @@
 enum {
     LAYOUT_METATABLE =
         1,           /* The decoder's, for proto2. False if none is needed, and nil at first. */
-    LAYOUT_TEMPLATE, /* It has a place for each field: see vm_push_template(). */
+    LAYOUT_TEMPLATE, /* From each name to its field's position, for lua_filltable(). */
     LAYOUT_NAMES,    /* From here on, in the order of the fields. */
 };
 
-/* Pushes the table that holds all the layouts. */
-void layouts_push(lua_State *L);
+/* Pushes the table that holds all the layouts of the pool. */
+void layouts_push(lua_State *L, const struct schema_pool *pool);
+
+/* Makes the layout for that slot of the table, and pushes it. */
+void layout_push_new(lua_State *L, int layouts, int slot, const struct schema_message *message,
+                     bool is_json);
 
 /* `layouts` is that table's index on the stack. */
-void layout_push(lua_State *L, int layouts, const struct schema_message *message, bool is_json);
+static inline void layout_push(lua_State *L, int layouts, const struct schema_message *message,
+                               bool is_json)
+{
+    int slot = (int)(2 * message->index) + is_json + 1;
+    lua_rawgeti(L, layouts, slot);
+    if (lua_isnil(L, -1)) {
+        lua_pop(L, 1);
+        layout_push_new(L, layouts, slot, message, is_json);
+    }
+}

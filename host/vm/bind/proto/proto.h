@@ -27,14 +27,6 @@ struct proto_type {
     enum proto_style style;
 };
 
-/* Whether null is a value of the field, where for most it means unset. */
-static inline bool proto_field_holds_null(const struct schema_field *field)
-{
-    return field->shape == SCHEMA_SINGULAR &&
-           ((field->message && field->message->known == KNOWN_VALUE) ||
-            (field->enumeration && field->enumeration->is_null));
-}
-
 /* Pushes the message in `bytes`, or nothing on failure. */
 bool lua_proto_push(lua_State *L, struct proto_type type, struct slice bytes, struct error *err);
 

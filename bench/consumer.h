@@ -71,8 +71,10 @@ static inline rd_kafka_t *subscribe(rd_kafka_conf_t *conf, const char *topic)
     return consumer;
 }
 
-/* With the settings that neap's producer defaults to. `on_delivery` may be NULL. */
-static inline rd_kafka_t *producer_new(void (*on_delivery)(rd_kafka_t *, const rd_kafka_message_t *,
+/* With the settings that neap's producer defaults to, except for `linger_ms`. `on_delivery` may be
+ * NULL. */
+static inline rd_kafka_t *producer_new(const char *linger_ms,
+                                       void (*on_delivery)(rd_kafka_t *, const rd_kafka_message_t *,
                                                            void *))
 {
     char reason[512];
@@ -80,7 +82,7 @@ static inline rd_kafka_t *producer_new(void (*on_delivery)(rd_kafka_t *, const r
     set(conf, "bootstrap.servers", required_env("BENCH_BROKERS"));
     set(conf, "enable.idempotence", "true");
     set(conf, "partitioner", "murmur2_random");
-    set(conf, "linger.ms", "1");
+    set(conf, "linger.ms", linger_ms);
     set(conf, "socket.nagle.disable", "true");
     set(conf, "enable.metrics.push", "false");
     if (on_delivery) {

@@ -49,7 +49,7 @@ int main(int argc, char **argv)
     total = warmup + required_number("BENCH_EVENTS");
     double *latencies_ms = calloc((size_t)total, sizeof *latencies_ms);
     rd_kafka_t *consumer = subscribe(conf_new(argv + 1), required_env("BENCH_TOPIC"));
-    rd_kafka_t *producer = producer_new(NULL);
+    rd_kafka_t *producer = producer_new("0", NULL);
     pthread_t publisher;
     if (!latencies_ms || pthread_create(&publisher, NULL, publish, producer) != 0) {
         errx(1, "cannot start publishing");

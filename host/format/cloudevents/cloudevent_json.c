@@ -1,5 +1,6 @@
-/* The JSON form. Reading transcodes it to an envelope with no data. A payload that is JSON stays
- * where it is, and any other follows the envelope. */
+/* The JSON form. Reading transcodes the optional attributes to the envelope's form. The required
+ * ones and the payload stay where they are in the text, unless they must be unescaped or decoded.
+ */
 #include "format/cloudevents/cloudevent_json.h"
 
 #include "base/base64.h"
@@ -7,10 +8,10 @@
 #include "format/cloudevents/envelope.h"
 #include "format/json/json.h"
 #include "format/media_type.h"
-#include "format/protobuf/wire.h"
 
-/* What the members say about the payload. */
-struct json_payload {
+/* The members that are not transcoded as they come. */
+struct json_members {
+    struct json_node required[ENVELOPE_ATTRIBUTES]; /* By their fields in the envelope. */
     struct json_node data;
     yyjson_val *base64;
     struct slice content_type;
@@ -39,11 +40,11 @@ static void transcode_attribute(struct buffer *out, struct slice name, yyjson_va
 }
 
 static bool transcode_member(struct buffer *out, struct slice name, struct json_node member,
-                             struct json_payload *payload, struct error *err)
+                             struct json_members *found, struct error *err)
 {
     yyjson_val *value = member.value;
     if (slice_equal(name, SLICE("data"))) {
-        payload->data = member;
+        found->data = member;
         return true;
     }
     if (yyjson_is_null(value)) {
@@ -55,40 +56,51 @@ static bool transcode_member(struct buffer *out, struct slice name, struct json_
             return FAIL(err, ERROR_INVALID, "the attribute \"%.*s\" is not a string",
                         SLICE_ARGS(name));
         }
-        wire_append_bytes(out, field, json_text(value));
+        found->required[field] = member;
     } else if (slice_equal(name, SLICE("data_base64"))) {
-        payload->base64 = value;
+        found->base64 = value;
     } else {
         if (slice_equal(name, SLICE("datacontenttype"))) {
-            payload->content_type = json_text(value);
+            found->content_type = json_text(value);
         }
         transcode_attribute(out, name, value);
     }
     return true;
 }
 
-static bool transcode_payload(struct buffer *out, const struct json_payload *payload,
+static bool transcode_payload(struct buffer *out, const struct json_members *found,
                               enum data_kind *kind, struct error *err)
 {
-    yyjson_val *data = payload->data.value;
-    if (payload->base64) {
+    yyjson_val *data = found->data.value;
+    if (found->base64) {
         if (data && !yyjson_is_null(data)) {
             return FAIL(err, ERROR_INVALID, "the event has both data and data_base64");
         }
         *kind = DATA_BINARY;
-        return (yyjson_is_str(payload->base64) && base64_decode(out, json_text(payload->base64))) ||
+        return (yyjson_is_str(found->base64) && base64_decode(out, json_text(found->base64))) ||
                FAIL(err, ERROR_INVALID, "data_base64 is not base64");
     }
     if (data == NULL) {
         *kind = DATA_NONE;
-    } else if (yyjson_is_str(data) && payload->content_type.size > 0 &&
-               !media_type_is_json(payload->content_type)) {
+    } else if (yyjson_is_str(data) && found->content_type.size > 0 &&
+               !media_type_is_json(found->content_type)) {
         *kind = DATA_TEXT;
         buffer_append(out, json_text(data));
     } else {
         *kind = DATA_JSON;
     }
     return true;
+}
+
+/* Null for a member that is missing. `out` must have room for its text. */
+static struct slice required_text(struct buffer *out, struct json_node member)
+{
+    struct slice text = json_text(member.value);
+    size_t quotes = yyjson_is_str(member.value) ? 2 : 0;
+    if (text.data && member.text.size == text.size + quotes) {
+        return (struct slice){member.text.data + quotes / 2, text.size};
+    }
+    return slice_copy(text, &(char *){buffer_extend(out, text.size)});
 }
 
 /* Sets `*data` to the member of that name, or NULL. */
@@ -100,33 +112,47 @@ static bool transcode_event(struct cloudevent *event, struct json_node root,
         return FAIL(err, ERROR_INVALID, "the JSON is not an object");
     }
     scratch->size = 0;
-    struct json_payload payload = {0};
+    struct json_members found = {0};
     struct json_children members = json_children_of(root);
     struct slice name;
     for (struct json_node member; json_children_next(&members, &name, &member);) {
-        if (!transcode_member(scratch, name, member, &payload, err)) {
+        if (!transcode_member(scratch, name, member, &found, err)) {
             return false;
         }
     }
-    if (payload.content_type.data == NULL && content_type.size > 0) {
-        payload.content_type = content_type;
+    if (found.content_type.data == NULL && content_type.size > 0) {
+        found.content_type = content_type;
         attributes_append(scratch, &(struct attribute){.name = SLICE("datacontenttype"),
                                                        .kind = ATTRIBUTE_STRING,
                                                        .bytes = content_type});
     }
-    size_t envelope_size = scratch->size;
+    size_t attributes_size = scratch->size;
     enum data_kind kind = DATA_NONE;
-    /* The scratch may move until the payload is in it, so nothing points into it before then. */
-    if (!transcode_payload(scratch, &payload, &kind, err) ||
-        !envelope_read(event, (struct slice){scratch->data, envelope_size}, err)) {
+    if (!transcode_payload(scratch, &found, &kind, err)) {
         return false;
     }
-    event->data_kind = kind;
-    event->data = kind == DATA_NONE   ? SLICE_NULL
-                  : kind == DATA_JSON ? payload.data.text
-                                      : buffer_from(scratch, envelope_size);
-    *data = payload.data.value;
-    return true;
+    size_t data_size = scratch->size - attributes_size;
+    size_t required_bytes = 0;
+    for (enum envelope_field field = ENVELOPE_ID; field <= ENVELOPE_TYPE; field++) {
+        required_bytes += found.required[field].text.size;
+    }
+    if (scratch->capacity - scratch->size <= required_bytes) {
+        buffer_grow(scratch,
+                    required_bytes); /* For the last time, since the event points into it. */
+    }
+    *event = (struct cloudevent){
+        .attributes = {scratch->data, attributes_size},
+        .data_kind = kind,
+        .data = kind == DATA_NONE   ? SLICE_NULL
+                : kind == DATA_JSON ? found.data.text
+                                    : (struct slice){scratch->data + attributes_size, data_size},
+    };
+    event->id = required_text(scratch, found.required[ENVELOPE_ID]);
+    event->source = required_text(scratch, found.required[ENVELOPE_SOURCE]);
+    event->specversion = required_text(scratch, found.required[ENVELOPE_SPECVERSION]);
+    event->type = required_text(scratch, found.required[ENVELOPE_TYPE]);
+    *data = found.data.value;
+    return attributes_check(event->attributes, err) && envelope_check_fields(event, err);
 }
 
 bool cloudevent_json_read(struct cloudevent *event, struct slice text, struct slice content_type,

@@ -1,5 +1,5 @@
 /* The protobuf form of an event: proto/cloudevents.proto. The readers of the other forms transcode
- * to this one, so that what makes an event valid is decided in one place. */
+ * to this one, or use its checks, so that what makes an event valid is decided in one place. */
 #pragma once
 
 #include "format/cloudevents/cloudevent.h"

@@ -54,11 +54,11 @@ static const struct setting consumer_defaults[] = {
     {"auto.commit.interval.ms", "100"},
     {"check.crcs", "true"},
     {"fetch.wait.max.ms", "200"},
-    /* By default a full queue stalls fetching for a second, and ours can empty in 8 ms. */
+    /* By default a full queue stalls fetching for a second, and ours can empty in 7 ms. */
     {"fetch.queue.backoff.ms", "3"},
-    /* A longer queue costs memory, and gains no speed. */
+    /* A longer queue costs memory, and gains no speed. Each of its messages is a batch. */
     {"queued.min.messages", "20000"},
-    {"queued.max.messages.kbytes", "8192"},
+    {"queued.max.messages.kbytes", "4096"},
     {NULL, NULL},
 };
 

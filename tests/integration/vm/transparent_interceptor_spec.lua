@@ -1,11 +1,12 @@
--- The encoder reads a script's own table, or the request that interceptors have left. One that only
--- calls `next` must change neither a record nor an error.
+-- The encoder reads a script's own table or event, or the request that interceptors have left. One
+-- that only calls `next` must change neither a record nor an error.
 
 local App = require("support.app")
 local events = require("support.events")
 local kafka = require("support.kafka")
 local scratch = require("support.scratch")
 local tablex = require("pl.tablex")
+local vectors = require("support.vectors")
 
 local TRACE = "00-7d1f3c5a9b2e4f60a1b2c3d4e5f60718-1a2b3c4d5e6f7081-01"
 local TEXT_DATA_TAG = 7 * 8 + 2
@@ -122,4 +123,82 @@ describe("an interceptor that only calls next", function()
       assert.same(outcome(direct), outcome(intercepted))
     end)
   end
+end)
+
+describe("an interceptor that only calls next, around forwards and sinks", function()
+  local FORWARDS = [[
+    local function sink(options)
+      options.topic, options.properties = $out, { ["linger.ms"] = 0 }
+      return neap.sink(options)
+    end
+    local targets = {
+      $out,
+      sink { format = "ce_json" },
+      sink { format = "ce_binary" },
+      sink { format = "csv", columns = { "b", "a" } },
+    }
+    neap.subscribe { group = $group, topics = { $topic } }:on("*", function(event, ctx)
+      local errors = {}
+      local function send(target, message)
+        local ok, err = pcall(neap.publish, target, message)
+        table.insert(errors, ok and "" or type(err) == "table" and err.reason or err)
+      end
+      for _, target in ipairs(targets) do
+        send(target, event)
+        send(target, { type = "t", id = "i", time = 1, data = { a = 1, b = 2 } })
+        send(target, { type = "t", id = "i", time = 1, data = { a = 1 }, format = "json_object" })
+      end
+      pcall(function() return event.data end)
+      send($out, event)
+      report { offset = ctx.offset, errors = errors }
+    end)
+  ]]
+
+  -- Extensions and headers come in the order of a Lua table, which differs between processes.
+  local function sorted(bytes)
+    local list = {}
+    for byte in (bytes or "null"):gmatch(".") do
+      table.insert(list, byte)
+    end
+    table.sort(list)
+    return table.concat(list)
+  end
+
+  local function outcome(script)
+    local app = App.new { partitions = 1 }
+    app.out = kafka.create_topic(scratch.name("out"), 1)
+    local records = tablex.imap(function(vector)
+      return vector.record
+    end, vectors.load("cloudevents.jsonl"))
+    table.insert(
+      records,
+      1,
+      events.record {
+        id = "first",
+        notbefore = "2030-01-31T09:30:00Z",
+        subject = 7,
+        partitionkey = "k",
+        traceparent = TRACE,
+        headers = { { "x", "1" }, { "null" }, { "x", "2" }, { "tracestate", "a=b" } },
+      }
+    )
+    kafka.produce(app.topic, records)
+    local host = app:run(script, { flags = { source = "/app" } })
+    app:wait_caught_up(120)
+    local seen = { first = host:wait_report({ offset = 0 }).errors }
+    for n, record in ipairs(kafka.read(app.out)) do
+      local headers = tablex.imap(function(header)
+        return header[1] .. "=" .. tostring(header[2])
+      end, record.headers)
+      table.sort(headers)
+      seen[n] = { key = record.key, headers = headers, value = sorted(record.value) }
+    end
+    return seen
+  end
+
+  it("changes nothing, for an event in any form", function()
+    local direct = outcome(FORWARDS)
+    assert.is_true(#direct > 300)
+    assert.same(direct, outcome(FORWARDS .. INTERCEPTOR))
+  end)
 end)

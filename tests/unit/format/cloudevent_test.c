@@ -154,6 +154,34 @@ static void test_json_numbers_keep_their_text(void **state)
     assert_true(slice_equal(attribute.bytes, SLICE("1.50")));
 }
 
+static void test_json_members_are_found_past_escapes_and_spaces(void **state)
+{
+    struct fixture *f = *state;
+    buffer_append(&f->value, SLICE("{ \"\\u0069d\" : \"a\\\"\\\"\\\\\" , \"source\":\"\\\\\","
+                                   "\"data\" :\t{\"}\": \"\\\"]\"} , \"specversion\":\"1.0\","
+                                   "\"type\" : 12 \r\n}\n"));
+    assert_true(read_back(f));
+    assert_true(slice_equal(f->read.id, SLICE("a\"\"\\")));
+    assert_true(slice_equal(f->read.source, SLICE("\\")));
+    assert_true(slice_equal(f->read.type, SLICE("12")));
+    assert_true(slice_equal(f->read.data, SLICE("{\"}\": \"\\\"]\"}")));
+}
+
+static void test_only_the_last_json_event_has_its_payload_parked(void **state)
+{
+    struct fixture *f = *state;
+    buffer_append(&f->value, SLICE("{" REQUIRED ",\"data\":\"parked\"}"));
+    assert_true(read_back(f));
+    json_ticket earlier = f->read.parsed;
+    assert_true(read_back(f));
+    yyjson_val *data = NULL;
+    assert_null(json_unpark(earlier, &data));
+    yyjson_doc *doc = json_unpark(f->read.parsed, &data);
+    assert_true(yyjson_equals_str(data, "parked"));
+    assert_null(json_unpark(f->read.parsed, &data));
+    yyjson_doc_free(doc);
+}
+
 static void test_writing_refuses_what_no_reader_could_take(void **state)
 {
     struct fixture *f = *state;
@@ -326,6 +354,8 @@ int main(void)
         EVENT_TEST(test_attributes_neither_repeat_nor_shadow),
         EVENT_TEST(test_an_event_inside_an_event_stays_data),
         EVENT_TEST(test_json_numbers_keep_their_text),
+        EVENT_TEST(test_json_members_are_found_past_escapes_and_spaces),
+        EVENT_TEST(test_only_the_last_json_event_has_its_payload_parked),
         EVENT_TEST(test_writing_refuses_what_no_reader_could_take),
         EVENT_TEST(test_a_payload_may_nest_128_levels_and_no_more),
         EVENT_TEST(test_records_beyond_the_limit_are_refused),

@@ -52,6 +52,17 @@ local SCHEMAS = {
   ]],
 }
 
+-- A message of that many fields, which nests in its last: a map, as that takes the most stack.
+local function wide_message(count)
+  local text = ("message Wide%d {"):format(count)
+  for i = 1, count - 1 do
+    text = text .. (" int32 f%d = %d;"):format(i, i)
+  end
+  return text .. (" map<int32, Wide%d> next = %d; }"):format(count, count)
+end
+
+SCHEMAS["wide.proto"] = 'syntax = "proto3";' .. wide_message(48) .. wide_message(49)
+
 local function byte_list(bytes)
   return table.concat({ bytes:byte(1, -1) }, " ")
 end
@@ -513,6 +524,28 @@ describe("a bad protobuf payload", function()
       { field(5, any), "^held%[1%]%.value%.value.*: too deeply nested" },
       { field(4, list), "^value%[1%]%[1%].*: too deeply nested" },
     })
+  end)
+
+  it("reads the widest message that has a template, and a wider one, at 128 levels", function()
+    local body = [[
+      local node, levels = assert(decode(name, bytes)), 0
+      while node do
+        levels = levels + 1
+        for i = 1, 47 do assert(node["f" .. i] == levels * 100 + i) end
+        node = node.next[0]
+      end
+      return levels
+    ]]
+    for count = 48, 49 do
+      local bytes = nil
+      for level = 128, 1, -1 do
+        bytes = bytes and field(count, field(2, bytes)) or ""
+        for i = 1, 47 do
+          bytes = varint(i * 8) .. varint(level * 100 + i) .. bytes
+        end
+      end
+      assert.equal(128, read("Wide" .. count, bytes, body))
+    end
   end)
 
   it("fails before it makes more than 4,000,000 values", function()

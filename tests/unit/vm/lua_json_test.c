@@ -213,6 +213,104 @@ static void test_running_out_of_memory_leaks_nothing(void **state)
     assert_true(failures > 5);
 }
 
+/* ---- Templates, which an object gets once its names have come twice running ---- */
+
+static void test_objects_of_one_shape_keep_their_own_values(void **state)
+{
+    run(state,
+        "local kept = {}\n"
+        "for i = 1, 500 do\n"
+        "    kept[i] = json.decode(('{\"n\":%d,\"in\":{\"n\":[%d],\"in\":\"%d\"},\"b\":false}')\n"
+        "        :format(i, -i, i))\n"
+        "    if i % 100 == 0 then collectgarbage() end\n"
+        "end\n"
+        "for i, value in ipairs(kept) do\n"
+        "    same(json.encode(value),\n"
+        "         ('{\"b\":false,\"in\":{\"in\":\"%d\",\"n\":[%d]},\"n\":%d}'):format(i, -i, i))\n"
+        "end");
+}
+
+/* The hash takes in each name's size, and its first and last bytes. */
+static void test_shapes_with_one_hash_keep_their_own_names(void **state)
+{
+    run(state, "for _, text in ipairs {\n"
+               "    '{\"a1z\":1,\"b1z\":2}', '{\"a2z\":1,\"b1z\":2}', '{\"a1z\":1,\"b2z\":2}',\n"
+               "    '{\"a\\\\u0000z\":1,\"b1z\":2}', '{\"\":1}', '{\"a1z\":1,\"b1z\":2}',\n"
+               "} do for _ = 1, 4 do survives(text) end end");
+}
+
+/* If a template's names were freed, a string of the same size would take their place. */
+static void test_a_template_keeps_its_names_through_a_collection(void **state)
+{
+    run(state,
+        "for _ = 1, 3 do survives('{\"a1z\":1}') end\n"
+        "local others = require('table.new')(5000, 0)\n"
+        "collectgarbage()\n"
+        "for i = 1, 5000 do others[i] = string.char(3, 97, 50, 122, 0, i % 256, i / 256) end\n"
+        "survives('{\"a2z\":1}')");
+}
+
+static void test_a_template_may_be_replaced_while_its_object_is_decoded(void **state)
+{
+    run(state,
+        "local items = {}\n"
+        "for size = 1, 60 do\n"
+        "    for byte = 97, 122 do\n"
+        "        local item = ('{\"%s\":%d}'):format(string.char(byte):rep(size), size)\n"
+        "        items[#items + 1] = item .. ',' .. item\n"
+        "    end\n"
+        "end\n"
+        "for _ = 1, 3 do survives('{\"first\":1,\"items\":[],\"last\":2}') end\n"
+        "survives('{\"first\":1,\"items\":[' .. table.concat(items, ',') .. '],\"last\":2}')");
+}
+
+static void test_the_last_of_a_repeated_name_wins_in_a_template(void **state)
+{
+    run(state,
+        "for _ = 1, 4 do\n"
+        "    same(json.encode(json.decode('{\"a\":1,\"b\":2,\"a\":3}')), '{\"a\":3,\"b\":2}')\n"
+        "    same(json.decode('{\"a\":null,\"b\":2,\"a\":3}').a, 3)\n"
+        "    same(json.decode('{\"a\":1,\"b\":2,\"a\":null}').a, nil)\n"
+        "end");
+}
+
+static void test_null_members_of_a_template_are_absent_and_written_back(void **state)
+{
+    run(state, "for _ = 1, 4 do\n"
+               "    survives('{\"a\":1.0,\"b\":null}')\n"
+               "    survives('{\"a\":1,\"b\":2}')\n"
+               "    local value = json.decode('{\"a\":null,\"b\":null}')\n"
+               "    same(next(value), nil)\n"
+               "    collectgarbage()\n"
+               "    value.b = 5\n"
+               "    same(json.encode(value), '{\"a\":null,\"b\":5}')\n"
+               "end");
+}
+
+/* The values of all the levels are on the stack at once when each nests in its last member. */
+static void test_the_widest_objects_may_nest_to_the_greatest_depth(void **state)
+{
+    run(state, "for _, shape in ipairs { { 48, 3 }, { 48, 64 }, { 49, 64 }, { 48, 65 } } do\n"
+               "    local count, name = shape[1], '\"%0' .. shape[2] .. 'd\":'\n"
+               "    local level = '{'\n"
+               "    for i = 1, count - 1 do level = level .. name:format(i) .. -i .. ',' end\n"
+               "    level = level .. name:format(count)\n"
+               "    for _ = 1, 2 do survives(level:rep(128) .. 'true' .. ('}'):rep(128)) end\n"
+               "end");
+}
+
+static void test_changing_a_decoded_table_does_not_affect_later_ones(void **state)
+{
+    run(state, "for _ = 1, 5 do\n"
+               "    local value = json.decode('{\"a\":7,\"b\":8,\"c\":9}')\n"
+               "    same(json.encode(value), '{\"a\":7,\"b\":8,\"c\":9}')\n"
+               "    same(getmetatable(value), nil)\n"
+               "    value.a, value.b = nil, 1\n"
+               "    for i = 1, 20 do value['k' .. i] = i end\n"
+               "    same(setmetatable(value, {}).c + value.k20, 29)\n"
+               "end");
+}
+
 #define LUA_TEST(test) cmocka_unit_test_setup_teardown(test, state_open, state_close)
 
 int main(void)
@@ -228,6 +326,14 @@ int main(void)
         cmocka_unit_test_setup(test_a_finalizer_may_use_json_while_the_state_closes, state_open),
         LUA_TEST(test_appending_from_c_keeps_the_stack_and_fails_cleanly),
         LUA_TEST(test_running_out_of_memory_leaks_nothing),
+        LUA_TEST(test_objects_of_one_shape_keep_their_own_values),
+        LUA_TEST(test_shapes_with_one_hash_keep_their_own_names),
+        LUA_TEST(test_a_template_keeps_its_names_through_a_collection),
+        LUA_TEST(test_a_template_may_be_replaced_while_its_object_is_decoded),
+        LUA_TEST(test_the_last_of_a_repeated_name_wins_in_a_template),
+        LUA_TEST(test_null_members_of_a_template_are_absent_and_written_back),
+        LUA_TEST(test_the_widest_objects_may_nest_to_the_greatest_depth),
+        LUA_TEST(test_changing_a_decoded_table_does_not_affect_later_ones),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -7,7 +7,6 @@
 enum {
     TOPIC_QUEUE_REFUSED_PAUSE_MS = 250,
     TOPIC_QUEUE_FULL_PAUSE_MS = 5,
-    TOPIC_QUEUE_LINGER_MS = 20,
     TOPIC_QUEUE_WATCH_MS = 2000,
     USUAL_RETENTION_MS = 7 * 24 * 60 * 60 * 1000,
     RECORD_OVERHEAD_BYTES = 32, /* At least what framing adds to a record in a batch. */
@@ -123,8 +122,7 @@ static void topic_queue_on_written(struct transport_write *send, const struct er
         queue->is_blocked = queue->is_blocked && queue->state != TOPIC_QUEUE_OPEN;
         topic_queue_finish(queue, write, NULL);
     }
-    if (queue->state != TOPIC_QUEUE_OPEN ||
-        (queue->unsent != &queue->writes && !queue->is_lingering)) {
+    if (queue->state != TOPIC_QUEUE_OPEN || queue->unsent != &queue->writes) {
         timer_soon(&queue->step);
     }
 }
@@ -314,7 +312,6 @@ static void topic_queue_on_lookup(void *data, const struct topic_info *info,
 static void topic_queue_on_step(void *data)
 {
     struct topic_queue *queue = data;
-    queue->is_lingering = false;
     topic_queue_send(queue);
     if (queue->state != TOPIC_QUEUE_UNSURE || queue->in_flight_count > 0) {
         return;
@@ -349,14 +346,8 @@ void topic_queue_push(struct topic_queue *queue, struct write *write)
     queue->write_count++;
     if (queue->unsent == &queue->writes) {
         queue->unsent = &write->queue_link;
-        queue->is_lingering = queue->state == TOPIC_QUEUE_OPEN;
     }
-    queue->is_lingering = queue->is_lingering && write->may_linger;
-    if (queue->is_lingering) {
-        if (!timer_is_running(&queue->step)) {
-            timer_start(&queue->step, TOPIC_QUEUE_LINGER_MS);
-        }
-    } else if (!topic_queue_send_at_once(queue, write)) {
+    if (!topic_queue_send_at_once(queue, write)) {
         timer_soon(&queue->step);
     }
 }

@@ -40,7 +40,6 @@ struct topic_queue {
     size_t write_count;
     size_t in_flight_count;
     size_t in_flight_bytes;
-    bool is_lingering; /* `step` is running for the unsent writes, which all may linger. */
     bool is_sending_alone;
     int64_t resume_ms; /* A refused write is not tried again before this. */
 

@@ -33,10 +33,6 @@ struct write {
      * also fails once the broker has said, for a second, that its topic is missing or forbidden. */
     bool impatient;
 
-    /* Nobody waits for it, so it may be held for a few milliseconds to share a request with others.
-     */
-    bool may_linger;
-
     bool needs_ack;       /* Even from a sink that fires and forgets. */
     uint8_t writer_flags; /* What these mean is for the writer to say. */
 

@@ -124,11 +124,6 @@ static void delivery_send_to(struct delivery *delivery, const struct record *rec
     delivery->write = write_new(record);
     delivery->write->data = delivery;
     delivery->write->impatient = delivery->target != NULL;
-    /* Each request for history or a tombstone would hold up a delivery or a barrier behind it. */
-    const struct slots *slots = &delivery->deliveries->slots;
-    delivery->write->may_linger = delivery->target == NULL &&
-                                  slots->used.count < slots->limit.count / 2 &&
-                                  slots->used.bytes < slots->limit.bytes / 2;
     delivery->write->topic_id = id && topic_id_is_known(id) ? id : NULL;
     publisher_send(delivery->deliveries->runtime->publisher, delivery->write, done);
 }

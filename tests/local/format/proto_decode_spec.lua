@@ -43,6 +43,7 @@ local SCHEMAS = {
   ["old.proto"] = [[
     syntax = "proto2";
     enum Size { SMALL = 0; LARGE = 2; }
+    message Twins { optional int32 foo_bar = 1; optional int32 fooBar = 2; optional int32 x = 3; }
     message Old {
       required int32 id = 1; optional sint32 limit = 2 [default = -7];
       optional string name = 3 [default = "none"]; optional Size size = 4;
@@ -524,6 +525,10 @@ describe("a bad protobuf payload", function()
       { field(5, any), "^held%[1%]%.value%.value.*: too deeply nested" },
       { field(4, list), "^value%[1%]%[1%].*: too deeply nested" },
     })
+  end)
+
+  it("keeps a field whose JSON name an unset one has too", function()
+    assert.same({ fooBar = 5, x = 1 }, read_json("Twins", "\8\5\24\1"))
   end)
 
   it("reads the widest message that has a template, and a wider one, at 128 levels", function()

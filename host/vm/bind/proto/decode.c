@@ -234,11 +234,12 @@ static inline bool field_is_shown(const struct decoder *decoder, struct scan sca
 }
 
 /* A sparse table would waste most of its template's places, and a null member is noted in its
- * table. */
-static bool table_suits_template(const struct schema_message *message, size_t shown_count)
+ * table. In proto2, two fields may have one JSON name, which a template has only one place for. */
+static bool table_suits_template(const struct decoder *decoder,
+                                 const struct schema_message *message, size_t shown_count)
 {
     return 2 * shown_count > message->field_count && message->field_count <= TEMPLATE_KEYS_MAX &&
-           !message->has_null_fields;
+           !message->has_null_fields && !(message->is_proto2 && decoder->is_json);
 }
 
 static bool fail_required(struct decoder *decoder, const struct schema_message *message)
@@ -313,8 +314,9 @@ static bool push_table(struct decoder *decoder, struct scan scan)
     }
     layout_push(L, decoder->layouts, message, decoder->is_json);
     int layout = lua_gettop(L);
-    if (!(table_suits_template(message, count) ? push_from_template(decoder, scan, layout)
-                                               : push_key_by_key(decoder, scan, layout, count))) {
+    if (!(table_suits_template(decoder, message, count)
+              ? push_from_template(decoder, scan, layout)
+              : push_key_by_key(decoder, scan, layout, count))) {
         return false;
     }
     if (message->is_proto2 && !decoder->is_json) {

@@ -3,34 +3,61 @@
 
 void lanes_free(struct lanes *lanes)
 {
-    CHECK(lanes->fronts.count == 0);
+    CHECK(lanes->fronts.count == 0 && lanes->keyless == NULL);
     table_free(&lanes->fronts);
+}
+
+static struct lane_item *lanes_front(const struct lanes *lanes, struct slice key)
+{
+    if (key.size == 0) {
+        return lanes->keyless;
+    }
+    struct table_node *node = table_find(&lanes->fronts, key);
+    return node ? CONTAINER_OF(node, struct lane_item, node) : NULL;
+}
+
+static void lanes_set_front(struct lanes *lanes, struct lane_item *item, bool is_front)
+{
+    item->is_front = is_front;
+    if (item->node.key.size == 0) {
+        lanes->keyless = is_front ? item : NULL;
+    } else if (is_front) {
+        table_insert(&lanes->fronts, &item->node, item->node.key);
+    } else {
+        table_remove(&lanes->fronts, &item->node);
+    }
 }
 
 bool lanes_push(struct lanes *lanes, struct lane_item *item, struct slice key)
 {
-    struct table_node *front = table_find(&lanes->fronts, key);
-    item->is_front = front == NULL;
-    if (item->is_front) {
-        list_init(&item->ring);
-        table_insert(&lanes->fronts, &item->node, key);
+    struct lane_item *front = lanes_front(lanes, key);
+    item->node.key = key;
+    if (front) {
+        item->is_front = false;
+        list_append(&front->ring, &item->ring);
     } else {
-        item->node.key = key;
-        list_append(&CONTAINER_OF(front, struct lane_item, node)->ring, &item->ring);
+        list_init(&item->ring);
+        lanes_set_front(lanes, item, true);
     }
     return item->is_front;
 }
 
+static size_t lane_length(const struct lane_item *front)
+{
+    size_t length = 1;
+    LIST_EACH (link, &front->ring) {
+        length++;
+    }
+    return length;
+}
+
 const struct lane_item *lanes_longest(const struct lanes *lanes, size_t *count)
 {
-    const struct lane_item *longest = NULL;
-    *count = 0;
+    const struct lane_item *longest = lanes->keyless;
+    *count = longest ? lane_length(longest) : 0;
     for (struct table_node *node = NULL; (node = table_next(&lanes->fronts, node));) {
         const struct lane_item *front = CONTAINER_OF(node, struct lane_item, node);
-        size_t length = 1;
-        LIST_EACH (link, &front->ring) {
-            length++;
-        }
+        size_t length = lane_length(front);
         if (length > *count) {
             longest = front;
             *count = length;
@@ -46,12 +73,10 @@ struct lane_item *lanes_remove(struct lanes *lanes, struct lane_item *item)
     if (!item->is_front) {
         return NULL;
     }
-    item->is_front = false;
-    table_remove(&lanes->fronts, &item->node);
+    lanes_set_front(lanes, item, false);
     if (next == item) {
         return NULL;
     }
-    next->is_front = true;
-    table_insert(&lanes->fronts, &next->node, next->node.key);
+    lanes_set_front(lanes, next, true);
     return next;
 }

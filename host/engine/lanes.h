@@ -7,6 +7,7 @@
 
 struct lanes {
     struct table fronts;
+    struct lane_item *keyless; /* The front of the lane for no key, which is often the only one. */
 };
 
 struct lane_item {

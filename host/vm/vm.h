@@ -31,6 +31,7 @@ struct generation {
     const struct runtime *runtime;
     struct generation_owner owner;
     struct schema_pool *schemas;
+    const struct schema_message *last_message; /* Of the last payload that named one, or NULL. */
     lua_State *L;
     struct limits *limits;
     struct recycler *recycler;

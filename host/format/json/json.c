@@ -3,8 +3,13 @@
 
 #include <math.h>
 
-/* A larger document is not worth holding for as long as a worker may be idle. */
-enum { JSON_PARKED_BYTES_MAX = 64 * 1024 };
+#include "base/freelist.h"
+
+enum {
+    JSON_SMALL_BYTES_MAX = 4096,
+    JSON_PARKED_BYTES_MAX =
+        64 * 1024, /* A larger one is not worth holding while a worker is idle. */
+};
 
 static struct slice json_skip_bom(struct slice text)
 {
@@ -66,6 +71,36 @@ static void json_wrap_position(struct error *err, struct slice text, size_t at)
     error_wrap(err, "invalid JSON at line %zu, column %zu", line, column);
 }
 
+/* yyjson does not say how large a block is when it frees it, so each begins with its size. */
+union json_block {
+    size_t bytes;
+    max_align_t alignment;
+};
+
+static void *json_alloc(void *context, size_t size)
+{
+    (void)context;
+    union json_block *block = freelist_alloc(sizeof *block + size);
+    block->bytes = sizeof *block + size;
+    return block + 1;
+}
+
+static void json_free(void *context, void *memory)
+{
+    (void)context;
+    union json_block *block = (union json_block *)memory - 1;
+    freelist_free(block, block->bytes);
+}
+
+static void *json_resize(void *context, void *memory, size_t old_size, size_t size)
+{
+    void *resized = memcpy(json_alloc(context, size), memory, old_size < size ? old_size : size);
+    json_free(context, memory);
+    return resized;
+}
+
+static const yyjson_alc small_document_allocator = {json_alloc, json_resize, json_free, NULL};
+
 yyjson_doc *json_parse(struct slice text, unsigned flags, struct error *err)
 {
     text = json_skip_bom(text);
@@ -76,7 +111,9 @@ yyjson_doc *json_parse(struct slice text, unsigned flags, struct error *err)
     yyjson_read_flag read_flags = flags & JSON_RAW_NUMBERS ? YYJSON_READ_NUMBER_AS_RAW : 0;
     yyjson_read_err cause;
     /* Without YYJSON_READ_INSITU the text is only read. */
-    yyjson_doc *doc = yyjson_read_opts((char *)text.data, text.size, read_flags, NULL, &cause);
+    yyjson_doc *doc = yyjson_read_opts(
+        (char *)text.data, text.size, read_flags,
+        text.size <= JSON_SMALL_BYTES_MAX ? &small_document_allocator : NULL, &cause);
     if (doc == NULL) {
         CHECK(cause.code != YYJSON_READ_ERROR_MEMORY_ALLOCATION);
         error_set(err, ERROR_INVALID, "%s", cause.msg);
@@ -103,7 +140,7 @@ bool json_check(struct slice text, struct error *err)
     return valid;
 }
 
-static _Thread_local struct {
+static struct {
     json_ticket ticket;
     yyjson_doc *doc;
     yyjson_val *value;

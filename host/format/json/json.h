@@ -1,4 +1,5 @@
-/* JSON text: the one parser for what comes from outside, and the writing of scalars. */
+/* JSON text: the one parser for what comes from outside, and the writing of scalars. Only the
+ * loop's thread may parse. */
 #pragma once
 
 #include <yyjson.h>
@@ -20,9 +21,8 @@ yyjson_doc *json_parse(struct slice text, unsigned flags, struct error *err);
 /* Fails as json_parse() does. */
 bool json_check(struct slice text, struct error *err);
 
-/* A reader parses a payload to check it, and a handler usually decodes it next. So each thread
- * holds on to the last document that was parked, for whoever has its ticket. No document has ticket
- * 0. */
+/* A reader parses a payload to check it, and a handler usually decodes it next. So the last
+ * document that was parked is held for whoever has its ticket. No document has ticket 0. */
 typedef uint64_t json_ticket;
 
 /* Takes `doc`, of which only `value` is of interest. */

@@ -135,11 +135,24 @@ static void event_push_extensions(lua_State *L, const struct cloudevent *event)
     }
 }
 
+/* As schema_find_message(). Events mostly come in runs of one message. */
+static const struct schema_message *event_find_message(struct generation *generation,
+                                                       struct slice url)
+{
+    const struct schema_message *last = generation->last_message;
+    size_t start = last && url.size > last->name.size ? url.size - last->name.size : 0;
+    if (start == 0 || url.data[start - 1] != '/' ||
+        memcmp(url.data + start, last->name.data, last->name.size) != 0) {
+        generation->last_message = schema_find_message(generation->schemas, url);
+    }
+    return generation->last_message;
+}
+
 const struct schema_message *lua_event_message(lua_State *L, const struct cloudevent *event)
 {
     const struct schema_pool *pool = vm_generation(L)->schemas;
     if (event->data_kind == DATA_PROTO) {
-        return schema_find_message(pool, event->type_url);
+        return event_find_message(vm_generation(L), event->type_url);
     }
     /* Binary mode cannot tell an empty message from no data. */
     struct attribute named;
@@ -150,7 +163,7 @@ const struct schema_message *lua_event_message(lua_State *L, const struct cloude
         !attributes_find(event->attributes, SLICE("dataschema"), &named)) {
         return NULL;
     }
-    return schema_find_message(pool, named.bytes);
+    return event_find_message(vm_generation(L), named.bytes);
 }
 
 static bool event_decode(lua_State *L, const struct cloudevent *event, struct error *err)

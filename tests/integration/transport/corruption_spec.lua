@@ -63,6 +63,10 @@ describe("a corrupt batch", function()
   for name, damage in
     tablex.sort {
       ["a changed payload"] = change_amount,
+      ["a right checksum and a malformed record"] = function(app)
+        local too_long = "\254\127"
+        return segment.set_with_checksum(broker, app.topic, 0, 1, segment.FIRST_RECORD, too_long)
+      end,
       ["an unknown format"] = function(app)
         return segment.set_in_batch(broker, app.topic, 0, 1, segment.MAGIC_BYTE, "\66")
       end,
@@ -81,6 +85,7 @@ describe("a corrupt batch", function()
       assert.same({ "amount=100" }, notes(host))
       assert.same({ app.topic, 0 }, { stalled.topic, stalled.partition })
       assert.matches(CORRUPT, stalled.reason, 1, true)
+      assert.equal(not name:find("malformed"), not stalled.reason:find("a record is malformed"))
       metrics.wait(host, { [stall_metric(app.group, app.topic)] = 1 })
 
       app:send { { id = "e", partition = 1, data = { note = "other" } } }

@@ -8,10 +8,6 @@
 
 enum { LUA_TYPE_CDATA = 10 }; /* What lua_type() says, though lua.h has no name for it. */
 
-/* Their addresses are registry keys. */
-static char box_key;
-static char unbox_key;
-
 /* A table tells boxed keys apart by their identity, so equal integers get the same box. */
 static const char helpers[] =
     "local ffi, tonumber, tostring = require('ffi'), tonumber, tostring\n"
@@ -37,7 +33,7 @@ static const char helpers[] =
     "return box, unbox\n";
 
 /* Leaves room for its arguments. */
-static void helper_push(lua_State *L, char *key)
+static void helper_push(lua_State *L, enum vm_key key)
 {
     luaL_checkstack(L, 5, "converting a 64-bit integer");
     vm_registry_push(L, key);
@@ -50,15 +46,15 @@ void lua_int64_prepare(lua_State *L)
         lua_error(L);
     }
     lua_call(L, 0, 2);
-    vm_registry_store(L, &unbox_key);
-    vm_registry_store(L, &box_key);
+    vm_registry_store(L, KEY_INT64_UNBOX);
+    vm_registry_store(L, KEY_INT64_BOX);
 }
 
 static void box_push(lua_State *L, uint64_t bits, bool is_unsigned)
 {
     char key[sizeof bits + 1] = {[sizeof bits] = (char)is_unsigned};
     memcpy(key, &bits, sizeof bits);
-    helper_push(L, &box_key);
+    helper_push(L, KEY_INT64_BOX);
     lua_pushlstring(L, key, sizeof key);
     lua_pushnumber(L, (lua_Number)(bits >> 32));
     lua_pushnumber(L, (lua_Number)(bits & UINT32_MAX));
@@ -90,7 +86,7 @@ bool lua_int64_unbox(lua_State *L, int index, uint64_t *bits, bool *is_unsigned)
         return false;
     }
     lua_pushvalue(L, index);
-    helper_push(L, &unbox_key);
+    helper_push(L, KEY_INT64_UNBOX);
     lua_insert(L, -2);
     lua_call(L, 1, 3); /* high low is_unsigned */
     bool boxed = !lua_isnil(L, -3);

@@ -137,18 +137,27 @@ static inline struct slice vm_check_slice(lua_State *L, int index)
     return slice;
 }
 
-/* Each key is the address of a variable. The second pops the value on top of the stack. */
-static inline void vm_registry_push(lua_State *L, char *key)
+/* What the bindings keep in the registry. The keys are below those that luaL_ref() gives out. */
+enum vm_key {
+    KEY_INT64_BOX = -100,
+    KEY_INT64_UNBOX,
+    KEY_JSON_LITERALS,
+    KEY_JSON_NULLS_MARK,
+    KEY_JSON_ARRAY_MARK,
+    KEY_JSON_ROWS_MARK,
+    KEY_JSON_IDLE_WORKSPACE,
+    KEY_PROTO_LAYOUTS,
+};
+
+static inline void vm_registry_push(lua_State *L, enum vm_key key)
 {
-    lua_pushlightuserdata(L, key);
-    lua_rawget(L, LUA_REGISTRYINDEX);
+    lua_rawgeti(L, LUA_REGISTRYINDEX, key);
 }
 
-static inline void vm_registry_store(lua_State *L, char *key)
+/* Pops the value on top of the stack. */
+static inline void vm_registry_store(lua_State *L, enum vm_key key)
 {
-    lua_pushlightuserdata(L, key);
-    lua_insert(L, -2);
-    lua_rawset(L, LUA_REGISTRYINDEX);
+    lua_rawseti(L, LUA_REGISTRYINDEX, key);
 }
 
 /* lua_filltable() takes its values from the stack, where those of all the enclosing tables wait

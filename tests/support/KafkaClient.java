@@ -412,7 +412,8 @@ public final class KafkaClient {
 
     private OffsetAndMetadata lastCommit(String group, String topic) throws Exception {
         var commits = admin.listConsumerGroupOffsets(group).partitionsToOffsetAndMetadata().get();
-        return commits.get(new TopicPartition(topic, 0));
+        var commit = commits.get(new TopicPartition(topic, 0));
+        return commit == null ? new OffsetAndMetadata(0) : commit;
     }
 
     private ConsumerGroupDescription describeGroup(String group) throws Exception {

@@ -91,6 +91,7 @@ struct schema_message {
     size_t oneof_count;
     enum schema_known known;
     bool is_proto2;
+    bool has_presence;    /* Some field has. */
     bool has_null_fields; /* See schema_field_holds_null(). */
 };
 

@@ -284,6 +284,7 @@ bool schema_pool_link(struct schema_pool *pool, struct error *err)
     for (size_t i = 0; i < pool->symbols[SYMBOL_MESSAGE].count; i++) {
         struct schema_message *message = &pool->symbols[SYMBOL_MESSAGE].items[i]->message;
         for (size_t j = 0; j < message->field_count; j++) {
+            message->has_presence |= message->fields[j].has_presence;
             message->has_null_fields |= schema_field_holds_null(&message->fields[j]);
         }
     }

@@ -25,7 +25,9 @@ WIRE_INLINE void wire_append_head(struct buffer *out, uint32_t number, enum wire
 {
     uint64_t tag = (uint64_t)number << WIRE_TYPE_BITS | type;
     if ((tag | value) < 0x80) {
-        memcpy(buffer_extend(out, 2), (char[]){(char)tag, (char)value}, 2);
+        char *head = buffer_extend(out, 2);
+        head[0] = (char)tag;
+        head[1] = (char)value;
     } else {
         wire_append_long_head(out, tag, value);
     }
@@ -53,11 +55,13 @@ void wire_end(struct buffer *out, size_t begun)
 {
     CHECK(begun > 0 && begun <= out->size);
     size_t size = out->size - begun;
+    if (size < 0x80) {
+        out->data[begun - 1] = (char)size;
+        return;
+    }
     char length[WIRE_VARINT_BYTES_MAX];
     size_t extra = wire_put_varint(length, size) - 1;
-    if (extra > 0) {
-        buffer_extend(out, extra);
-        memmove(out->data + begun + extra, out->data + begun, size);
-    }
+    buffer_extend(out, extra);
+    memmove(out->data + begun + extra, out->data + begun, size);
     memcpy(out->data + begun - 1, length, extra + 1);
 }

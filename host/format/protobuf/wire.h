@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include <endian.h>
 #include <stdint.h>
 
 #include "base/buffer.h"
@@ -53,7 +54,11 @@ WIRE_INLINE bool wire_take_varint(struct slice *rest, size_t bytes_max, uint64_t
         return true;
     }
     *value = 0;
-    for (size_t i = 0; i < rest->size && i < bytes_max; i++) {
+#pragma GCC unroll 10
+    for (size_t i = 0; i < bytes_max; i++) {
+        if (i == rest->size) {
+            break;
+        }
         uint8_t byte = (uint8_t)rest->data[i];
         *value |= (uint64_t)(byte & 0x7f) << (7 * i);
         if (byte < 0x80) {
@@ -70,10 +75,9 @@ WIRE_INLINE bool wire_take_fixed(struct slice *rest, size_t size, uint64_t *valu
     if (!wire_take_bytes(rest, size, &bytes)) {
         return false;
     }
-    *value = 0;
-    for (size_t i = 0; i < size; i++) {
-        *value |= (uint64_t)(uint8_t)bytes.data[i] << (8 * i);
-    }
+    uint64_t little_endian = 0;
+    memcpy(&little_endian, bytes.data, size);
+    *value = le64toh(little_endian);
     return true;
 }
 
@@ -98,8 +102,10 @@ WIRE_INLINE bool wire_next(struct slice *rest, struct wire_field *field)
                 wire_take_bytes(&after, size, &field->bytes);
     } else if (field->type == WIRE_VARINT) {
         valid = wire_take_varint(&after, WIRE_VARINT_BYTES_MAX, &field->integer);
-    } else if (field->type == WIRE_FIXED64 || field->type == WIRE_FIXED32) {
-        valid = wire_take_fixed(&after, field->type == WIRE_FIXED64 ? 8 : 4, &field->integer);
+    } else if (field->type == WIRE_FIXED64) {
+        valid = wire_take_fixed(&after, 8, &field->integer);
+    } else if (field->type == WIRE_FIXED32) {
+        valid = wire_take_fixed(&after, 4, &field->integer);
     }
     if (valid) {
         *rest = after;
@@ -131,21 +137,14 @@ WIRE_INLINE bool wire_next_varint(struct slice *rest, uint32_t number, uint64_t 
     if (rest->size == 0 || (uint8_t)rest->data[0] != (number << WIRE_TYPE_BITS | WIRE_VARINT)) {
         return false;
     }
-    uint64_t sum = 0;
-#pragma GCC unroll 10
-    for (size_t i = 1; i <= WIRE_VARINT_BYTES_MAX; i++) {
-        if (i == rest->size) {
-            break;
-        }
-        uint8_t byte = (uint8_t)rest->data[i];
-        sum |= (uint64_t)(byte & 0x7f) << (7 * (i - 1));
-        if (byte < 0x80) {
-            *value = sum;
-            *rest = (struct slice){rest->data + i + 1, rest->size - i - 1};
-            return true;
-        }
+    struct slice after = {rest->data + 1, rest->size - 1};
+    uint64_t taken = 0;
+    if (!wire_take_varint(&after, WIRE_VARINT_BYTES_MAX, &taken)) {
+        return false;
     }
-    return false;
+    *value = taken;
+    *rest = after;
+    return true;
 }
 
 /* Writes a varint with no tag, where there is room for the longest. Returns the bytes written. */

@@ -161,7 +161,7 @@ static void fetch_give_records(struct kafka_consumer *consumer, struct kafka_par
     do {
         assigned->expected = position_number(record.offset) + 1;
         consumer->spec.callbacks->on_record(consumer->spec.data, &assigned->partition, &record);
-    } while (batch && consumer->closed == NULL && !assigned->paused &&
+    } while (batch && consumer->closed == NULL && !assigned->paused && !assigned->revoked &&
              !loop_turn_is_over(consumer->kafka->loop) && record_batch_next(batch, &record));
 }
 

@@ -47,6 +47,7 @@ struct kafka_partition *kafka_partition_new(struct kafka_consumer *consumer, con
 
 void kafka_partition_free(struct kafka_consumer *consumer, struct kafka_partition *assigned)
 {
+    CHECK(consumer->reading != assigned);
     consumer->recent = NULL;
     list_remove(&assigned->unflushed);
     table_remove(&consumer->partitions, &assigned->node);

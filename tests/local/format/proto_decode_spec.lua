@@ -31,6 +31,7 @@ local SCHEMAS = {
     message Maps {
       map<sint64, string> signed = 1; map<uint64, Line> unsigned = 2; map<bool, Colour> flags = 3;
     }
+    message Namesakes { int32 a = 1 [json_name = "x"]; int32 b = 2 [json_name = "x"]; int32 c = 3; }
     message Reals { repeated float narrow = 1; repeated double wide = 2; }
     message Node { Node next = 1; repeated int32 marks = 2; repeated Scalars rows = 3; }
     message Known {
@@ -529,6 +530,7 @@ describe("a bad protobuf payload", function()
 
   it("keeps a field whose JSON name an unset one has too", function()
     assert.same({ fooBar = 5, x = 1 }, read_json("Twins", "\8\5\24\1"))
+    assert.same({ x = 5, c = 1 }, read_json("Namesakes", "\8\5\24\1"))
   end)
 
   it("reads the widest message that has a template, and a wider one, at 128 levels", function()

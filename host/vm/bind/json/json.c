@@ -11,9 +11,6 @@
 
 enum { WORKSPACE_KEPT_BYTES_MAX = 256 * 1024 };
 
-/* Its address is a registry key. */
-static char idle_workspace_key;
-
 /* The C memory of one call, in a userdata. The call takes it out of the registry and puts it back
  * at the end. So if Lua raises meanwhile the collector frees it, and a finalizer that uses JSON in
  * the middle of the call gets one of its own. */
@@ -47,11 +44,11 @@ static int workspace_on_gc(lua_State *L)
 static struct workspace *workspace_take(lua_State *L)
 {
     luaL_checkstack(L, 8, "using JSON");
-    vm_registry_push(L, &idle_workspace_key);
+    vm_registry_push(L, KEY_JSON_IDLE_WORKSPACE);
     struct workspace *workspace = lua_touserdata(L, -1);
     if (workspace) {
         lua_pushboolean(L, false);
-        vm_registry_store(L, &idle_workspace_key);
+        vm_registry_store(L, KEY_JSON_IDLE_WORKSPACE);
         return workspace;
     }
     lua_pop(L, 1);
@@ -76,7 +73,7 @@ static void workspace_return(lua_State *L, struct workspace *workspace)
     if (workspace->finalized || bytes > WORKSPACE_KEPT_BYTES_MAX) {
         workspace_free_buffers(workspace);
     }
-    vm_registry_store(L, &idle_workspace_key);
+    vm_registry_store(L, KEY_JSON_IDLE_WORKSPACE);
 }
 
 bool lua_json_push_parsed(lua_State *L, struct slice text, json_ticket parsed, struct error *err)

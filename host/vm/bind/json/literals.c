@@ -3,12 +3,6 @@
 
 #include <stdint.h>
 
-/* Their addresses are registry keys. */
-static char literals_key;
-static char nulls_mark_key;
-static char array_mark_key;
-static char rows_mark_key;
-
 /* In a packed list, the name and the text follow this. */
 struct literal_head {
     int32_t name_size; /* -1 for an array's item. */
@@ -23,7 +17,7 @@ static int absolute(lua_State *L, int index)
 /* Pops the value on top of the stack, and makes it the literals of the table at `index`. */
 static void literals_store(lua_State *L, int index)
 {
-    vm_registry_push(L, &literals_key);
+    vm_registry_push(L, KEY_JSON_LITERALS);
     lua_pushvalue(L, index);
     lua_pushvalue(L, -3); /* literals weak table literals */
     lua_rawset(L, -3);
@@ -32,7 +26,7 @@ static void literals_store(lua_State *L, int index)
 
 static void nulls_mark(lua_State *L, int index)
 {
-    vm_registry_push(L, &nulls_mark_key);
+    vm_registry_push(L, KEY_JSON_NULLS_MARK);
     lua_setmetatable(L, index);
 }
 
@@ -56,7 +50,7 @@ void lua_literals_attach(lua_State *L, struct slice packed, bool has_nulls)
 
 bool lua_literals_are(lua_State *L, struct slice packed)
 {
-    vm_registry_push(L, &literals_key);
+    vm_registry_push(L, KEY_JSON_LITERALS);
     lua_pushvalue(L, -2);
     lua_rawget(L, -2);
     struct slice own;
@@ -99,7 +93,7 @@ static void literals_unpack(lua_State *L)
 bool lua_literals_push(lua_State *L, int index)
 {
     index = absolute(L, index);
-    vm_registry_push(L, &literals_key);
+    vm_registry_push(L, KEY_JSON_LITERALS);
     lua_pushvalue(L, index);
     lua_rawget(L, -2);
     int type = lua_type(L, -1);
@@ -203,39 +197,37 @@ void lua_literals_watch_nulls(lua_State *L)
 
 void lua_literals_open(lua_State *L)
 {
-    vm_registry_push(L, &literals_key);
+    vm_registry_push(L, KEY_JSON_LITERALS);
     if (lua_isnil(L, -1)) {
-        lua_pushlightuserdata(L, &literals_key);
         lua_newtable(L);
         lua_newtable(L);
         lua_pushliteral(L, "k");
         lua_setfield(L, -2, "__mode");
         lua_setmetatable(L, -2);
-        lua_rawset(L, LUA_REGISTRYINDEX);
+        vm_registry_store(L, KEY_JSON_LITERALS);
 
-        lua_pushlightuserdata(L, &nulls_mark_key);
         lua_newtable(L);
         lua_literals_watch_nulls(L);
-        lua_rawset(L, LUA_REGISTRYINDEX);
+        vm_registry_store(L, KEY_JSON_NULLS_MARK);
     }
     lua_pop(L, 1);
-    vm_registry_push(L, &literals_key);
-    vm_registry_push(L, &nulls_mark_key);
+    vm_registry_push(L, KEY_JSON_LITERALS);
+    vm_registry_push(L, KEY_JSON_NULLS_MARK);
 }
 
 /* ---- The marks of arrays ---- */
 
 void lua_json_push_array_mark(lua_State *L)
 {
-    vm_registry_push(L, &array_mark_key);
+    vm_registry_push(L, KEY_JSON_ARRAY_MARK);
 }
 
 void lua_json_push_rows_mark(lua_State *L)
 {
-    vm_registry_push(L, &rows_mark_key);
+    vm_registry_push(L, KEY_JSON_ROWS_MARK);
 }
 
-static bool is_mark(lua_State *L, char *key)
+static bool is_mark(lua_State *L, enum vm_key key)
 {
     vm_registry_push(L, key);
     bool is_same = lua_rawequal(L, -1, -2);
@@ -248,7 +240,7 @@ bool lua_json_is_array(lua_State *L, int index)
     if (!lua_getmetatable(L, index)) {
         return false;
     }
-    bool is_array = is_mark(L, &array_mark_key) || is_mark(L, &rows_mark_key);
+    bool is_array = is_mark(L, KEY_JSON_ARRAY_MARK) || is_mark(L, KEY_JSON_ROWS_MARK);
     lua_pop(L, 1);
     return is_array;
 }
@@ -282,8 +274,8 @@ void lua_json_make_marks(lua_State *L)
         {NULL, NULL},
     };
     lua_newtable(L);
-    vm_registry_store(L, &array_mark_key);
+    vm_registry_store(L, KEY_JSON_ARRAY_MARK);
     lua_newtable(L);
     luaL_setfuncs(L, rows_metamethods, 0);
-    vm_registry_store(L, &rows_mark_key);
+    vm_registry_store(L, KEY_JSON_ROWS_MARK);
 }

@@ -234,12 +234,12 @@ static inline bool field_is_shown(const struct decoder *decoder, struct scan sca
 }
 
 /* A sparse table would waste most of its template's places, and a null member is noted in its
- * table. In proto2, two fields may have one JSON name, which a template has only one place for. */
+ * table. Two fields may have one JSON name, which a template has only one place for. */
 static bool table_suits_template(const struct decoder *decoder,
                                  const struct schema_message *message, size_t shown_count)
 {
     return 2 * shown_count > message->field_count && message->field_count <= TEMPLATE_KEYS_MAX &&
-           !message->has_null_fields && !(message->is_proto2 && decoder->is_json);
+           !message->has_null_fields && !decoder->is_json;
 }
 
 static bool fail_required(struct decoder *decoder, const struct schema_message *message)
@@ -250,17 +250,14 @@ static bool fail_required(struct decoder *decoder, const struct schema_message *
 }
 
 /* Pushes the value of a field that is shown, or else nil. */
-static inline bool push_field(struct decoder *decoder, struct scan scan,
-                              const struct schema_field *field)
+static bool push_field(struct decoder *decoder, struct scan scan, const struct schema_field *field)
 {
-    const struct occurrence *set = field->is_simple ? scan_singular(decoder, scan, field) : NULL;
     bool valid = true;
-    if (!field_is_shown(decoder, scan, field)) {
+    if (field_is_shown(decoder, scan, field)) {
+        valid = decode_field(decoder, scan, field);
+    } else {
         lua_pushnil(decoder->L);
         valid = !field->is_required || fail_required(decoder, scan.message);
-    } else {
-        valid = set ? decode_scalar(decoder, scan.message, field, *set)
-                    : decode_field(decoder, scan, field);
     }
     return valid || decode_blame(decoder, ".%s", field->name.data);
 }
@@ -269,7 +266,7 @@ static bool push_from_template(struct decoder *decoder, struct scan scan, int la
 {
     const struct schema_message *message = scan.message;
     lua_rawgeti(decoder->L, layout, LAYOUT_TEMPLATE);
-    for (size_t i = 0; i < message->field_count; i++) {
+    for (size_t i = 0; (i = decode_simple_run(decoder, scan, i)) < message->field_count; i++) {
         if (!push_field(decoder, scan, &message->fields[i])) {
             return false;
         }
@@ -304,9 +301,10 @@ static bool push_table(struct decoder *decoder, struct scan scan)
 {
     lua_State *L = decoder->L;
     const struct schema_message *message = scan.message;
-    size_t count = 0;
-    for (size_t i = 0; i < message->field_count; i++) {
-        count += field_is_shown(decoder, scan, &message->fields[i]);
+    size_t count = message->field_count;
+    for (size_t i = 0; (message->has_presence || decoder->is_json) && i < message->field_count;
+         i++) {
+        count -= !field_is_shown(decoder, scan, &message->fields[i]);
     }
     struct chain unknown = scan_unknown(decoder, scan);
     if (!decode_spend(decoder, count + unknown.count)) {

@@ -125,5 +125,9 @@ bool decode_map_key(struct decoder *decoder, const struct schema_message *owner,
                     const struct schema_field *field, struct occurrence occurrence);
 void decode_bytes(struct decoder *decoder, struct slice bytes);
 
+/* Pushes the fields from `position` on, for as long as each is simple, valid and has a value.
+ * Returns the position of the first that it has not pushed. */
+size_t decode_simple_run(struct decoder *decoder, struct scan scan, size_t position);
+
 /* What would be on the wire if the field were set to its default. A message's is empty. */
 struct occurrence decode_default(const struct schema_field *field);

@@ -59,7 +59,7 @@ static void push_decimal(lua_State *L, struct integer integer)
     lua_pushstring(L, text);
 }
 
-static void push_integer(struct decoder *decoder, struct integer integer)
+static inline void push_integer(struct decoder *decoder, struct integer integer)
 {
     if (decoder->is_json && integer.is_wide) {
         push_decimal(decoder->L, integer);
@@ -148,22 +148,22 @@ union real {
     uint32_t narrow_bits;
 };
 
-bool decode_scalar(struct decoder *decoder, const struct schema_message *owner,
-                   const struct schema_field *field, struct occurrence occurrence)
+/* Pushes nothing, and returns false, for a string that is not valid. */
+WIRE_INLINE bool push_scalar(struct decoder *decoder, const struct schema_message *owner,
+                             const struct schema_field *field, const struct occurrence *occurrence)
 {
-    uint64_t wire = occurrence.value;
+    uint64_t wire = occurrence->value;
     switch (field->type) {
     case SCHEMA_STRING:
         /* proto2 lets a string hold anything, but JSON does not. */
-        if ((!owner->is_proto2 || decoder->is_json) &&
-            !ascii_or_utf8(occurrence_bytes(occurrence))) {
-            return FAIL(decoder->err, ERROR_INVALID,
-                        "the string is not valid UTF-8; binary data needs a field of type bytes");
+        if (!ascii_or_utf8(occurrence_bytes(*occurrence)) &&
+            (!owner->is_proto2 || decoder->is_json)) {
+            return false;
         }
-        lua_pushlstring(decoder->L, occurrence.data, occurrence.value);
+        lua_pushlstring(decoder->L, occurrence->data, occurrence->value);
         break;
     case SCHEMA_BYTES:
-        decode_bytes(decoder, occurrence_bytes(occurrence));
+        decode_bytes(decoder, occurrence_bytes(*occurrence));
         break;
     case SCHEMA_BOOL:
         lua_pushboolean(decoder->L, wire != 0);
@@ -181,6 +181,28 @@ bool decode_scalar(struct decoder *decoder, const struct schema_message *owner,
         push_integer(decoder, integer_of(field->type, wire));
     }
     return true;
+}
+
+bool decode_scalar(struct decoder *decoder, const struct schema_message *owner,
+                   const struct schema_field *field, struct occurrence occurrence)
+{
+    return push_scalar(decoder, owner, field, &occurrence) ||
+           FAIL(decoder->err, ERROR_INVALID,
+                "the string is not valid UTF-8; binary data needs a field of type bytes");
+}
+
+/* The cell of an unset field is all zeros, which is the default of one without presence. */
+size_t decode_simple_run(struct decoder *decoder, struct scan scan, size_t position)
+{
+    const struct schema_field *field = &scan.message->fields[position];
+    const union cell *cell = &decoder->cells[scan.base + position];
+    for (size_t end = scan.message->field_count; position < end; position++, field++, cell++) {
+        if (!field->is_simple || (cell->occurrence.last == 0 && field->has_presence) ||
+            !push_scalar(decoder, scan.message, field, &cell->occurrence)) {
+            break;
+        }
+    }
+    return position;
 }
 
 bool decode_map_key(struct decoder *decoder, const struct schema_message *owner,

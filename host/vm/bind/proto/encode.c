@@ -257,8 +257,9 @@ static bool fields_check_keys(struct proto_encoder *encoder, struct fields *fiel
     lua_State *L = encoder->L;
     const struct schema_message *message = fields->message;
     if (!lua_istable(L, fields->index) || lua_json_is_array(L, fields->index)) {
-        return proto_encode_fail_kind(encoder, fields->index, message->name.data,
-                                      "give its fields by name");
+        proto_encode_fail_kind(encoder, fields->index, message->name.data,
+                               "give its fields by name");
+        return false;
     }
     for (lua_pushnil(L); lua_next(L, fields->index); lua_pop(L, 1)) {
         if (lua_type(L, -2) != LUA_TSTRING) {

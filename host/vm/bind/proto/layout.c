@@ -3,17 +3,14 @@
 
 #include "vm/vm.h"
 
-/* Its address is a registry key. */
-static char layouts_key;
-
 void layouts_push(lua_State *L, const struct schema_pool *pool)
 {
-    vm_registry_push(L, &layouts_key);
+    vm_registry_push(L, KEY_PROTO_LAYOUTS);
     if (lua_isnil(L, -1)) {
         lua_pop(L, 1);
         lua_createtable(L, 2 * (int)schema_message_count(pool), 0);
         lua_pushvalue(L, -1);
-        vm_registry_store(L, &layouts_key);
+        vm_registry_store(L, KEY_PROTO_LAYOUTS);
     }
 }
 

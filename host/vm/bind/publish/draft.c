@@ -202,7 +202,8 @@ static bool header_is_unchanged(struct slice headers, struct slice name, struct 
     bool is_same = false;
     for (struct header header; headers_next(&headers, &header);) {
         if (slice_equal(header.name, name)) {
-            is_same = !header.value.data == !value.data && slice_equal(header.value, value);
+            is_same = header.value.data && value.data ? slice_equal(header.value, value)
+                                                      : header.value.data == value.data;
         }
     }
     return is_same;

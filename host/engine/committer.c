@@ -5,7 +5,12 @@
 #include "base/memory.h"
 #include "engine/partition_state.h"
 
-enum { COMMITTER_REFUSED_PAUSE_MS = 1000 };
+enum {
+    COMMITTER_REFUSED_PAUSE_MS = 1000,
+
+    /* With so many effects unacknowledged, larger requests save more time than they cost. */
+    COMMITTER_LINGER_EFFECTS_MIN = 256,
+};
 
 /* The emits that belong to a whole attempt, and the jobs that wait for them. */
 struct shared_effects {
@@ -125,6 +130,8 @@ void committer_commit(struct job *const *jobs, size_t count, struct list *effect
         effect->shared = shared;
         list_append(effect->job ? &effect->job->effects : &shared->effects, link);
         effect->write->data = effect;
+        effect->write->send.may_linger =
+            effect->engine->effect_count >= COMMITTER_LINGER_EFFECTS_MIN;
         effect->write->send.needed[0] = (struct slice){(const char *)effect, sizeof *effect};
         effect->write->send.needed[1] =
             (struct slice){(const char *)effect->job, effect->job ? sizeof(struct job) : 0};

@@ -14,6 +14,7 @@ static void effects_add(struct list *effects, struct effect described)
     struct effect *effect = freelist_alloc(sizeof *effect);
     *effect = described;
     effect->bytes = write_footprint(effect->write);
+    effect->engine->effect_count++;
     effect->engine->effect_bytes += effect->bytes;
     budget_charge(effect->bytes);
     list_append(effects, &effect->link);
@@ -147,6 +148,7 @@ void effect_free(struct effect *effect)
     if (effect->write) {
         write_abandon(effect->write);
     }
+    effect->engine->effect_count--;
     effect->engine->effect_bytes -= effect->bytes;
     budget_release(effect->bytes);
     engine_wake(effect->engine);

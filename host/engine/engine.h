@@ -57,6 +57,7 @@ struct engine {
     size_t partition_count;
     size_t running_count; /* Of attempts. */
     size_t running_bytes;
+    size_t effect_count;
     size_t effect_bytes;
     size_t job_bytes;
     size_t window_bytes;          /* Each partition's share, while the budget has room. */

@@ -31,6 +31,8 @@ struct transport_write {
     /* Unless it is the usual, no other write to the topic may be in flight with this one. */
     enum write_compression compression;
 
+    bool may_linger; /* Many more are likely to follow, and a few milliseconds do not matter. */
+
     /* Memory that `done` will need, for the transport to prefetch. It may have been freed. */
     struct slice needed[2];
 

@@ -44,7 +44,7 @@ static int64_t handle(rd_kafka_message_t *record)
 int main(int argc, char **argv)
 {
     (void)argc;
-    producer = producer_new("1", on_delivery);
+    producer = producer_new("4", on_delivery); /* As long as neap lingers with a backlog. */
     target = rd_kafka_topic_new(producer, required_env("BENCH_TARGET"), NULL);
     rd_kafka_t *consumer = subscribe(conf_new(argv + 1), required_env("BENCH_TOPIC"));
     drain(consumer, handle);

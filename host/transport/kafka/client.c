@@ -36,7 +36,7 @@ static const struct setting producer_defaults[] = {
     {"sticky.partitioning.linger.ms", "0"},
     {"message.timeout.ms", "0"}, /* A write that timed out and was sent again could overtake. */
     {"message.max.bytes", "16842752"}, /* RECORD_WRAPPED_BYTES_MAX. */
-    {"linger.ms", "0"}, /* Records that come while a batch is in flight make the next one. */
+    {"linger.ms", "0"},                /* A write that may linger asks for more by itself. */
     {NULL, NULL},
 };
 

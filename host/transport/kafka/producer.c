@@ -2,6 +2,8 @@
 #include "base/memory.h"
 #include "transport/kafka/kafka_topic.h"
 
+enum { PRODUCER_LINGER_MS = 4 };
+
 bool producer_write(struct transport *transport, struct transport_write *write, struct error *err)
 {
     struct kafka *kafka = kafka_of(transport);
@@ -29,7 +31,7 @@ bool producer_write(struct transport *transport, struct transport_write *write, 
     };
     rd_kafka_resp_err_t code = rd_kafka_produce_borrowed(
         &message, record->timestamp_ms, (int)headers_count(record->headers), record->headers.data,
-        record->headers.size);
+        record->headers.size, write->may_linger ? PRODUCER_LINGER_MS : 0);
     if (code != RD_KAFKA_RESP_ERR_NO_ERROR) {
         if (code == RD_KAFKA_RESP_ERR__FATAL && kafka->closed == NULL) {
             timer_soon(&kafka->fail);

@@ -24,6 +24,7 @@ enum {
     VARIED = 2 * RUN * COUNT_OF(codecs),
     RECORDS = VARIED + 8200,
     MIB = 1024 * 1024,
+    LINGER_NS_MIN = 3900 * 1000, /* The library's clock counts whole microseconds. */
 };
 
 static char filler[MIB + RECORDS];
@@ -513,6 +514,25 @@ static void test_closing_ends_a_batch_at_once(void **state)
     assert_int_equal(read_from(1, reader_close), 24);
 }
 
+/* This adds to the log, so it comes last. A slow machine can only make the wait longer. */
+static void test_a_write_that_may_linger_waits_for_others_and_then_goes_alone(void **state)
+{
+    (void)state;
+    rig.written_count = RECORDS;
+    for (size_t n = RECORDS; n < RECORDS + 50; n++) {
+        struct transport_write write = {
+            .record = record_for(VARIED),
+            .may_linger = true,
+            .done = on_written,
+        };
+        int64_t sent_ns = loop_precise_ns(rig.loop);
+        struct error err;
+        assert_true(transport_write(rig.transport, &write, &err));
+        UNTIL(rig.written_count > n);
+        assert_true(loop_precise_ns(rig.loop) - sent_ns >= LINGER_NS_MIN);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -524,6 +544,7 @@ int main(void)
         cmocka_unit_test(test_a_batch_gives_way_to_the_loop_and_keeps_its_place_in_the_queue),
         cmocka_unit_test(test_a_batch_that_the_library_fetches_again_repeats_nothing),
         cmocka_unit_test(test_closing_ends_a_batch_at_once),
+        cmocka_unit_test(test_a_write_that_may_linger_waits_for_others_and_then_goes_alone),
     };
     return cmocka_run_group_tests(tests, set_up, tear_down);
 }

@@ -293,26 +293,26 @@ static bool fields_check_keys(struct proto_encoder *encoder, struct fields *fiel
     return true;
 }
 
-/* If the field is set, pushes its value and returns the name that it is under. Else returns NULL.
- */
-static const struct slice *fields_push(lua_State *L, const struct fields *fields,
-                                       const struct schema_field *field)
+/* Pushes the field's value if it is set. `name` is the one that it is under, or else its own. */
+static bool fields_push(lua_State *L, const struct fields *fields, const struct schema_field *field,
+                        struct slice *name)
 {
-    const struct slice *name = &field->name;
+    *name = field->name;
     lua_rawgeti(L, fields->layout, LAYOUT_NAMES + (int)(field - fields->message->fields));
     lua_rawget(L, fields->index);
     /* In proto2, one field's JSON name can be another's own. */
     if (lua_isnil(L, -1) && fields->has_json_names &&
         schema_field_named(fields->message, field->json_name) == field) {
         lua_pop(L, 1);
-        name = &field->json_name;
+        *name = field->json_name;
         push_member(L, fields->index, *name);
     }
     if (lua_isnil(L, -1) || (lua_is_null(L, -1) && !schema_field_holds_null(field))) {
         lua_pop(L, 1);
-        return NULL;
+        *name = field->name;
+        return false;
     }
-    return name;
+    return true;
 }
 
 /* Fails if a later member of the field's oneof is set too. */
@@ -322,7 +322,8 @@ static bool fields_check_oneof(struct proto_encoder *encoder, const struct field
     const struct schema_message *message = fields->message;
     const struct schema_field *end = message->fields + message->field_count;
     for (const struct schema_field *other = field + 1; other < end; other++) {
-        if (other->oneof == field->oneof && fields_push(encoder->L, fields, other)) {
+        struct slice name;
+        if (other->oneof == field->oneof && fields_push(encoder->L, fields, other, &name)) {
             return proto_encode_fail(encoder,
                                      "\"%s\" is set too, and the oneof \"%s\" holds only one; "
                                      "unset either",
@@ -336,14 +337,15 @@ static bool fields_encode_one(struct proto_encoder *encoder, const struct fields
                               const struct schema_field *field)
 {
     lua_State *L = encoder->L;
-    const struct slice *name = fields_push(L, fields, field);
-    if (name == NULL && !field->is_required) {
+    struct slice name;
+    bool is_set = fields_push(L, fields, field, &name);
+    if (!is_set && !field->is_required) {
         return true;
     }
-    struct encode_step step = {encoder->path, STEP_FIELD, name ? *name : field->name, 0};
+    struct encode_step step = {encoder->path, STEP_FIELD, name, 0};
     encoder->path = &step;
     bool valid = false;
-    if (name == NULL) {
+    if (!is_set) {
         proto_encode_fail(encoder, "%s requires this field; set it", fields->message->name.data);
     } else if (field->oneof == SCHEMA_NO_ONEOF || fields_check_oneof(encoder, fields, field)) {
         valid = encode_field(encoder, field, lua_gettop(L));

@@ -72,6 +72,15 @@ describe("a null member", function()
     assert.equal('{"approved":null,"list":[null,1],"twice":null}', json.encode(object))
   end)
 
+  it("is gone once its name has come again with a value", function()
+    for _ = 1, 4 do -- The later ones are filled from a template.
+      local object = decode('{"twice":null,"twice":1,"other":null}')
+      object.twice = nil
+      assert.is_false(json.is_null(object, "twice"))
+      assert.equal('{"other":null}', json.encode(object))
+    end
+  end)
+
   it("can be told from an absent one, and listed", function()
     local object, listed = decode('{"a":null,"b":1}'), {}
     assert.is_true(json.is_null(object, "a"))

@@ -244,6 +244,21 @@ describe("a null", function()
     end
   end)
 
+  it("header is gone once its name has come again with a value", function()
+    local app = new_app()
+    local headers = { { "twice" }, { "twice", "1" } }
+    kafka.produce(app.topic, { binary("e1", "{}", "application/json", headers) })
+    local host = app:run [[
+      neap.subscribe({ group = $group, topics = $topic }):on("*", function(_, ctx)
+        local headers = ctx.headers
+        local value = headers.twice
+        headers.twice = nil
+        report { value = value, is_null = neap.json.is_null(headers, "twice") }
+      end)
+    ]]
+    assert.same({ value = "1", is_null = false }, host:wait_reports(1)[1])
+  end)
+
   it("member's comparison with neap.null draws a warning, and an item's does not", function()
     local app = App.new()
     local script = [[

@@ -96,7 +96,16 @@ static struct slice number_literal(yyjson_val *value)
     return yyjson_is_raw(value) && !is_long_integer(raw_text(value)) ? raw_text(value) : SLICE("");
 }
 
-/* The literals of a table whose children have omitted something. */
+static bool has_member(lua_State *L, struct slice name)
+{
+    vm_push_slice(L, name);
+    lua_rawget(L, -2);
+    bool has = !lua_isnil(L, -1);
+    lua_pop(L, 1);
+    return has;
+}
+
+/* The literals of the table on top of the stack, whose children have omitted something. */
 static struct slice pack_literals(struct json_decoder *decoder, yyjson_val *parent,
                                   unsigned omitted)
 {
@@ -108,7 +117,8 @@ static struct slice pack_literals(struct json_decoder *decoder, yyjson_val *pare
     yyjson_obj_iter members = yyjson_obj_iter_with(parent);
     for (yyjson_val *key = NULL; (key = yyjson_obj_iter_next(&members));) {
         yyjson_val *value = yyjson_obj_iter_get_val(key);
-        if (yyjson_is_null(value)) {
+        /* A null does not count if its name comes again with a value. */
+        if (yyjson_is_null(value) && !has_member(decoder->L, json_text(key))) {
             lua_literals_pack(decoder->packed, json_text(key), SLICE("null"));
         } else if (yyjson_is_raw(value) && (omitted & OMITS_TEXT)) {
             lua_literals_pack(decoder->packed, json_text(key), number_literal(value));

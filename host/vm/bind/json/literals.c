@@ -111,17 +111,38 @@ bool lua_literals_push(lua_State *L, int index)
     return true;
 }
 
+/* Removes the null member, if any, whose key is at `key` from the table at `table`. */
+static void null_forget(lua_State *L, int table, int key)
+{
+    int top = lua_gettop(L);
+    if (lua_literals_push(L, table)) {
+        lua_pushvalue(L, key);
+        lua_rawget(L, -2);
+        if (lua_is_null(L, -1)) {
+            lua_pushvalue(L, key);
+            lua_pushnil(L); /* literals null key nil */
+            lua_rawset(L, -4);
+        }
+    }
+    lua_settop(L, top);
+}
+
+/* The last of a repeated key wins. */
 void lua_literals_set_member(lua_State *L)
 {
+    int table = lua_gettop(L) - 2;
     if (!lua_is_null(L, -1)) {
-        lua_rawset(L, -3);
+        if (lua_getmetatable(L, table)) { /* A table with nulls has one. */
+            lua_pop(L, 1);
+            null_forget(L, table, table + 1);
+        }
+        lua_rawset(L, table);
         return;
     }
-    int table = lua_gettop(L) - 2;
     luaL_checkstack(L, 5, "keeping a null member");
     lua_pushvalue(L, -2);
     lua_pushnil(L);
-    lua_rawset(L, table); /* The last of a repeated key wins. */
+    lua_rawset(L, table);
     if (!lua_literals_push(L, table)) {
         lua_newtable(L);
         lua_pushvalue(L, -1);
@@ -175,16 +196,7 @@ static int nulls_on_newindex(lua_State *L)
 {
     luaL_checktype(L, 1, LUA_TTABLE);
     lua_settop(L, 3);
-    if (lua_literals_push(L, 1)) {
-        lua_pushvalue(L, 2);
-        lua_rawget(L, -2);
-        if (lua_is_null(L, -1)) {
-            lua_pushvalue(L, 2);
-            lua_pushnil(L); /* table key value literals null key nil */
-            lua_rawset(L, 4);
-        }
-        lua_settop(L, 3);
-    }
+    null_forget(L, 1, 2);
     lua_rawset(L, 1);
     return 0;
 }

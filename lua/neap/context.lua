@@ -20,7 +20,7 @@ local M = {}
 ---@field values table Shared with interceptors, for this attempt.
 ---@field [1] neap.Event Private: the event as it came, whatever `event` is set to.
 ---@field [2] neap.Disposition|false Private, under interceptors: what `next` last returned.
----@field [3] neap.Results? Private: what its calls have returned.
+---@field [3] neap.Results|false? Private: what its calls have returned.
 local Context = {}
 
 ---Queues an event. It is sent only if the handler acks, and the commit waits for it.

@@ -125,8 +125,10 @@ end
 ---@return neap.Disposition
 local function after_step(handling, step, ok, result, ...)
   local inner = handling[2]
-  if ok and inner and rawequal(result, inner) and select("#", ...) == 0 then
-    return inner
+  local is_passed_on = ok and type(result) == "table" and result == inner
+  -- Counting further results is slow, and they mean something only after a call such as `neap.all`.
+  if is_passed_on and (not handling[3] or select("#", ...) == 0) then
+    return result
   end
   local outcome = interpret(handling, step, examine(step, ok, result, ...)) or inner or ack()
   handling[2] = outcome
@@ -235,7 +237,7 @@ function M.new(group, router)
   local chain = intercept.compose("handle", route(router), guard)
   if chain then
     return function(event)
-      local ctx = setmetatable({ event, false }, metatable)
+      local ctx = setmetatable({ event, false, false }, metatable)
       task.context = ctx
       return conclude(ctx, (chain(ctx)))
     end
@@ -256,7 +258,7 @@ function M.for_tombstones(group, handler)
   local metatable = context.metatable(group)
   local chain = intercept.compose("handle", innermost, guard) or innermost
   return function(event)
-    local ctx = setmetatable({ event, false, tombstone = true }, metatable)
+    local ctx = setmetatable({ event, false, false, tombstone = true }, metatable)
     task.context = ctx
     return conclude(ctx, (chain(ctx)))
   end

@@ -17,13 +17,13 @@ enum {
     ENTRY_EVENTS = IN_CREATE | IN_DELETE | IN_MOVE | IN_DELETE_SELF | IN_MOVE_SELF,
 };
 
-struct watch {
+struct watched_folder {
     int id;
     bool is_named;
 };
 
 /* A file that is open, and has been written to. */
-struct write {
+struct open_file {
     int watch_id;
     char name[NAME_MAX + 1];
 };
@@ -35,12 +35,12 @@ struct file_events {
     void (*on_event)(void *data);
     void *data;
 
-    struct watch watches[WATCHES_MAX];
+    struct watched_folder watches[WATCHES_MAX];
     size_t watch_count;
     bool has_missed_a_folder;
 
     bool has_heard;
-    struct write *writes;
+    struct open_file *writes;
     size_t write_count;
     char saved[NAME_MAX + 1];
 };
@@ -51,7 +51,7 @@ static void file_events_set_writing(struct file_events *events, const struct ino
                                     bool is_writing)
 {
     for (size_t i = 0; i < events->write_count; i++) {
-        struct write *known = &events->writes[i];
+        struct open_file *known = &events->writes[i];
         if (known->watch_id == event->wd && strcmp(known->name, event->name) == 0) {
             *known = events->writes[--events->write_count];
             break;
@@ -60,7 +60,7 @@ static void file_events_set_writing(struct file_events *events, const struct ino
     if (is_writing && events->write_count < WRITES_MAX) {
         events->writes =
             memory_resize(events->writes, (events->write_count + 1) * sizeof *events->writes);
-        struct write *added = &events->writes[events->write_count++];
+        struct open_file *added = &events->writes[events->write_count++];
         added->watch_id = event->wd;
         (void)snprintf(added->name, sizeof added->name, "%s", event->name);
     }
@@ -153,7 +153,7 @@ void file_events_watch(struct file_events *events, const char *folder)
         i++;
     }
     events->watch_count += i == events->watch_count;
-    events->watches[i] = (struct watch){id, true};
+    events->watches[i] = (struct watched_folder){id, true};
 }
 
 bool file_events_sweep(struct file_events *events)
@@ -161,7 +161,7 @@ bool file_events_sweep(struct file_events *events)
     size_t kept = 0;
     for (size_t i = 0; i < events->watch_count; i++) {
         if (events->watches[i].is_named) {
-            events->watches[kept++] = (struct watch){events->watches[i].id, false};
+            events->watches[kept++] = (struct watched_folder){events->watches[i].id, false};
         } else {
             (void)inotify_rm_watch(events->fd, events->watches[i].id);
         }

@@ -33,7 +33,7 @@ static inline struct record record_of(struct slice input, struct buffer *headers
     }
     return (struct record){
         .topic = "topic",
-        .offset = 100,
+        .offset = {.index = 100},
         .key = SLICE("key"),
         .value = input,
         .headers = buffer_slice(headers),

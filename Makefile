@@ -27,7 +27,7 @@ PINNED_LIBS := $(PINNED)/librdkafka/lib/librdkafka.a $(PINNED)/luajit/lib/liblua
 	'-Wl,--export-dynamic-symbol=lua*'
 
 LIBRARIES := libuv yyjson libprotobuf-c lmdb libmicrohttpd libssl libcrypto libxxhash \
-	'libcurl >= 7.87' hiredis libpcre2-8 libsasl2 zlib libzstd liblz4 libbrotlidec
+	'libcurl >= 7.87' hiredis libpcre2-8 libsasl2 zlib libzstd liblz4 libbrotlidec snappy libisal
 
 # pkg-config is asked on first use, because the libraries may be installed during this run.
 # Their headers count as system headers, so that their warnings are not ours.
@@ -82,14 +82,14 @@ LONG_SPECS := $(call selected,tests/long/*_spec.lua)
 # ---- Commands ------------------------------------------------------------------------------------
 
 .PHONY: install deb image test-image test-optimised test-protocol
-.PHONY: all run test test-long chaos fuzz load-test lint format bench bench-peers kafka kafka-stop deps clean help FORCE
+.PHONY: all run test test-long chaos fuzz load-test lint format bench bench-peers kafka kafka-stop pulsar pulsar-stop deps clean help FORCE
 
 all: build/neap ## Build build/neap
 
 run: build/neap ## Run the billing example on the embedded broker
 	BILLING_DEMO=1 exec build/neap dev scripts/billing
 
-test: deps-test $(C_TESTS) $(if $(SPECS),build/asan/neap) $(if $(call selected,tests/integration/*/*),kafka) ## Run the tests; T=text picks files
+test: deps-test $(C_TESTS) $(if $(SPECS),build/asan/neap) $(if $(call selected,tests/integration/*/*),kafka pulsar) ## Run the tests; T=text picks files
 	NEAP_BIN='$(CURDIR)/build/asan/neap' tests/run $(C_TESTS) $(SPECS)
 
 test-optimised: deps-test build/neap kafka ## Run a few specs on the optimised build
@@ -98,7 +98,7 @@ test-optimised: deps-test build/neap kafka ## Run a few specs on the optimised b
 test-protocol: deps-test build/asan/neap kafka ## Run a few specs with group.protocol=consumer
 	NEAP_BIN='$(CURDIR)/build/asan/neap' TEST_GROUP_PROTOCOL=consumer tests/run $(PROTOCOL_SPECS)
 
-test-long: deps-test deps-long build/neap kafka ## Run the long tests on the optimised build
+test-long: deps-test deps-long build/neap kafka pulsar ## Run the long tests on the optimised build
 	NEAP_BIN='$(CURDIR)/build/neap' tests/run --jobs 1 --timeout 1800 $(LONG_SPECS)
 
 chaos: deps-test build/asan/neap ## Check the guarantees under faults, on three hosts and three brokers
@@ -153,6 +153,12 @@ kafka: deps-kafka ## Start Apache Kafka on 127.0.0.1:19092
 kafka-stop: ## Stop it
 	tests/support/kafka.sh stop
 
+pulsar: deps-pulsar ## Start Apache Pulsar on 127.0.0.1:16650, with its admin API on 18080
+	tests/support/pulsar.sh start
+
+pulsar-stop: ## Stop it
+	tests/support/pulsar.sh stop
+
 deps: $(PINNED)/stamp deps-test ## Install what building and testing need
 
 clean: ## Remove build/
@@ -161,8 +167,8 @@ clean: ## Remove build/
 help: ## Show this list
 	sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
 
-.PHONY: deps-build deps-kafka deps-test deps-long deps-lint deps-fuzz deps-bench deps-deb
-deps-build deps-kafka deps-test deps-long deps-lint deps-fuzz deps-bench deps-deb: deps-%:
+.PHONY: deps-build deps-kafka deps-pulsar deps-test deps-long deps-lint deps-fuzz deps-bench deps-deb
+deps-build deps-kafka deps-pulsar deps-test deps-long deps-lint deps-fuzz deps-bench deps-deb: deps-%:
 	$(if $(NO_DEPS),:,.ci/deps $*)
 
 # The stamp changes with the libraries' versions and patches, and every object depends on it.

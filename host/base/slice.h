@@ -42,6 +42,16 @@ static inline bool slice_starts_with(struct slice slice, struct slice prefix)
            slice_equal((struct slice){slice.data, prefix.size}, prefix);
 }
 
+/* Takes what comes before the first `separator` off `*rest`. With none, it takes all, and `*rest`
+ * becomes null. */
+static inline struct slice slice_take(struct slice *rest, char separator)
+{
+    const char *found = rest->size > 0 ? memchr(rest->data, separator, rest->size) : NULL;
+    struct slice taken = {rest->data, found ? (size_t)(found - rest->data) : rest->size};
+    *rest = found ? (struct slice){found + 1, rest->size - taken.size - 1} : SLICE_NULL;
+    return taken;
+}
+
 /* Copies `slice` to `*memory` and moves that pointer past the copy. Null stays null. */
 static inline struct slice slice_copy(struct slice slice, char **memory)
 {

@@ -33,12 +33,12 @@ static void dev_aim_at(struct settings *settings, const struct embedded_broker *
 {
     free(settings->brokers);
     settings->brokers = memory_strdup(embedded_broker_address(broker));
-    embedded_broker_tune(&settings->kafka);
+    embedded_broker_tune(&settings->properties);
 
-    const char *protocol = properties_get(&settings->kafka, "security.protocol");
+    const char *protocol = properties_get(&settings->properties, "security.protocol");
     if (protocol && strcasecmp(protocol, "plaintext") != 0) {
         LOG(LOG_WARN, "ignoring security.protocol: the embedded broker speaks only plaintext");
-        properties_set(&settings->kafka, "security.protocol", "plaintext");
+        properties_set(&settings->properties, "security.protocol", "plaintext");
     }
 }
 

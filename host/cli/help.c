@@ -15,7 +15,7 @@ static void help_flush(FILE *out, struct buffer *text)
 void help_print_overview(FILE *out, const struct command *const *commands, size_t count)
 {
     struct buffer text = {0};
-    buffer_printf(&text, "neap runs Lua handlers on Kafka events.\n\n"
+    buffer_printf(&text, "neap runs Lua handlers on events from Kafka and Pulsar.\n\n"
                          "Usage: neap COMMAND [OPTION...]\n\nCommands:\n");
     int width = 0;
     for (size_t i = 0; i < count; i++) {

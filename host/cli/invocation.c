@@ -11,7 +11,7 @@
 #include "cli/options.h"
 #include "cli/secrets.h"
 #include "runtime/record.h"
-#include "transport/driver.h"
+#include "transport/pulsar/pulsar.h"
 
 struct flag {
     const struct option *option;
@@ -235,7 +235,7 @@ static void settings_take_properties(struct settings *settings, struct propertie
     for (size_t i = 0; i < layer->count; i++) {
         const struct property *property = &layer->items[i];
         if (strcmp(property->name, "bootstrap.servers") != 0) {
-            properties_set(&settings->kafka, property->name, property->value);
+            properties_set(&settings->properties, property->name, property->value);
         } else if (may_set_brokers && *property->value) {
             free(settings->brokers);
             settings->brokers = memory_strdup(property->value);
@@ -251,7 +251,8 @@ static void parser_find_secrets(const struct parser *parser)
         if (parser->flags[i].option->kind == OPTION_PROPERTY) {
             *secret = kafka_properties_flag_secret(parser->flags[i].value);
             secret += *secret != NULL;
-        } else if (parser->flags[i].option->kind == OPTION_SECRET) {
+        } else if (parser->flags[i].option->kind == OPTION_SECRET ||
+                   parser->flags[i].option->kind == OPTION_PULSAR_SECRET) {
             *secret++ = (char *)parser->flags[i].value;
         }
     }
@@ -307,6 +308,30 @@ static bool parser_check_operands(const struct parser *parser)
     return true;
 }
 
+/* The client properties were read as Kafka's, before the brokers were known. */
+static bool invocation_check_client(const struct invocation *invocation,
+                                    const struct driver *driver, struct error *err)
+{
+    const struct settings *settings = &invocation->settings;
+    bool is_pulsar = driver == &pulsar_driver;
+    struct properties checked = {0};
+    bool ok = true;
+    for (size_t i = 0; ok && i < settings->properties.count; i++) {
+        const struct property *property = &settings->properties.items[i];
+        const char *option = properties_get(&invocation->given, property->name);
+        if (option && !is_pulsar) {
+            ok = FAIL(err, ERROR_INVALID,
+                      "%s is for a host on Pulsar; give --brokers pulsar://HOST:6650, or remove it",
+                      option);
+        } else if (option == NULL && is_pulsar) {
+            ok = driver->add_property(&checked, property->name, property->value, false, err);
+        }
+    }
+    properties_free(&checked);
+    return ok && (!is_pulsar ||
+                  driver->try_properties(true, settings, NULL, &(struct properties){0}, err));
+}
+
 /* The defaults and rules that the table cannot state. */
 static bool invocation_complete(struct invocation *invocation, struct error *err)
 {
@@ -323,7 +348,12 @@ static bool invocation_complete(struct invocation *invocation, struct error *err
         error_wrap(err, "--brokers");
         return false;
     }
-    if (!driver->check_topic_name(slice_of(settings->control_topic), err)) {
+    if (!invocation_check_client(invocation, driver, err) ||
+        !driver_check_topic(settings->brokers, slice_of(settings->schedules_topic), err) ||
+        !driver_check_topic(settings->brokers, slice_of(settings->history_topic), err)) {
+        return false;
+    }
+    if (!driver_check_topic(settings->brokers, slice_of(settings->control_topic), err)) {
         return FAIL(err, ERROR_INVALID,
                     "--schedules-topic is too long to name the topics that go with it; shorten it");
     }

@@ -22,6 +22,7 @@ enum {
     LISTINGS = DLQ | COMMAND_LAG | SCHEDULES,
     CLIENTS = DECODERS | LISTINGS,
     WRITERS = HOSTS | COMMAND_PUBLISH,
+    CONNECTING = COMMAND_RUN | CLIENTS | COMMAND_CHECK,
     ALL = HOSTS | CLIENTS | COMMAND_CHECK,
 };
 
@@ -86,14 +87,26 @@ const struct option options[] = {
     {"port", "PORT", COMMAND_DEV, OPTION_INTEGER,
      "Where other clients reach the broker; 0 takes a free port",
      IN(port), "9092", .max = UINT16_MAX},
-    {"brokers", "HOST:PORT,...", COMMAND_RUN, OPTION_TEXT, "The Kafka cluster",
+    {"brokers", "HOST:PORT,...", COMMAND_RUN | COMMAND_CHECK, OPTION_TEXT,
+     "The Kafka cluster, or pulsar://HOST:PORT",
      IN(settings.brokers), .letter = 'b'},
-    {"brokers", "HOST:PORT,...", CLIENTS, OPTION_TEXT, "The Kafka cluster",
+    {"brokers", "HOST:PORT,...", CLIENTS, OPTION_TEXT, "The Kafka cluster, or pulsar://HOST:PORT",
      IN(settings.brokers), "127.0.0.1:9092", .letter = 'b'},
     {"property", "NAME=VALUE", ALL, OPTION_PROPERTY, "A Kafka client property; may be repeated",
      .letter = 'X'},
     {"properties-file", "FILE", ALL, OPTION_PROPERTIES_FILE,
      "A file of them, in Java's syntax; may be repeated", .letter = 'F'},
+
+    {"pulsar-admin", "URL,...", CONNECTING, OPTION_PULSAR, .help = "Pulsar's admin API"},
+    {"pulsar-namespace", "NAMESPACE", ALL, OPTION_TEXT, "Where short topic names are on Pulsar",
+     IN(settings.pulsar_namespace), "public/default"},
+    {"pulsar-token", "TOKEN", CONNECTING, OPTION_PULSAR_SECRET, .help = "Log in to Pulsar with this",
+     .excludes = "pulsar-token-file"},
+    {"pulsar-token-file", "FILE", CONNECTING, OPTION_PULSAR,
+     .help = "Read that token from a file, as it changes", .excludes = "pulsar-token"},
+    {"pulsar-ca-file", "FILE", CONNECTING, OPTION_PULSAR, .help = "Trust these authorities for Pulsar"},
+    {"pulsar-cert-file", "FILE", CONNECTING, OPTION_PULSAR, .help = "A client certificate for Pulsar"},
+    {"pulsar-key-file", "FILE", CONNECTING, OPTION_PULSAR, .help = "That certificate's key"},
 
     {"workers", "N|auto", HOSTS, OPTION_WORKERS, "Worker processes; auto is one a processor",
      IN(settings.workers), "1", 1, 1024},
@@ -270,7 +283,7 @@ bool option_store(const struct option *option, const char *text, struct invocati
     case OPTION_SECRET:
     case OPTION_TOPIC:
         *(char **)field = memory_strdup(text);
-        return option->kind != OPTION_TOPIC || topic_name_check(slice_of(text), err);
+        return option->kind != OPTION_TOPIC || topic_path_check(slice_of(text), err);
     case OPTION_APP:
         *(char **)field = memory_strdup(text);
         return app_name_check(slice_of(text), err);
@@ -283,6 +296,10 @@ bool option_store(const struct option *option, const char *text, struct invocati
         return read_size(option, text, field, err);
     case OPTION_CHOICE:
         return read_choice(option, text, field, err);
+    case OPTION_PULSAR:
+    case OPTION_PULSAR_SECRET:
+        properties_set(&invocation->settings.properties, option->name, text);
+        return true;
     case OPTION_ARGUMENT:
         properties_set(&invocation->arguments, option->name, text);
         return true;

@@ -18,6 +18,8 @@ enum option_kind {
     OPTION_ARGUMENT,        /* Goes to the invocation's arguments; a switch goes as "true" */
     OPTION_PROPERTY,        /* Repeats; see kafka_properties.h */
     OPTION_PROPERTIES_FILE, /* Likewise */
+    OPTION_PULSAR,          /* A client property, under the option's name */
+    OPTION_PULSAR_SECRET,   /* The same, erased from the command line */
     OPTION_METRIC_LABEL,    /* Repeats; see metric_labels.h */
 };
 

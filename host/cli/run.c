@@ -39,7 +39,7 @@ const struct command command_run = {
     .id = COMMAND_RUN,
     .operand = "DIR",
     .many_operands = true,
-    .summary = "Run folders of scripts against a Kafka cluster",
+    .summary = "Run folders of scripts against Kafka or Pulsar",
     .example = "neap run scripts/billing --brokers kafka:9092",
     .run = run_main,
 };

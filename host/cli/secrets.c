@@ -58,7 +58,8 @@ static char *secrets_find(const char *entry)
 {
     char *equals = strchr(entry, '=');
     bool is_ours = slice_starts_with(slice_of(entry), CREDENTIAL_PREFIX) ||
-                   slice_starts_with(slice_of(entry), SLICE("NEAP_ADMIN_TOKEN="));
+                   slice_starts_with(slice_of(entry), SLICE("NEAP_ADMIN_TOKEN=")) ||
+                   slice_starts_with(slice_of(entry), SLICE("NEAP_PULSAR_TOKEN="));
     return is_ours && equals ? equals + 1 : kafka_properties_variable_secret(entry);
 }
 

@@ -111,8 +111,15 @@ static void first_start_find(void *data)
     if (start->partition_count == 0 || control_topic_get(start->spec.control, start->key)) {
         first_start_record(start);
     } else {
-        start->request = transport->ops->admin->positions(transport, start->group, NULL, 0,
-                                                          first_start_on_commits, start);
+        struct partition_offset *partitions =
+            memory_zeroed(start->partition_count, sizeof *partitions);
+        for (size_t i = 0; i < start->partition_count; i++) {
+            partitions[i] = (struct partition_offset){start->topic, (int32_t)i, POSITION_NONE};
+        }
+        start->request =
+            transport->ops->admin->positions(transport, start->group, partitions,
+                                             start->partition_count, first_start_on_commits, start);
+        free(partitions);
     }
 }
 

@@ -193,12 +193,63 @@ static void retry_topics_on_commits(void *data, const struct partition_offset *c
     }
 }
 
+static void retry_topics_on_listed(void *data, const struct topic_info *info,
+                                   const struct error *err)
+{
+    struct retry_topics *topics = data;
+    struct partition_offset found = {.topic = strrchr(topics->listed, ' ') + 1};
+    if (err && err->code == ERROR_MISSING) {
+        control_topic_set(topics->engine->runtime->control, topics->listed, NULL);
+    }
+    retry_topics_on_commits(topics, &found, info != NULL, err);
+    if (info) {
+        timer_soon(&topics->search); /* There may be more. */
+    }
+}
+
+/* The keys are "retry/GROUP TOPIC". */
+static void retry_topics_on_control(void *data)
+{
+    struct retry_topics *topics = data;
+    struct control_topic *control = topics->engine->runtime->control;
+    const char *own = topics->spec->engine.retry_topic;
+    char *prefix = memory_printf("retry/%s ", topics->spec->group);
+    char *own_key = memory_printf("%s%s", prefix, own ? own : "");
+    if (own && strcmp(own, topics->default_name) != 0 && !control_topic_get(control, own_key)) {
+        control_topic_set(control, own_key, "");
+    }
+    struct error ignored;
+    const char *key = control_topic_next(control, prefix, NULL);
+    while (key && !(topic_path_check(slice_of(key + strlen(prefix)), &ignored) &&
+                    retry_topics_lack(topics, key + strlen(prefix)))) {
+        key = control_topic_next(control, prefix, key);
+    }
+    if (key) {
+        free(topics->listed);
+        topics->listed = memory_strdup(key);
+        struct topic_spec spec = {.name = key + strlen(prefix), .skips_config = true};
+        topics->request = transport_find_topic(topics->engine->source->transport, &spec,
+                                               retry_topics_on_listed, topics);
+    } else {
+        retry_topics_on_commits(topics, NULL, 0, NULL);
+    }
+    free(own_key);
+    free(prefix);
+}
+
 static void retry_topics_search(void *data)
 {
     struct retry_topics *topics = data;
     struct transport *transport = topics->engine->source->transport;
-    topics->request = transport->ops->admin->positions(transport, topics->retry_group, NULL, 0,
-                                                       retry_topics_on_commits, topics);
+    if (transport_can(transport, TRANSPORT_INDEXES_GROUPS)) {
+        topics->request = transport->ops->admin->positions(transport, topics->retry_group, NULL, 0,
+                                                           retry_topics_on_commits, topics);
+    } else if (source_is_remote(&topics->spec->source)) {
+        retry_topics_on_commits(topics, NULL, 0, NULL); /* Its retries have always been in place. */
+    } else {
+        control_topic_sync(topics->engine->runtime->control, &topics->sync, retry_topics_on_control,
+                           topics);
+    }
 }
 
 void retry_topics_init(struct retry_topics *topics, const struct subscription_spec *spec,
@@ -235,7 +286,7 @@ void retry_topics_configure(const struct retry_topics *topics, struct properties
 {
     const char *id = properties_get(properties, "group.instance.id");
     if (id == NULL && !source_is_remote(&topics->spec->source)) {
-        id = properties_get(&topics->engine->runtime->settings->kafka, "group.instance.id");
+        id = properties_get(&topics->engine->runtime->settings->properties, "group.instance.id");
     }
     if (id == NULL || topics->count == 1) {
         return;
@@ -256,6 +307,7 @@ void retry_topics_stop_searching(struct retry_topics *topics)
     transport_abandon(topics->engine->source->transport, topics->request);
     topics->request = NULL;
     timer_stop(&topics->search);
+    control_sync_cancel(&topics->sync);
     topic_watch_stop(&topics->watch);
     transport_abandon(topics->engine->source->transport, topics->offsets_request);
     topics->offsets_request = NULL;
@@ -270,4 +322,5 @@ void retry_topics_free(struct retry_topics *topics)
     free(topics->retry_group);
     free(topics->default_name);
     free(topics->firsts);
+    free(topics->listed);
 }

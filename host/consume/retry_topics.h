@@ -4,13 +4,15 @@
  * however long ago the options changed.
  *
  * Former topics are found from the commits of the group's retry group. A group that never had
- * durable retries only asks about those and the default topic, and takes a denial for a no.
+ * durable retries only asks about those and the default topic, and takes a denial for a no. Where
+ * a cluster cannot list a group's topics, the control topic has a record of each.
  *
  * A consumer costs threads and connections, and most groups never fail. So while the default topic
  * is the only one and is empty, it is watched instead of read. */
 #pragma once
 
 #include "consume/subscription_spec.h"
+#include "produce/control_topic.h"
 #include "transport/metadata.h"
 
 /* The first search has ended, a consumer is needed or, with `has_more`, a topic has been added. */
@@ -30,6 +32,8 @@ struct retry_topics {
     void *data;
     struct request *request;
     struct timer search;
+    struct control_sync sync;
+    char *listed; /* The key of the control record that is being looked into. */
     bool has_commits_answer;
 
     char *default_name;

@@ -108,7 +108,7 @@ static void trimmer_on_timer(void *data)
     struct retry_trimmer *trimmer = data;
     LIST_EACH (link, &trimmer->ownership->partitions) {
         if (trimmer_has_work_in(trimmer, assigned_of(link))) {
-            struct topic_spec spec = {.name = trimmer->topic};
+            struct topic_spec spec = {.name = trimmer->topic, .purpose = TOPIC_FOR_FAILURES};
             trimmer->request =
                 transport_find_topic(trimmer->transport, &spec, trimmer_on_topic, trimmer);
             return;

@@ -7,6 +7,7 @@
 #include "base/freelist.h"
 #include "base/memory.h"
 #include "base/random.h"
+#include "base/units.h"
 #include "engine/committer.h"
 #include "engine/partition_state.h"
 #include "engine/quarantine.h"
@@ -133,7 +134,10 @@ void attempt_skip(struct job *job, const struct outcome *outcome)
 static bool job_screen(struct job *job, enum attempt_kind kind, struct cloudevent *event)
 {
     struct error err;
-    if (kind != ATTEMPT_TOMBSTONE && job_is_tombstone(job)) {
+    int64_t deliver_at_ms = job->received.record.deliver_at_ms;
+    if (deliver_at_ms != 0 && deliver_at_ms > loop_wall_ms(job->engine->runtime->loop)) {
+        job->exclusion = EXCLUDED_EARLY;
+    } else if (kind != ATTEMPT_TOMBSTONE && job_is_tombstone(job)) {
         job->exclusion = EXCLUDED_TOMBSTONE;
     } else if (job_read(job, event, &err)) {
         job->type = engine_metrics_type(&job->engine->metrics, event->type);
@@ -145,8 +149,34 @@ static bool job_screen(struct job *job, enum attempt_kind kind, struct cloudeven
     return job->exclusion == EXCLUDED_NOT;
 }
 
+/* It waits as a retry does, but spends no attempt. */
+static void job_defer(struct job *job)
+{
+    int64_t wait_ms = job->received.record.deliver_at_ms - loop_wall_ms(job->engine->runtime->loop);
+    struct retry_action action = {
+        .attempt = job->received.attempt,
+        .delay_ms = wait_ms < 0                 ? 0
+                    : wait_ms < DURATION_MS_MAX ? wait_ms
+                                                : DURATION_MS_MAX,
+    };
+    if (job->engine->spec->retry_topic == NULL) {
+        job->exclusion = EXCLUDED_NOT;
+        partition_state_run_again(job->owner, job, action.delay_ms);
+        return;
+    }
+    struct list effects;
+    list_init(&effects);
+    effects_add_retry(&effects, job, action);
+    job_make_way(job, &job->owner->lanes);
+    committer_commit(&job, 1, &effects);
+}
+
 static void job_skip_excluded(struct job *job)
 {
+    if (job->exclusion == EXCLUDED_EARLY) {
+        job_defer(job);
+        return;
+    }
     if (job->exclusion == EXCLUDED_UNREADABLE) {
         job_notify(job, NOTICE_PARSE_FAILED);
     }

@@ -129,8 +129,10 @@ void effect_report(const struct effect *effect)
         message_on_written(effect->write, runtime->settings, runtime->notifier);
         break;
     case EFFECT_RETRY:
-        job_log(effect->job, LOG_DEBUG, "retry scheduled", effect->job->reason);
-        job_notify(effect->job, NOTICE_RETRIED);
+        if (effect->job->exclusion != EXCLUDED_EARLY) {
+            job_log(effect->job, LOG_DEBUG, "retry scheduled", effect->job->reason);
+            job_notify(effect->job, NOTICE_RETRIED);
+        }
         break;
     case EFFECT_DEAD_LETTER:
         effect_report_dead_letter(effect->job, LOG_WARN, "event dead-lettered");

@@ -43,6 +43,7 @@ struct job {
     struct attempt *attempt;
     enum exclusion {
         EXCLUDED_NOT,
+        EXCLUDED_EARLY, /* Its producer meant it for later, and the broker has not held it back. */
         EXCLUDED_TOMBSTONE,
         EXCLUDED_UNREADABLE,
         EXCLUDED_INVALID

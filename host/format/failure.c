@@ -52,7 +52,7 @@ struct origin failure_read_origin(const struct record *record, bool is_retry)
         struct error ignored;
         origin.topic = headers_find(record->headers, RETRY_TOPIC);
         origin.partition = (int32_t)partition;
-        if (topic_name_check(origin.topic, &ignored)) {
+        if (topic_path_check(origin.topic, &ignored)) {
             return origin;
         }
     }

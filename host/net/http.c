@@ -296,6 +296,13 @@ static void call_set_request(struct http_call *call, const struct http_request *
     if (request->ca_file) {
         SET(call, CURLOPT_CAINFO, request->ca_file);
     }
+    if (request->cert_file) {
+        SET(call, CURLOPT_SSLCERT, request->cert_file);
+        SET(call, CURLOPT_SSLKEY, request->key_file);
+    }
+    if (request->is_direct) {
+        SET(call, CURLOPT_PROXY, "");
+    }
     call->is_head = strcmp(request->method, "HEAD") == 0;
     if (call->is_head) {
         SET(call, CURLOPT_NOBODY, 1L);

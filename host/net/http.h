@@ -20,9 +20,12 @@ struct http_call;
 struct http_request {
     const char *method;
     const char *url;
-    struct slice headers; /* Lines of "name: value" or, for no value, "name;". Each ends in NUL. */
-    struct slice body;    /* Null for none. */
-    const char *ca_file;  /* Trusted in place of the system's authorities, unless it is NULL. */
+    struct slice headers;  /* Lines of "name: value" or, for no value, "name;". Each ends in NUL. */
+    struct slice body;     /* Null for none. */
+    const char *ca_file;   /* Trusted in place of the system's authorities, unless it is NULL. */
+    const char *cert_file; /* With `key_file`, this client's certificate. May be NULL. */
+    const char *key_file;
+    bool is_direct; /* It uses no proxy that the environment names. */
     int64_t connect_timeout_ms;
     int64_t timeout_ms;    /* Time in which the response waits for memory does not count. */
     const void *owner;     /* As for a budget_reply. */

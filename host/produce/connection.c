@@ -20,7 +20,7 @@ struct shared {
     struct connections *connections;
     struct list link;
     struct connection_spec spec;
-    struct settings settings; /* Borrows all but `kafka`. */
+    struct settings settings; /* Borrows all but `properties`. */
     size_t users;
     struct error failure;
 };
@@ -61,7 +61,7 @@ void connection_spec_free(struct connection_spec *spec)
 static void shared_free(struct shared *shared)
 {
     connection_spec_free(&shared->spec);
-    properties_free(&shared->settings.kafka);
+    properties_free(&shared->settings.properties);
     free(shared);
 }
 
@@ -125,18 +125,18 @@ static void shared_derive_settings(struct shared *shared, const struct settings 
     const struct connection_spec *spec = &shared->spec;
     struct settings *settings = &shared->settings;
     *settings = *host;
-    settings->kafka = (struct properties){0};
+    settings->properties = (struct properties){0};
     settings->schedules_topic = settings->history_topic = ""; /* Those are on the host's own. */
     if (spec->brokers) {
         settings->brokers = spec->brokers;
         settings->replication_factor = 0; /* Chosen for a cluster of another size. */
     } else {
-        properties_set_all(&settings->kafka, &host->kafka);
+        properties_set_all(&settings->properties, &host->properties);
     }
     if (spec->brokers || properties_get(&spec->properties, "sasl.password")) {
         settings->kafka_password_file = spec->password_file;
     }
-    properties_set_all(&settings->kafka, &spec->properties);
+    properties_set_all(&settings->properties, &spec->properties);
 }
 
 static bool shared_connect(struct shared *shared, struct error *err)

@@ -7,7 +7,7 @@
 /* Owns its strings. */
 struct connection_spec {
     char *brokers; /* NULL for the host's cluster, whose properties then lie under these. */
-    struct properties properties; /* In librdkafka's spelling. May hold secrets. */
+    struct properties properties; /* In the driver's spelling. May hold secrets. */
     char *password_file;          /* Where sasl.password came from, or NULL. */
 
     /* Its users replace it if it breaks. Otherwise that is the failure of the host's transport. */

@@ -55,7 +55,7 @@ static void review_on_found(struct retention_review *review, const struct topic_
     } else if (!info->is_imitation) {
         LOG(LOG_WARN,
             "the broker will not show the topic's settings, so retention may delete the failures "
-            "in it; grant DescribeConfigs on it",
+            "in it; grant DescribeConfigs on it, or on Pulsar the right to read its policies",
             log_text("topic", review->change.name));
     }
     if (review->change.config.count > 0) {
@@ -100,7 +100,7 @@ struct retention_review *retention_review_new(struct loop *loop, struct transpor
     *review = (struct retention_review){
         .transport = transport,
         .spec = spec,
-        .change = {.name = spec->name, .mode = TOPIC_FIND},
+        .change = {.name = spec->name, .mode = TOPIC_FIND, .purpose = spec->purpose},
     };
     timer_init(&review->again, loop, review_ask, review);
     if (info) {

@@ -161,7 +161,7 @@ static bool topic_queue_admits(const struct topic_queue *queue, const struct rec
 static bool topic_queue_confirm_identity(struct topic_queue *queue, struct write *write)
 {
     const struct topic_metadata *topic = metadata_find(&queue->metadata, queue->name, 0);
-    if (topic && topic_ids_conflict(&topic->id, write->topic_id)) {
+    if (topic && topic_ids_conflict(&topic->id, write->send.topic_id)) {
         /* The stale id may be ours. */
         topic = metadata_find(&queue->metadata, queue->name, write->mark);
     }
@@ -174,13 +174,13 @@ static bool topic_queue_confirm_identity(struct topic_queue *queue, struct write
         queue->state = TOPIC_QUEUE_UNSURE;
         return false;
     }
-    if (!topic_ids_conflict(&topic->id, write->topic_id)) {
+    if (!topic_ids_conflict(&topic->id, write->send.topic_id)) {
         return true;
     }
     struct error err;
     error_set(&err, ERROR_INVALID,
               "the topic %s was replaced: this was meant for the one with the id %s, not %s",
-              queue->name, write->topic_id->text, topic->id.text);
+              queue->name, write->send.topic_id->text, topic->id.text);
     topic_queue_finish(queue, write, &err);
     timer_soon(&queue->step);
     return false;
@@ -235,7 +235,7 @@ static void topic_queue_send(struct topic_queue *queue)
         }
         /* Whatever the first write waits for, those behind it wait too, and so keep their order. */
         if (!topic_queue_has_room_for(queue, write) ||
-            (write->topic_id && !topic_queue_confirm_identity(queue, write))) {
+            (write->send.topic_id && !topic_queue_confirm_identity(queue, write))) {
             return;
         }
         struct error err;
@@ -332,7 +332,7 @@ static bool topic_queue_send_at_once(struct topic_queue *queue, struct write *wr
 {
     struct error ignored;
     return queue->state == TOPIC_QUEUE_OPEN && queue->unsent == &write->queue_link &&
-           !write->is_dated && !write->topic_id && topic_queue_has_room_for(queue, write) &&
+           !write->is_dated && !write->send.topic_id && topic_queue_has_room_for(queue, write) &&
            topic_queue_admits(queue, &write->send.record, &ignored) &&
            topic_queue_write(queue, write, &ignored);
 }
@@ -341,6 +341,7 @@ void topic_queue_push(struct topic_queue *queue, struct write *write)
 {
     write->queue = queue;
     write->send.done = topic_queue_on_written;
+    write->send.is_internal = queue->spec.purpose != TOPIC_FOR_EVENTS;
     write->mark = metadata_mark(queue->transport);
     list_append(&queue->writes, &write->queue_link);
     queue->write_count++;

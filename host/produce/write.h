@@ -36,10 +36,6 @@ struct write {
     bool needs_ack;       /* Even from a sink that fires and forgets. */
     uint8_t writer_flags; /* What these mean is for the writer to say. */
 
-    /* Unless NULL, the write fails for good if its topic has another id. Borrowed until the write
-     * is done or abandoned. */
-    const struct topic_id *topic_id;
-
     /* The rest is the publisher's. */
     size_t footprint;
     void *writer_data; /* The writer's. NULL until it has the write. */

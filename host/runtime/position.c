@@ -11,29 +11,32 @@ const char *position_format(struct position position, char text[POSITION_TEXT_BY
     if (position_is_number(position)) {
         (void)snprintf(text, POSITION_TEXT_BYTES, "%" PRId64, position.index);
     } else {
-        (void)snprintf(text, POSITION_TEXT_BYTES, "%" PRId64 ":%" PRId64, position.segment,
-                       position.index);
+        (void)snprintf(text, POSITION_TEXT_BYTES, "%" PRId64 ":%" PRId64 ":%" PRId64,
+                       position_ledger(position), position_entry(position),
+                       position_batch(position));
     }
     return text;
 }
 
 bool position_parse(struct slice text, struct position *position)
 {
-    struct position parsed = POSITION_FIRST;
-    const char *colon = text.size > 0 ? memchr(text.data, ':', text.size) : NULL;
-    if (colon) {
-        size_t size = (size_t)(colon - text.data);
-        if (!text_to_integer((struct slice){text.data, size}, &parsed.segment) ||
-            parsed.segment <= 0) {
+    int64_t parts[3];
+    size_t count = 0;
+    for (; text.data; count++) {
+        if (count == COUNT_OF(parts) || !text_to_integer(slice_take(&text, ':'), &parts[count])) {
             return false;
         }
-        text = (struct slice){colon + 1, text.size - size - 1};
     }
-    if (!text_to_integer(text, &parsed.index) || parsed.index < 0 || parsed.index == INT64_MAX) {
-        return false;
+    struct position parsed = POSITION_NONE;
+    if (count == 1 && parts[0] < INT64_MAX) {
+        parsed = position_of_number(parts[0]);
+    } else if (count == COUNT_OF(parts)) {
+        parsed = position_of_entry(parts[0], parts[1], parts[2]);
     }
-    *position = parsed;
-    return true;
+    if (position_is_known(parsed)) {
+        *position = parsed;
+    }
+    return position_is_known(parsed);
 }
 
 void position_append_json(struct buffer *out, struct position position)

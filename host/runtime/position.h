@@ -2,7 +2,7 @@
  * distance between two: only a driver knows how many records lie there.
  *
  * Where a log numbers its records, as Kafka does, `segment` is 0 and the position is that number,
- * in text, in JSON and in Lua. Any other is the text "segment:index". */
+ * in text, in JSON and in Lua. Pulsar's positions are the text "ledger:entry:batch". */
 #pragma once
 
 #include <yyjson.h>
@@ -50,6 +50,12 @@ static inline struct position position_next(struct position position)
     return (struct position){position.segment, position.index + 1};
 }
 
+/* The reverse: of the record that a partition's end follows. */
+static inline struct position position_previous(struct position position)
+{
+    return (struct position){position.segment, position.index - 1};
+}
+
 /* ---- Where positions are numbers ---- */
 
 /* A negative number is POSITION_NONE. */
@@ -69,9 +75,38 @@ static inline int64_t position_number(struct position position)
     return position.index;
 }
 
+/* ---- Where a log is ledgers of entries, and each entry is a batch of records ---- */
+
+enum { POSITION_BATCH_BITS = 24, POSITION_BATCH_MAX = (1 << POSITION_BATCH_BITS) - 1 };
+
+/* POSITION_NONE if a part is negative or too large. */
+static inline struct position position_of_entry(int64_t ledger, int64_t entry, int64_t batch)
+{
+    bool fits = ledger >= 0 && ledger < INT64_MAX - 1 && entry >= 0 &&
+                entry < INT64_MAX >> POSITION_BATCH_BITS && batch >= 0 &&
+                batch <= POSITION_BATCH_MAX;
+    return fits ? (struct position){ledger + 1, entry << POSITION_BATCH_BITS | batch}
+                : POSITION_NONE;
+}
+
+static inline int64_t position_ledger(struct position position)
+{
+    return position.segment - 1;
+}
+
+static inline int64_t position_entry(struct position position)
+{
+    return position.index >> POSITION_BATCH_BITS;
+}
+
+static inline int64_t position_batch(struct position position)
+{
+    return position.index & POSITION_BATCH_MAX;
+}
+
 /* ---- Text ---- */
 
-enum { POSITION_TEXT_BYTES = 42 };
+enum { POSITION_TEXT_BYTES = 48 };
 
 /* Returns `text`. */
 const char *position_format(struct position position, char text[POSITION_TEXT_BYTES]);

@@ -32,6 +32,20 @@ bool topic_name_check(struct slice name, struct error *err)
                 SLICE_ARGS(shown), TOPIC_NAME_BYTES_MAX);
 }
 
+bool topic_path_check(struct slice name, struct error *err)
+{
+    struct slice scheme = SLICE("persistent://");
+    struct slice rest = name;
+    if (slice_starts_with(rest, scheme)) {
+        rest = (struct slice){rest.data + scheme.size, rest.size - scheme.size};
+    }
+    bool is_path = name.size <= TOPIC_NAME_BYTES_MAX;
+    for (int part = 0; is_path && part < 3; part++) {
+        is_path = topic_name_check(slice_take(&rest, '/'), err);
+    }
+    return (is_path && rest.data == NULL) || topic_name_check(name, err);
+}
+
 static inline char *headers_put_part(char *at, struct slice part, bool is_null)
 {
     size_t zigzag = is_null ? 1 : 2 * part.size;

@@ -20,7 +20,8 @@ struct record {
     const char *topic;
     int32_t partition;
     struct position offset;
-    int64_t timestamp_ms; /* In a record to be written, 0 means now. */
+    int64_t timestamp_ms;  /* In a record to be written, 0 means now. */
+    int64_t deliver_at_ms; /* Unless 0, the broker is asked to hold it back until then. */
     struct slice key;
     struct slice value;
     struct slice headers; /* Packed by headers_append(), in order, repeats and all. */
@@ -35,8 +36,12 @@ static inline size_t record_size(const struct record *record)
 /* Copies key, value and headers into `memory`. The topic stays borrowed. */
 void record_copy(struct record *copy, const struct record *record, char *memory);
 
-/* Fails with ERROR_INVALID, giving the rule, unless Kafka would accept the name. */
+/* Fails with ERROR_INVALID, giving the rule, unless every driver would accept the name. */
 bool topic_name_check(struct slice name, struct error *err);
+
+/* Likewise, but it may follow a namespace, as in "tenant/namespace/" or the same after
+ * "persistent://". This is for names whose cluster is not known: some driver would accept it. */
+bool topic_path_check(struct slice name, struct error *err);
 
 struct header {
     struct slice name;

@@ -15,7 +15,8 @@ static const struct field {
     enum field_kind kind;
 } fields[] = {
     FIELD(brokers, FIELD_TEXT),
-    FIELD(kafka, FIELD_PROPERTIES),
+    FIELD(properties, FIELD_PROPERTIES),
+    FIELD(pulsar_namespace, FIELD_TEXT),
     FIELD(kafka_password_file, FIELD_TEXT),
     FIELD(credentials, FIELD_PROPERTIES),
     FIELD(host_id, FIELD_INTEGER),

@@ -18,7 +18,8 @@ enum role { ROLE_ALL, ROLE_HANDLERS, ROLE_SCHEDULER };
 /* Owns its strings. */
 struct settings {
     char *brokers;
-    struct properties kafka;       /* In librdkafka's spelling. May hold secrets. */
+    struct properties properties;  /* Of its clients, in the driver's spelling. May hold secrets. */
+    char *pulsar_namespace;        /* Of short topic names, on any Pulsar cluster. */
     char *kafka_password_file;     /* Where sasl.password came from, or NULL. */
     struct properties credentials; /* The NEAP_CREDENTIAL_ variables, which are erased. */
 

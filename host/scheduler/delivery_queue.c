@@ -124,7 +124,7 @@ static void delivery_send_to(struct delivery *delivery, const struct record *rec
     delivery->write = write_new(record);
     delivery->write->data = delivery;
     delivery->write->impatient = delivery->target != NULL;
-    delivery->write->topic_id = id && topic_id_is_known(id) ? id : NULL;
+    delivery->write->send.topic_id = id && topic_id_is_known(id) ? id : NULL;
     publisher_send(delivery->deliveries->runtime->publisher, delivery->write, done);
 }
 

@@ -248,7 +248,7 @@ static bool schedule_read_fields(struct schedule *schedule, const struct slice *
         return field_refuse(fields, FIELD_NOT_BEFORE, "an RFC 3339 time", err);
     }
     schedule->due_ms = timestamp_ceil_ms(due);
-    if (!topic_name_check(fields[FIELD_TARGET_TOPIC], err)) {
+    if (!topic_path_check(fields[FIELD_TARGET_TOPIC], err)) {
         return field_refuse(fields, FIELD_TARGET_TOPIC, "a topic name", err);
     }
     struct slice id = fields[FIELD_TARGET_ID];

@@ -126,12 +126,12 @@ static void schedule_write_spread(struct schedule_write *pending, int32_t partit
         }
     }
     for (size_t partition = 0; partition < schedules->former_count; partition++) {
-        int64_t end = position_number(schedules->former_ends[partition]); /* It is on Kafka. */
-        if (end > 0) {
+        struct position end = schedules->former_ends[partition];
+        if (position_less(POSITION_FIRST, end)) {
             tombstone = schedule_write_tombstone_of(pending);
             tombstone.topic = schedules->former_topic;
             schedule_limit_tombstone(&tombstone, &schedules->headers, schedules->settings->app,
-                                     position_of_number(end - 1));
+                                     position_previous(end));
             struct write *part = write_new(&tombstone);
             part->impatient = true;
             schedule_write_send_part(pending, part, (int32_t)partition);

@@ -106,9 +106,10 @@ static void topic_check_review_config(struct topic_check *topic_check,
 {
     const char *topic = topic_check->settings->schedules_topic;
     if (config == NULL) {
-        warn_once(&topic_check->has_warned_of_schedules, topic,
-                  "the broker will not show the schedules topic's settings, so they are not "
-                  "verified; grant DescribeConfigs on it");
+        warn_once(
+            &topic_check->has_warned_of_schedules, topic,
+            "the broker will not show the schedules topic's settings, so they are not "
+            "verified; grant DescribeConfigs on it, or on Pulsar the right to read its policies");
         return;
     }
     struct error finding;
@@ -220,9 +221,10 @@ struct topic_check *topic_check_new(struct loop *loop, struct transport *transpo
     topic_check->gate.review = topic_check_review;
     publisher_set_gate(publisher, &topic_check->gate);
     topic_check->settings = settings;
-    topic_check->watch = (struct topic_watch){.spec.name = settings->schedules_topic,
-                                              .answered = topic_check_on_answer,
-                                              .data = topic_check};
+    topic_check->watch = (struct topic_watch){
+        .spec = {.name = settings->schedules_topic, .purpose = TOPIC_FOR_SCHEDULES},
+        .answered = topic_check_on_answer,
+        .data = topic_check};
     topic_watch_init(&topic_check->watch, loop, transport);
     return topic_check;
 }

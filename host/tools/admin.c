@@ -4,6 +4,7 @@
 #include "transport/admin.h"
 #include "base/memory.h"
 #include "tools/command_bindings.h"
+#include "transport/driver.h"
 
 struct admin_call {
     struct task *task;
@@ -118,6 +119,12 @@ static int answer_push_positions(lua_State *L, void *data)
     return 1;
 }
 
+static int answer_push_number(lua_State *L, void *data)
+{
+    lua_pushnumber(L, (lua_Number)((const struct answer *)data)->number);
+    return 1;
+}
+
 static int answer_push_members(lua_State *L, void *data)
 {
     const struct answer *answer = data;
@@ -166,7 +173,7 @@ static const char *admin_check_topic(lua_State *L, int index)
 {
     struct slice topic = vm_check_slice(L, index);
     struct error err;
-    if (!topic_name_check(topic, &err)) {
+    if (!driver_check_topic(vm_generation(L)->runtime->settings->brokers, topic, &err)) {
         luaL_error(L, "%s", err.message);
     }
     return topic.data;
@@ -255,6 +262,48 @@ static int admin_store(lua_State *L)
     return 0;
 }
 
+static void admin_on_count(void *data, int64_t count, const struct error *err)
+{
+    admin_call_end(data, answer_push_number, (struct answer){.number = (size_t)count}, err);
+}
+
+static int admin_batches(lua_State *L)
+{
+    struct partition_offset from = {admin_check_topic(L, 1), luaL_checkint(L, 2),
+                                    vm_check_position(L, 3)};
+    struct admin_call *call = admin_call_new(L);
+    call->request = admin_call_ops(call)->batches(call->transport, &from, admin_on_count, call);
+    return 0;
+}
+
+/* ---- Offsets. These do not wait. ---- */
+
+static int admin_is_before(lua_State *L)
+{
+    lua_pushboolean(L, position_less(vm_check_position(L, 1), vm_check_position(L, 2)));
+    return 1;
+}
+
+static int admin_after(lua_State *L)
+{
+    vm_push_position(L, position_next(vm_check_position(L, 1)));
+    return 1;
+}
+
+static int admin_read_offset(lua_State *L)
+{
+    struct position position = POSITION_NONE;
+    double number = lua_type(L, 1) == LUA_TNUMBER ? lua_tonumber(L, 1) : -1;
+    if (number >= 0 && number < 0x1p53) {
+        position = position_of_number((int64_t)number);
+    } else if (!position_parse(vm_to_slice(L, 1), &position)) {
+        lua_pushnil(L);
+        return 1;
+    }
+    vm_push_position(L, position);
+    return 1;
+}
+
 int lua_admin_open(lua_State *L)
 {
     static const luaL_Reg functions[] = {
@@ -264,8 +313,13 @@ int lua_admin_open(lua_State *L)
         {"members", admin_members},
         {"positions", admin_positions},
         {"store", admin_store},
+        {"batches", admin_batches},
+        {"is_before", admin_is_before},
+        {"after", admin_after},
+        {"read_offset", admin_read_offset},
         {NULL, NULL},
     };
     vm_push_module(L, functions);
+    vm_set_boolean(L, "can_store", vm_generation(L)->runtime->transport->ops->admin->store != NULL);
     return 1;
 }

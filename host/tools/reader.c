@@ -1,6 +1,7 @@
 /* The module `neap.host.reader`: reads a topic, with no group, for the commands. */
 #include "base/memory.h"
 #include "tools/command_bindings.h"
+#include "transport/driver.h"
 
 /* A reader that has queued this much pauses each partition that gives it more. */
 enum { READER_QUEUE_BYTES_MAX = 8 * 1024 * 1024 };
@@ -202,7 +203,7 @@ static int reader_open(lua_State *L)
     if (command_state(generation)->reader) {
         return luaL_error(L, "a reader is already open");
     }
-    if (!topic_name_check(topic, &err)) {
+    if (!driver_check_topic(vm_generation(L)->runtime->settings->brokers, topic, &err)) {
         return vm_fail(L, &err);
     }
     size_t count = 0;

@@ -2,6 +2,7 @@
  * from the reader to the publisher without passing through Lua, so they stay exact. */
 #include "base/memory.h"
 #include "tools/command_bindings.h"
+#include "transport/driver.h"
 
 /* A batch. It lasts as long as the command's task. */
 struct replay {
@@ -100,7 +101,7 @@ static int replay_send(lua_State *L)
     struct generation *generation = replay->task->generation;
     struct scratch *scratch = vm_scratch(L);
     struct error err;
-    if (!topic_name_check(topic, &err)) {
+    if (!driver_check_topic(vm_generation(L)->runtime->settings->brokers, topic, &err)) {
         return luaL_error(L, "%s", err.message);
     }
     scratch->headers.size = 0;

@@ -9,6 +9,7 @@ typedef void groups_callback(void *data, const char *const *groups, size_t count
                              const struct error *err);
 typedef void positions_callback(void *data, const struct partition_offset *positions, size_t count,
                                 const struct error *err);
+typedef void count_callback(void *data, int64_t count, const struct error *err);
 
 /* `held` has the partitions that the members are reading, with no offsets. It may be empty while
  * the group rebalances. An unknown group has no members. */
@@ -26,7 +27,8 @@ struct admin_ops {
                                  const struct partition_offset *partitions, size_t count,
                                  positions_callback *done, void *data);
 
-    /* Commits for a group that has no members, making it if need be. Answers with `positions`. */
+    /* Commits for a group that has no members, making it if need be. Answers with `positions`.
+     * NULL where a group that nobody reads would keep its topic from ever being trimmed. */
     struct request *(*store)(struct transport *transport, const char *group,
                              const struct partition_offset *positions, size_t count,
                              positions_callback *done, void *data);
@@ -35,4 +37,8 @@ struct admin_ops {
     struct request *(*first_offsets)(struct transport *transport, const char *topic,
                                      const int32_t *partitions, size_t count,
                                      end_offsets_callback *done, void *data);
+
+    /* How many batches a partition has from `from` on. NULL where positions count records. */
+    struct request *(*batches)(struct transport *transport, const struct partition_offset *from,
+                               count_callback *done, void *data);
 };

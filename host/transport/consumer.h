@@ -125,6 +125,7 @@ struct consumer_ops {
     bool (*can_record)(struct consumer *consumer, size_t open_count, struct position from,
                        struct position end); /* NULL if there is no limit. */
     int64_t (*lag)(struct consumer *consumer, struct partition *partition, struct position from);
+    void (*trim)(struct consumer *consumer, struct partition *partition, struct position offset);
     void (*release)(struct consumer *consumer);
     void (*close)(struct consumer *consumer, void (*closed)(void *data), void *data);
 };
@@ -153,12 +154,27 @@ static inline bool consumer_can_record(struct consumer *consumer, size_t open_co
            consumer->ops->can_record(consumer, open_count, from, end);
 }
 
-/* How many records the partition has from `from` on, or -1 if that is not known yet. It does not
+/* How many records the partition has from `from` on, or -1 if that is not known yet. Where the
+ * broker counts only batches, those that have not arrived are estimated. It does not
  * wait: a paused partition's end may be a second old, if this is asked at least that often. */
 static inline int64_t consumer_lag(struct consumer *consumer, struct partition *partition,
                                    struct position from)
 {
     return consumer->ops->lag(consumer, partition, from);
+}
+
+/* True where the broker does not compact a topic for schedules, so its readers must trim it. */
+static inline bool consumer_must_trim(const struct consumer *consumer)
+{
+    return consumer->ops->trim != NULL;
+}
+
+/* For a group with START_BEGINNING: no later replay needs the records below `offset`, which have
+ * been given. A replay may still begin at any of them. */
+static inline void consumer_trim(struct consumer *consumer, struct partition *partition,
+                                 struct position offset)
+{
+    consumer->ops->trim(consumer, partition, offset);
 }
 
 /* Answers on_revoke: commits, and lets those partitions go. */

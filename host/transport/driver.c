@@ -6,12 +6,13 @@
 #include "base/text.h"
 #include "transport/kafka/kafka.h"
 #include "transport/memory/memory.h"
+#include "transport/pulsar/pulsar.h"
 
 #define ADDRESS_SEPARATORS ", \t\n"
 
 enum { SCHEME_SHOWN_BYTES_MAX = 32 };
 
-const struct driver *const drivers[] = {&kafka_driver, &memory_driver, NULL};
+const struct driver *const drivers[] = {&kafka_driver, &pulsar_driver, &memory_driver, NULL};
 
 static const struct driver *driver_for_scheme(struct slice scheme, struct error *err)
 {
@@ -42,7 +43,8 @@ const struct driver *driver_for(const char *brokers, struct error *err)
         const char *end = at + strcspn(at, ADDRESS_SEPARATORS);
         const char *mark = strstr(at, "://");
         struct slice scheme = {at, mark && mark < end ? (size_t)(mark - at) : 0};
-        const struct driver *driver = driver_for_scheme(scheme, err);
+        const struct driver *driver =
+            chosen && scheme.size == 0 ? chosen : driver_for_scheme(scheme, err);
         if (driver == NULL) {
             return NULL;
         }
@@ -55,6 +57,15 @@ const struct driver *driver_for(const char *brokers, struct error *err)
         at = end;
     }
     return chosen ? chosen : driver_for_scheme(SLICE(""), err);
+}
+
+bool driver_check_topic(const char *brokers, struct slice name, struct error *err)
+{
+    if (topic_name_check(name, err)) {
+        return true;
+    }
+    const struct driver *driver = brokers ? driver_for(brokers, err) : NULL;
+    return driver ? driver->check_topic_name(name, err) : topic_path_check(name, err);
 }
 
 struct transport *driver_open(struct loop *loop, const struct settings *settings, struct error *err)

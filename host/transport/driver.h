@@ -26,18 +26,26 @@ struct driver {
     bool (*add_property)(struct properties *properties, const char *name, const char *value,
                          bool is_for_sink, struct error *err);
 
-    /* Whether a producer, or else a consumer, can be made of `own` laid over `host`, which may be
-     * NULL. It reads the files that they name, and reaches for no broker. */
-    bool (*try_properties)(bool is_producer, const struct properties *host,
+    /* Whether a producer, or else a consumer, can be made of `own` for `brokers`. If that is NULL,
+     * they are laid over the host's. It reads the files that they name, and reaches for no broker.
+     */
+    bool (*try_properties)(bool is_producer, const struct settings *host, const char *brokers,
                            const struct properties *own, struct error *err);
+
+    /* Whether a topic can be created with this setting. NULL where only the broker knows. */
+    bool (*check_topic_config)(const char *name, const char *value, struct error *err);
 };
 
 /* Every driver, and then NULL. */
 extern const struct driver *const drivers[];
 
 /* The driver for a list of addresses, or the default one if `brokers` is NULL. Fails with
- * ERROR_INVALID, naming the known schemes, unless one driver takes every address. */
+ * ERROR_INVALID, naming the known schemes, unless one driver takes every address. An address with
+ * no scheme goes with the one before it. */
 const struct driver *driver_for(const char *brokers, struct error *err);
+
+/* Checks a topic's name by the rules of the driver for `brokers`, or of any if that is NULL. */
+bool driver_check_topic(const char *brokers, struct slice name, struct error *err);
 
 /* Opens a transport with the driver for `settings->brokers`. */
 struct transport *driver_open(struct loop *loop, const struct settings *settings,

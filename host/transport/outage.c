@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 
+#include "base/ascii.h"
 #include "base/log.h"
 #include "base/memory.h"
 
@@ -20,7 +21,10 @@ void outage_log(const struct outage *outage)
 
 void outage_log_end(const char *brokers)
 {
-    LOG(LOG_INFO, "connected to Kafka", log_text("brokers", brokers));
+    bool is_pulsar = ascii_starts_with(slice_of(brokers), SLICE("pulsar:")) ||
+                     ascii_starts_with(slice_of(brokers), SLICE("pulsar+"));
+    LOG(LOG_INFO, is_pulsar ? "connected to Pulsar" : "connected to Kafka",
+        log_text("brokers", brokers));
 }
 
 void outage_to_error(const struct outage *outage, struct error *err)

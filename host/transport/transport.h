@@ -24,12 +24,20 @@ enum write_compression { COMPRESSION_USUAL, COMPRESSION_GZIP, COMPRESSION_ZSTD }
  * long as an outage lasts, so a write fails only when the broker refuses it or the transport
  * closes. If one can no longer get through, the transport as a whole reports a failure. */
 struct transport_write {
-    struct record record; /* Borrowed until `done`. On success it has its partition and offset. */
+    struct record record; /* Borrowed until `done`. On success it has its partition, and its
+                           * offset unless the broker knew it for a repeat. */
     void (*done)(struct transport_write *write, const struct error *err);
     int64_t appended_ms; /* Set on success, if the topic stamps records by the broker's clock. */
 
     /* Unless it is the usual, no other write to the topic may be in flight with this one. */
     enum write_compression compression;
+
+    /* Unless NULL, the write fails for good if its topic has another id. Borrowed like the record.
+     * A driver may set it, once the record may have reached the topic with that id. */
+    const struct topic_id *topic_id;
+
+    /* The topic is one of neap's own, so a driver may carry the record in a way of its own. */
+    bool is_internal;
 
     bool may_linger; /* Many more are likely to follow, and a few milliseconds do not matter. */
 
@@ -53,7 +61,8 @@ struct request {
 enum topic_purpose {
     TOPIC_FOR_EVENTS,    /* One that scripts subscribe to. */
     TOPIC_FOR_FAILURES,  /* Keeps every record until it is trimmed. */
-    TOPIC_FOR_SCHEDULES, /* Keeps the last record of each key, and all that are recent. */
+    TOPIC_FOR_SCHEDULES, /* Keeps all that is recent, and the last of each key or all not trimmed.
+                          */
     TOPIC_FOR_HISTORY,   /* Keeps records for --history-retention. */
     TOPIC_FOR_CONTROL,   /* Keeps the last record of each key. */
 };
@@ -80,6 +89,7 @@ struct topic_spec {
     } mode;
     bool skips_config; /* Ask only for the id and the partitions, which fewer faults delay. */
     bool checks_rights;
+    bool checks_delay; /* A driver that cannot hold records back ignores it. */
     int32_t partitions;
     int32_t replication_factor; /* 0 for the broker's default. */
     enum topic_purpose purpose;
@@ -95,6 +105,19 @@ static inline void topic_spec_copy(struct topic_spec *copy, const struct topic_s
     copy->config = (struct properties){0};
     properties_set_all(&copy->config, &spec->config);
 }
+
+/* Whether the broker can be trusted with a record's `deliver_at_ms`. */
+struct delay_support {
+    const char *obstacle; /* Why not, or NULL. The rest is then known. */
+    int64_t tick_ms;      /* By its own clock, the broker may release a record this much early. */
+    int64_t hold_ms_max;
+
+    /* How far the clocks of the topic's brokers are ahead of ours: at least, and at most. They may
+     * be known in spite of an obstacle. */
+    bool has_clock;
+    int64_t ahead_ms_min;
+    int64_t ahead_ms_max;
+};
 
 struct topic_info {
     struct topic_id id;
@@ -118,6 +141,8 @@ struct topic_info {
     /* When not 0, a larger record may be refused. It surely is, with `needs_compression`. */
     size_t record_bytes_max;
     bool needs_compression;
+
+    const struct delay_support *delay; /* With `checks_delay`, or NULL. Borrowed for the call. */
 };
 
 /* One of `info` and `err` is NULL. The codes are MISSING, DENIED, INVALID and UNAVAILABLE. */
@@ -155,9 +180,10 @@ struct transport {
 
 /* What only some transports can do. */
 enum transport_capability {
-    TRANSPORT_TRIMS,       /* transport_trim(). */
-    TRANSPORT_ADMINISTERS, /* `ops->admin`. Groups then outlast the process, too. */
-    TRANSPORT_REACHES_OUT, /* Otherwise it is its own broker, and stands in for every cluster. */
+    TRANSPORT_TRIMS,          /* transport_trim(). */
+    TRANSPORT_ADMINISTERS,    /* `ops->admin`. Groups then outlast the process, too. */
+    TRANSPORT_REACHES_OUT,    /* Otherwise it is its own broker, and stands in for every cluster. */
+    TRANSPORT_INDEXES_GROUPS, /* To find a group's topics is one question, and not one a topic. */
 };
 
 struct admin_ops;
@@ -187,6 +213,7 @@ struct transport_ops {
                                       struct error *finding);
     const struct admin_ops *admin; /* See admin.h. May be NULL. */
     bool reaches_out;
+    bool indexes_groups;
 };
 
 static inline bool transport_can(const struct transport *transport,
@@ -199,6 +226,8 @@ static inline bool transport_can(const struct transport *transport,
         return transport->ops->admin != NULL;
     case TRANSPORT_REACHES_OUT:
         return transport->ops->reaches_out;
+    case TRANSPORT_INDEXES_GROUPS:
+        return transport->ops->indexes_groups;
     }
     return false;
 }
@@ -252,7 +281,7 @@ static inline struct request *transport_all_end_offsets(struct transport *transp
 }
 
 /* Deletes the records below `positions`, which are in one topic, but stops at the first that is no
- * older than `before_ms`. `done` is told how far that was. */
+ * older than `before_ms`, if the driver can tell. `done` is told how far that was. */
 static inline struct request *transport_trim(struct transport *transport,
                                              const struct partition_offset *positions, size_t count,
                                              int64_t before_ms, end_offsets_callback *done,

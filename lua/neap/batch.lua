@@ -25,7 +25,7 @@ local M = {}
 ---@class neap.BatchRecord
 ---@field topic string Of the original record, on a retry too. So are the next three.
 ---@field partition integer
----@field offset integer
+---@field offset integer|string
 ---@field timestamp number Unix seconds.
 ---@field attempt integer From 1.
 ---@field key string?

@@ -191,9 +191,10 @@ end
 
 ---@param name string
 ---@param value any
+---@param brokers string? Of the topic's cluster, unless that is the host's.
 ---@return string
-function M.topic(name, value)
-  local ok, err = host.check_topic(M.text(name, value))
+function M.topic(name, value, brokers)
+  local ok, err = host.check_topic(M.text(name, value), brokers)
   if not ok then
     raise("%s: %s", name, err)
   end

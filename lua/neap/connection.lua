@@ -1,9 +1,11 @@
----The options that say which cluster to reach and how: `brokers`, `properties` and `security`.
+---The options that say which cluster to reach and how: `brokers`, `admin`, `properties` and
+---`security`.
 
 local check = require "neap.check"
 local errors = require "neap.errors"
 local native = require "neap.host.connection"
 local producer = require "neap.connection.producer"
+local pulsar = require "neap.connection.pulsar"
 local security = require "neap.connection.security"
 local value = require "neap.value"
 
@@ -14,7 +16,8 @@ local M = {}
 ---@class neap.ConnectionOptions
 ---@field brokers string? Of another cluster, which gets none of the host's properties.
 ---@field properties table<string, string|number|boolean>? In librdkafka's spelling or Java's.
----@field security neap.Security?
+---@field admin string? The URL of that cluster's admin API, if it is Pulsar.
+---@field security neap.Security|neap.PulsarSecurity|nil
 
 ---In librdkafka's spelling.
 ---@alias neap.Properties table<string, string>
@@ -39,7 +42,7 @@ end
 ---@param address string
 ---@return boolean
 local function is_address(address)
-  local place = address:gsub("^[%a_]+://", "")
+  local place = address:gsub("^[%a_+]+://", ""):gsub("/$", "")
   local name, port = place:match("^(.-):(%d+)$")
   name, port = name or place, tonumber(port or 9092)
   local is_name = name:find("^[%w._-]+$") or name:find("^%[[%w:.%%]+%]$")
@@ -53,7 +56,7 @@ local function read_brokers(name, brokers)
   if check.text(name, brokers):find("[@=]") then
     raise("%s takes addresses alone; give a login with the option security", name)
   end
-  local is_known, err = native.check_brokers(brokers)
+  local is_known, err = native.driver(brokers)
   if not is_known then
     raise("%s: %s", name, err)
   end
@@ -99,6 +102,12 @@ local function read_properties(options, is_sinks, brokers)
   return properties
 end
 
+---@param brokers string? By default the host's.
+---@return boolean
+function M.is_pulsar(brokers)
+  return native.driver(brokers) == "Pulsar"
+end
+
 ---@param options neap.ConnectionOptions
 ---@param is_sinks boolean
 ---@return neap.Connection
@@ -115,8 +124,15 @@ local function read_connection(options, is_sinks)
   if servers and servers ~= connection.brokers then
     raise("brokers and the property bootstrap.servers differ; remove one")
   end
-  if options.security ~= nil then
-    security.apply(options.security, connection)
+  -- With no cluster to go by, as under `neap test`, a login with no protocol is Pulsar's.
+  local login = options.security
+  local is_pulsars_login = type(login) == "table" and not (login.protocol or login.mechanism)
+  if options.admin ~= nil and not (connection.brokers and M.is_pulsar(connection.brokers)) then
+    raise('admin goes with brokers = "pulsar://HOST:6650"; add that, or remove it')
+  elseif M.is_pulsar(connection.brokers) then
+    pulsar.apply(options, connection)
+  elseif login ~= nil and not (is_pulsars_login and native.is_test and not connection.brokers) then
+    security.apply(login, connection)
   end
   return connection
 end

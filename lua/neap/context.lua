@@ -12,7 +12,7 @@ local M = {}
 ---@field group string
 ---@field topic string Of the original record, on a retry too. So are the next three.
 ---@field partition integer
----@field offset integer
+---@field offset integer|string On Pulsar, it is the text "ledger:entry:batch".
 ---@field timestamp number Unix seconds.
 ---@field key string?
 ---@field headers table<string, string> The last value under each name. A null one is nil.

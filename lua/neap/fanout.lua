@@ -20,7 +20,7 @@ local function default_name(topics, others)
   local topic = type(topics) == "table" and topics[1] or topics
   local name = "broadcast"
   if type(topic) == "string" then
-    name = name .. ":" .. check.topic("topics", topic):sub(1, NAME_TOPIC_BYTES_MAX)
+    name = name .. ":" .. check.text("topics", topic):sub(1, NAME_TOPIC_BYTES_MAX)
   end
   for _, other in ipairs(others) do
     if other.spec.group == name then

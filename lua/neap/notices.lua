@@ -14,7 +14,7 @@ local M = {}
 ---@field type string?
 ---@field group string?
 ---@field partition integer?
----@field offset integer?
+---@field offset integer|string|nil
 ---@field attempt integer?
 ---@field error string?
 ---@field schedule_id string?

@@ -17,7 +17,7 @@ local M = {}
 ---@field id string
 ---@field topic string
 ---@field partition integer? Not known for a delayed event, or one that a sink has yet to send.
----@field offset integer? Likewise.
+---@field offset integer|string|nil Likewise. On Pulsar, it is the text "ledger:entry:batch".
 ---@field schedule_id string? For a delayed event.
 
 local Receipt = {}
@@ -61,7 +61,7 @@ local function await_receipt(id, topic, schedule_id)
   if not partition then
     return nil, offset --[[@as string]]
   end
-  local receipt = (schedule_id or offset < 0)
+  local receipt = (schedule_id or offset == -1)
       and { id = id, topic = topic, schedule_id = schedule_id }
     or { id = id, topic = topic, partition = partition, offset = offset }
   setmetatable(receipt, Receipt)

@@ -2,13 +2,14 @@
 
 local errors = require "neap.errors"
 local events = require "neap.host.event"
+local value = require "neap.value"
 
 local M = {}
 
 ---As `enum schedule_id_origin` in host/scheduler/message.h numbers them.
 M.DEFAULT, M.UNIQUE = 1, 2
 
-local FORWARD_ID = "neap.forward/%s/%s/%s/%d/%d@%d/%d/%s"
+local FORWARD_ID = "neap.forward/%s/%s/%s/%d/%s@%d/%d/%s"
 local SHOWN_ID_BYTES_MAX = 128
 
 ---How often each event has been forwarded with a delay, by target. Each attempt has its own event.
@@ -30,7 +31,7 @@ function M.of_forward(event, id, group, target)
     target,
     field(event, "topic"),
     field(event, "partition"),
-    field(event, "offset"),
+    value.str(field(event, "offset")),
     field(event, "timestamp"),
     counts[target],
     id:sub(1, SHOWN_ID_BYTES_MAX)

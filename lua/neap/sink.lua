@@ -29,6 +29,7 @@ local OPTIONS = {
   store_and_forward = true,
   name = true,
   brokers = true,
+  admin = true,
   properties = true,
   delivery = true,
   format = true,
@@ -112,7 +113,7 @@ function M.declare(options)
   task.check_loading("neap.sink")
   check.options("neap.sink", options, OPTIONS)
   local spec = connection.for_sink(options)
-  spec.topic = check.topic("topic", options.topic)
+  spec.topic = check.topic("topic", options.topic, spec.brokers)
   spec.name = choose_name(options, spec.brokers)
   spec.delivery = check.choice("delivery", options.delivery or "wait_for_ack", DELIVERIES)
   spec.forward = store_forward.read(options.store_and_forward, spec)

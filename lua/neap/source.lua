@@ -1,4 +1,4 @@
----Where a subscription reads, and as whom: the options `brokers`, `security` and `properties`.
+---Where a subscription reads, and as whom: the options `brokers`, `admin`, `security` and `properties`.
 
 local connection = require "neap.connection"
 local errors = require "neap.errors"
@@ -15,6 +15,7 @@ local ACCESS_PREFIXES = {
   "connections.",
   "enable.sasl.",
   "enable.ssl.",
+  "pulsar-",
   "reconnect.",
   "sasl.",
   "security.",
@@ -49,7 +50,12 @@ end
 ---@param options neap.SubscribeOptions
 function M.read_subscription(spec, options)
   local own = connection.for_subscription(options)
-  if own.brokers == nil and options.security == nil then
+  if
+    connection.is_pulsar(own.brokers)
+    and (spec.group == "neap.keep" or spec.group:find("%.owners$"))
+  then
+    errors.raise("on Pulsar, neap uses the name %s itself; choose another group", spec.group)
+  elseif own.brokers == nil and options.security == nil then
     spec.properties = own.properties
     return
   elseif own.brokers then

@@ -60,6 +60,7 @@ local OPTIONS = {
   dead_letter_topic = true,
   properties = true,
   brokers = true,
+  admin = true,
   security = true,
 }
 local BACKOFF_OPTIONS = { min = true, max = true, factor = true, jitter = true }
@@ -101,8 +102,9 @@ local function given(option, default)
 end
 
 ---@param topics any
+---@param brokers string?
 ---@return string[]
-local function read_topics(topics)
+local function read_topics(topics, brokers)
   if type(topics) == "string" then
     topics = { topics }
   elseif type(topics) ~= "table" or #check.list("topics", topics) == 0 then
@@ -110,7 +112,7 @@ local function read_topics(topics)
   end
   local list, seen = {}, {}
   for _, topic in ipairs(topics) do
-    if not seen[check.topic("topics", topic)] then
+    if not seen[check.topic("topics", topic, brokers)] then
       list[#list + 1], seen[topic] = topic, true
     end
   end
@@ -134,14 +136,15 @@ end
 
 ---@param option string
 ---@param name any
----@param group string
+---@param spec table
 ---@param suffix string
 ---@return string
-local function read_own_topic(option, name, group, suffix)
-  if name == nil and not host.check_topic(group .. suffix) then
+local function read_own_topic(option, name, spec, suffix)
+  local group = spec.group
+  if name == nil and (group:find("/") or not host.check_topic(group .. suffix)) then
     raise("the group %s cannot be part of a topic's name; set %s", show(group), option)
   end
-  return check.topic(option, given(name, group .. suffix))
+  return check.topic(option, given(name, group .. suffix), spec.brokers)
 end
 
 ---@param options neap.SubscribeOptions
@@ -160,7 +163,6 @@ local function read_spec(options)
     group = group,
     broadcast = options.broadcast or nil,
     partitions = options.partitions,
-    topics = options.topics == nil and {} or read_topics(options.topics),
     start = check.choice("start", given(options.start, "earliest"), STARTS),
     ordering = check.choice("ordering", given(options.ordering, "partition"), ORDERINGS),
     concurrency = check.integer("concurrency", given(options.concurrency, 64), 1, 100000),
@@ -172,16 +174,17 @@ local function read_spec(options)
       check.integer("max_attempts", given(options.max_attempts, 10), 1, 2 ^ 31 - 1)
   end
   source.read_subscription(spec, options)
+  spec.topics = options.topics == nil and {} or read_topics(options.topics, spec.brokers)
   formats.read_subscription(spec, options)
   read_backoff(spec, given(options.backoff, {}))
   if spec.retry == "durable" then
-    spec.retry_topic = read_own_topic("retry_topic", options.retry_topic, group, ".__retry")
+    spec.retry_topic = read_own_topic("retry_topic", options.retry_topic, spec, ".__retry")
   elseif options.retry_topic ~= nil then
     raise('retry_topic has no use with retry = "in_place"; remove one')
   end
   if options.dead_letter_topic ~= false then
     spec.dead_letter_topic =
-      read_own_topic("dead_letter_topic", options.dead_letter_topic, group, ".__deadletter")
+      read_own_topic("dead_letter_topic", options.dead_letter_topic, spec, ".__deadletter")
   end
   return spec
 end

@@ -3,6 +3,7 @@
 local check = require "neap.check"
 local errors = require "neap.errors"
 local host = require "neap.host"
+local native = require "neap.host.connection"
 local task = require "neap.task"
 local value = require "neap.value"
 
@@ -40,6 +41,10 @@ local function read_config(config)
     texts[name] = value.str(setting)
     if texts[name]:find("%c") or not host.is_utf8(texts[name]) then
       raise("config: %s must be plain text, got %s", name, show(setting))
+    end
+    local is_usable, err = native.check_config(name, texts[name])
+    if not is_usable then
+      raise("config: %s", err)
     end
   end
   return texts

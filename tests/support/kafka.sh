@@ -22,44 +22,21 @@ USAGE
     exit 2
 }
 
-readonly START_TIMEOUT_S=180
-readonly STOP_TIMEOUT_S=30
-
 root=$(realpath "$(dirname "$0")/../..")
 config=$root/tests/support/kafka
 home=$(realpath -m "$root/.deps/kafka")
-
-die() {
-    echo "kafka: $*" >&2
-    exit 1
-}
-
-listening() {
-    (exec 3<>"/dev/tcp/127.0.0.1/$1") 2>/dev/null
-}
-
-# Prints a free port below the range that the kernel gives to outgoing connections.
-free_port() {
-    local candidate
-    while candidate=$((20000 + RANDOM % 12000)) && listening "$candidate"; do :; done
-    echo "$candidate"
-}
-
-# Succeeds, and sets $pid, if this folder's broker runs. The command line is checked because the
-# process id in an old file may have been reused.
-running() {
-    pid=$(cat "$dir/pid" 2>/dev/null) &&
-        grep -qzxF "$dir/server.properties" "/proc/$pid/cmdline" 2>/dev/null
-}
+name=kafka settings_file=server.properties
+# shellcheck source=tests/support/daemon.sh
+source "$root/tests/support/daemon.sh"
 
 write_properties() {
-    local controller extra name protocol number
+    local controller extra label protocol number
     local listeners=PLAINTEXT://127.0.0.1:$port protocols=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT
     controller=127.0.0.1:$(free_port)
     for extra in "${extra_listeners[@]}"; do
-        IFS=: read -r name protocol number <<<"$extra"
-        listeners+=,$name://127.0.0.1:$number
-        protocols+=,$name:$protocol
+        IFS=: read -r label protocol number <<<"$extra"
+        listeners+=,$label://127.0.0.1:$number
+        protocols+=,$label:$protocol
     done
     cat "$config/server.properties"
     printf '%s\n' \
@@ -81,9 +58,7 @@ launch() {
     [[ $dir == "$home/broker-$port" ]] || java+=(-XX:TieredStopAtLevel=1)
 
     write_properties >"$dir/server.properties"
-    if $keep && [[ -f $dir/kafka.log ]]; then
-        cat "$dir/kafka.log" >>"$dir/earlier.log"
-    fi
+    keep_log
     if ! $keep || [[ ! -d $dir/data ]]; then
         rm -rf "$dir/data"
         "${java[@]}" -XX:TieredStopAtLevel=1 kafka.tools.StorageTool format \
@@ -91,13 +66,7 @@ launch() {
             >"$dir/kafka.log" 2>&1 || die "formatting failed: $(tail -n 20 "$dir/kafka.log")"
     fi
 
-    # The shared broker outlives its caller, in a session of its own. A test's own broker stays in
-    # the test's process group, so that whatever interrupts the one ends the other.
-    [[ $dir != "$home/broker-$port" ]] || java=(setsid "${java[@]}")
-    env -C "$dir" --default-signal=INT "${java[@]}" kafka.Kafka "$dir/server.properties" \
-        </dev/null >"$dir/kafka.log" 2>&1 9>&- &
-    echo $! >"$dir/pid"
-    until running || ! kill -0 $! 2>/dev/null; do sleep 0.05; done
+    detach "${java[@]}" kafka.Kafka "$dir/server.properties"
 }
 
 # The shared broker may have been started from another checkout. One in a folder that the caller
@@ -113,26 +82,8 @@ start() {
         return
     fi
     running || launch
-    local deadline=$((SECONDS + START_TIMEOUT_S))
-    until grep -q "Kafka Server started" "$dir/kafka.log"; do
-        running || die "the broker exited: $(tail -n 20 "$dir/kafka.log")"
-        ((SECONDS < deadline)) || die "not ready after $START_TIMEOUT_S s; see $dir/kafka.log"
-        sleep 0.1
-    done
+    await grep -q "Kafka Server started" "$dir/kafka.log"
     echo "Kafka is ready on 127.0.0.1:$port"
-}
-
-stop() {
-    running || return 0
-    kill "-$signal" "$pid"
-    local deadline=$((SECONDS + STOP_TIMEOUT_S))
-    while running; do
-        ((SECONDS < deadline)) || kill -KILL "$pid"
-        sleep 0.1
-    done
-    # A dying process loses its command line before it closes its sockets.
-    while listening "$port" && ((SECONDS < deadline)); do sleep 0.05; done
-    rm -f "$dir/pid"
 }
 
 command=${1:-}

@@ -261,7 +261,7 @@ static bool admin_open_admin_client(struct kafka *kafka, struct error *err)
 {
     const struct settings *settings = kafka->settings;
     rd_kafka_conf_t *conf =
-        client_conf_new(RD_KAFKA_CONSUMER, settings->brokers, &settings->kafka, NULL, err);
+        client_conf_new(RD_KAFKA_CONSUMER, settings->brokers, &settings->properties, NULL, err);
     if (conf == NULL) {
         return false;
     }

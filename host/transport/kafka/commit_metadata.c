@@ -84,20 +84,11 @@ void commit_metadata_write(struct buffer *out, size_t bytes_max, const struct to
 
 /* ---- Reading ---- */
 
-/* Takes what comes before the first `separator` off `*rest`, or all of it. */
-static struct slice take_until(struct slice *rest, char separator)
-{
-    const char *found = rest->size > 0 ? memchr(rest->data, separator, rest->size) : NULL;
-    struct slice taken = {rest->data, found ? (size_t)(found - rest->data) : rest->size};
-    *rest = found ? (struct slice){found + 1, rest->size - taken.size - 1} : SLICE_NULL;
-    return taken;
-}
-
 /* What follows `prefix` in the first word that has it, or null. */
 static struct slice find_word(struct slice text, struct slice prefix)
 {
     while (text.size > 0) {
-        struct slice word = take_until(&text, ' ');
+        struct slice word = slice_take(&text, ' ');
         if (slice_starts_with(word, prefix)) {
             return (struct slice){word.data + prefix.size, word.size - prefix.size};
         }
@@ -155,7 +146,7 @@ void commit_metadata_read_finished(struct slice text, int64_t offset, struct fin
     struct slice rest = find_word(text, SLICE(FINISHED_PREFIX));
     int64_t numbers[NUMBER_COUNT];
     for (size_t i = 0; i < NUMBER_COUNT; i++) {
-        if (!text_to_integer(take_until(&rest, ':'), &numbers[i])) {
+        if (!text_to_integer(slice_take(&rest, ':'), &numbers[i])) {
             return;
         }
     }

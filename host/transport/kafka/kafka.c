@@ -112,13 +112,14 @@ static const struct transport_ops kafka_ops = {
     .judge_topic = kafka_judge_topic,
     .admin = &kafka_admin_ops,
     .reaches_out = true,
+    .indexes_groups = true,
 };
 
 static struct transport *kafka_open_with(struct loop *loop, const struct settings *settings,
                                          const struct properties *own, struct error *err)
 {
     rd_kafka_conf_t *conf =
-        client_conf_new(RD_KAFKA_PRODUCER, settings->brokers, &settings->kafka, own, err);
+        client_conf_new(RD_KAFKA_PRODUCER, settings->brokers, &settings->properties, own, err);
     if (conf == NULL) {
         return NULL;
     }
@@ -159,11 +160,11 @@ static bool kafka_add_property(struct properties *properties, const char *name, 
                        : kafka_property_add(properties, name, value, err);
 }
 
-static bool kafka_try_properties(bool is_producer, const struct properties *host,
+static bool kafka_try_properties(bool is_producer, const struct settings *host, const char *brokers,
                                  const struct properties *own, struct error *err)
 {
     rd_kafka_type_t type = is_producer ? RD_KAFKA_PRODUCER : RD_KAFKA_CONSUMER;
-    rd_kafka_conf_t *conf = client_conf_new(type, "", host, own, err);
+    rd_kafka_conf_t *conf = client_conf_new(type, "", brokers ? NULL : &host->properties, own, err);
     return conf && client_try(type, conf, err);
 }
 

@@ -259,8 +259,8 @@ static void kafka_consumer_conf_number_instance(rd_kafka_conf_t *conf,
 static rd_kafka_conf_t *kafka_consumer_conf_new(const struct settings *settings,
                                                 const struct consumer_spec *spec, struct error *err)
 {
-    rd_kafka_conf_t *conf = client_conf_new(RD_KAFKA_CONSUMER, settings->brokers, &settings->kafka,
-                                            spec->properties, err);
+    rd_kafka_conf_t *conf = client_conf_new(RD_KAFKA_CONSUMER, settings->brokers,
+                                            &settings->properties, spec->properties, err);
     if (conf == NULL) {
         return NULL;
     }

@@ -48,7 +48,7 @@ void partitioner_configure(rd_kafka_conf_t *conf)
 int32_t partitioner_place_key(struct transport *transport, struct slice key, int32_t partitions)
 {
     struct slice chosen =
-        slice_of(properties_get(&kafka_of(transport)->settings->kafka, "partitioner"));
+        slice_of(properties_get(&kafka_of(transport)->settings->properties, "partitioner"));
     for (size_t i = 0; i < COUNT_OF(partitioners); i++) {
         const char *name = partitioners[i].name;
         if (strstr(name, "random") == NULL && slice_starts_with(chosen, slice_of(name))) {

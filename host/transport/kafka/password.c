@@ -15,7 +15,7 @@ static bool password_read(struct kafka *kafka)
     const char *path = kafka->settings->kafka_password_file;
     const char *known = kafka->password.text
                             ? kafka->password.text
-                            : properties_get(&kafka->settings->kafka, "sasl.password");
+                            : properties_get(&kafka->settings->properties, "sasl.password");
     struct stat status;
     struct buffer text = {0};
     struct error ignored;
@@ -33,7 +33,7 @@ static bool password_read(struct kafka *kafka)
 
 void password_apply(const struct kafka *kafka, struct client *client)
 {
-    const char *user = properties_get(&kafka->settings->kafka, "sasl.username");
+    const char *user = properties_get(&kafka->settings->properties, "sasl.username");
     if (user && client->password_version != kafka->password.version) {
         client->password_version = kafka->password.version;
         rd_kafka_error_destroy(

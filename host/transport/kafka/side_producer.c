@@ -68,7 +68,7 @@ struct kafka *side_producer_get(struct kafka *parent, enum side_job job, struct 
     struct side_producer *side = &parent->sides[job];
     if (side->kafka == NULL) {
         struct properties own = {0};
-        side_set_properties(&own, &parent->settings->kafka, job);
+        side_set_properties(&own, &parent->settings->properties, job);
         struct transport *transport = parent->open_side(parent->loop, parent->settings, &own, err);
         properties_free(&own);
         if (transport == NULL) {

@@ -86,7 +86,8 @@ static void topic_note_limits(struct topic_request *topic)
     if (is_known && limit < client_integer_property(producer, "batch.size")) {
         info->in_flight_bytes_max = info->record_bytes_max;
     }
-    const char *codec = properties_get(&topic->request.kafka->settings->kafka, "compression.type");
+    const char *codec =
+        properties_get(&topic->request.kafka->settings->properties, "compression.type");
     info->needs_compression = is_known && (codec == NULL || strcmp(codec, "none") == 0);
 }
 

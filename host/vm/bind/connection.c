@@ -10,14 +10,29 @@ static const struct driver *connection_driver(lua_State *L, int index, struct er
     return driver_for(luaL_optstring(L, index, vm_generation(L)->runtime->settings->brokers), err);
 }
 
-static int connection_check_brokers(lua_State *L)
+/* Returns the name of the driver, or nothing if the host has no brokers, as under `neap test`. */
+static int connection_name_driver(lua_State *L)
 {
     struct error err;
-    if (connection_driver(L, 1, &err) == NULL) {
+    const struct driver *driver = connection_driver(L, 1, &err);
+    if (driver == NULL) {
         return vm_fail(L, &err);
     }
-    lua_pushboolean(L, true);
+    bool is_known = !lua_isnoneornil(L, 1) || vm_generation(L)->runtime->settings->brokers;
+    lua_pushstring(L, is_known ? driver->name : NULL);
     return 1;
+}
+
+/* For a topic on the host's cluster. */
+static int connection_check_config(lua_State *L)
+{
+    const char *name = luaL_checkstring(L, 1);
+    const char *value = luaL_checkstring(L, 2);
+    struct error err;
+    const struct driver *driver = connection_driver(L, 3, &err);
+    return vm_result(
+        L, driver && (!driver->check_topic_config || driver->check_topic_config(name, value, &err)),
+        &err);
 }
 
 /* Returns a table of the properties that one stands for. */
@@ -59,7 +74,7 @@ static int connection_try(lua_State *L)
     bool is_producer = luaL_checkoption(L, 1, NULL, types) == 0;
     luaL_checktype(L, 2, LUA_TTABLE);
     const struct settings *settings = vm_generation(L)->runtime->settings;
-    const struct properties *host = lua_isnoneornil(L, 3) ? &settings->kafka : NULL;
+    const char *brokers = luaL_optstring(L, 3, NULL);
     struct error err;
     const struct driver *driver = connection_driver(L, 3, &err);
     struct properties own = {0};
@@ -68,7 +83,7 @@ static int connection_try(lua_State *L)
             properties_set(&own, lua_tostring(L, -2), lua_tostring(L, -1));
         }
     }
-    bool ok = driver && driver->try_properties(is_producer, host, &own, &err);
+    bool ok = driver && driver->try_properties(is_producer, settings, brokers, &own, &err);
     properties_free(&own);
     return vm_result(L, ok, &err);
 }
@@ -96,7 +111,8 @@ static int connection_credential(lua_State *L)
 int lua_connection_open(lua_State *L)
 {
     static const luaL_Reg functions[] = {
-        {"check_brokers", connection_check_brokers},
+        {"driver", connection_name_driver},
+        {"check_config", connection_check_config},
         {"translate", connection_translate},
         {"try", connection_try},
         {"read_secret", connection_read_secret},

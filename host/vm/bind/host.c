@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "sink/spool/queue_location.h"
+#include "transport/driver.h"
 #include "transport/placement.h"
 #include "vm/bind/bindings.h"
 #include "vm/limits.h"
@@ -121,7 +122,8 @@ static int host_parse_size(lua_State *L)
 static int host_check_topic(lua_State *L)
 {
     struct error err;
-    return vm_result(L, topic_name_check(vm_check_slice(L, 1), &err), &err);
+    const char *brokers = luaL_optstring(L, 2, vm_generation(L)->runtime->settings->brokers);
+    return vm_result(L, driver_check_topic(brokers, vm_check_slice(L, 1), &err), &err);
 }
 
 static int host_check_app(lua_State *L)

@@ -2,6 +2,7 @@
 
 local commands = require "neap.commands"
 local host = require "neap.host"
+local offsets = require "neap.commands.offsets"
 local output = require "neap.commands.output"
 local reader = require "neap.host.reader"
 local admin = require "neap.host.admin"
@@ -125,9 +126,18 @@ end
 ---Commits for a group that has no members.
 ---@param group string
 ---@param topic string
----@param offsets neap.Offsets
-function M.store(group, topic, offsets)
-  demand("commit to the group " .. group, admin.store, group, topic, offsets)
+---@param positions neap.Offsets
+function M.store(group, topic, positions)
+  demand("commit to the group " .. group, admin.store, group, topic, positions)
+end
+
+---Where offsets are text: how many batches a partition has from one on.
+---@param topic string
+---@param partition integer
+---@param from neap.Offset
+---@return integer
+function M.batches(topic, partition, from)
+  return demand("look at " .. topic, admin.batches, topic, partition, from)
 end
 
 ---@param topic string
@@ -149,7 +159,7 @@ end
 ---@field from neap.Offsets The partitions to read, each from this offset.
 ---@field to neap.Offsets Up to this one.
 ---@field label string? For showing progress.
----@field whole { done: integer, total: integer }? Of a longer job, when this scan begins.
+---@field whole { done: number, total: number }? Of a longer job, when this scan begins.
 ---@field format string? How each record's event is read. By default as a CloudEvent.
 ---@field is_bare boolean? Records have only `partition`, `offset` and `timestamp_ms`.
 ---@field on_record fun(record: neap.ReadRecord): boolean? True skips the rest of its partition.
@@ -162,8 +172,8 @@ function M.scan(scan)
   local reached, open, done, total = {}, {}, 0, 0
   for partition, offset in pairs(scan.from) do
     reached[partition] = offset
-    if offset < scan.to[partition] then
-      open[partition], total = offset, total + scan.to[partition] - offset
+    if offsets.less(offset, scan.to[partition]) then
+      open[partition], total = offset, total + offsets.span(offset, scan.to[partition])
     end
   end
   if total == 0 then
@@ -175,11 +185,12 @@ function M.scan(scan)
   ---@param record neap.ReadRecord
   local function take(record)
     local partition, to = record.partition, scan.to[record.partition]
-    local next_offset = math.min(record.offset + 1, to)
-    if (record.offset < to and scan.on_record(record)) or next_offset == to then
+    local next_offset = offsets.min(offsets.after(record.offset), to)
+    if (offsets.less(record.offset, to) and scan.on_record(record)) or next_offset == to then
       open[partition] = nil
     end
-    done, reached[partition] = done + next_offset - reached[partition], next_offset
+    done = done + (total < math.huge and offsets.span(reached[partition], next_offset) or 1)
+    reached[partition] = next_offset
     if scan.label then
       output.progress(scan.label, done, total)
     end
@@ -190,7 +201,8 @@ function M.scan(scan)
     for partition, offset in pairs(reader.ends()) do
       if open[partition] then
         open[partition] = nil
-        reached[partition] = math.max(reached[partition], math.min(offset, scan.to[partition]))
+        reached[partition] =
+          offsets.max(reached[partition], offsets.min(offset, scan.to[partition]))
       end
     end
   end

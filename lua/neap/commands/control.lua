@@ -1,7 +1,6 @@
 ---Reads and writes a control topic. host/produce/control_topic.h does the same for workers.
 
 local cluster = require "neap.commands.cluster"
-local host = require "neap.host"
 local json = require "neap.host.json"
 local publish = require "neap.publish"
 
@@ -32,14 +31,15 @@ function M.read(topic)
   return records
 end
 
----Writes to the application's control topic, which is created if it is missing.
+---Writes to a control topic, which is created if it is missing.
+---@param topic string
 ---@param key string
 ---@param value table
 ---@return string? err
-function M.write(key, value)
+function M.write(topic, key, value)
   value.format = FORMAT
   local message = { format = "json_object", key = key, partition = 0, data = value }
-  return select(2, publish.publish(host.control_topic, message))
+  return select(2, publish.publish(topic, message))
 end
 
 return M

@@ -3,8 +3,10 @@
 local check = require "neap.check"
 local cluster = require "neap.commands.cluster"
 local commands = require "neap.commands"
+local connection = require "neap.connection"
 local history = require "neap.commands.dlq.history"
 local host = require "neap.host"
+local offsets = require "neap.commands.offsets"
 local output = require "neap.commands.output"
 local admin = require "neap.host.admin"
 local task = require "neap.task"
@@ -13,6 +15,9 @@ local RETRY_SUFFIX = ".__retry"
 
 ---A lag this small may be only transaction markers and aborted records, which reading can tell.
 local SUSPECT_LAG_MAX = 100
+
+---Where offsets do not count records, this many are read. The rest is estimated from their batches.
+local COUNTED_MAX = 10000
 
 ---@type neap.Column[]
 local COLUMNS = {
@@ -54,8 +59,39 @@ end
 
 ---@param extent neap.Extent
 ---@param committed neap.Offsets
----@return neap.Offsets
+---@return table<integer, integer>
+local function count_lags(extent, committed)
+  local lags, starts = {}, {}
+  for partition, first in pairs(extent.firsts) do
+    lags[partition], starts[partition] = 0, committed[partition] or first
+  end
+  local reached = cluster.scan {
+    topic = extent.topic,
+    from = starts,
+    to = extent.ends,
+    is_bare = true,
+    on_record = function(record)
+      lags[record.partition] = lags[record.partition] + 1
+      return lags[record.partition] == COUNTED_MAX
+    end,
+  }
+  for partition, count in pairs(lags) do
+    if count == COUNTED_MAX and offsets.less(reached[partition], extent.ends[partition]) then
+      local rest = cluster.batches(extent.topic, partition, reached[partition])
+      local all = cluster.batches(extent.topic, partition, starts[partition])
+      lags[partition] = math.max(count, math.floor(count * all / math.max(all - rest, 1)))
+    end
+  end
+  return lags
+end
+
+---@param extent neap.Extent
+---@param committed neap.Offsets
+---@return table<integer, integer>
 local function lags_in(extent, committed)
+  if connection.is_pulsar() then
+    return count_lags(extent, committed)
+  end
   local lags, suspects = {}, {}
   for partition, last in pairs(extent.ends) do
     -- A consumer whose offset is outside the log goes on from the earliest record.

@@ -48,7 +48,7 @@ local progress_due ---@type number?
 ---Shows how far a long job has got, if standard error is a terminal. Cheap to call often.
 ---@param label string
 ---@param done integer
----@param total integer
+---@param total number Infinite if it is not known.
 function M.progress(label, done, total)
   if not has_terminal then
     return
@@ -58,7 +58,8 @@ function M.progress(label, done, total)
   if now >= progress_due then
     progress_due = now + PROGRESS_INTERVAL_SECONDS
     local percent = math.floor(100 * done / math.max(total, 1))
-    commands.show_status(("%s: %d of %d (%d%%)"):format(label, done, total, percent))
+    local share = total < math.huge and (" of %d (%d%%)"):format(total, percent) or ""
+    commands.show_status(("%s: %d%s"):format(label, done, share))
   end
 end
 

@@ -11,7 +11,7 @@ local proto = require "neap.proto"
 local reader = require "neap.host.reader"
 local task = require "neap.task"
 
-local LINE = '{"topic":%s,"partition":%d,"offset":%d,"timestamp":%s,"key":%s,"headers":%s%s%s}'
+local LINE = '{"topic":%s,"partition":%d,"offset":%s,"timestamp":%s,"key":%s,"headers":%s%s%s}'
 
 local STARTS_AT_END = { beginning = false, ["end"] = true }
 
@@ -56,7 +56,7 @@ local function format(record, is_raw)
   return LINE:format(
     json.encode(record.topic),
     record.partition,
-    record.offset,
+    json.encode(record.offset),
     json.encode(as_text(record.timestamp)),
     json.encode(as_text(record.key)),
     json.encode(headers),

@@ -57,7 +57,7 @@ end
 ---@param is_needed boolean
 ---@return string? secret
 ---@return string? path
-local function read_secret(variable, is_needed)
+function M.read_secret(variable, is_needed)
   local secret, path = native.credential(variable), native.credential(variable .. "_FILE")
   if secret and path then
     raise("security: %s and %s_FILE are both set; choose one", variable, variable)
@@ -75,7 +75,7 @@ end
 
 ---@param credential any
 ---@return string prefix Of its variables.
-local function read_credential(credential)
+function M.read_credential(credential)
   if type(credential) ~= "string" or not credential:find("^[%w_.-]+$") then
     raise('security.credential must be a name such as "central", in letters, digits, _, - and .')
   end
@@ -105,17 +105,17 @@ function M.apply(security, connection)
     raise("security: %s has no login; use SASL_%s, or give the protocol alone", protocol, protocol)
   end
 
-  local prefix = security.credential ~= nil and read_credential(security.credential)
+  local prefix = security.credential ~= nil and M.read_credential(security.credential)
   if not prefix or native.is_test then
     return
   end
   if uses_sasl then
-    properties["sasl.username"] = read_secret(prefix .. "USERNAME", true)
-    local password, path = read_secret(prefix .. "PASSWORD", true)
+    properties["sasl.username"] = M.read_secret(prefix .. "USERNAME", true)
+    local password, path = M.read_secret(prefix .. "PASSWORD", true)
     properties["sasl.password"] = path and PASSWORD_IN_FILE or password
     connection.password_file = path
   end
-  local key_password = uses_tls and read_secret(prefix .. "KEY_PASSWORD", not uses_sasl)
+  local key_password = uses_tls and M.read_secret(prefix .. "KEY_PASSWORD", not uses_sasl)
   if key_password then
     properties["ssl.key.password"], properties["ssl.keystore.password"] = key_password, key_password
   end

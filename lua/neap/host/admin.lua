@@ -3,12 +3,12 @@
 ---neap.commands.cluster for the answers.
 
 ---Offsets by partition, from 0.
----@alias neap.Offsets table<integer, integer>
+---@alias neap.Offsets table<integer, neap.Offset>
 
 ---@class neap.Position
 ---@field topic string
 ---@field partition integer
----@field offset integer
+---@field offset neap.Offset
 
 ---@class neap.host.admin
 ---@field topic fun(topic: string)
@@ -17,6 +17,11 @@
 ---@field members fun(group: string)
 ---@field positions fun(group: string, topic?: string, partitions?: neap.Offsets)
 ---@field store fun(group: string, topic: string, offsets: neap.Offsets)
+---@field can_store boolean
+---@field batches fun(topic: string, partition: integer, from: neap.Offset) Where offsets are text.
+---@field is_before fun(a: neap.Offset, b: neap.Offset): boolean These three do not wait.
+---@field after fun(offset: neap.Offset): neap.Offset
+---@field read_offset fun(value: any): neap.Offset?
 local admin = {}
 
 return admin

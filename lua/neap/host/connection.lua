@@ -6,7 +6,8 @@
 ---@class neap.host.connection
 ---@field is_check boolean The scripts are loaded on trial, as every version is before it runs.
 ---@field is_test boolean They run under `neap test`, where nothing connects.
----@field check_brokers fun(brokers: string): true?, string? Whether a driver takes their scheme.
+---@field driver fun(brokers?: string): "Kafka"|"Pulsar"|nil, string? By default the host's, if known.
+---@field check_config fun(name: string, text: string): true?, string? Of a topic of the host's.
 ---@field translate fun(key: string, text: string, sink: boolean, brokers: string?): table?, string?
 ---@field try fun(kind: neap.ClientKind, own: neap.Properties, brokers: string?): true?, string?
 ---@field read_secret fun(path: string): string?, string?

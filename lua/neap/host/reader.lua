@@ -4,7 +4,7 @@
 ---@class neap.ReadRecord
 ---@field topic string
 ---@field partition integer
----@field offset integer
+---@field offset neap.Offset
 ---@field timestamp string?
 ---@field timestamp_ms integer?
 ---@field key string?

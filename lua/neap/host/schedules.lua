@@ -6,7 +6,7 @@
 ---@class neap.Schedule
 ---@field id string
 ---@field partition integer
----@field version integer The offset at which its client wrote it.
+---@field version neap.Offset The offset at which its client wrote it.
 ---@field due_ms integer?
 ---@field topic string?
 ---@field key string?
@@ -32,7 +32,7 @@
 ---@class neap.host.schedules
 ---@field history_topic string
 ---@field scan fun(keep_max: integer, topic?: string, due_before_ms?: integer): userdata
----@field read fun(scan: userdata): boolean, integer, boolean, boolean, boolean
+---@field read fun(scan: userdata): boolean, neap.Offset, boolean, boolean, boolean
 ---@field end_round fun(scan: userdata): integer
 ---@field take fun(scan: userdata): neap.Schedule?
 ---@field has_id fun(id: string): boolean

@@ -15,6 +15,7 @@ enum { PATIENCE_MS = 60000, RECORDS = 6 };
 /* Where the tests find each driver's broker. A driver with no row fails them. */
 static const struct property addresses[] = {
     {"Kafka", "127.0.0.1:19092"},
+    {"Pulsar", "pulsar://127.0.0.1:16650"},
     {"memory", ""},
 };
 
@@ -70,7 +71,7 @@ static void on_written(struct transport_write *write, const struct error *err)
 static void send_record(struct record record)
 {
     struct transport_write *write = &rig.writes[rig.sent_count++];
-    *write = (struct transport_write){.record = record, .done = on_written};
+    *write = (struct transport_write){.record = record, .done = on_written, .is_internal = true};
     write->record.topic = rig.topic;
     struct error err;
     int done_before = rig.done_count;
@@ -226,6 +227,9 @@ static int set_up(void **state)
         }
     }
     assert_non_null(rig.settings.brokers);
+    if (strcmp(driver->name, "Pulsar") == 0) {
+        properties_set(&rig.settings.properties, "pulsar-admin", "http://127.0.0.1:18080");
+    }
     unsigned long long unique = (unsigned long long)random_integer();
     (void)snprintf(rig.topic, sizeof rig.topic, "contract-%llx", unique);
     (void)snprintf(rig.group, sizeof rig.group, "contract-%llx", unique);
@@ -255,6 +259,7 @@ static int tear_down(void **state)
     UNTIL(is_closed);
     timer_stop(&rig.turn);
     loop_free(rig.loop);
+    properties_free(&rig.settings.properties);
     return 0;
 }
 

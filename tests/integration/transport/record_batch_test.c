@@ -209,7 +209,7 @@ static void on_written(struct transport_write *write, const struct error *err)
 static void neap_writes(const char *codec, size_t first)
 {
     struct settings settings = {.brokers = BROKERS};
-    properties_set(&settings.kafka, "compression.type", codec);
+    properties_set(&settings.properties, "compression.type", codec);
     struct transport *transport = open_transport(&settings);
     struct transport_write writes[RUN];
     struct buffer headers[RUN] = {0};
@@ -229,7 +229,7 @@ static void neap_writes(const char *codec, size_t first)
     for (size_t at = 0; at < RUN; at++) {
         buffer_free(&headers[at]);
     }
-    properties_free(&settings.kafka);
+    properties_free(&settings.properties);
 }
 
 static void on_topic(void *data, const struct topic_info *info, const struct error *err)

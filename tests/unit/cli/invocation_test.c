@@ -95,7 +95,7 @@ static void test_a_flag_beats_a_variable_and_an_empty_variable_is_unset(void **s
 static void assert_brokers(struct invocation invocation, const char *expected)
 {
     assert_string_equal(invocation.settings.brokers, expected);
-    assert_null(properties_get(&invocation.settings.kafka, "bootstrap.servers"));
+    assert_null(properties_get(&invocation.settings.properties, "bootstrap.servers"));
     invocation_free(&invocation);
 }
 

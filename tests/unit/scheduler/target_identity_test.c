@@ -49,7 +49,7 @@ static void deliver(const struct topic_id *id)
 {
     struct write *write = write_new(
         &(struct record){.topic = "target", .partition = PARTITION_ANY, .value = SLICE("v")});
-    write->topic_id = id;
+    write->send.topic_id = id;
     send_write(write);
 }
 

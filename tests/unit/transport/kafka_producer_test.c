@@ -58,7 +58,7 @@ static void test_no_batch_overtakes_a_refused_one(void **state)
     rd_kafka_mock_broker_push_request_error_rtts(
         cluster, 1, API_PRODUCE, 1, RD_KAFKA_RESP_ERR_NOT_LEADER_FOR_PARTITION, ANSWER_DELAY_MS);
     struct settings settings = {.brokers = (char *)rd_kafka_mock_cluster_bootstraps(cluster)};
-    properties_set(&settings.kafka, "batch.num.messages", "1");
+    properties_set(&settings.properties, "batch.num.messages", "1");
 
     struct error err;
     struct timer deadline;
@@ -81,7 +81,7 @@ static void test_no_batch_overtakes_a_refused_one(void **state)
     loop_run(world.loop);
     timer_stop(&deadline);
     loop_free(world.loop);
-    properties_free(&settings.kafka);
+    properties_free(&settings.properties);
     rd_kafka_mock_cluster_destroy(cluster);
     rd_kafka_destroy(owner);
 }

@@ -4,6 +4,7 @@
  * A draft's `base` is the received event that is being forwarded, if any. Whatever the script left
  * alone is taken from there exactly, with the types and repeats that a Lua table cannot show. */
 #include "vm/bind/publish/draft.h"
+#include "transport/driver.h"
 
 #include <math.h>
 
@@ -356,6 +357,19 @@ static struct write *require_write(lua_State *L, struct write *write, const stru
     return write;
 }
 
+/* Those of the cluster that a message is for. */
+static const char *draft_brokers(lua_State *L, struct slice sink)
+{
+    const struct generation *generation = vm_generation(L);
+    for (size_t i = 0; sink.data && i < generation->sink_count; i++) {
+        const struct sink_spec *spec = &generation->sinks[i];
+        if (spec->connection.brokers && slice_equal(slice_of(spec->name), sink)) {
+            return spec->connection.brokers;
+        }
+    }
+    return generation->runtime->settings->brokers;
+}
+
 struct write *draft_write_new(lua_State *L, struct slice *id)
 {
     const struct runtime *runtime = vm_generation(L)->runtime;
@@ -390,7 +404,8 @@ struct write *draft_write_new(lua_State *L, struct slice *id)
         lua_istable(L, TARGET) ? draft.route.topic : require_text(L, TARGET, "the topic");
     draft.message.topic = topic.data;
     draft_read_message(&draft);
-    if (!topic_name_check(topic, &err)) {
+    if (!topic_name_check(topic, &err) &&
+        !driver_check_topic(draft_brokers(L, sink), topic, &err)) {
         vm_raise(L, "%s", err.message);
     }
     struct write *write = require_write(

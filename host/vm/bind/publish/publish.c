@@ -1,5 +1,6 @@
 /* The module `neap.host.publish`: emits, publishes and cancels. */
 #include "produce/topics.h"
+#include "transport/driver.h"
 #include "vm/bind/bindings.h"
 #include "vm/bind/publish/draft.h"
 #include "vm/task.h"
@@ -99,7 +100,7 @@ static int publish_declare_topic(lua_State *L)
     const struct runtime *runtime = task_current(L)->generation->runtime;
     struct slice name = vm_check_slice(L, 1);
     struct error err;
-    if (topic_name_check(name, &err) &&
+    if (driver_check_topic(runtime->settings->brokers, name, &err) &&
         strcmp(name.data, runtime->settings->schedules_topic) != 0) {
         struct topic_spec spec = topic_spec_for(runtime->settings, TOPIC_FOR_EVENTS, name.data);
         publisher_declare(runtime->publisher, &spec);

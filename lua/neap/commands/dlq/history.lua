@@ -6,13 +6,18 @@
 ---
 ---A bookmark is kept twice. As a record of the control topic it never expires. As the offsets of a
 ---group with no members, it is found whichever application a command names, and with no such topic.
+---
+---On Pulsar such a group would keep the letters from ever being deleted. There, the dead-letter topic
+---has a control topic of its own, which is found just as well, and a bookmark is kept only in that.
 
+local admin = require "neap.host.admin"
 local check = require "neap.check"
 local cluster = require "neap.commands.cluster"
 local commands = require "neap.commands"
 local control = require "neap.commands.control"
 local host = require "neap.host"
 local letters = require "neap.commands.dlq.letters"
+local offsets = require "neap.commands.offsets"
 
 local M = {}
 
@@ -72,13 +77,22 @@ local function filter_of(topic, group)
   return group_for(topic, filter) == group and filter or nil
 end
 
+---@param topic string
+---@return string
+local function control_topic_of(topic)
+  return admin.can_store and host.control_topic or topic .. ".__control"
+end
+
 ---The offsets that the control topics have for each bookmark in the topic, from partition 0.
 ---@param extent neap.Extent
----@return table<string, integer[]>
+---@return table<string, neap.Offset[]>
 local function read_saved(extent)
   local saved = {}
   -- An application that has taken a name may have replayed letters before it did.
-  for _, topic in ipairs { host.control_topic, host.app and UNNAMED_CONTROL_TOPIC } do
+  for _, topic in ipairs {
+    control_topic_of(extent.topic),
+    admin.can_store and host.app and UNNAMED_CONTROL_TOPIC or nil,
+  } do
     for key, record in pairs(control.read(topic)) do
       local group = key:match("^" .. KEY_PREFIX .. "(.+)")
       if group and record.topic_id == extent.id and type(record.offsets) == "table" then
@@ -94,7 +108,7 @@ end
 ---@return neap.History
 function M.read(extent, own)
   local topic, bookmarks, saved = extent.topic, {}, read_saved(extent)
-  local groups = cluster.groups() or {}
+  local groups = admin.can_store and cluster.groups() or {}
   table.insert(groups, group_for(topic, {}))
   table.insert(groups, group_for(topic, own))
   for group in pairs(saved) do
@@ -103,16 +117,17 @@ function M.read(extent, own)
   for _, group in ipairs(groups) do
     local filter = not bookmarks[group] and filter_of(topic, group)
     if filter then
-      local offsets, is_unsaved = cluster.positions(group, extent)[topic] or {}, false
+      local reached = admin.can_store and cluster.positions(group, extent)[topic] or {}
+      local is_unsaved = false
       for partition, last in pairs(extent.ends) do
         -- The group is written first and by every replay, so it is the newer while it lasts.
-        local kept = tonumber(saved[group] and saved[group][partition + 1]) or 0
-        local offset = offsets[partition] or kept
+        local kept = offsets.read(saved[group] and saved[group][partition + 1]) or 0
+        local offset = reached[partition] or kept
         -- An offset beyond the end was in a log that has since been replaced.
-        offsets[partition] = offset <= last and offset or 0
-        is_unsaved = is_unsaved or offsets[partition] ~= kept
+        reached[partition] = offsets.less(last, offset) and 0 or offset
+        is_unsaved = is_unsaved or reached[partition] ~= kept
       end
-      bookmarks[group] = { filter = filter, offsets = offsets, is_unsaved = is_unsaved }
+      bookmarks[group] = { filter = filter, offsets = reached, is_unsaved = is_unsaved }
     end
   end
   return setmetatable({ extent = extent, bookmarks = bookmarks }, History)
@@ -121,19 +136,32 @@ end
 ---@private
 ---@param group string
 function History:save(group)
-  local bookmark, offsets = self.bookmarks[group], {}
+  local bookmark, listed = self.bookmarks[group], {}
   for partition, offset in pairs(bookmark.offsets) do
-    offsets[partition + 1] = offset
+    listed[partition + 1] = offset
   end
   bookmark.is_unsaved = false
+  local topic = control_topic_of(self.extent.topic)
   local err = not self.has_no_control
-    and control.write(KEY_PREFIX .. group, { topic_id = self.extent.id, offsets = offsets })
-  if err then
+    and control.write(topic, KEY_PREFIX .. group, { topic_id = self.extent.id, offsets = listed })
+  if err and not admin.can_store then
+    commands.fail(("cannot record the replay's progress in %s: %s"):format(topic, err))
+  elseif err then
     self.has_no_control = true
     local warning = "this replay's progress lasts only as long as Kafka keeps a group's offsets, "
       .. "since it cannot be written to %s: %s"
-    commands.note(warning:format(host.control_topic, err))
+    commands.note(warning:format(topic, err))
   end
+end
+
+---@private
+---@param group string
+function History:store(group)
+  if admin.can_store then
+    -- All of its offsets, since each expires alone.
+    cluster.store(group, self.extent.topic, self.bookmarks[group].offsets)
+  end
+  self:save(group)
 end
 
 ---Copies to the control topic what only groups hold, before they expire.
@@ -149,7 +177,7 @@ end
 ---@return boolean
 function History:has(letter)
   for _, bookmark in pairs(self.bookmarks) do
-    local is_passed = letter.offset < bookmark.offsets[letter.partition]
+    local is_passed = offsets.less(letter.offset, bookmark.offsets[letter.partition])
     if is_passed and letters.matches(bookmark.filter, letter) then
       return true
     end
@@ -165,22 +193,21 @@ function History:starts(filter)
   local all = self.bookmarks[group_for(self.extent.topic, {})].offsets
   local starts = {}
   for partition, first in pairs(self.extent.firsts) do
-    starts[partition] = math.max(first, own[partition], all[partition])
+    starts[partition] = offsets.max(first, offsets.max(own[partition], all[partition]))
   end
   return starts
 end
 
----Records that every letter below `offsets` that matches `filter` has been replayed.
+---Records that every letter below `reached` that matches `filter` has been replayed.
 ---@param filter neap.LetterFilter
----@param offsets neap.Offsets
-function History:advance(filter, offsets)
+---@param reached neap.Offsets
+function History:advance(filter, reached)
   local group = group_for(self.extent.topic, filter)
   local known = self.bookmarks[group].offsets
-  for partition, offset in pairs(offsets) do
-    known[partition] = math.max(known[partition], offset)
+  for partition, offset in pairs(reached) do
+    known[partition] = offsets.max(known[partition], offset)
   end
-  cluster.store(group, self.extent.topic, known) -- All of them, since each offset expires alone.
-  self:save(group)
+  self:store(group)
 end
 
 ---Makes every letter one that is yet to replay.
@@ -189,8 +216,7 @@ function History:forget()
     for partition in pairs(bookmark.offsets) do
       bookmark.offsets[partition] = 0
     end
-    cluster.store(group, self.extent.topic, bookmark.offsets)
-    self:save(group)
+    self:store(group)
   end
 end
 

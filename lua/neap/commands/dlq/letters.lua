@@ -4,6 +4,7 @@ local check = require "neap.check"
 local errors = require "neap.errors"
 local host = require "neap.host"
 local native = require "neap.host.command"
+local offsets = require "neap.commands.offsets"
 
 local M = {}
 
@@ -13,7 +14,7 @@ local FILTER_BYTES_MAX = 3000
 ---A record that is no dead letter has only its position, and what its event says.
 ---@class neap.Letter
 ---@field partition integer
----@field offset integer
+---@field offset neap.Offset
 ---@field time string? When it was dead-lettered.
 ---@field time_ms integer?
 ---@field id string? The event's, or a parked schedule's.
@@ -25,7 +26,7 @@ local FILTER_BYTES_MAX = 3000
 ---@field error string?
 ---@field original_topic string?
 ---@field original_partition integer?
----@field original_offset integer?
+---@field original_offset neap.Offset?
 ---@field retry_topic string?
 ---@field target_topic string? Of a parked schedule.
 ---@field omitted_bytes integer? Of a reference: the size of the key and value that it stands for.
@@ -64,7 +65,7 @@ function M.read(record)
     error = text("neap-error"),
     original_topic = text("pp-original-topic"),
     original_partition = integer("pp-original-partition"),
-    original_offset = integer("pp-original-offset"),
+    original_offset = offsets.read(text("pp-original-offset")),
     retry_topic = text("neap-retry-topic"),
     omitted_bytes = integer("neap-omitted-bytes"),
     omitted_digest = text("neap-omitted-sha256"),

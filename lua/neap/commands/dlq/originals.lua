@@ -2,6 +2,8 @@
 
 local cluster = require "neap.commands.cluster"
 local host = require "neap.host"
+local offsets = require "neap.commands.offsets"
+local value = require "neap.value"
 local writer = require "neap.host.replay"
 
 local M = {}
@@ -15,20 +17,24 @@ function M.read(letter, on_found)
   if not (topic and partition and offset and host.check_topic(topic)) then
     return "it does not say where the original is"
   end
-  local where = ("the original, offset %d of partition %d of %s,"):format(offset, partition, topic)
+  local where = ("the original, offset %s of partition %d of %s,"):format(
+    value.str(offset),
+    partition,
+    topic
+  )
   local replaced = where .. " is gone: that topic was replaced, or its log was cut back"
   local extent = cluster.extent(topic)
   if not extent then
     return where .. " is gone: that topic was deleted"
-  elseif offset >= (extent.ends[partition] or 0) then
+  elseif not offsets.less(offset, extent.ends[partition] or 0) then
     return replaced
   end
   local loss = where .. " is gone: retention, compaction or an operator deleted it" ---@type string?
-  if offset >= extent.firsts[partition] then
+  if not offsets.less(offset, extent.firsts[partition]) then
     cluster.scan {
       topic = topic,
       from = { [partition] = offset },
-      to = { [partition] = offset + 1 },
+      to = { [partition] = offsets.after(offset) },
       is_bare = true,
       on_record = function(record)
         if record.offset ~= offset then

@@ -9,10 +9,12 @@ local history = require "neap.commands.dlq.history"
 local host = require "neap.host"
 local letters = require "neap.commands.dlq.letters"
 local native = require "neap.host.command"
+local offsets = require "neap.commands.offsets"
 local originals = require "neap.commands.dlq.originals"
 local output = require "neap.commands.output"
 local routes = require "neap.commands.dlq.routes"
 local task = require "neap.task"
+local value = require "neap.value"
 local writer = require "neap.host.replay"
 
 local BATCH_LETTERS_MAX, BATCH_BYTES_MAX = 512, 8 * 1024 * 1024
@@ -35,8 +37,8 @@ Replay.__index = Replay
 ---@param cause string
 ---@return string
 local function describe_failure(letter, cause)
-  local text = "cannot replay offset %d of partition %d: %s"
-  return output.safe(text:format(letter.offset, letter.partition, cause))
+  local text = "cannot replay offset %s of partition %d: %s"
+  return output.safe(text:format(value.str(letter.offset), letter.partition, cause))
 end
 
 ---Waits for the batch, then records and lists the letters before the first that failed.
@@ -46,14 +48,14 @@ function Replay:settle()
   end
   writer.flush(host.publish_timeout_ms)
   local count, cause = task.wait()
-  local batch, offsets = self.batch, {}
+  local batch, reached = self.batch, {}
   self.batch, self.batch_max = {}, math.min(2 * self.batch_max, BATCH_LETTERS_MAX)
   self.refusal = cause and describe_failure(batch[count + 1], cause)
   for i = 1, count do
-    offsets[batch[i].partition] = batch[i].offset + 1
+    reached[batch[i].partition] = offsets.after(batch[i].offset)
   end
   if count > 0 then
-    self.history:advance(self.filter, offsets)
+    self.history:advance(self.filter, reached)
   end
   for i = 1, count do
     self.listing:add(batch[i])
@@ -99,7 +101,7 @@ function Replay:is_cut_short()
 end
 
 ---@param arguments table<string, string>
----@param skipped integer
+---@param skipped number
 function Replay:report(arguments, skipped)
   self.listing:flush()
   local verb = self.is_dry and "would replay " or "replayed "
@@ -149,7 +151,7 @@ return function(arguments)
   local starts = arguments.again and extent.firsts or replay.history:starts(filter)
   local route_for, skipped = routes.new(arguments.to), 0
   for partition, first in pairs(extent.firsts) do
-    skipped = skipped + starts[partition] - first
+    skipped = skipped + offsets.span(first, starts[partition])
   end
 
   commands.has_side_effects = not replay.is_dry

@@ -63,6 +63,7 @@ end
 ---@return table
 function M.row(schedule)
   local group = schedule.id:match("^neap%.retry/(.+)/[^/]+/%d+/%d+[^/]*$")
+  group = group and group:gsub("/persistent://[^/]+/[^/]+$", "")
   return {
     id = schedule.id,
     due = M.time(schedule.due_ms),

@@ -6,6 +6,7 @@ local commands = require "neap.commands"
 local common = require "neap.commands.schedules.common"
 local host = require "neap.host"
 local native = require "neap.host.schedules"
+local offsets = require "neap.commands.offsets"
 local output = require "neap.commands.output"
 local task = require "neap.task"
 
@@ -29,11 +30,11 @@ local COLUMNS = {
 
 ---@param extent neap.Extent
 ---@return neap.Offsets[] rounds The first offsets of the partitions of each.
----@return integer total Of offsets to read.
+---@return number total Of offsets to read.
 local function plan_rounds(extent)
   local rounds, room, total = {}, 0, 0
   for partition = 0, extent.partition_count - 1 do
-    local size = extent.ends[partition] - extent.firsts[partition]
+    local size = offsets.span(extent.firsts[partition], extent.ends[partition])
     if size > 0 then
       if size > room then
         rounds[#rounds + 1], room = {}, ROUND_RECORDS
@@ -94,8 +95,8 @@ return function(arguments)
         native.read(scan)
       end,
     }
-    for partition, first in pairs(firsts) do
-      done = done + extent.ends[partition] - first
+    for partition, first in pairs(total < math.huge and firsts or {}) do
+      done = done + offsets.span(first, extent.ends[partition])
     end
     count = count + native.end_round(scan)
     if keep_max == ALL and i < #rounds and count - listing.count > SORTED_ROWS then

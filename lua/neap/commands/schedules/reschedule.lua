@@ -10,6 +10,7 @@ local common = require "neap.commands.schedules.common"
 local errors = require "neap.errors"
 local output = require "neap.commands.output"
 local trails = require "neap.commands.schedules.trail"
+local value = require "neap.value"
 local verdicts = require "neap.commands.schedules.verdicts"
 
 local ALREADY_DUE = "it is already due and may be on its way, so nothing was changed; --force "
@@ -34,7 +35,7 @@ end
 
 ---@param put neap.Schedule
 ---@param due_ms integer?
----@param version integer
+---@param version neap.Offset
 ---@return neap.Schedule
 local function copy_of(put, due_ms, version)
   return setmetatable({ due_ms = due_ms, version = version }, { __index = put })
@@ -55,8 +56,8 @@ local function take_back(trail, moved, verdict, newer)
   end
   if written.over.version ~= moved.version then
     verdict.state = "too late"
-    local clash = ", which in turn replaced another client's write, at offset %d of partition %d"
-    detail = detail .. clash:format(written.over.version, moved.partition)
+    local clash = ", which in turn replaced another client's write, at offset %s of partition %d"
+    detail = detail .. clash:format(value.str(written.over.version), moved.partition)
   elseif
     not verdicts.is_in_time(moved, written.acknowledged_ms)
     or (newer and not verdicts.is_in_time(newer, written.acknowledged_ms))

@@ -8,6 +8,7 @@ local common = require "neap.commands.schedules.common"
 local host = require "neap.host"
 local log = require "neap.log"
 local native = require "neap.host.schedules"
+local offsets = require "neap.commands.offsets"
 local output = require "neap.commands.output"
 local task = require "neap.task"
 
@@ -20,10 +21,10 @@ local STALE_SECONDS = 1
 ---@class neap.Place
 ---@field put neap.Schedule? The last, unless compaction has taken it.
 ---@field is_pending boolean
----@field version integer Of the put or the cancel that holds.
+---@field version neap.Offset Of the put or the cancel that holds.
 ---@field ended_ms integer? When the record that ended `put` was written.
 ---@field cancelled_ms integer? When the last tombstone was written, if a client wrote it.
----@field fired table<integer, true> The versions that a scheduler has tombstoned.
+---@field fired table<neap.Offset, true> The versions that a scheduler has tombstoned.
 
 ---@class neap.Trail
 ---@field id string
@@ -66,7 +67,7 @@ end
 function Trail:scan(topic, reached, to, firsts, on_record)
   local from = {}
   for partition in pairs(to) do
-    from[partition] = math.max(reached[partition] or 0, firsts[partition] or 0)
+    from[partition] = offsets.max(reached[partition] or 0, firsts[partition] or 0)
   end
   local now_reached = cluster.scan {
     topic = topic,
@@ -150,11 +151,11 @@ function Trail:pending()
 end
 
 ---@class neap.Written
----@field offset integer
+---@field offset neap.Offset
 ---@field acknowledged_ms integer
 ---@field over neap.Place What the partition said just before it.
 
----Kafka has no conditional write, so this reads back to learn what the write replaced.
+---A log has no conditional write, so this reads back to learn what the write replaced.
 ---@param action "cancel"|"put"
 ---@param put neap.Schedule
 ---@param due_ms integer?
@@ -170,8 +171,12 @@ function Trail:write(action, put, due_ms)
     commands.fail(output.safe(message:format(host.schedules_topic, offset)))
   end
   local acknowledged_ms = common.now_ms()
+  if offset == -1 then
+    local message = "the write is in %s, but the broker does not say where; see neap schedules show"
+    commands.fail(message:format(host.schedules_topic))
+  end
   self:read_log_to({ [partition] = offset }, {})
-  if self.reached[partition] < offset then
+  if offsets.less(self.reached[partition], offset) then
     local message = "the write is in %s, but an open transaction hides what it replaced"
     commands.fail(message:format(host.schedules_topic))
   end

@@ -101,7 +101,7 @@ test-protocol: deps-test build/asan/neap kafka ## Run a few specs with group.pro
 test-long: deps-test deps-long build/neap kafka pulsar ## Run the long tests on the optimised build
 	NEAP_BIN='$(CURDIR)/build/neap' tests/run --jobs 1 --timeout 1800 $(LONG_SPECS)
 
-chaos: deps-test build/asan/neap ## Check the guarantees under faults, on three hosts and three brokers
+chaos: deps-test build/asan/neap ## Check the guarantees under faults, on three hosts; BROKER=pulsar for Pulsar
 	NEAP_BIN='$(CURDIR)/build/asan/neap' busted --output TAP --verbose tests/chaos
 
 fuzz: $(SELECTED_FUZZERS:%=fuzz-%) ## Fuzz each parser for FUZZ_SECONDS; T=text picks parsers

@@ -119,7 +119,7 @@ static void topic_append(struct buffer *out, yyjson_val *topic)
 
 static void sink_append(struct buffer *out, yyjson_val *sink)
 {
-    static const char *const settings[] = {"topic", "brokers", "format", "delivery"};
+    static const char *const settings[] = {"topic", "brokers", "format", "delivery", "delay"};
     buffer_printf(out, "sink: %s", yyjson_get_str(yyjson_obj_get(sink, "name")));
     for (size_t i = 0; i < COUNT_OF(settings); i++) {
         const char *text = yyjson_get_str(yyjson_obj_get(sink, settings[i]));

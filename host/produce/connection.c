@@ -40,7 +40,7 @@ void connection_spec_copy(struct connection_spec *copy, const struct connection_
     properties_set_all(&copy->properties, &spec->properties);
 }
 
-static bool connection_spec_equal(const struct connection_spec *a, const struct connection_spec *b)
+bool connection_spec_equal(const struct connection_spec *a, const struct connection_spec *b)
 {
     return a->is_replaceable == b->is_replaceable &&
            slice_equal(slice_of(a->brokers), slice_of(b->brokers)) &&

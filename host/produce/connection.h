@@ -15,6 +15,7 @@ struct connection_spec {
 };
 
 void connection_spec_copy(struct connection_spec *copy, const struct connection_spec *spec);
+bool connection_spec_equal(const struct connection_spec *a, const struct connection_spec *b);
 void connection_spec_free(struct connection_spec *spec);
 
 struct connection {

@@ -10,6 +10,7 @@
 #include "scheduler/schedule.h"
 #include "scheduler/skew.h"
 #include "scheduler/slots.h"
+#include "sink/target.h"
 
 enum { DELIVERY_BYTES_MAX = 128 * 1024 * 1024, LOGGED_ID_BYTES_MAX = 256 };
 
@@ -53,6 +54,7 @@ struct delivery_queue {
     struct series *parked;
     struct series *lateness;
     struct skew skew;
+    uint64_t refusal_count;
 };
 
 /* A delivery, or a housekeeping write, which is its last steps alone. In one allocation with the
@@ -63,7 +65,8 @@ struct delivery {
     struct list link;
     struct write *write;
     struct target *target; /* Whose share it counts against, until it reaches the history. */
-    int32_t target_partition;
+    struct sink_target *sink; /* While it is being written through one. */
+    bool is_correction;       /* A log that is trimmed meanwhile could lose what it is for. */
     struct topic_id target_id;
     int64_t due_ms;
     int64_t recorded_ms; /* When its history was sent. Monotonic. */
@@ -125,6 +128,10 @@ static void delivery_send_to(struct delivery *delivery, const struct record *rec
     delivery->write->data = delivery;
     delivery->write->impatient = delivery->target != NULL;
     delivery->write->send.topic_id = id && topic_id_is_known(id) ? id : NULL;
+    if (id && delivery->sink) {
+        delivery->write->writer = sink_target_writer(delivery->sink);
+        delivery->write->needs_ack = true;
+    }
     publisher_send(delivery->deliveries->runtime->publisher, delivery->write, done);
 }
 
@@ -165,6 +172,7 @@ static void delivery_on_corrected(struct write *write, const struct error *err)
 {
     struct delivery *delivery = write->data;
     if (err) {
+        delivery->deliveries->refusal_count++;
         delivery_log(delivery, LOG_ERROR, "the schedules topic refused a tombstone or a repair",
                      write->send.record.topic, err);
     }
@@ -245,25 +253,32 @@ static void delivery_record(struct delivery *delivery, enum schedule_outcome out
 
 static void delivery_do_housekeeping(struct delivery *delivery, enum housekeeping housekeeping);
 
-/* Backs off the target that `write` was for, and leaves the schedule pending there. */
-static void delivery_put_off(struct delivery *delivery, const struct write *write,
-                             int32_t partition, const struct error *err)
+/* Returns the entry that is still pending. If a client has ended it, this ends the delivery. */
+static struct entry *delivery_find_pending(struct delivery *delivery)
 {
-    struct delivery_queue *deliveries = delivery->deliveries;
-    const struct runtime *runtime = deliveries->runtime;
-    struct target *target = slots_target(&deliveries->slots, write->send.record.topic, partition);
-    if (!target->failing) {
-        delivery_log(delivery, LOG_WARN, "schedules are waiting for a topic",
-                     write->send.record.topic, err);
-    }
-    target->failing = true;
-    target->retry_at_ms = loop_now_ms(runtime->loop) + runtime->settings->delivery_retry_delay_ms;
-
     struct entry *entry = schedule_table_find(delivery->table, &delivery->put);
     if (entry == NULL) {
         delivery_leave_target(delivery);
         delivery_do_housekeeping(
             delivery, schedule_table_take_missed_housekeeping(delivery->table, &delivery->put));
+    }
+    return entry;
+}
+
+/* Backs `target` off, and leaves the schedule pending there. */
+static void delivery_put_off(struct delivery *delivery, struct target *target, const char *topic,
+                             const struct error *err)
+{
+    struct delivery_queue *deliveries = delivery->deliveries;
+    const struct runtime *runtime = deliveries->runtime;
+    if (!target->failing) {
+        delivery_log(delivery, LOG_WARN, "schedules are waiting for a topic", topic, err);
+    }
+    target->failing = true;
+    target->retry_at_ms = loop_now_ms(runtime->loop) + runtime->settings->delivery_retry_delay_ms;
+
+    struct entry *entry = delivery_find_pending(delivery);
+    if (entry == NULL) {
         return;
     }
     if (delivery_queue_table(deliveries, entry->partition)) {
@@ -280,6 +295,7 @@ static void delivery_on_parked(struct write *write, const struct error *err)
 {
     struct delivery *delivery = write->data;
     if (err && delivery->is_displaced) {
+        delivery->deliveries->refusal_count++;
         delivery_log(
             delivery, LOG_ERROR,
             "cannot park a displaced schedule; mend the topic, and restart within six hours",
@@ -288,7 +304,9 @@ static void delivery_on_parked(struct write *write, const struct error *err)
         return;
     }
     if (err) {
-        delivery_put_off(delivery, write, PARTITION_ANY, err);
+        struct delivery_queue *deliveries = delivery->deliveries;
+        const char *topic = deliveries->parking_topic;
+        delivery_put_off(delivery, slots_target(&deliveries->slots, topic, PARTITION_ANY), topic, err);
         return;
     }
     if (delivery->target) {
@@ -315,23 +333,34 @@ static void delivery_park(struct delivery *delivery, const struct error *cause)
 static void delivery_on_delivered(struct write *write, const struct error *err)
 {
     struct delivery *delivery = write->data;
+    bool is_handoff = write->send.record.deliver_at_ms != 0;
     if (err == NULL) {
         struct delivery_queue *deliveries = delivery->deliveries;
         double late_ms = (double)loop_wall_ms(deliveries->runtime->loop) - (double)delivery->due_ms;
         series_add(deliveries->delivered, 1);
-        series_observe(deliveries->lateness, late_ms > 0 ? late_ms / 1000 : 0);
+        if (is_handoff) {
+            sink_target_count(delivery->sink);
+        } else {
+            series_observe(deliveries->lateness, late_ms > 0 ? late_ms / 1000 : 0);
+        }
         delivery->target->failing = false;
         delivery_notify(delivery, (struct notice){.kind = NOTICE_DELIVERED,
                                                   .has_position = true,
                                                   .partition = write->send.record.partition,
                                                   .offset = write->send.record.offset});
-        delivery_record(delivery, SCHEDULE_DELIVERED);
+        delivery_record(delivery, is_handoff ? SCHEDULE_HANDED_OFF : SCHEDULE_DELIVERED);
+    } else if (is_handoff && error_is_permanent(err)) {
+        struct entry *entry = delivery_find_pending(delivery);
+        if (entry) { /* It goes the ordinary way, and any fault that is its own shows then. */
+            index_time(schedule_table_index(delivery->table), entry, delivery->due_ms);
+            delivery_free(delivery);
+        }
     } else if (error_is_permanent(err)) {
         delivery_park(delivery, err);
     } else {
         delivery_notify(delivery, (struct notice){.kind = NOTICE_DELIVERY_FAILED,
                                                   .error = slice_of(err->message)});
-        delivery_put_off(delivery, write, delivery->target_partition, err);
+        delivery_put_off(delivery, delivery->target, write->send.record.topic, err);
     }
 }
 
@@ -341,6 +370,8 @@ static void delivery_do_housekeeping(struct delivery *delivery, enum housekeepin
         ERROR_INVALID,
         "displaced by an event with the same id but another source or target; give each its own "
         "schedule_id, and replay this one once the other has been delivered"};
+    delivery->is_correction =
+        housekeeping != HOUSEKEEPING_CANCELLED && housekeeping != HOUSEKEEPING_REPLACED;
     switch (housekeeping) {
     case HOUSEKEEPING_NONE:
         delivery_free(delivery);
@@ -366,6 +397,69 @@ static void delivery_do_housekeeping(struct delivery *delivery, enum housekeepin
 
 /* ---- Starting ---- */
 
+/* Returns whether the barrier lets it go now, and sets what a handoff needs. Otherwise its entry
+ * waits. */
+static bool delivery_queue_admit(struct delivery_queue *deliveries, struct schedule_table *table,
+                                 struct entry *entry, struct schedule *schedule)
+{
+    const struct barrier *barrier = deliveries->attached[entry->partition].barrier;
+    if (barrier_allows(barrier, schedule->due_ms)) {
+        return true;
+    }
+    /* If it is not even in its lead, the clock has stepped back. */
+    int64_t wake_ms = schedule->due_ms - schedule->lead_ms;
+    bool is_in_lead = barrier_allows(barrier, wake_ms);
+    const struct sink_target *sink = sinks_target(deliveries->runtime->sinks, schedule->sink);
+    struct topic_id id;
+    if (is_in_lead && sink && schedule->due_ms > loop_wall_ms(deliveries->runtime->loop)) {
+        schedule->record.deliver_at_ms =
+            sink_target_certify(sink, DELAY_HANDOFF, schedule->record.topic, schedule->due_ms, &id);
+    }
+    if (schedule->record.deliver_at_ms == 0 || topic_ids_conflict(&schedule->target_id, &id)) {
+        index_time(schedule_table_index(table), entry, is_in_lead ? schedule->due_ms : wake_ms);
+        timer_soon(deliveries->wake);
+        return false;
+    }
+    schedule->target_id = id;
+    return true;
+}
+
+/* A topic of that name on a sink's cluster is another target. */
+static struct target *delivery_queue_target(struct delivery_queue *deliveries,
+                                            const struct schedule *schedule)
+{
+    const char *name = schedule->record.topic;
+    if (schedule->sink.data) {
+        deliveries->headers.size = 0;
+        buffer_printf(&deliveries->headers, "%s %.*s", name, SLICE_ARGS(schedule->sink));
+        name = buffer_string(&deliveries->headers);
+    }
+    return slots_target(&deliveries->slots, name, schedule->record.partition);
+}
+
+static void delivery_deliver(struct delivery *delivery, const struct schedule *schedule)
+{
+    struct delivery_queue *deliveries = delivery->deliveries;
+    const struct runtime *runtime = deliveries->runtime;
+    delivery->due_ms = schedule->due_ms;
+    delivery->target_id = schedule->target_id;
+    delivery->sink = schedule->sink.data ? sinks_target(runtime->sinks, schedule->sink) : NULL;
+    if (schedule->sink.data && delivery->sink == NULL) {
+        struct error err;
+        error_set(&err, ERROR_MISSING,
+                  "this host's scripts declare no sink named %.*s; declare it, or cancel its events",
+                  SLICE_ARGS(schedule->sink));
+        delivery_put_off(delivery, delivery->target, schedule->record.topic, &err);
+        return;
+    }
+    if (slice_starts_with(schedule->id, SLICE(SCHEDULE_RETRY_ID_PREFIX))) {
+        publisher_own(runtime->publisher, TOPIC_FOR_FAILURES, schedule->record.topic);
+    }
+    struct record record;
+    schedule_write_delivery(schedule, &deliveries->headers, &record);
+    delivery_send_to(delivery, &record, &delivery->target_id, delivery_on_delivered);
+}
+
 /* `turn` is the target whose queue `entry` heads, or NULL if it has not been queued. */
 static bool delivery_queue_start(struct delivery_queue *deliveries, struct schedule_table *table,
                                  struct entry *entry, struct target *turn)
@@ -380,15 +474,14 @@ static bool delivery_queue_start(struct delivery_queue *deliveries, struct sched
     struct schedule schedule;
     struct error garbage;
     bool readable = schedule_read(&schedule, &put, &deliveries->scratch, &garbage);
-    if (readable &&
-        !barrier_allows(deliveries->attached[entry->partition].barrier, schedule.due_ms)) {
-        index_time(index, entry, schedule.due_ms); /* The clock has stepped back. */
-        timer_soon(deliveries->wake);
+    if (readable && !delivery_queue_admit(deliveries, table, entry, &schedule)) {
         return true;
     }
-    const char *topic = readable ? schedule.record.topic : deliveries->parking_topic;
-    int32_t partition = readable ? schedule.record.partition : PARTITION_ANY;
-    struct target *target = turn ? turn : slots_target(&deliveries->slots, topic, partition);
+    struct target *target = turn;
+    if (turn == NULL) {
+        target = readable ? delivery_queue_target(deliveries, &schedule)
+                          : slots_target(&deliveries->slots, deliveries->parking_topic, PARTITION_ANY);
+    }
     if (!turn &&
         (target_first(target) || !slots_admit(&deliveries->slots, target, loop_now_ms(loop)))) {
         index_queue(index, entry, &target->waiting);
@@ -398,18 +491,10 @@ static bool delivery_queue_start(struct delivery_queue *deliveries, struct sched
     index_take(index, entry);
     struct delivery *delivery = delivery_new(deliveries, table, &put);
     delivery->target = target;
-    delivery->target_partition = partition;
     delivery->is_probe = target->failing;
     usage_add(&target->used, delivery_bytes(delivery));
     if (readable) {
-        struct record record;
-        delivery->due_ms = schedule.due_ms;
-        if (slice_starts_with(schedule.id, SLICE(SCHEDULE_RETRY_ID_PREFIX))) {
-            publisher_own(deliveries->runtime->publisher, TOPIC_FOR_FAILURES, topic);
-        }
-        schedule_write_delivery(&schedule, &deliveries->headers, &record);
-        delivery->target_id = schedule.target_id;
-        delivery_send_to(delivery, &record, &delivery->target_id, delivery_on_delivered);
+        delivery_deliver(delivery, &schedule);
     } else {
         delivery_park(delivery, &garbage);
     }
@@ -464,6 +549,39 @@ void delivery_queue_do_housekeeping(struct delivery_queue *deliveries, struct sc
         }
         delivery_do_housekeeping(delivery_new(deliveries, table, &put), housekeeping);
     }
+}
+
+void delivery_queue_copy(struct delivery_queue *deliveries, struct schedule_table *table,
+                         const struct record *put, struct position pending_at)
+{
+    struct delivery *delivery = delivery_new(deliveries, table, put);
+    struct record record;
+    delivery->is_correction = true;
+    schedule_write_copy(&delivery->put, pending_at, &deliveries->headers, &record);
+    delivery_send(delivery, &record, delivery_on_corrected);
+}
+
+bool delivery_queue_can_spare(const struct delivery_queue *deliveries)
+{
+    const struct slots *slots = &deliveries->slots;
+    return slots->used.count <= slots->limit.count / 4 && slots->used.bytes <= slots->limit.bytes / 4;
+}
+
+bool delivery_queue_is_correcting(const struct delivery_queue *deliveries,
+                                  const struct schedule_table *table)
+{
+    LIST_EACH (link, &deliveries->deliveries) {
+        const struct delivery *delivery = CONTAINER_OF(link, struct delivery, link);
+        if (delivery->table == table && delivery->is_correction) {
+            return true;
+        }
+    }
+    return false;
+}
+
+uint64_t delivery_queue_refusal_count(const struct delivery_queue *deliveries)
+{
+    return deliveries->refusal_count;
 }
 
 bool delivery_queue_is_full(const struct delivery_queue *deliveries)

@@ -37,6 +37,19 @@ bool delivery_queue_deliver(struct delivery_queue *deliveries, struct schedule_t
 void delivery_queue_do_housekeeping(struct delivery_queue *deliveries,
                                     struct schedule_table *table);
 
+/* For trimming: writes a pending put again, at the end of its partition. Call it only while the queue
+ * can spare the room. */
+void delivery_queue_copy(struct delivery_queue *deliveries, struct schedule_table *table,
+                         const struct record *put, struct position pending_at);
+bool delivery_queue_can_spare(const struct delivery_queue *deliveries);
+
+/* Whether a copy, a repair, a stray tombstone or the parking of a displaced schedule is under way. */
+bool delivery_queue_is_correcting(const struct delivery_queue *deliveries,
+                                  const struct schedule_table *table);
+
+/* How many such writes, and tombstones, have been refused for good. */
+uint64_t delivery_queue_refusal_count(const struct delivery_queue *deliveries);
+
 /* Starts queued deliveries, as far as there is room. Returns how long it may be left alone, in
  * milliseconds: INT64_MAX when it has nothing to do until it wakes its owner. */
 int64_t delivery_queue_resume(struct delivery_queue *deliveries);

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "base/log.h"
+#include "scheduler/cleaner.h"
 #include "scheduler/clock.h"
 #include "scheduler/delivery_queue.h"
 #include "transport/ownership.h"
@@ -27,6 +28,11 @@ struct shard {
 
     struct position announced; /* The versions below it have had their `recovered` notices. */
     bool ready;
+
+    /* Where the owner trims the log. Once a write has been refused, the log is all that has it. */
+    struct log_ages *ages;
+    struct cleaner cleaner;
+    uint64_t refusal_count;
 
     int64_t leave_by_ms; /* NEVER until it is revoked or the scheduler closes. */
 };
@@ -76,7 +82,7 @@ static inline bool shard_is_leaving(const struct shard *shard)
 static inline int64_t shard_next_due_ms(const struct shard *shard)
 {
     const struct entry *first = index_first(schedule_table_index(shard->table));
-    return first ? first->due_ms : DUE_NEVER;
+    return lesser(first ? first->due_ms : DUE_NEVER, cleaner_due_ms(&shard->cleaner));
 }
 
 /* Only the first failure is reported. */
@@ -112,6 +118,9 @@ extern const struct consumer_callbacks scheduler_consumer_callbacks;
 /* For the scheduler's ownership. A shard that drains starts no more deliveries. */
 void shards_on_assign(struct ownership *ownership, struct partition **partitions, size_t count);
 void shard_on_drain(struct ownership *ownership, struct partition *partition, int64_t patience_ms);
+
+/* Takes the trimming of a shard that is ready a step on. Returns true if it has more to do at once. */
+bool shard_clean(struct scheduler *scheduler, struct shard *shard, int64_t clock_ms);
 
 /* Lets go of the shards that have drained or run out of time. Returns how long the rest have. */
 int64_t scheduler_drain(struct scheduler *scheduler);

@@ -68,13 +68,16 @@ struct write *message_write_new(const struct message *message, const struct sett
             .due_ms = message->due_ms,
             .attempt = 1,
             .record = record,
+            .sink = message->sink,
+            .lead_ms = message->lead_ms,
         };
         if (message->schedule_id_origin != SCHEDULE_ID_CHOSEN) {
             schedule.default_id_source = message->event.source;
         }
         schedule_write(&schedule, settings->schedules_topic, &scratch->schedule_headers, &record);
-        return write_new_schedule(&record, message->topic,
-                                  message->schedule_id_origin == SCHEDULE_ID_UNIQUE);
+        unsigned flags = (message->schedule_id_origin == SCHEDULE_ID_UNIQUE ? WRITE_IS_UNIQUE : 0) |
+                         (message->may_be_native ? WRITE_MAY_BE_NATIVE : 0);
+        return write_new_schedule(&record, message->topic, message->sink, flags);
     }
     return write_new(&record);
 }
@@ -118,7 +121,7 @@ void message_on_written(const struct write *write, const struct settings *settin
                         struct notifier *notifier)
 {
     const struct record *record = &write->send.record;
-    if (record->value.data && notifier_wants(notifier, NOTICE_SCHEDULED) &&
+    if (record->value.data && record->deliver_at_ms == 0 && notifier_wants(notifier, NOTICE_SCHEDULED) &&
         strcmp(record->topic, settings->schedules_topic) == 0) {
         message_notify(notifier,
                        (struct notice){.kind = NOTICE_SCHEDULED, .schedule_id = record->key},

@@ -22,6 +22,10 @@ struct message {
         SCHEDULE_ID_UNIQUE,  /* neap made it up, so no other schedule has it. */
     } schedule_id_origin;
     int64_t due_ms;
+
+    struct slice sink; /* For a delayed one that goes through a sink: as in struct schedule. */
+    int64_t lead_ms;
+    bool may_be_native; /* That sink's broker may be given it at once. */
 };
 
 /* Room to work in, kept between calls. A zeroed struct is ready for use. */

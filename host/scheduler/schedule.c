@@ -7,6 +7,7 @@
 
 #include "base/text.h"
 #include "base/timestamp.h"
+#include "base/units.h"
 #include "format/codec.h"
 #include "format/header_names.h"
 
@@ -24,6 +25,8 @@ enum field {
     FIELD_NOT_BEFORE,
     FIELD_TARGET_TOPIC,
     FIELD_TARGET_ID,
+    FIELD_TARGET_SINK,
+    FIELD_LEAD,
     FIELD_TARGET_KEY,
     FIELD_TARGET_PARTITION,
     FIELD_ATTEMPT,
@@ -31,6 +34,7 @@ enum field {
     FIELD_DEFAULT_ID,
     FIELD_FROM_APP,
     FIELD_VERSION,
+    FIELD_PENDING_AT,
     FIELD_DELIVERED_AT,
     FIELD_OUTCOME,
     FIELD_NONE,
@@ -44,6 +48,8 @@ static const struct slice field_names[FIELD_NONE] = {
     [FIELD_NOT_BEFORE] = NAME(HEADER_PREFIX_SHARED "not-before"),
     [FIELD_TARGET_TOPIC] = NAME(HEADER_PREFIX_SHARED "target-topic"),
     [FIELD_TARGET_ID] = NAME(HEADER_TARGET_ID_NAME),
+    [FIELD_TARGET_SINK] = NAME(HEADER_PREFIX_OWN "target-sink"),
+    [FIELD_LEAD] = NAME(HEADER_PREFIX_OWN "lead-ms"),
     [FIELD_TARGET_KEY] = NAME(HEADER_PREFIX_SHARED "target-key"),
     [FIELD_TARGET_PARTITION] = NAME(HEADER_PREFIX_OWN "target-partition"),
     [FIELD_ATTEMPT] = NAME(HEADER_PREFIX_SHARED "attempt"),
@@ -51,6 +57,7 @@ static const struct slice field_names[FIELD_NONE] = {
     [FIELD_DEFAULT_ID] = NAME(HEADER_PREFIX_OWN "default-id"),
     [FIELD_FROM_APP] = NAME(HEADER_PREFIX_OWN "from-app"),
     [FIELD_VERSION] = NAME(HEADER_PREFIX_OWN "version"),
+    [FIELD_PENDING_AT] = NAME(HEADER_PREFIX_OWN "pending-at"),
     [FIELD_DELIVERED_AT] = NAME(HEADER_PREFIX_SHARED "delivered-at"),
     [FIELD_OUTCOME] = NAME(HEADER_PREFIX_OWN "outcome"),
 };
@@ -137,9 +144,17 @@ void schedule_write(const struct schedule *schedule, const char *topic, struct b
     headers->size = 0;
     field_append(headers, FIELD_KIND,
                  schedule->kind == SCHEDULE_RETRY ? SLICE("retry") : SLICE("schedule"));
-    field_append(headers, FIELD_FORMAT, record_is_envelope(carried) ? SLICE("1") : SLICE("2"));
+    /* A scheduler that knows nothing of sinks must park it, and not deliver it to its own cluster. */
+    const char *format = schedule->sink.data ? "3" : record_is_envelope(carried) ? "1" : "2";
+    field_append(headers, FIELD_FORMAT, slice_of(format));
     field_append_time(headers, FIELD_NOT_BEFORE, schedule->due_ms);
     field_append(headers, FIELD_TARGET_TOPIC, slice_of(carried->topic));
+    if (schedule->sink.data) {
+        field_append(headers, FIELD_TARGET_SINK, schedule->sink);
+    }
+    if (schedule->lead_ms > 0) {
+        headers_append_integer(headers, field_names[FIELD_LEAD], schedule->lead_ms);
+    }
     if (carried->key.data) {
         field_append(headers, FIELD_TARGET_KEY, carried->key);
     }
@@ -191,6 +206,9 @@ void schedule_write_superseding(const struct record *put, struct buffer *headers
 {
     schedule_write_cancel(put->key, put->topic, headers, out);
     field_append(headers, FIELD_TARGET_TOPIC, field_find(put, FIELD_TARGET_TOPIC));
+    if (field_find(put, FIELD_TARGET_SINK).data) {
+        field_append(headers, FIELD_TARGET_SINK, field_find(put, FIELD_TARGET_SINK));
+    }
     if (schedule_has_default_id(put)) {
         field_append(headers, FIELD_DEFAULT_ID, field_find(put, FIELD_DEFAULT_ID));
     }
@@ -230,6 +248,13 @@ static bool field_read_integer(struct slice text, int32_t min, int32_t *value)
     return true;
 }
 
+/* 0 unless it is a duration. */
+static int64_t lead_read(struct slice text)
+{
+    int64_t lead_ms = 0;
+    return text_to_integer(text, &lead_ms) && lead_ms > 0 && lead_ms <= DURATION_MS_MAX ? lead_ms : 0;
+}
+
 static bool schedule_read_fields(struct schedule *schedule, const struct slice *fields,
                                  struct error *err)
 {
@@ -239,8 +264,14 @@ static bool schedule_read_fields(struct schedule *schedule, const struct slice *
         return field_refuse(fields, FIELD_KIND, "schedule or retry", err);
     }
     schedule->is_envelope = slice_equal(fields[FIELD_FORMAT], SLICE("1"));
-    if (!schedule->is_envelope && !slice_equal(fields[FIELD_FORMAT], SLICE("2"))) {
-        return field_refuse(fields, FIELD_FORMAT, "1 or 2", err);
+    if (slice_equal(fields[FIELD_FORMAT], SLICE("3"))) {
+        schedule->sink = fields[FIELD_TARGET_SINK];
+        schedule->lead_ms = lead_read(fields[FIELD_LEAD]);
+        if (schedule->sink.size == 0) {
+            return field_refuse(fields, FIELD_TARGET_SINK, "a sink's name", err);
+        }
+    } else if (!schedule->is_envelope && !slice_equal(fields[FIELD_FORMAT], SLICE("2"))) {
+        return field_refuse(fields, FIELD_FORMAT, "1, 2 or 3", err);
     }
     struct timestamp due;
     if (fields[FIELD_NOT_BEFORE].size == 0 ||
@@ -307,13 +338,27 @@ bool schedule_read(struct schedule *schedule, const struct record *record, struc
     return true;
 }
 
-int64_t schedule_due_ms(const struct record *record)
+int64_t schedule_wake_ms(const struct record *record)
 {
-    struct slice text = field_find(record, FIELD_NOT_BEFORE);
+    struct slice text = SLICE_NULL;
+    struct slice lead = SLICE_NULL;
+    struct slice rest = record->headers;
+    for (struct header header; headers_next(&rest, &header);) {
+        text = slice_equal(header.name, field_names[FIELD_NOT_BEFORE]) ? header.value : text;
+        lead = slice_equal(header.name, field_names[FIELD_LEAD]) ? header.value : lead;
+    }
     struct timestamp due;
     struct error err;
     bool has_time = record->key.data && text.size > 0 && timestamp_parse(text, &due, &err);
-    return has_time ? timestamp_ceil_ms(due) : 0;
+    bool has_lead = lead.data && slice_equal(field_find(record, FIELD_FORMAT), SLICE("3"));
+    return has_time ? timestamp_ceil_ms(due) - (has_lead ? lead_read(lead) : 0) : 0;
+}
+
+struct position schedule_pending_at(const struct record *record, struct position version)
+{
+    struct position seen = version;
+    (void)position_parse(field_find(record, FIELD_PENDING_AT), &seen);
+    return position_max(seen, version);
 }
 
 struct position schedule_version(const struct record *record)
@@ -354,7 +399,8 @@ bool schedules_collide(const struct record *put, const struct record *later)
 {
     if (schedule_has_default_id(put) && schedule_has_default_id(later)) {
         return fields_differ(put, later, FIELD_DEFAULT_ID) ||
-               fields_differ(put, later, FIELD_TARGET_TOPIC);
+               fields_differ(put, later, FIELD_TARGET_TOPIC) ||
+               fields_differ(put, later, FIELD_TARGET_SINK);
     }
     return schedule_is_limited(later) && fields_differ(put, later, FIELD_TARGET_TOPIC);
 }
@@ -395,7 +441,7 @@ static void headers_append_of_put(struct buffer *headers, const struct record *p
     struct slice rest = put->headers;
     for (struct header header; headers_next(&rest, &header);) {
         enum field field = field_named(header.name);
-        if (field != FIELD_VERSION &&
+        if (field != FIELD_VERSION && field != FIELD_PENDING_AT &&
             !(is_history && (field == FIELD_KIND || field == FIELD_ATTEMPT))) {
             headers_append(headers, header.name, header.value);
         }
@@ -417,6 +463,7 @@ void schedule_write_history(const struct record *put, enum schedule_outcome outc
 {
     static const char *const outcomes[] = {
         [SCHEDULE_DELIVERED] = "delivered",
+        [SCHEDULE_HANDED_OFF] = "handed_off",
         [SCHEDULE_CANCELLED] = "cancelled",
         [SCHEDULE_REPLACED] = "replaced",
         [SCHEDULE_PARKED] = "parked",
@@ -461,4 +508,12 @@ void schedule_write_repair(const struct record *put, struct buffer *headers, str
     headers_append_of_put(headers, put, false);
     headers_append_position(headers, field_names[FIELD_VERSION], put->offset);
     *out = record_like(put, put->topic, put->partition, headers);
+}
+
+void schedule_write_copy(const struct record *put, struct position pending_at, struct buffer *headers,
+                         struct record *out)
+{
+    schedule_write_repair(put, headers, out);
+    headers_append_position(headers, field_names[FIELD_PENDING_AT], pending_at);
+    out->headers = buffer_slice(headers);
 }

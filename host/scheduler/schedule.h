@@ -18,6 +18,9 @@ struct schedule {
     bool is_envelope;          /* Set by reading: the value is said to be a protobuf CloudEvent. */
     struct topic_id target_id; /* Set by reading, if the schedule was stamped. */
 
+    struct slice sink; /* The name of the sink that it goes through, or null for the host's own way. */
+    int64_t lead_ms;   /* It may be handed to that sink's broker this long before it is due. */
+
     /* For writing: its event's source if nobody chose the schedule's id, and otherwise null. */
     struct slice default_id_source;
 };
@@ -53,8 +56,12 @@ void schedule_limit_tombstone(struct record *record, struct buffer *headers, con
 bool schedule_read(struct schedule *schedule, const struct record *record, struct buffer *scratch,
                    struct error *err);
 
-/* The due time alone, or 0 if there is none. schedule_read() may yet find the rest unreadable. */
-int64_t schedule_due_ms(const struct record *record);
+/* The due time less the lead, or 0 if there is none. schedule_read() may yet find the rest
+ * unreadable. */
+int64_t schedule_wake_ms(const struct record *record);
+
+/* Of a copy: how far its writer had read, with the schedule still pending. Otherwise its version. */
+struct position schedule_pending_at(const struct record *record, struct position version);
 
 /* The version that a put or a tombstone is about: its own offset when a client wrote it, and an
  * earlier one when the partition's owner did. */
@@ -81,6 +88,7 @@ bool schedules_collide(const struct record *put, const struct record *later);
 
 enum schedule_outcome {
     SCHEDULE_DELIVERED,
+    SCHEDULE_HANDED_OFF,
     SCHEDULE_CANCELLED,
     SCHEDULE_REPLACED,
     SCHEDULE_PARKED
@@ -101,3 +109,7 @@ void schedule_write_parked(const struct record *put, const char *cause, const ch
 /* These go to the partition of `put`. A tombstone needs only its key and position. */
 void schedule_write_tombstone(const struct record *put, struct buffer *headers, struct record *out);
 void schedule_write_repair(const struct record *put, struct buffer *headers, struct record *out);
+
+/* A repair that moves `put` to the end of the log, from an owner that has read up to `pending_at`. */
+void schedule_write_copy(const struct record *put, struct position pending_at, struct buffer *headers,
+                         struct record *out);

@@ -154,7 +154,8 @@ void schedule_write_again(const struct record *put, const struct timestamp *due,
                     (moves_event && header_is_not_before(header.name)))) {
             header.value = timestamp_format(*due, text);
         }
-        if (!slice_equal(header.name, HEADER_OWN("version"))) {
+        if (!slice_equal(header.name, HEADER_OWN("version")) &&
+            !slice_equal(header.name, HEADER_OWN("pending-at"))) {
             headers_append(headers, header.name, header.value);
         }
     }

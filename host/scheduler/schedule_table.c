@@ -74,6 +74,7 @@ struct schedule_table {
 
     struct table corrections;
     struct list correction_order;
+    uint64_t correction_count; /* Ever owed, with each schedule that was displaced. */
     size_t ended_count;
     size_t interrupted_count;
 
@@ -300,6 +301,7 @@ static void schedule_table_owe_correction(struct schedule_table *table, struct s
     char *at = correction->id;
     table_insert(&table->corrections, &correction->node, slice_copy(id, &at));
     list_append(&table->correction_order, &correction->link);
+    table->correction_count++;
 }
 
 /* Moves a value out of the store, where the next change would pull it from under its reader. */
@@ -326,6 +328,7 @@ static void schedule_table_owe_for_ending(struct schedule_table *table, const st
     if (schedule_may_collide(record) && schedule_table_load(table, entry, &put) &&
         schedules_collide(&put, record)) {
         housekeeping = HOUSEKEEPING_DISPLACED;
+        table->correction_count++;
     } else if (!live) {
         return;
     }
@@ -361,6 +364,11 @@ bool schedule_table_has_housekeeping(const struct schedule_table *table)
 {
     return (table->corrections.count > 0 || table->ended_count > 0) &&
            !schedule_table_failure(table);
+}
+
+uint64_t schedule_table_correction_count(const struct schedule_table *table)
+{
+    return table->correction_count;
 }
 
 enum housekeeping schedule_table_take_housekeeping(struct schedule_table *table, struct record *put)
@@ -450,7 +458,7 @@ void schedule_table_read(struct schedule_table *table, const struct record *reco
     struct slice id = schedule_table_id(record, text);
     struct fingerprint fingerprint = schedule_table_fingerprint(table, id);
     index_prefetch(&table->index, fingerprint);
-    int64_t due_ms = record->value.data ? schedule_due_ms(record) : 0;
+    int64_t due_ms = record->value.data ? schedule_wake_ms(record) : 0;
     struct sighting sighting = {
         .offset = record->offset,
         .version = record->key.data ? schedule_version(record) : record->offset,
@@ -464,7 +472,9 @@ void schedule_table_read(struct schedule_table *table, const struct record *reco
     } else if (!sighting_is_clients(sighting)) {
         /* A compacted log is full of tombstones whose puts are long gone, and a search back to each
          * would make recovery quadratic. One that is stale follows soon after what outdated it. */
-        held = schedule_table_recall(table, fingerprint, sighting.version,
+        struct position since =
+            sighting.has_value ? schedule_pending_at(record, sighting.version) : sighting.version;
+        held = schedule_table_recall(table, fingerprint, since,
                                      live || sighting.has_value ? INT64_MAX : REPLAY_RECALL_RUNS);
     }
 

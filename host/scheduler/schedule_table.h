@@ -64,6 +64,9 @@ bool schedule_table_has_housekeeping(const struct schedule_table *table);
 enum housekeeping schedule_table_take_housekeeping(struct schedule_table *table,
                                                    struct record *put);
 
+/* How many repairs, tombstones and parkings it has ever come to owe. */
+uint64_t schedule_table_correction_count(const struct schedule_table *table);
+
 enum { SCHEDULE_TABLE_ID_BYTES = 16 + POSITION_TEXT_BYTES };
 
 /* The key that a record is tracked and tombstoned under. One that has none gets a key made from

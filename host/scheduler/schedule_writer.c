@@ -4,14 +4,15 @@
 
 #include "base/memory.h"
 #include "scheduler/schedule.h"
+#include "sink/target.h"
 #include "transport/metadata.h"
 
 /* Beyond this many unacknowledged records, further writes wait whole. */
 enum { PARTS_MAX = 65536 };
 
-/* A write's `writer_flags`. With the first, its room holds a stamp's bytes and the target's name.
- */
-enum { WRITE_NEEDS_STAMP = 1, WRITE_IS_UNIQUE = 2 };
+/* One more of a write's `writer_flags`. Its room then holds a stamp's bytes, the target's name and
+ * the sink's, which may be empty. */
+enum { WRITE_NEEDS_STAMP = 4 };
 
 struct schedule_writer {
     struct writer writer;
@@ -24,6 +25,8 @@ struct schedule_writer {
     size_t part_count;
     bool is_held;
     struct buffer headers;
+    struct buffer scratch;
+    struct sinks *sinks;
 
     char *former_topic;
     struct position *former_ends;
@@ -38,6 +41,9 @@ struct schedule_write {
     uint64_t mark;    /* The metadata_mark() of when it came. */
     struct list parts;
     struct write *main_part; /* The one whose position is reported. */
+
+    struct sink_target *sink; /* These two are for one that is native. */
+    struct topic_id target_id;
 };
 
 static char *write_target(struct write *write)
@@ -45,12 +51,21 @@ static char *write_target(struct write *write)
     return write_room(write) + SCHEDULE_STAMP_BYTES_MAX;
 }
 
-struct write *write_new_schedule(const struct record *put, const char *target, bool is_unique)
+static const char *write_sink(struct write *write)
+{
+    return write_target(write) + strlen(write_target(write)) + 1;
+}
+
+struct write *write_new_schedule(const struct record *put, const char *target, struct slice sink,
+                                 unsigned flags)
 {
     size_t target_bytes = strlen(target) + 1;
-    struct write *write = write_new_with_room(put, SCHEDULE_STAMP_BYTES_MAX + target_bytes);
-    write->writer_flags = WRITE_NEEDS_STAMP | (is_unique ? WRITE_IS_UNIQUE : 0);
-    memcpy(write_target(write), target, target_bytes);
+    struct write *write =
+        write_new_with_room(put, SCHEDULE_STAMP_BYTES_MAX + target_bytes + sink.size + 1);
+    write->writer_flags = (uint8_t)(WRITE_NEEDS_STAMP | flags);
+    char *at = mempcpy(write_target(write), target, target_bytes);
+    slice_copy(sink, &at);
+    *at = '\0';
     return write;
 }
 
@@ -78,7 +93,11 @@ static void schedule_write_on_part(struct write *part, const struct error *err)
         whole->send.record.offset = part->send.record.offset;
     }
     /* A former topic that is gone or forbidden must not stop the present one. */
-    bool has_failed = err && strcmp(part->send.record.topic, whole->send.record.topic) == 0;
+    bool has_failed = err && (part == pending->main_part ||
+                              strcmp(part->send.record.topic, whole->send.record.topic) == 0);
+    if (err == NULL && part->send.record.deliver_at_ms != 0) {
+        sink_target_count(pending->sink);
+    }
     if (has_failed || list_is_empty(&pending->parts)) {
         schedule_write_free(pending);
         write_finish(whole, has_failed ? err : NULL);
@@ -93,7 +112,8 @@ static void schedule_write_send_part(struct schedule_write *pending, struct writ
     part->impatient |= pending->whole->impatient;
     list_append(&pending->parts, &part->link);
     pending->schedules->part_count++;
-    publisher_send_direct(pending->schedules->publisher, part, schedule_write_on_part);
+    (part->writer ? publisher_send : publisher_send_direct)(pending->schedules->publisher, part,
+                                                            schedule_write_on_part);
 }
 
 static struct record schedule_write_tombstone_of(const struct schedule_write *pending)
@@ -148,17 +168,55 @@ static bool write_may_end_another(const struct write *write)
     return !(write->writer_flags & WRITE_IS_UNIQUE) && !is_retry;
 }
 
+/* NULL unless the write is for a sink. */
+static struct sink_target *schedule_writer_sink(const struct schedule_writer *schedules,
+                                                struct write *write)
+{
+    return *write_sink(write) ? sinks_target(schedules->sinks, slice_of(write_sink(write))) : NULL;
+}
+
 /* Returns false while the target's id is being looked up. */
 static bool schedule_writer_stamp(struct schedule_writer *schedules, struct write *write)
 {
+    struct sink_target *sink = schedule_writer_sink(schedules, write);
     const struct topic_metadata *target =
-        metadata_find(&schedules->metadata, write_target(write), 0);
-    if (target) {
-        size_t stamp_bytes = schedule_write_stamp(&target->id, write_room(write));
-        write->send.record.headers.size += stamp_bytes;
-        write->writer_flags &= (uint8_t)~WRITE_NEEDS_STAMP;
+        sink ? NULL : metadata_find(&schedules->metadata, write_target(write), 0);
+    struct topic_id id = target ? target->id : (struct topic_id){0};
+    if (sink ? !sink_target_find_id(sink, write_target(write), &schedules->step, &id) : !target) {
+        return false;
     }
-    return target != NULL;
+    write->send.record.headers.size += schedule_write_stamp(&id, write_room(write));
+    write->writer_flags &= (uint8_t)~WRITE_NEEDS_STAMP;
+    return true;
+}
+
+/* Returns false, having done nothing, unless its sink is certified for it. */
+static bool schedule_write_send_native(struct schedule_write *pending)
+{
+    struct schedule_writer *schedules = pending->schedules;
+    struct write *whole = pending->whole;
+    struct schedule schedule;
+    struct error err;
+    pending->sink = schedule_writer_sink(schedules, whole);
+    CHECK(schedule_read(&schedule, &whole->send.record, &schedules->scratch, &err));
+    schedule.record.deliver_at_ms =
+        pending->sink ? sink_target_certify(pending->sink, DELAY_AUTO_FAST, schedule.record.topic,
+                                            schedule.due_ms, &pending->target_id)
+                      : 0;
+    if (schedule.record.deliver_at_ms == 0) {
+        whole->writer_flags &= (uint8_t)~WRITE_MAY_BE_NATIVE;
+        return false;
+    }
+    struct record record;
+    schedule_write_delivery(&schedule, &schedules->headers, &record);
+    whole->send.record.deliver_at_ms = record.deliver_at_ms;
+    pending->main_part = write_new(&record);
+    pending->main_part->writer = sink_target_writer(pending->sink);
+    pending->main_part->needs_ack = true;
+    pending->main_part->send.topic_id = &pending->target_id;
+    list_remove(&pending->link);
+    schedule_write_send_part(pending, pending->main_part, record.partition);
+    return true;
 }
 
 static void schedule_writer_on_step(void *data)
@@ -169,6 +227,9 @@ static void schedule_writer_on_step(void *data)
         struct schedule_write *pending =
             CONTAINER_OF(schedules->waiting.next, struct schedule_write, link);
         struct write *whole = pending->whole;
+        if ((whole->writer_flags & WRITE_MAY_BE_NATIVE) && schedule_write_send_native(pending)) {
+            continue;
+        }
         if ((whole->writer_flags & WRITE_NEEDS_STAMP) && !schedule_writer_stamp(schedules, whole)) {
             return;
         }
@@ -195,7 +256,7 @@ static void schedule_writer_send(struct writer *writer, struct write *write)
         publisher_send_direct(schedules->publisher, write, write->done);
         return;
     }
-    if (write->writer_flags & WRITE_NEEDS_STAMP) {
+    if ((write->writer_flags & WRITE_NEEDS_STAMP) && *write_sink(write) == '\0') {
         metadata_prefetch(&schedules->metadata, write_target(write));
     }
     struct schedule_write *pending = memory_alloc(sizeof *pending);
@@ -222,6 +283,11 @@ static const char *schedule_writer_blocked_reason(const struct writer *writer,
     return list_is_empty(parts)
                ? transport_outage(pending->schedules->transport)
                : write_blocked_reason(CONTAINER_OF(parts->next, struct write, link));
+}
+
+void schedule_writer_use_sinks(struct schedule_writer *schedules, struct sinks *sinks)
+{
+    schedules->sinks = sinks;
 }
 
 void schedule_writer_hold(struct schedule_writer *schedules, bool is_held)
@@ -271,5 +337,6 @@ void schedule_writer_free(struct schedule_writer *schedules)
     metadata_reader_close(&schedules->metadata);
     timer_stop(&schedules->step);
     buffer_free(&schedules->headers);
+    buffer_free(&schedules->scratch);
     free(schedules);
 }

@@ -10,11 +10,20 @@
 #include "produce/publisher.h"
 
 struct schedule_writer;
+struct sinks;
+
+enum {
+    WRITE_IS_UNIQUE = 1, /* Its id was made up for it, so it replaces no other schedule. */
+
+    /* If its sink is certified when its turn comes, its event goes straight there, and it is done
+     * with that position and the event's `deliver_at_ms`. It is never scheduled after that. */
+    WRITE_MAY_BE_NATIVE = 2,
+};
 
 /* Like write_new(), for a put that is given the id of `target` on its way out, if that topic
- * exists. `is_unique` says that its id was made up for it, so that it replaces no other schedule.
- */
-struct write *write_new_schedule(const struct record *put, const char *target, bool is_unique);
+ * exists. The topic is on the cluster of `sink`, unless that is null. */
+struct write *write_new_schedule(const struct record *put, const char *target, struct slice sink,
+                                 unsigned flags);
 
 /* Borrows its arguments, and has `publisher` route the schedules topic through it. */
 struct schedule_writer *schedule_writer_new(struct loop *loop, struct transport *transport,
@@ -23,6 +32,9 @@ struct schedule_writer *schedule_writer_new(struct loop *loop, struct transport 
 
 /* Every write must be done or abandoned. */
 void schedule_writer_free(struct schedule_writer *schedules);
+
+/* Lends it the sinks, which must stay open while it has writes for them. */
+void schedule_writer_use_sinks(struct schedule_writer *schedules, struct sinks *sinks);
 
 /* While it is held, writes wait in order. */
 void schedule_writer_hold(struct schedule_writer *schedules, bool is_held);

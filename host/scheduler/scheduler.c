@@ -148,6 +148,9 @@ static int64_t scheduler_work(struct scheduler *scheduler)
         if (shard->ready && loop_now_ms(loop) < shard->leave_by_ms) {
             delivery_queue_do_housekeeping(scheduler->deliveries, shard->table);
         }
+        if (shard->ready && !shard_is_leaving(shard)) {
+            more |= shard_clean(scheduler, shard, clock.now_ms);
+        }
     }
     bool firing = false;
     do {

@@ -23,6 +23,10 @@ static void shard_new(struct scheduler *scheduler, struct partition *partition)
                             .first_offset = POSITION_LAST,
                             .leave_by_ms = NEVER};
     barrier_init(&shard->barrier);
+    if (consumer_must_trim(scheduler->ownership.consumer)) {
+        shard->ages = memory_zeroed(1, sizeof *shard->ages);
+        shard->refusal_count = delivery_queue_refusal_count(scheduler->deliveries);
+    }
     delivery_queue_attach(scheduler->deliveries, table, &shard->barrier);
     partition->data = shard;
     scheduler->owes_trim = true;
@@ -48,6 +52,7 @@ static void shard_free(struct scheduler *scheduler, struct shard *shard)
     shard->partition->data = NULL;
     schedule_table_free(shard->table);
     list_remove(&shard->link);
+    free(shard->ages);
     free(shard);
 }
 
@@ -88,6 +93,66 @@ int64_t scheduler_drain(struct scheduler *scheduler)
         }
     }
     return wait_ms;
+}
+
+/* ---- Trimming ---- */
+
+/* Returns true if the turn ended before the last. */
+static bool shard_copy_forward(struct scheduler *scheduler, struct shard *shard)
+{
+    struct cleaner *cleaner = &shard->cleaner;
+    while (delivery_queue_can_spare(scheduler->deliveries)) {
+        struct record put;
+        if (!schedule_table_next_pending(shard->table, cleaner->copy_from, &put) ||
+            !position_less(put.offset, cleaner->cut)) {
+            cleaner->phase = CLEANER_SETTLING;
+            return false;
+        }
+        if (put.key.data == NULL) { /* No copy can stand for it, and it is about to be parked. */
+            cleaner->phase = CLEANER_IDLE;
+            return false;
+        }
+        cleaner->copy_from = position_next(put.offset);
+        delivery_queue_copy(scheduler->deliveries, shard->table, &put, shard->barrier.position);
+        if (loop_turn_is_over(scheduler->runtime->loop)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+bool shard_clean(struct scheduler *scheduler, struct shard *shard, int64_t clock_ms)
+{
+    struct cleaner *cleaner = &shard->cleaner;
+    if (shard->ages == NULL || schedule_table_failure(shard->table) ||
+        shard->refusal_count != delivery_queue_refusal_count(scheduler->deliveries)) {
+        cleaner->phase = CLEANER_IDLE;
+        return false;
+    }
+    if (cleaner->phase == CLEANER_IDLE) {
+        struct position cut =
+            log_ages_take_cut(shard->ages, schedule_table_index(shard->table)->count, clock_ms);
+        if (!position_is_known(cut)) {
+            return false;
+        }
+        *cleaner = (struct cleaner){.phase = CLEANER_COPYING, .cut = cut};
+    }
+    if (cleaner->phase == CLEANER_COPYING && cleaner_may_copy(cleaner, &shard->barrier, clock_ms) &&
+        shard_copy_forward(scheduler, shard)) {
+        return true;
+    }
+    struct corrections corrections = {
+        .count = schedule_table_correction_count(shard->table),
+        .are_landed = cleaner->phase > CLEANER_COPYING && !schedule_table_has_housekeeping(shard->table) &&
+                      !delivery_queue_is_correcting(scheduler->deliveries, shard->table),
+    };
+    if (cleaner_confirm(cleaner, corrections, &shard->barrier, clock_ms) &&
+        schedule_table_failure(shard->table) == NULL) {
+        LOG(LOG_DEBUG, "schedules partition trimmed", log_integer("partition", shard->partition->index),
+            LOG_POSITION("offset", cleaner->cut));
+        consumer_trim(scheduler->ownership.consumer, shard->partition, cleaner->cut);
+    }
+    return false;
 }
 
 /* ---- The consumer ---- */
@@ -144,6 +209,10 @@ static void scheduler_on_record(void *data, struct partition *partition,
                         !position_less(record->offset, shard->barrier.recovery_end),
                         loop_now_ms(scheduler->runtime->loop));
     barrier_on_read(&shard->barrier, position_next(record->offset));
+    if (shard->ages) {
+        log_ages_read(shard->ages, record->offset, record->timestamp_ms,
+                      loop_wall_ms(scheduler->runtime->loop));
+    }
     timer_soon(&scheduler->wake);
 }
 

@@ -163,6 +163,7 @@ static void sink_write_set_copy(struct sink_write *pending, const struct record 
     pending->copy->send.needed[1] =
         (struct slice){(const char *)pending->given, pending->given ? sizeof(struct write) : 0};
     pending->copy->impatient = impatient;
+    pending->copy->send.topic_id = pending->given ? pending->given->send.topic_id : NULL;
 }
 
 static void sink_write_send(struct sink_write *pending)

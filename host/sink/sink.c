@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "sink/spool/spool.h"
+#include "sink/target.h"
 
 enum { SINKS_FLUSH_MS = 2000 };
 
@@ -12,6 +13,7 @@ struct sink {
     struct table_node node;
     struct list link;
     struct channel *channel;
+    struct sink_target *target;
     struct spool *spool; /* NULL unless it has ever had store-and-forward. */
     bool is_declared;
     bool is_forwarding; /* As it is declared. */
@@ -56,6 +58,7 @@ static struct sink *sinks_add(struct sinks *sinks, struct slice name)
     table_insert(&sinks->by_name, &sink->node, slice_copy(name, &(char *){sink->name}));
     list_append(&sinks->all, &sink->link);
     sink->channel = channel_new(sinks->runtime, sink->name, &sinks->review);
+    sink->target = sink_target_new(sinks->runtime, sink->name, channel_writer(sink->channel));
     return sink;
 }
 
@@ -107,6 +110,7 @@ static void sinks_configure(struct sinks *sinks, const struct sink_spec *spec,
     sink->is_declared = true;
     sink->is_forwarding = means->dir != NULL;
     channel_configure(sink->channel, spec, means->connection);
+    sink_target_configure(sink->target, spec);
     if (means->dir == NULL) {
         return;
     }
@@ -132,6 +136,9 @@ bool sinks_adopt(struct sinks *sinks, const struct sink_spec *specs, size_t coun
         sinks_configure(sinks, &specs[i], &means[i]);
     }
     LIST_EACH (link, &sinks->all) {
+        if (!sink_of(link)->is_declared) {
+            sink_target_configure(sink_of(link)->target, NULL);
+        }
         if (sink_of(link)->spool && !sink_of(link)->is_forwarding) {
             spool_retire(sink_of(link)->spool);
         }
@@ -149,6 +156,12 @@ struct writer *sinks_writer(const struct sinks *sinks, struct slice name)
     return sink->spool ? spool_writer(sink->spool) : channel_writer(sink->channel);
 }
 
+struct sink_target *sinks_target(const struct sinks *sinks, struct slice name)
+{
+    const struct sink *sink = sinks ? sinks_find(sinks, name) : NULL;
+    return sink ? sink->target : NULL;
+}
+
 yyjson_mut_val *sinks_status(const struct sinks *sinks, yyjson_mut_doc *doc)
 {
     yyjson_mut_val *status = yyjson_mut_arr(doc);
@@ -163,6 +176,10 @@ yyjson_mut_val *sinks_status(const struct sinks *sinks, yyjson_mut_doc *doc)
         yyjson_mut_obj_add_uint(doc, entry, "pending", channel_pending(sink->channel));
         if (has_queue) {
             yyjson_mut_obj_add_val(doc, entry, "queue", spool_status(sink->spool, doc));
+        }
+        yyjson_mut_val *delay = sink_target_status(sink->target, doc);
+        if (delay) {
+            yyjson_mut_obj_add_val(doc, entry, "delay", delay);
         }
         const char *blocked_reason = channel_blocked_reason(sink->channel);
         if (blocked_reason) {
@@ -187,6 +204,7 @@ void sinks_free(struct sinks *sinks)
                 log_text("sink", sink->name),
                 log_integer("records", (int64_t)channel_pending(sink->channel)));
         }
+        sink_target_free(sink->target);
         channel_free(sink->channel);
         free(sink);
     }

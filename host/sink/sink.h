@@ -16,6 +16,17 @@ struct spool_spec {
     int64_t deliver_ms; /* or the broker to acknowledge it, before it is stored. */
 };
 
+/* Who holds a delayed event until it is due. Unless the topic is certified, the scheduler does. */
+struct delay_spec {
+    enum delay_mode {
+        DELAY_MANAGED,
+        DELAY_HANDOFF,   /* The scheduler, and then the broker for the last `lead_ms`. */
+        DELAY_AUTO_FAST, /* The broker. */
+    } mode;
+    int64_t lead_ms;
+    int64_t clock_bound_ms; /* How far the broker's clock may be from this host's. */
+};
+
 /* Complete and checked. Owns its strings. */
 struct sink_spec {
     char *name;
@@ -29,6 +40,7 @@ struct sink_spec {
     int64_t give_up_ms;
 
     struct spool_spec forward;
+    struct delay_spec delay;
 };
 
 void sink_spec_free(struct sink_spec *spec);
@@ -45,6 +57,9 @@ bool sinks_adopt(struct sinks *sinks, const struct sink_spec *specs, size_t coun
 /* For a write's `writer`. NULL if that name was never adopted. Valid until the sinks have closed.
  */
 struct writer *sinks_writer(const struct sinks *sinks, struct slice name);
+
+/* Likewise, for its delayed events: see target.h. `sinks` may be NULL. */
+struct sink_target *sinks_target(const struct sinks *sinks, struct slice name);
 
 /* In place of closing, if nothing has been adopted. */
 void sinks_free(struct sinks *sinks);

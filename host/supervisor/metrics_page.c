@@ -28,6 +28,9 @@ GAUGE(partition_hot_key_events, "group,topic,partition",
       "Events of one key that fill the partition's window, so that other keys wait. Otherwise 0.");
 GAUGE(blocked_writes, "topic", "Writes that wait for a failing topic.");
 GAUGE(sink_pending, "sink", "Records that a sink's broker has yet to acknowledge.");
+GAUGE(sink_certified, "sink,worker", "1 while a sink's broker is trusted to hold delayed events.");
+GAUGE(sink_broker_clock_ahead_seconds, "sink,worker,bound",
+      "How far the clock of a sink's broker is ahead of the worker's: at least, and at most.");
 GAUGE(store_forward_queued_records, "sink", "Records in a sink's queue.");
 GAUGE(store_forward_queued_bytes, "sink", "What those records count towards max_bytes.");
 GAUGE(store_forward_max_bytes, "sink", "The limit of a sink's queue.");
@@ -116,6 +119,23 @@ static void read_sink(struct metrics *levels, yyjson_mut_val *sink)
     }
 }
 
+static void read_certificate(struct metrics *levels, yyjson_mut_val *sink, struct slice worker)
+{
+    yyjson_mut_val *delay = member(sink, "delay");
+    struct slice labels[] = {text(sink, "name"), worker, SLICE("min")};
+    if (delay) {
+        series_set(metrics_series(levels, &sink_certified, labels),
+                   yyjson_mut_is_true(member(delay, "certified")));
+    }
+    if (member(delay, "clock_ahead_ms_min")) {
+        series_set(metrics_series(levels, &sink_broker_clock_ahead_seconds, labels),
+                   number(delay, "clock_ahead_ms_min") / 1000);
+        labels[2] = SLICE("max");
+        series_set(metrics_series(levels, &sink_broker_clock_ahead_seconds, labels),
+                   number(delay, "clock_ahead_ms_max") / 1000);
+    }
+}
+
 static void read_worker(struct metrics *levels, yyjson_mut_val *worker)
 {
     char space[DIGITS_BYTES];
@@ -136,6 +156,7 @@ static void read_worker(struct metrics *levels, yyjson_mut_val *worker)
     }
     EACH_IN (item, worker, "sinks") {
         read_sink(levels, item);
+        read_certificate(levels, item, index);
     }
     EACH_IN (item, worker, "topic_faults") {
         const struct slice labels[] = {text(item, "topic"), text(item, "fault")};

@@ -104,7 +104,9 @@ static void push_description(lua_State *L, const struct record *put, bool has_ki
     }
     vm_set_slice(L, "topic", slice_of(schedule.record.topic));
     vm_set_slice(L, "key", schedule.record.key);
+    vm_set_slice(L, "sink", schedule.sink);
     vm_set_number(L, "due_ms", (double)schedule.due_ms);
+    vm_set_number(L, "lead_ms", (double)schedule.lead_ms);
     if (has_kind) {
         set_kind(L, schedule.kind, schedule.attempt);
     }

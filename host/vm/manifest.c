@@ -99,6 +99,14 @@ static void manifest_read_sinks(struct generation *generation, lua_State *L)
         spec->buffer_bytes = (size_t)vm_field_number(L, -1, "buffer_bytes", 0);
         spec->give_up_ms = (int64_t)vm_field_number(L, -1, "give_up_ms", 0);
         manifest_read_forward(L, &spec->forward);
+        struct slice delay = vm_field_slice(L, -1, "delay");
+        spec->delay = (struct delay_spec){
+            .mode = slice_equal(delay, SLICE("handoff"))     ? DELAY_HANDOFF
+                    : slice_equal(delay, SLICE("auto_fast")) ? DELAY_AUTO_FAST
+                                                             : DELAY_MANAGED,
+            .lead_ms = (int64_t)vm_field_number(L, -1, "lead_ms", 0),
+            .clock_bound_ms = (int64_t)vm_field_number(L, -1, "clock_bound_ms", 0),
+        };
         lua_pop(L, 1);
     }
     lua_pop(L, 1);

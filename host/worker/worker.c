@@ -91,6 +91,7 @@ static struct worker *worker_new(const struct runtime *host)
     runtime->control = control_topic_new(host->loop, host->transport, runtime->publisher, &control);
     worker->application = application_new(runtime, worker_on_admitted);
     worker->reconciler = reconciler_new(runtime, worker->application);
+    schedule_writer_use_sinks(runtime->schedule_writer, runtime->sinks);
     return worker;
 }
 

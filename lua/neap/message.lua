@@ -58,6 +58,9 @@ local M = {}
 ---@field schedule_id_origin integer? Nil if the script chose that id.
 ---@field delay_ms integer?
 ---@field not_before any
+---@field delay_sink string? The sink that a delayed event goes through.
+---@field lead_ms integer? That sink's, for a handoff.
+---@field may_be_native boolean?
 
 local OPTIONS = {}
 for name in ("delay not_before schedule_id columns spreadsheet timeout"):gmatch("%S+") do
@@ -208,12 +211,17 @@ end
 ---@param sink neap.SinkEntry
 local function route_sink(route, request, sink)
   local spec = sink.spec
-  if route.schedule_id and spec.brokers then
-    local remedy = "delay the event on a topic of the host's, and forward it from there"
-    raise("the sink %s is on another cluster, and takes no delay; %s", spec.name, remedy)
-  end
-  if not route.schedule_id then -- The scheduler writes the others.
+  if not route.schedule_id then
     route.sink, route.timeout_ms = spec.name, spec.publish_timeout_ms
+  elseif spec.delay == "auto_fast" and request.schedule_id ~= nil then
+    raise(
+      "the sink %s has delay = \"auto_fast\", so its events cannot be replaced or cancelled; "
+        .. 'remove schedule_id, or use "handoff"',
+      spec.name
+    )
+  elseif spec.brokers or spec.delay then -- The scheduler writes the others by itself.
+    route.delay_sink, route.lead_ms = spec.name, spec.lead_ms
+    route.may_be_native = spec.delay == "auto_fast"
   end
   if sink.find_key and request.key == nil then
     route.key = sink.find_key(request.data) or false

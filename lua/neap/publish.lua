@@ -18,7 +18,8 @@ local M = {}
 ---@field topic string
 ---@field partition integer? Not known for a delayed event, or one that a sink has yet to send.
 ---@field offset integer|string|nil Likewise. On Pulsar, it is the text "ledger:entry:batch".
----@field schedule_id string? For a delayed event.
+---@field schedule_id string? For a delayed event that neap holds.
+---@field native true? For a delayed event that went straight to its broker, which holds it.
 
 local Receipt = {}
 
@@ -57,13 +58,19 @@ end
 ---@param schedule_id string?
 ---@return neap.Receipt?, string?
 local function await_receipt(id, topic, schedule_id)
-  local partition, offset = task.wait()
+  local partition, offset, is_native = task.wait()
   if not partition then
     return nil, offset --[[@as string]]
   end
-  local receipt = (schedule_id or offset == -1)
-      and { id = id, topic = topic, schedule_id = schedule_id }
-    or { id = id, topic = topic, partition = partition, offset = offset }
+  local receipt = { id = id, topic = topic }
+  if is_native then
+    receipt.native = true
+  else
+    receipt.schedule_id = schedule_id
+  end
+  if not receipt.schedule_id and offset ~= -1 then
+    receipt.partition, receipt.offset = partition, offset
+  end
   setmetatable(receipt, Receipt)
   return receipt
 end

@@ -39,7 +39,7 @@ function M.of_forward(event, id, group, target)
 end
 
 ---The delayed emits with a default id that each attempt has made, by that id.
----@type table<any, table<string, { topic: string, source: string, owner: integer|true|nil }>>
+---@type table<any, table<string, table>>
 local emitted = setmetatable({}, { __mode = "k" })
 
 ---Raises if an emit would replace an earlier one of its attempt by accident.
@@ -52,7 +52,8 @@ function M.check_emit(attempt, owner, route)
     return
   end
   -- Two events of a batch may replace each other's schedule, as they could one at a time.
-  if twin.topic ~= route.topic or twin.source ~= route.source or owner and twin.owner == owner then
+  local is_other = twin.topic ~= route.topic or twin.sink ~= route.delay_sink or twin.source ~= route.source
+  if is_other or owner and twin.owner == owner then
     errors.raise(
       "this attempt has already emitted a delayed event with the id %s, which this one would "
         .. "replace; give each its own id or schedule_id",
@@ -69,7 +70,7 @@ function M.note_emit(attempt, owner, route)
   if route.schedule_id_origin == M.DEFAULT then
     emitted[attempt] = emitted[attempt] or {}
     emitted[attempt][route.schedule_id] =
-      { topic = route.topic, source = route.source, owner = owner }
+      { topic = route.topic, sink = route.delay_sink, source = route.source, owner = owner }
   elseif emitted[attempt] then
     emitted[attempt][route.schedule_id] = nil
   end

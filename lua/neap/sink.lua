@@ -22,6 +22,9 @@ local M = {}
 ---@field key neap.SinkKey? A path such as "$.user_id", a list of them, or a function of `data`.
 ---@field delivery "wait_for_ack"|"fire_and_forget"?
 ---@field store_and_forward neap.StoreAndForwardOptions|false? A queue on disk, for outages.
+---@field delay "managed"|"handoff"|"auto_fast"? Who holds a delayed event: neap, or Pulsar.
+---@field lead neap.Duration? For "handoff": how long before it is due Pulsar gets an event.
+---@field clock_bound neap.Duration? How far the clock of Pulsar may be from this host's.
 
 local OPTIONS = {
   topic = true,
@@ -36,9 +39,13 @@ local OPTIONS = {
   columns = true,
   spreadsheet = true,
   key = true,
+  delay = true,
+  lead = true,
+  clock_bound = true,
 }
 local NAME_BYTES_MAX = 249 -- As for a topic.
 local DELIVERIES = { wait_for_ack = "wait_for_ack", fire_and_forget = "fire_and_forget" }
+local DELAYS = { managed = "managed", handoff = "handoff", auto_fast = "auto_fast" }
 
 ---What a script holds. It may be logged, so the credentials are not in it.
 ---@class neap.Sink
@@ -106,6 +113,27 @@ local function choose_name(options, brokers)
   return name
 end
 
+---Sets `delay` unless it is managed. A sink on the host's cluster may ask for any, so that one script
+---runs on Kafka too, where its topic is never certified.
+---@param spec table
+---@param options neap.SinkOptions
+local function read_delay(spec, options)
+  local delay = check.choice("delay", options.delay == nil and "managed" or options.delay, DELAYS)
+  if options.lead ~= nil and delay ~= "handoff" then
+    errors.raise('lead is for delay = "handoff"; add that, or remove it')
+  elseif delay == "managed" then
+    if options.clock_bound ~= nil then
+      errors.raise('clock_bound is for delay = "handoff" or "auto_fast"; add one, or remove it')
+    end
+    return
+  elseif spec.brokers and not connection.is_pulsar(spec.brokers) then
+    errors.raise('Kafka cannot hold delayed events; remove delay = "%s", and neap will', delay)
+  end
+  spec.delay = delay
+  spec.lead_ms = delay == "handoff" and check.positive_duration("lead", options.lead or "1m") or nil
+  spec.clock_bound_ms = check.positive_duration("clock_bound", options.clock_bound or "1s")
+end
+
 ---Declares a target for `ctx:emit` and `neap.publish`.
 ---@param options neap.SinkOptions
 ---@return neap.Sink
@@ -117,6 +145,7 @@ function M.declare(options)
   spec.name = choose_name(options, spec.brokers)
   spec.delivery = check.choice("delivery", options.delivery or "wait_for_ack", DELIVERIES)
   spec.forward = store_forward.read(options.store_and_forward, spec)
+  read_delay(spec, options)
   local entry = {
     spec = spec,
     where = errors.where(),
@@ -173,6 +202,7 @@ function M.describe()
       brokers = spec.brokers and host.clean_text(spec.brokers),
       format = M.by_name[spec.name].format,
       delivery = spec.delivery,
+      delay = spec.delay,
       queue = spec.forward and host.clean_text(spec.forward.path),
     }
   end

@@ -13,7 +13,7 @@ static void check_readable(const struct record *put, const struct schedule *sche
     struct record out;
     struct schedule again;
     struct error err;
-    CHECK(schedule->due_ms == schedule_due_ms(put));
+    CHECK(schedule->due_ms - schedule->lead_ms == schedule_wake_ms(put));
     CHECK(topic_name_check(slice_of(schedule->record.topic), &err));
     schedule_write_delivery(schedule, &scratch[1], &out);
     CHECK(slice_equal(out.value, schedule->record.value));

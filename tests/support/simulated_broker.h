@@ -16,6 +16,7 @@ enum { PARTITIONS = 3, LOG_RECORDS_MAX = 8192 };
 struct log {
     struct record *records[LOG_RECORDS_MAX]; /* By place. NULL once compacted away. */
     int64_t end;
+    int64_t cursor; /* Where its owners have trimmed it to. */
 };
 
 struct broker {
@@ -30,9 +31,14 @@ struct broker {
     int refused_ends_percent;
     bool stamps_history;
 
+    /* Unless this is 0, its owners must trim the log, and its records are old after this long. */
+    int64_t aging_ms;
+    int trim_count;
+
     /* Each of these takes one safeguard away from the schedulers. */
     bool strips_versions;
     bool answers_with_position;
+    bool drops_copies;
 
     void (*on_delivery)(const struct record *record, int client);
 };
@@ -109,7 +115,9 @@ static int64_t broker_append(struct broker *broker, struct record record)
     CHECK(log->end < LOG_RECORDS_MAX);
     record.headers = buffer_slice(&kept);
     record.offset = AT(log->end * broker->stride);
-    log->records[log->end++] = record_clone(&record, SCHEDULES);
+    record.timestamp_ms = broker->now_ms - SCHEDULES_COMPACTION_LAG_MS + broker->aging_ms;
+    bool is_copy = headers_find(record.headers, HEADER_OWN("pending-at")).data != NULL;
+    log->records[log->end++] = is_copy && broker->drops_copies ? NULL : record_clone(&record, SCHEDULES);
     buffer_free(&kept);
     return record.offset.index;
 }
@@ -237,6 +245,16 @@ static void client_leave(struct consumer *consumer, void (*closed)(void *data), 
     client->closed_data = data;
 }
 
+static void client_trim(struct consumer *consumer, struct partition *partition, struct position offset)
+{
+    struct client *client = CONTAINER_OF(consumer, struct client, consumer);
+    struct broker *broker = client->broker;
+    struct log *log = &broker->logs[partition->index];
+    int64_t place = (offset.index + broker->stride - 1) / broker->stride;
+    log->cursor = place > log->cursor ? place : log->cursor;
+    broker->trim_count++;
+}
+
 static void client_init(struct client *client, struct broker *broker, int index)
 {
     static const struct transport_ops transport_ops = {
@@ -249,8 +267,10 @@ static void client_init(struct client *client, struct broker *broker, int index)
     };
     static const struct consumer_ops consumer_ops = {.release = client_release,
                                                      .close = client_leave};
+    static const struct consumer_ops trimming_ops = {
+        .trim = client_trim, .release = client_release, .close = client_leave};
     *client = (struct client){.transport.ops = &transport_ops,
-                              .consumer.ops = &consumer_ops,
+                              .consumer.ops = broker->aging_ms ? &trimming_ops : &consumer_ops,
                               .broker = broker,
                               .index = index};
 }

@@ -8,6 +8,8 @@
 ---@field partition integer
 ---@field version neap.Offset The offset at which its client wrote it.
 ---@field due_ms integer?
+---@field lead_ms integer? It may be handed to its broker this long before it is due.
+---@field sink string?
 ---@field topic string?
 ---@field key string?
 ---@field kind "delay"|"retry"?

@@ -2,7 +2,8 @@
  * time. SIMULATION_SEEDS sets how many runs there are, and SIMULATION_FIRST_SEED where they begin.
  *
  * A run alternates storms with calms. What was written before the last calm is older than the
- * compaction lag, and may be compacted at any moment. */
+ * compaction lag, and may be compacted at any moment. In other runs nothing compacts the log, and its
+ * owners trim it, as on Pulsar. */
 #include <inttypes.h>
 #include <setjmp.h>
 #include <signal.h>
@@ -28,6 +29,7 @@ enum {
     DELAY_MS_MAX = 15000,
     STEP_BACK_MS_MAX = 5000,
     MARGIN_MS = 700,
+    AGING_MS = 6000, /* Longer than an ousted host acts on what it had read. */
     IDLE_MS = 300,
     CALM_MS_MAX = 120000,
     HOUR_MS = 3600000,
@@ -42,7 +44,7 @@ enum flaw {
     FLAW_RESTLESS = 1 << 5,
 };
 
-enum sabotage { SABOTAGE_NONE, SABOTAGE_VERSIONS, SABOTAGE_BARRIER, SABOTAGE_MARGIN };
+enum sabotage { SABOTAGE_NONE, SABOTAGE_VERSIONS, SABOTAGE_BARRIER, SABOTAGE_MARGIN, SABOTAGE_COPIES };
 
 /* A client's put or cancel. A put's value is its place among them. */
 struct wish {
@@ -229,7 +231,7 @@ static void storm(void)
         if (every(1500)) {
             cluster.preferred[partition] = (int)draw(HOSTS);
         }
-        if (every(1000)) {
+        if (every(1000) && !broker->aging_ms) {
             log_compact(&broker->logs[partition], draw(run.cleanable_end[partition] + 1), 0);
         }
         if (every(10000)) {
@@ -279,7 +281,7 @@ static void calm(int64_t least_ms)
     judge_repeats();
     for (size_t i = 0; i < PARTITIONS; i++) {
         struct log *log = &cluster.broker.logs[i];
-        if (draw(2)) {
+        if (draw(2) && !cluster.broker.aging_ms) {
             log_compact(log, log->end, run.cleanable_end[i]);
         }
         run.cleanable_end[i] = log->end;
@@ -287,7 +289,7 @@ static void calm(int64_t least_ms)
 }
 
 /* Returns the flaws that it showed. */
-static unsigned simulate(uint64_t seed, enum sabotage sabotage)
+static unsigned simulate(uint64_t seed, enum sabotage sabotage, bool is_trimmed)
 {
     memset(&run, 0, sizeof run);
     run.recipe_bytes =
@@ -302,6 +304,8 @@ static unsigned simulate(uint64_t seed, enum sabotage sabotage)
     cluster.broker.on_delivery = on_delivery;
     cluster.broker.strips_versions = sabotage == SABOTAGE_VERSIONS;
     cluster.broker.answers_with_position = sabotage == SABOTAGE_BARRIER;
+    cluster.broker.drops_copies = sabotage == SABOTAGE_COPIES;
+    cluster.broker.aging_ms = is_trimmed ? AGING_MS : 0;
     run.ids = 3 + (int)draw(IDS_MAX - 2);
     EACH_HOST (host) {
         loop_step_wall(host->loop, draw(margin_ms + 1));
@@ -350,9 +354,22 @@ static void test_the_promises_hold_through_random_faults(void **state)
     uint64_t first = variable("SIMULATION_FIRST_SEED", 1);
     uint64_t count = variable("SIMULATION_SEEDS", SEEDS);
     for (uint64_t seed = first; seed < first + count; seed++) {
-        if (simulate(seed, SABOTAGE_NONE) != 0) {
+        if (simulate(seed, SABOTAGE_NONE, false) != 0) {
             fail_msg("%s", run.recipe);
         }
+    }
+}
+
+static void test_the_promises_hold_while_owners_trim_the_log(void **state)
+{
+    (void)state;
+    uint64_t first = variable("SIMULATION_FIRST_SEED", 1);
+    uint64_t count = variable("SIMULATION_SEEDS", SEEDS);
+    for (uint64_t seed = first; seed < first + count; seed++) {
+        if (simulate(seed, SABOTAGE_NONE, true) != 0) {
+            fail_msg("%s", run.recipe);
+        }
+        assert_true(cluster.broker.trim_count > 0);
     }
 }
 
@@ -360,7 +377,7 @@ static void assert_sabotage_shows(enum sabotage sabotage, unsigned expected)
 {
     unsigned found = 0;
     for (uint64_t seed = 1; seed <= SEEDS && found != expected; seed++) {
-        found |= simulate(seed, sabotage) & expected;
+        found |= simulate(seed, sabotage, sabotage == SABOTAGE_COPIES) & expected;
     }
     assert_int_equal(found, expected);
 }
@@ -384,12 +401,20 @@ static void test_without_the_margin_a_fast_clock_fires_early(void **state)
     assert_sabotage_shows(SABOTAGE_MARGIN, FLAW_EARLY);
 }
 
+static void test_without_copies_trimming_loses_what_is_pending(void **state)
+{
+    (void)state;
+    assert_sabotage_shows(SABOTAGE_COPIES, FLAW_LOST);
+}
+
 int main(void)
 {
     log_configure(LOG_ERROR, LOG_TEXT, -1);
     (void)signal(SIGABRT, on_abort);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_the_promises_hold_through_random_faults),
+        cmocka_unit_test(test_the_promises_hold_while_owners_trim_the_log),
+        cmocka_unit_test(test_without_copies_trimming_loses_what_is_pending),
         cmocka_unit_test(test_without_versions_a_replacement_is_lost),
         cmocka_unit_test(test_without_the_barrier_the_cancelled_replaced_and_delivered_all_fire),
         cmocka_unit_test(test_without_the_margin_a_fast_clock_fires_early),

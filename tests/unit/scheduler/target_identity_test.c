@@ -62,7 +62,7 @@ static void assert_stamps(const struct topic_id *id)
     struct buffer headers = {0};
     struct record put;
     schedule_write(&schedule, "schedules", &headers, &put);
-    struct write *write = write_new_schedule(&put, "target", true);
+    struct write *write = write_new_schedule(&put, "target", SLICE_NULL, WRITE_IS_UNIQUE);
     send_write(write);
     const struct fake_topic *schedules = fake_topic(&rig.fake, "schedules");
     struct error err;

@@ -299,6 +299,10 @@ static void draft_read_due(struct draft *draft)
 {
     lua_State *L = draft->L;
     int64_t now_ms = loop_wall_ceil_ms(draft->runtime->loop);
+    draft->message.sink = vm_field_slice(L, TARGET, "delay_sink");
+    draft->message.lead_ms = (int64_t)vm_field_number(L, TARGET, "lead_ms", 0);
+    vm_push_field(L, TARGET, "may_be_native");
+    draft->message.may_be_native = lua_toboolean(L, -1);
     vm_push_field(L, TARGET, "not_before");
     struct timestamp due =
         !lua_isnil(L, -1)
@@ -405,7 +409,7 @@ struct write *draft_write_new(lua_State *L, struct slice *id)
     draft.message.topic = topic.data;
     draft_read_message(&draft);
     if (!topic_name_check(topic, &err) &&
-        !driver_check_topic(draft_brokers(L, sink), topic, &err)) {
+        !driver_check_topic(draft_brokers(L, sink.data ? sink : draft.message.sink), topic, &err)) {
         vm_raise(L, "%s", err.message);
     }
     struct write *write = require_write(

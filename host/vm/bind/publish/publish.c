@@ -42,7 +42,8 @@ static int publish_push_position(lua_State *L, void *data)
     const struct record *record = data;
     lua_pushinteger(L, record->partition);
     vm_push_position(L, record->offset);
-    return 2;
+    lua_pushboolean(L, record->deliver_at_ms != 0);
+    return 3;
 }
 
 /* Even a write that waits may have reached the broker, in an attempt that seemed to fail. */

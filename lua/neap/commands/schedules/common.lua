@@ -68,6 +68,7 @@ function M.row(schedule)
     id = schedule.id,
     due = M.time(schedule.due_ms),
     topic = schedule.topic,
+    sink = schedule.sink,
     key = schedule.key,
     type = schedule.type,
     event_id = schedule.event_id,

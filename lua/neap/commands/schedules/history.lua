@@ -18,6 +18,7 @@ local COLUMNS = {
   { name = "group" },
   { name = "event_id", is_json_only = true },
   { name = "key", is_json_only = true },
+  { name = "sink", is_json_only = true },
 }
 
 ---@type neap.Command

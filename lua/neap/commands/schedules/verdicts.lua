@@ -17,6 +17,12 @@ M.STATUS = {
   ["too late"] = 6,
   unknown = 7,
   pending = 8,
+  handed_off = 9,
+}
+
+local DETAILS = {
+  parked = "neap dlq list on the parking topic gives the cause",
+  handed_off = "Pulsar has it, and shows it once it is due; it can no longer be cancelled or moved",
 }
 
 local COLUMNS = {
@@ -29,7 +35,7 @@ local COLUMNS = {
   { name = "group" },
   { name = "attempt", is_number = true },
 }
-for _, name in ipairs { "overdue", "kind", "event_id", "key", "partition", "offset", "detail" } do
+for _, name in ipairs { "overdue", "kind", "sink", "event_id", "key", "partition", "offset", "detail" } do
   table.insert(COLUMNS, { name = name, is_json_only = true })
 end
 
@@ -45,7 +51,7 @@ end
 ---@param time_ms integer
 ---@return boolean
 function M.is_in_time(put, time_ms)
-  return put.due_ms ~= nil and time_ms + CLOCK_DOUBT_MS < put.due_ms
+  return put.due_ms ~= nil and time_ms + CLOCK_DOUBT_MS < put.due_ms - (put.lead_ms or 0)
 end
 
 ---@param outcome neap.Outcome
@@ -53,8 +59,7 @@ end
 ---@return neap.Verdict
 local function recorded(outcome, put)
   local state = M.STATUS[outcome.outcome] and outcome.outcome or "unknown"
-  local detail = state == "parked" and "neap dlq list on the parking topic gives the cause" or nil
-  return { state = state, schedule = put or outcome, at_ms = outcome.at_ms, detail = detail }
+  return { state = state, schedule = put or outcome, at_ms = outcome.at_ms, detail = DETAILS[state] }
 end
 
 ---The history names no version, and an id may be used again, so all that it has must agree.

@@ -163,6 +163,17 @@ function ON_NODES.pause_broker(node, seconds)
   freeze({ node:pid() }, seconds)
 end
 
+-- Where brokers own topics, as on Pulsar, an operator or the load manager may take one away.
+local ON_TOPICS = {}
+
+function ON_TOPICS.unload_topic(topics, _, choice)
+  await_exit(topics:begin_unload(choice))
+end
+
+function ON_TOPICS.move_topics(topics, _, choice)
+  await_exit(topics:begin_move(choice))
+end
+
 local function names(faults)
   local list = {}
   for name in pairs(faults) do
@@ -186,6 +197,9 @@ function Nemesis.new(dice, run)
     local is_on_node = not run.is_clean and dice:chance(0.15)
     local faults = is_on_node and ON_NODES or ON_HOSTS
     local victims = is_on_node and run.cluster.nodes or run.hosts
+    if run.cluster.topics and not run.is_clean and not is_on_node and dice:chance(0.3) then
+      faults, victims = ON_TOPICS, { run.cluster.topics(run.name) }
+    end
     local name, index = dice:pick(run.is_clean and CLEAN or names(faults)), dice:roll(#victims)
     table.insert(nemesis.pending, {
       at = at,

@@ -7,10 +7,8 @@ local cleanup = require("support.cleanup")
 local dir = require("pl.dir")
 local events = require("support.events")
 local json = require("dkjson")
-local kafka = require("support.kafka")
 local neap = require("support.neap")
 local path = require("pl.path")
-local process = require("support.process")
 local scratch = require("support.scratch")
 local tablex = require("pl.tablex")
 local utils = require("pl.utils")
@@ -48,14 +46,13 @@ end
 function Host:start()
   local run = self.run
   self.process = neap.run(self.folder, {
-    flags = {
-      brokers = self.route.brokers,
+    flags = tablex.union(self.route.flags, {
       workers = self.workers,
       partitions = 3,
       ["schedules-topic"] = run.name .. ".schedules",
       ["history-topic"] = run.name .. ".history",
-    },
-    properties = { ["session.timeout.ms"] = not run.is_clean and 3000 or nil },
+    }),
+    properties = not run.is_clean and run.cluster.mortal_properties or nil,
     env = {
       CHAOS_RUN = run.name,
       CHAOS_HISTORY = run.folder .. "/history.jsonl",
@@ -93,26 +90,6 @@ local function keep_logs(run, nemesis, passed)
   end
 end
 
--- Kafka's own, which outlasts an outage of every broker.
-local function spawn_producer(topic)
-  local forever = 2 ^ 30
-  return process.spawn({
-    "java",
-    "-XX:TieredStopAtLevel=1",
-    "--class-path=.deps/kafka/lib/*",
-    "org.apache.kafka.tools.ConsoleProducer",
-    "--bootstrap-server=" .. kafka.BROKERS,
-    "--topic=" .. topic,
-    "--property=parse.key=true",
-    "--timeout=5",
-    "--max-block-ms=" .. forever,
-    "--message-send-max-retries=" .. forever,
-    "--producer-property=delivery.timeout.ms=" .. forever,
-    -- A new leader may refuse the first batch and take the second, and then never takes the first.
-    "--producer-property=max.in.flight.requests.per.connection=1",
-  }, { stdin = true })
-end
-
 -- Events flow until the last fault is undone. Returns how many there were.
 local function feed_under_faults(run, nemesis, dice, producer)
   local began, sent = wait.now(), 0
@@ -133,9 +110,9 @@ local function feed_under_faults(run, nemesis, dice, producer)
   return sent
 end
 
-local function count_pending(schedules)
+local function count_pending(broker, schedules)
   local pending = {}
-  for _, record in ipairs(kafka.read(schedules)) do
+  for _, record in ipairs(broker.read(schedules)) do
     pending[record.partition .. "/" .. record.key] = record.value and true or nil
   end
   return tablex.size(pending)
@@ -143,19 +120,20 @@ end
 
 -- A retry may cause a schedule and a schedule a retry, so both must be done at the same moment.
 local function is_drained(run)
+  local broker = run.cluster.broker
   local schedules, retries = run.name .. ".schedules", run.name .. ".durable.__retry"
   for _, group in ipairs(GROUPS) do
-    if kafka.lag(run.name .. "." .. group, run.name .. ".in") > 0 then
+    if broker.lag(run.name .. "." .. group, run.name .. ".in") > 0 then
       return false, "a lag in " .. group
     end
   end
-  local ends = kafka.end_offsets(schedules)
-  if count_pending(schedules) > 0 then
+  local ends = broker.end_offsets(schedules)
+  if count_pending(broker, schedules) > 0 then
     return false, "pending schedules"
-  elseif kafka.lag(retries, retries) > 0 then
+  elseif broker.lag(retries, retries) > 0 then
     return false, "a lag in the retries"
   end
-  return tablex.deepcompare(ends, kafka.end_offsets(schedules)), "new schedules"
+  return tablex.deepcompare(ends, broker.end_offsets(schedules)), "new schedules"
 end
 
 -- A failure quotes these, since CI keeps no files.
@@ -200,12 +178,12 @@ local function read_history(run)
         at = record.timestamp / 1000,
         data = event.data,
       }
-    end, kafka.read(run.name .. "." .. name))
+    end, run.cluster.broker.read(run.name .. "." .. name))
   end
   return history
 end
 
--- Kafka's own producer can write an event twice when every broker has been down.
+-- The cluster's own producer can write an event twice when every broker has been down.
 local function first_copies(records)
   local seen = {}
   return tablex.filter(records, function(record)
@@ -225,10 +203,10 @@ function M.perform(run)
   assert(dir.makepath(run.folder))
   for _, name in ipairs(TOPICS) do
     if not name:find("deadletter$") then
-      kafka.create_topic(run.name .. "." .. name, PARTITIONS)
+      run.cluster.broker.create_topic(run.name .. "." .. name, PARTITIONS)
     end
   end
-  local producer = spawn_producer(run.name .. ".in")
+  local producer = run.cluster.spawn_producer(run.name .. ".in")
   run.hosts = tablex.imap(function(index)
     return new_host(run, index)
   end, tablex.range(1, #M.WORKERS))

@@ -2,7 +2,6 @@
 
 local checker = require("chaos.checker")
 local chaos = require("chaos.run")
-local cluster = require("chaos.cluster")
 local list = require("support.list")
 local scratch = require("support.scratch")
 
@@ -13,6 +12,7 @@ local function setting(name, default)
 end
 
 local FIRST, COUNT = setting("SEED", 1), setting("SEEDS", 20)
+local cluster = require(("chaos.%s_cluster"):format(os.getenv("BROKER") or "kafka"))
 local SECONDS = setting("CHAOS_SECONDS", 25)
 local CLEAN_EVERY = 4
 

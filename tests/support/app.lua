@@ -40,10 +40,12 @@ local PRELUDE = ([[
 App.MORTAL = { properties = { ["session.timeout.ms"] = 3000 } }
 
 -- `partitions` (1; false leaves the topic to neap) and `config` are those of the input topic.
+-- `broker` is support.kafka, or else support.pulsar.
 function App.new(options)
   options = options or {}
   local group = scratch.name("group")
   local app = setmetatable({
+    broker = options.broker or kafka,
     group = group,
     topic = scratch.name("in"),
     retry_group = group .. ".__retry",
@@ -55,14 +57,14 @@ function App.new(options)
   }, App)
   app.scheduler_group = "neap.scheduler." .. app.schedules
   if options.partitions ~= false then
-    kafka.create_topic(app.topic, options.partitions, options.config)
+    app.broker.create_topic(app.topic, options.partitions, options.config)
   end
   return app
 end
 
 -- Creates another topic, known from then on as `app[name]` and `$name`.
 function App:add_topic(name, partitions, config)
-  self[name] = kafka.create_topic(self[name] or scratch.name(name), partitions, config)
+  self[name] = self.broker.create_topic(self[name] or scratch.name(name), partitions, config)
   return self[name]
 end
 
@@ -79,6 +81,7 @@ end
 function App:start(script, options)
   options = tablex.copy(options or {})
   local shared = { ["schedules-topic"] = self.schedules, ["history-topic"] = self.history }
+  shared = tablex.union(shared, self.broker.flags and self.broker.flags() or {})
   options.flags = tablex.union(shared, options.flags or {})
   return neap.run(self:folder(script), options)
 end
@@ -90,7 +93,7 @@ end
 
 -- Produces events, given as for `events.record`. Returns their positions.
 function App:send(batch, topic)
-  return kafka.produce(topic or self.topic, tablex.imap(events.record, batch))
+  return self.broker.produce(topic or self.topic, tablex.imap(events.record, batch))
 end
 
 function App:open(gate)
@@ -103,17 +106,17 @@ function App:committed(partition)
 end
 
 function App:wait_caught_up(seconds)
-  kafka.wait_caught_up(self.group, self.topic, seconds)
+  self.broker.wait_caught_up(self.group, self.topic, seconds)
 end
 
 function App:wait_dead_letters(count)
-  return kafka.wait_records(self.dead_letter_topic, count)
+  return self.broker.wait_records(self.dead_letter_topic, count)
 end
 
 -- Waits for the dead letter with this key.
 function App:wait_dead_letter(key)
   return wait.till("a dead letter with the key " .. key, function()
-    return list.where(kafka.read(self.dead_letter_topic), "key", key)[1]
+    return list.where(self.broker.read(self.dead_letter_topic), "key", key)[1]
   end)
 end
 

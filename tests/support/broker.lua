@@ -19,6 +19,7 @@ Broker.__index = Broker
 function Broker.new(settings, port)
   port = port or scratch.port()
   local broker = setmetatable({ settings = settings or {}, dir = scratch.folder() }, Broker)
+  broker.kind = "kafka"
   broker.port, broker.address = port, "127.0.0.1:" .. port
   cleanup.defer(function()
     broker:kill()
@@ -26,17 +27,26 @@ function Broker.new(settings, port)
   return broker
 end
 
+-- The same for Pulsar. The settings may hold pulsar.sh's options too.
+function Broker.new_pulsar(settings, env)
+  local admin_port = scratch.port()
+  local broker = Broker.new { "--admin-port", tostring(admin_port), unpack(settings or {}) }
+  broker.kind, broker.env, broker.admin_port = "pulsar", env, admin_port
+  broker.url, broker.admin = "pulsar://" .. broker.address, "http://127.0.0.1:" .. admin_port
+  return broker
+end
+
 local function spawn_script(broker, verb, ...)
   local port = tostring(broker.port)
-  return process.spawn_unmanaged {
-    "tests/support/kafka.sh",
+  return process.spawn_unmanaged({
+    ("tests/support/%s.sh"):format(broker.kind),
     verb,
     "--port",
     port,
     "--dir",
     broker.dir,
     ...,
-  }
+  }, { env = broker.env })
 end
 
 -- These two return a process, which ends when they are done.
@@ -69,7 +79,7 @@ end
 -- All that it has logged, over its restarts.
 function Broker:log()
   local earlier = utils.readfile(self.dir .. "/earlier.log") or ""
-  return earlier .. assert(utils.readfile(self.dir .. "/kafka.log"))
+  return earlier .. assert(utils.readfile(("%s/%s.log"):format(self.dir, self.kind)))
 end
 
 function Broker:pid()

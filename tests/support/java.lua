@@ -1,4 +1,5 @@
--- Starts a one-file Java program on Kafka's client library, compiling it first if it has changed.
+-- Starts a one-file Java program on Kafka's client library or, if its name begins so, on Pulsar's,
+-- compiling it first if it has changed.
 --
 --   local child = java.spawn("tests/support/KafkaClient.java", { "127.0.0.1:19092" })
 --
@@ -12,7 +13,6 @@ local uv = require("luv")
 
 local M = {}
 
-local JARS = ".deps/kafka/lib"
 local CLASSES = "build/test-classes"
 local LIBRARIES = {
   "kafka-clients",
@@ -27,20 +27,23 @@ local LIBRARIES = {
   "protobuf-java",
 }
 
-local function class_path()
-  assert(uv.fs_stat(JARS), JARS .. " is missing; run `make kafka`")
+local function class_path(class)
+  local broker = class:find("^Pulsar") and "pulsar" or "kafka"
+  local folder = (".deps/%s/lib"):format(broker)
+  assert(uv.fs_stat(folder), ("%s is missing; run `make %s`"):format(folder, broker))
   local jars = {}
-  for _, jar in ipairs(dir.getfiles(JARS, "*.jar")) do
-    for _, library in ipairs(LIBRARIES) do
-      if jar:find("/" .. library .. "-", 1, true) then
-        table.insert(jars, jar)
-      end
+  for _, jar in ipairs(dir.getfiles(folder, "*.jar")) do
+    local is_needed = broker == "pulsar" and not jar:find("log4j%-slf4j") -- With that, it would log.
+    for _, library in ipairs(broker == "kafka" and LIBRARIES or {}) do
+      is_needed = is_needed or jar:find("/" .. library .. "-", 1, true)
     end
+    jars[#jars + 1] = is_needed and jar or nil
   end
   return table.concat(jars, ":")
 end
 
 local JAVA = "java -XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData -Xmx1g -Xlog:disable"
+  .. " --add-opens=java.base/sun.net=ALL-UNNAMED"
 
 -- Spec files run side by side: one builds, under a lock, while the others wait. The classes that a
 -- rehearsal loads go into an archive, which halves the cost of every later start.
@@ -58,8 +61,8 @@ local BUILD = [[
 
 -- `rehearsal` is a typical standard input, which must do no harm.
 function M.spawn(source, args, rehearsal)
-  local class, jars = source:match("(%w+)%.java$"), class_path()
-  local out = CLASSES .. "/" .. class
+  local class = source:match("(%w+)%.java$")
+  local out, jars = CLASSES .. "/" .. class, class_path(class)
   os.execute("mkdir -p " .. CLASSES)
   local build = { "flock", CLASSES, "sh", "-c", BUILD, "sh" }
   tablex.insertvalues(build, { out, source, jars, JAVA, class, rehearsal or "", unpack(args) })

@@ -13,6 +13,7 @@ local cleanup = require("support.cleanup")
 local java = require("support.java")
 local json = require("dkjson")
 local list = require("support.list")
+local peer = require("support.peer")
 local scratch = require("support.scratch")
 local tablex = require("pl.tablex")
 local wait = require("support.wait")
@@ -35,21 +36,7 @@ end
 
 local function call(operation, request)
   client = client or java.spawn("tests/support/KafkaClient.java", { M.BROKERS }, rehearsal())
-  request.operation = operation
-  client:write(json.encode(request) .. "\n")
-  wait.spin(2 * wait.DEADLINE_SECONDS, function()
-    return client.stdout[1] or not client:running()
-  end)
-  local line = table.remove(client.stdout, 1)
-  if not line then
-    client:kill()
-    error(("no answer to %s\n%s"):format(operation, client:transcript()), 0)
-  end
-  local reply = json.decode(line, 1, nil, nil)
-  if reply.error then
-    wait.fail(("Kafka: %s %s: %s"):format(operation, request.topic or "", reply.error))
-  end
-  return reply.result
+  return peer.call(client, operation, request)
 end
 
 cleanup.defer_for_file(function()
@@ -85,32 +72,6 @@ function M.visit(brokers, fn, ...)
     error(result, 0)
   end
   return result
-end
-
--- Bytes cross the pipe percent-encoded, since JSON strings hold only text.
-local function escape(bytes)
-  return bytes
-    and (
-      bytes:gsub("[%c%%+\128-\255]", function(byte)
-        return ("%%%02x"):format(byte:byte())
-      end)
-    )
-end
-
-local function unescape(text)
-  return text
-    and (text:gsub("%%(%x%x)", function(hex)
-      return string.char(tonumber(hex, 16))
-    end))
-end
-
-local function convert(record, bytes)
-  local copy = tablex.copy(record)
-  copy.key, copy.value, copy.headers = bytes(record.key), bytes(record.value), {}
-  for i, header in ipairs(record.headers or {}) do
-    copy.headers[i] = { header[1], bytes(header[2]) }
-  end
-  return copy
 end
 
 local function by_partition(offsets)
@@ -158,13 +119,13 @@ end
 -- Writes the records in order and returns each one's { partition, offset }. With `transaction`
 -- ("commit" or "abort") they are one transaction, which ends that way.
 function M.produce(topic, records, transaction)
-  records = tablex.imap(convert, records, escape)
+  records = tablex.imap(peer.convert, records, peer.escape)
   return call("produce", { topic = topic, records = records, transaction = transaction })
 end
 
 -- The same with a codec, such as "zstd". A topic's size limit applies after compression.
 function M.produce_compressed(topic, records, codec)
-  records = tablex.imap(convert, records, escape)
+  records = tablex.imap(peer.convert, records, peer.escape)
   return call("produce", { topic = topic, records = records, compression = codec })
 end
 
@@ -176,7 +137,7 @@ end
 
 -- Every committed record now in the topic, by partition and then offset.
 function M.read(topic)
-  return tablex.imap(convert, call("read", { topic = topic }), unescape)
+  return tablex.imap(peer.convert, call("read", { topic = topic }), peer.unescape)
 end
 
 -- Waits until the topic exists and has at least `count` records, and returns them all.
@@ -302,7 +263,7 @@ end
 
 -- The partition in which the Java producer puts each key.
 function M.place(keys, partitions)
-  return call("place", { keys = tablex.imap(escape, keys), partitions = partitions })
+  return call("place", { keys = tablex.imap(peer.escape, keys), partitions = partitions })
 end
 
 return M

@@ -78,7 +78,8 @@ local function start_host(command, dir, defaults, options)
       args[#args + 1] = value ~= true and tostring(value) or nil
     end
   end
-  for name, value in tablex.sort(group_properties(options.properties or {})) do
+  local properties = options.properties or {}
+  for name, value in tablex.sort(flags["pulsar-admin"] and properties or group_properties(properties)) do
     tablex.insertvalues(args, { "-X", name .. "=" .. value })
   end
   local host = M.spawn(args, options)

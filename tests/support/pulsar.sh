@@ -66,6 +66,12 @@ launch() {
         return
     fi
 
+    # A standalone broker would answer every lookup with its own address.
+    if [[ $part == broker ]]; then
+        detach "${java[@]}" org.apache.pulsar.PulsarBrokerStarter --broker-conf "$dir/broker.conf"
+        return
+    fi
+
     # A bookie is known by its address, which must stay the same for as long as its data does.
     mkdir -p "$dir/data"
     [[ -f $dir/data/bookie-port ]] || free_port >"$dir/data/bookie-port"
@@ -76,17 +82,20 @@ launch() {
         --metadata-dir "$dir/data/metadata"
         ${zookeeper_port:+--metadata-url "zk:127.0.0.1:$zookeeper_port"})
     [[ $part != bookie ]] || java+=(--no-broker)
-    [[ $part != broker ]] || java+=(--only-broker)
     detach "${java[@]}"
 }
 
-is_ready() {
-    if [[ $part == zookeeper || $part == bookie ]]; then
-        listening "$port"
-        return
-    fi
+answers() {
     curl -sf -m 2 -o /dev/null ${PULSAR_TOKEN:+-H "Authorization: Bearer $PULSAR_TOKEN"} \
-        "http://127.0.0.1:$admin_port/admin/v2/namespaces/pulsar/system/bundles"
+        "http://127.0.0.1:$admin_port/admin/v2/$1"
+}
+
+is_ready() {
+    case $part in
+    zookeeper | bookie) listening "$port" ;;
+    broker) answers brokers/ready ;;
+    *) answers namespaces/pulsar/system/bundles ;;
+    esac
 }
 
 start() {

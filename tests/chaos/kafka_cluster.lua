@@ -4,6 +4,7 @@
 local Broker = require("support.broker")
 local Link = require("chaos.link")
 local kafka = require("support.kafka")
+local process = require("support.process")
 local scratch = require("support.scratch")
 local tablex = require("pl.tablex")
 
@@ -51,9 +52,29 @@ local function new_node(id, voters, voter_port, routes)
   return node
 end
 
+-- Kafka's own, which outlasts an outage of every broker.
+local function spawn_producer(topic)
+  local forever = 2 ^ 30
+  return process.spawn({
+    "java",
+    "-XX:TieredStopAtLevel=1",
+    "--class-path=.deps/kafka/lib/*",
+    "org.apache.kafka.tools.ConsoleProducer",
+    "--bootstrap-server=" .. kafka.BROKERS,
+    "--topic=" .. topic,
+    "--property=parse.key=true",
+    "--timeout=5",
+    "--max-block-ms=" .. forever,
+    "--message-send-max-retries=" .. forever,
+    "--producer-property=delivery.timeout.ms=" .. forever,
+    -- A new leader may refuse the first batch and take the second, and then never takes the first.
+    "--producer-property=max.in.flight.requests.per.connection=1",
+  }, { stdin = true })
+end
+
 local M = {}
 
--- Returns { nodes, routes }, and points support.kafka at it. A route has `brokers` and `links`.
+-- Returns { nodes, routes }, and points support.kafka at it. A route has `flags` and `links`.
 function M.start(host_count)
   local cluster, voters, voter_ports, ports = { nodes = {}, routes = {} }, {}, {}, {}
   for index = 1, host_count do
@@ -68,10 +89,12 @@ function M.start(host_count)
     ports[id] = cluster.nodes[id].port
   end
   for _, route in ipairs(cluster.routes) do
-    route.brokers = addresses(route.ports)
+    route.flags = { brokers = addresses(route.ports) }
   end
   tablex.foreachi(tablex.imap(Broker.begin_start, cluster.nodes), Broker.finish)
   kafka.use(addresses(ports))
+  cluster.broker, cluster.spawn_producer = kafka, spawn_producer
+  cluster.mortal_properties = { ["session.timeout.ms"] = 3000 }
   return cluster
 end
 

@@ -135,10 +135,10 @@ deb: build/neap deps-deb ## Build a package for this Debian release, in build/
 image: ## Build the worker image, named IMAGE, with Docker or buildah
 	.ci/image build '$(IMAGE)'
 
-bench: build/neap $(BENCH_PROGRAMS) kafka ## Measure neap beside the peers that are installed
+bench: build/neap $(BENCH_PROGRAMS) kafka deps-pulsar ## Measure neap beside the peers that are installed
 	bench/run
 
-bench-peers: deps-bench ## Install the benchmark's franz-go, Spring, Python and Node.js peers, and gnuplot
+bench-peers: deps-bench ## Install the benchmark's franz-go, Spring, Python, Node.js and Pulsar peers, and gnuplot
 	bench/install
 
 lint: ## Check formatting, warnings, types and layering

@@ -29,14 +29,17 @@ static void log_ages_make_room(struct log_ages *ages, int64_t now_ms)
     ages->span_ms = step == 2 ? 2 * ages->span_ms + MARK_SPAN_MIN_MS : ages->span_ms;
 }
 
-void log_ages_read(struct log_ages *ages, struct position offset, int64_t timestamp_ms, int64_t now_ms)
+void log_ages_read(struct log_ages *ages, struct position offset, int64_t timestamp_ms,
+                   int64_t now_ms)
 {
-    struct log_mark mark = ages->mark_count > 0 ? ages->marks[ages->mark_count - 1] : (struct log_mark){0};
+    struct log_mark mark =
+        ages->mark_count > 0 ? ages->marks[ages->mark_count - 1] : (struct log_mark){0};
     timestamp_ms = timestamp_ms < now_ms ? timestamp_ms : now_ms;
     mark.newest_ms = timestamp_ms > mark.newest_ms ? timestamp_ms : mark.newest_ms;
     mark.end = position_next(offset);
     mark.count++;
-    if (ages->mark_count == 0 || mark.newest_ms - ages->last_began_ms > ages->span_ms + MARK_SPAN_MIN_MS) {
+    if (ages->mark_count == 0 ||
+        mark.newest_ms - ages->last_began_ms > ages->span_ms + MARK_SPAN_MIN_MS) {
         if (ages->mark_count == LOG_MARKS_MAX) {
             log_ages_make_room(ages, now_ms);
         }

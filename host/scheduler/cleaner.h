@@ -26,13 +26,14 @@ struct log_ages {
         int64_t count;     /* Likewise. */
     } marks[LOG_MARKS_MAX];
     size_t mark_count;
-    int64_t span_ms;        /* The time that a mark covers. */
-    int64_t last_began_ms;  /* The first time in the last mark. */
+    int64_t span_ms;       /* The time that a mark covers. */
+    int64_t last_began_ms; /* The first time in the last mark. */
     int64_t trimmed_count;
 };
 
 /* Takes each record in order. A timestamp counts for no later than `now_ms`. */
-void log_ages_read(struct log_ages *ages, struct position offset, int64_t timestamp_ms, int64_t now_ms);
+void log_ages_read(struct log_ages *ages, struct position offset, int64_t timestamp_ms,
+                   int64_t now_ms);
 
 /* The latest cut that is old enough, if the records before it are over twice `pending_count`, and
  * otherwise POSITION_NONE. Those records are not counted again. */

@@ -64,7 +64,7 @@ struct delivery {
     struct schedule_table *table;
     struct list link;
     struct write *write;
-    struct target *target; /* Whose share it counts against, until it reaches the history. */
+    struct target *target;    /* Whose share it counts against, until it reaches the history. */
     struct sink_target *sink; /* While it is being written through one. */
     bool is_correction;       /* A log that is trimmed meanwhile could lose what it is for. */
     struct topic_id target_id;
@@ -306,7 +306,8 @@ static void delivery_on_parked(struct write *write, const struct error *err)
     if (err) {
         struct delivery_queue *deliveries = delivery->deliveries;
         const char *topic = deliveries->parking_topic;
-        delivery_put_off(delivery, slots_target(&deliveries->slots, topic, PARTITION_ANY), topic, err);
+        delivery_put_off(delivery, slots_target(&deliveries->slots, topic, PARTITION_ANY), topic,
+                         err);
         return;
     }
     if (delivery->target) {
@@ -446,9 +447,10 @@ static void delivery_deliver(struct delivery *delivery, const struct schedule *s
     delivery->sink = schedule->sink.data ? sinks_target(runtime->sinks, schedule->sink) : NULL;
     if (schedule->sink.data && delivery->sink == NULL) {
         struct error err;
-        error_set(&err, ERROR_MISSING,
-                  "this host's scripts declare no sink named %.*s; declare it, or cancel its events",
-                  SLICE_ARGS(schedule->sink));
+        error_set(
+            &err, ERROR_MISSING,
+            "this host's scripts declare no sink named %.*s; declare it, or cancel its events",
+            SLICE_ARGS(schedule->sink));
         delivery_put_off(delivery, delivery->target, schedule->record.topic, &err);
         return;
     }
@@ -479,8 +481,9 @@ static bool delivery_queue_start(struct delivery_queue *deliveries, struct sched
     }
     struct target *target = turn;
     if (turn == NULL) {
-        target = readable ? delivery_queue_target(deliveries, &schedule)
-                          : slots_target(&deliveries->slots, deliveries->parking_topic, PARTITION_ANY);
+        target = readable
+                     ? delivery_queue_target(deliveries, &schedule)
+                     : slots_target(&deliveries->slots, deliveries->parking_topic, PARTITION_ANY);
     }
     if (!turn &&
         (target_first(target) || !slots_admit(&deliveries->slots, target, loop_now_ms(loop)))) {
@@ -564,7 +567,8 @@ void delivery_queue_copy(struct delivery_queue *deliveries, struct schedule_tabl
 bool delivery_queue_can_spare(const struct delivery_queue *deliveries)
 {
     const struct slots *slots = &deliveries->slots;
-    return slots->used.count <= slots->limit.count / 4 && slots->used.bytes <= slots->limit.bytes / 4;
+    return slots->used.count <= slots->limit.count / 4 &&
+           slots->used.bytes <= slots->limit.bytes / 4;
 }
 
 bool delivery_queue_is_correcting(const struct delivery_queue *deliveries,

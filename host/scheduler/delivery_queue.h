@@ -37,13 +37,14 @@ bool delivery_queue_deliver(struct delivery_queue *deliveries, struct schedule_t
 void delivery_queue_do_housekeeping(struct delivery_queue *deliveries,
                                     struct schedule_table *table);
 
-/* For trimming: writes a pending put again, at the end of its partition. Call it only while the queue
- * can spare the room. */
+/* For trimming: writes a pending put again, at the end of its partition. Call it only while the
+ * queue can spare the room. */
 void delivery_queue_copy(struct delivery_queue *deliveries, struct schedule_table *table,
                          const struct record *put, struct position pending_at);
 bool delivery_queue_can_spare(const struct delivery_queue *deliveries);
 
-/* Whether a copy, a repair, a stray tombstone or the parking of a displaced schedule is under way. */
+/* Whether a copy, a repair, a stray tombstone or the parking of a displaced schedule is under way.
+ */
 bool delivery_queue_is_correcting(const struct delivery_queue *deliveries,
                                   const struct schedule_table *table);
 

@@ -119,7 +119,8 @@ extern const struct consumer_callbacks scheduler_consumer_callbacks;
 void shards_on_assign(struct ownership *ownership, struct partition **partitions, size_t count);
 void shard_on_drain(struct ownership *ownership, struct partition *partition, int64_t patience_ms);
 
-/* Takes the trimming of a shard that is ready a step on. Returns true if it has more to do at once. */
+/* Takes the trimming of a shard that is ready a step on. Returns true if it has more to do at once.
+ */
 bool shard_clean(struct scheduler *scheduler, struct shard *shard, int64_t clock_ms);
 
 /* Lets go of the shards that have drained or run out of time. Returns how long the rest have. */

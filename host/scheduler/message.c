@@ -121,7 +121,8 @@ void message_on_written(const struct write *write, const struct settings *settin
                         struct notifier *notifier)
 {
     const struct record *record = &write->send.record;
-    if (record->value.data && record->deliver_at_ms == 0 && notifier_wants(notifier, NOTICE_SCHEDULED) &&
+    if (record->value.data && record->deliver_at_ms == 0 &&
+        notifier_wants(notifier, NOTICE_SCHEDULED) &&
         strcmp(record->topic, settings->schedules_topic) == 0) {
         message_notify(notifier,
                        (struct notice){.kind = NOTICE_SCHEDULED, .schedule_id = record->key},

@@ -144,7 +144,8 @@ void schedule_write(const struct schedule *schedule, const char *topic, struct b
     headers->size = 0;
     field_append(headers, FIELD_KIND,
                  schedule->kind == SCHEDULE_RETRY ? SLICE("retry") : SLICE("schedule"));
-    /* A scheduler that knows nothing of sinks must park it, and not deliver it to its own cluster. */
+    /* A scheduler that knows nothing of sinks must park it, and not deliver it to its own cluster.
+     */
     const char *format = schedule->sink.data ? "3" : record_is_envelope(carried) ? "1" : "2";
     field_append(headers, FIELD_FORMAT, slice_of(format));
     field_append_time(headers, FIELD_NOT_BEFORE, schedule->due_ms);
@@ -252,7 +253,8 @@ static bool field_read_integer(struct slice text, int32_t min, int32_t *value)
 static int64_t lead_read(struct slice text)
 {
     int64_t lead_ms = 0;
-    return text_to_integer(text, &lead_ms) && lead_ms > 0 && lead_ms <= DURATION_MS_MAX ? lead_ms : 0;
+    return text_to_integer(text, &lead_ms) && lead_ms > 0 && lead_ms <= DURATION_MS_MAX ? lead_ms
+                                                                                        : 0;
 }
 
 static bool schedule_read_fields(struct schedule *schedule, const struct slice *fields,
@@ -462,10 +464,8 @@ void schedule_write_history(const struct record *put, enum schedule_outcome outc
                             const char *topic, struct buffer *headers, struct record *out)
 {
     static const char *const outcomes[] = {
-        [SCHEDULE_DELIVERED] = "delivered",
-        [SCHEDULE_HANDED_OFF] = "handed_off",
-        [SCHEDULE_CANCELLED] = "cancelled",
-        [SCHEDULE_REPLACED] = "replaced",
+        [SCHEDULE_DELIVERED] = "delivered", [SCHEDULE_HANDED_OFF] = "handed_off",
+        [SCHEDULE_CANCELLED] = "cancelled", [SCHEDULE_REPLACED] = "replaced",
         [SCHEDULE_PARKED] = "parked",
     };
     headers->size = 0;
@@ -510,8 +510,8 @@ void schedule_write_repair(const struct record *put, struct buffer *headers, str
     *out = record_like(put, put->topic, put->partition, headers);
 }
 
-void schedule_write_copy(const struct record *put, struct position pending_at, struct buffer *headers,
-                         struct record *out)
+void schedule_write_copy(const struct record *put, struct position pending_at,
+                         struct buffer *headers, struct record *out)
 {
     schedule_write_repair(put, headers, out);
     headers_append_position(headers, field_names[FIELD_PENDING_AT], pending_at);

@@ -18,8 +18,9 @@ struct schedule {
     bool is_envelope;          /* Set by reading: the value is said to be a protobuf CloudEvent. */
     struct topic_id target_id; /* Set by reading, if the schedule was stamped. */
 
-    struct slice sink; /* The name of the sink that it goes through, or null for the host's own way. */
-    int64_t lead_ms;   /* It may be handed to that sink's broker this long before it is due. */
+    struct slice
+        sink; /* The name of the sink that it goes through, or null for the host's own way. */
+    int64_t lead_ms; /* It may be handed to that sink's broker this long before it is due. */
 
     /* For writing: its event's source if nobody chose the schedule's id, and otherwise null. */
     struct slice default_id_source;
@@ -60,7 +61,8 @@ bool schedule_read(struct schedule *schedule, const struct record *record, struc
  * unreadable. */
 int64_t schedule_wake_ms(const struct record *record);
 
-/* Of a copy: how far its writer had read, with the schedule still pending. Otherwise its version. */
+/* Of a copy: how far its writer had read, with the schedule still pending. Otherwise its version.
+ */
 struct position schedule_pending_at(const struct record *record, struct position version);
 
 /* The version that a put or a tombstone is about: its own offset when a client wrote it, and an
@@ -110,6 +112,7 @@ void schedule_write_parked(const struct record *put, const char *cause, const ch
 void schedule_write_tombstone(const struct record *put, struct buffer *headers, struct record *out);
 void schedule_write_repair(const struct record *put, struct buffer *headers, struct record *out);
 
-/* A repair that moves `put` to the end of the log, from an owner that has read up to `pending_at`. */
-void schedule_write_copy(const struct record *put, struct position pending_at, struct buffer *headers,
-                         struct record *out);
+/* A repair that moves `put` to the end of the log, from an owner that has read up to `pending_at`.
+ */
+void schedule_write_copy(const struct record *put, struct position pending_at,
+                         struct buffer *headers, struct record *out);

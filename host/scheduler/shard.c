@@ -143,12 +143,14 @@ bool shard_clean(struct scheduler *scheduler, struct shard *shard, int64_t clock
     }
     struct corrections corrections = {
         .count = schedule_table_correction_count(shard->table),
-        .are_landed = cleaner->phase > CLEANER_COPYING && !schedule_table_has_housekeeping(shard->table) &&
+        .are_landed = cleaner->phase > CLEANER_COPYING &&
+                      !schedule_table_has_housekeeping(shard->table) &&
                       !delivery_queue_is_correcting(scheduler->deliveries, shard->table),
     };
     if (cleaner_confirm(cleaner, corrections, &shard->barrier, clock_ms) &&
         schedule_table_failure(shard->table) == NULL) {
-        LOG(LOG_DEBUG, "schedules partition trimmed", log_integer("partition", shard->partition->index),
+        LOG(LOG_DEBUG, "schedules partition trimmed",
+            log_integer("partition", shard->partition->index),
             LOG_POSITION("offset", cleaner->cut));
         consumer_trim(scheduler->ownership.consumer, shard->partition, cleaner->cut);
     }

@@ -73,9 +73,11 @@ static struct transport *target_connect(struct sink_target *target)
         target_disconnect(target);
     }
     if (target->connection == NULL) {
-        target->connection = connection_acquire(target->runtime->connections, &target->connection_spec, &ignored);
+        target->connection =
+            connection_acquire(target->runtime->connections, &target->connection_spec, &ignored);
         if (target->connection) {
-            metadata_reader_init(&target->metadata, target->connection->transport, &target->answered);
+            metadata_reader_init(&target->metadata, target->connection->transport,
+                                 &target->answered);
         }
     }
     return target->connection ? target->connection->transport : NULL;
@@ -96,7 +98,8 @@ bool sink_target_find_id(struct sink_target *target, const char *topic, struct t
                          struct topic_id *id)
 {
     struct transport *transport = target_connect(target);
-    const struct topic_metadata *found = transport ? metadata_find(&target->metadata, topic, 0) : NULL;
+    const struct topic_metadata *found =
+        transport ? metadata_find(&target->metadata, topic, 0) : NULL;
     bool is_own = strcmp(topic, target->topic) == 0;
     if (found) {
         target->waiting_since_ms = 0;
@@ -126,13 +129,15 @@ static bool target_is_certified(const struct sink_target *target)
 
 static int64_t target_margin_ms(const struct sink_target *target)
 {
-    return target->runtime->settings->clock_margin_ms + target->delay.clock_bound_ms + target->support.tick_ms;
+    return target->runtime->settings->clock_margin_ms + target->delay.clock_bound_ms +
+           target->support.tick_ms;
 }
 
 /* The broker measures a delay by its own clock, which may be behind by the bound. */
 static bool target_can_hold(const struct sink_target *target, int64_t delay_ms)
 {
-    return delay_ms + target_margin_ms(target) + target->delay.clock_bound_ms <= target->support.hold_ms_max;
+    return delay_ms + target_margin_ms(target) + target->delay.clock_bound_ms <=
+           target->support.hold_ms_max;
 }
 
 static bool target_judge(const struct sink_target *target, const struct delay_support *support,
@@ -140,17 +145,21 @@ static bool target_judge(const struct sink_target *target, const struct delay_su
 {
     int64_t bound_ms = target->delay.clock_bound_ms;
     if (support == NULL || support->obstacle) {
-        return FAIL(err, ERROR_INVALID, "%s", support ? support->obstacle : "only Pulsar can hold events back");
+        return FAIL(err, ERROR_INVALID, "%s",
+                    support ? support->obstacle : "only Pulsar can hold events back");
     }
     if (support->ahead_ms_min > bound_ms || support->ahead_ms_max < -bound_ms) {
-        return FAIL(err, ERROR_INVALID, "the broker's clock differs from this host's by more than clock_bound");
+        return FAIL(err, ERROR_INVALID,
+                    "the broker's clock differs from this host's by more than clock_bound");
     }
     if (support->ahead_ms_max > bound_ms || support->ahead_ms_min < -bound_ms) {
-        return FAIL(err, ERROR_UNAVAILABLE, "the broker's clock is not yet known to be within clock_bound");
+        return FAIL(err, ERROR_UNAVAILABLE,
+                    "the broker's clock is not yet known to be within clock_bound");
     }
     return target_can_hold(target, target->delay.lead_ms) ||
            FAIL(err, ERROR_INVALID,
-                "the topic's longest delay, TTL or subscription expiry is too short for the lead and its margins");
+                "the topic's longest delay, TTL or subscription expiry is too short for the lead "
+                "and its margins");
 }
 
 static void target_on_answer(void *data, const struct topic_info *info, const struct error *cause)
@@ -169,18 +178,22 @@ static void target_on_answer(void *data, const struct topic_info *info, const st
         target->certified_id = info->id;
     }
     if (is_certified && !had_certificate) {
-        LOG(LOG_INFO, "the sink's topic is certified to hold delayed events", log_text("sink", target->name));
+        LOG(LOG_INFO, "the sink's topic is certified to hold delayed events",
+            log_text("sink", target->name));
     } else if (!is_certified && strcmp(obstacle.message, target->obstacle.message) != 0) {
-        bool is_expected = !had_certificate && (obstacle.code == ERROR_UNAVAILABLE || (info && info->is_imitation));
+        bool is_expected = !had_certificate &&
+                           (obstacle.code == ERROR_UNAVAILABLE || (info && info->is_imitation));
         LOG(is_expected ? LOG_DEBUG : LOG_WARN,
             "the sink's topic is not certified, so neap holds its delayed events itself",
             log_text("sink", target->name), log_text("cause", obstacle.message));
     }
     struct slice label = slice_of(target->name);
-    series_add(metrics_series(target->runtime->metrics, &lost_metric, &label), had_certificate && !is_certified);
+    series_add(metrics_series(target->runtime->metrics, &lost_metric, &label),
+               had_certificate && !is_certified);
     target->obstacle = obstacle;
     if (info == NULL || info->delay) {
-        timer_start(&target->renewal, (is_narrowing ? 0 : RENEW_MS) + (int64_t)(random_unit() * RENEW_SCATTER_MS));
+        timer_start(&target->renewal,
+                    (is_narrowing ? 0 : RENEW_MS) + (int64_t)(random_unit() * RENEW_SCATTER_MS));
     }
 }
 
@@ -197,10 +210,11 @@ static void target_on_renewal(void *data)
     target->request = transport_find_topic(transport, &spec, target_on_answer, target);
 }
 
-int64_t sink_target_certify(const struct sink_target *target, enum delay_mode mode, const char *topic,
-                            int64_t due_ms, struct topic_id *id)
+int64_t sink_target_certify(const struct sink_target *target, enum delay_mode mode,
+                            const char *topic, int64_t due_ms, struct topic_id *id)
 {
-    if (target->delay.mode != mode || !target_is_certified(target) || strcmp(topic, target->topic) != 0 ||
+    if (target->delay.mode != mode || !target_is_certified(target) ||
+        strcmp(topic, target->topic) != 0 ||
         !target_can_hold(target, due_ms - loop_wall_ms(target->runtime->loop))) {
         return 0;
     }
@@ -222,7 +236,8 @@ yyjson_mut_val *sink_target_status(const struct sink_target *target, yyjson_mut_
     yyjson_mut_val *status = yyjson_mut_obj(doc);
     yyjson_mut_obj_add_bool(doc, status, "certified", target_is_certified(target));
     if (target->obstacle.message[0]) {
-        yyjson_mut_obj_add_val(doc, status, "held_by", text_to_json(doc, slice_of(target->obstacle.message)));
+        yyjson_mut_obj_add_val(doc, status, "held_by",
+                               text_to_json(doc, slice_of(target->obstacle.message)));
     }
     if (target->support.has_clock) {
         yyjson_mut_obj_add_int(doc, status, "clock_ahead_ms_min", target->support.ahead_ms_min);
@@ -264,7 +279,8 @@ struct writer *sink_target_writer(const struct sink_target *target)
     return target->writer;
 }
 
-struct sink_target *sink_target_new(const struct runtime *runtime, const char *name, struct writer *writer)
+struct sink_target *sink_target_new(const struct runtime *runtime, const char *name,
+                                    struct writer *writer)
 {
     struct sink_target *target = memory_zeroed(1, sizeof *target);
     target->runtime = runtime;

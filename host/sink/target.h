@@ -24,8 +24,8 @@ bool sink_target_find_id(struct sink_target *target, const char *topic, struct t
 
 /* If the sink has that mode and the topic is certified for a record that is due then, returns the
  * record's `deliver_at_ms` and sets the topic's id. Otherwise 0. It does no I/O. */
-int64_t sink_target_certify(const struct sink_target *target, enum delay_mode mode, const char *topic,
-                            int64_t due_ms, struct topic_id *id);
+int64_t sink_target_certify(const struct sink_target *target, enum delay_mode mode,
+                            const char *topic, int64_t due_ms, struct topic_id *id);
 
 /* Counts a record that the broker has taken with a `deliver_at_ms`. */
 void sink_target_count(struct sink_target *target);

@@ -215,7 +215,7 @@ local function route_sink(route, request, sink)
     route.sink, route.timeout_ms = spec.name, spec.publish_timeout_ms
   elseif spec.delay == "auto_fast" and request.schedule_id ~= nil then
     raise(
-      "the sink %s has delay = \"auto_fast\", so its events cannot be replaced or cancelled; "
+      'the sink %s has delay = "auto_fast", so its events cannot be replaced or cancelled; '
         .. 'remove schedule_id, or use "handoff"',
       spec.name
     )

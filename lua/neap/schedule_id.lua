@@ -52,7 +52,9 @@ function M.check_emit(attempt, owner, route)
     return
   end
   -- Two events of a batch may replace each other's schedule, as they could one at a time.
-  local is_other = twin.topic ~= route.topic or twin.sink ~= route.delay_sink or twin.source ~= route.source
+  local is_other = twin.topic ~= route.topic
+    or twin.sink ~= route.delay_sink
+    or twin.source ~= route.source
   if is_other or owner and twin.owner == owner then
     errors.raise(
       "this attempt has already emitted a delayed event with the id %s, which this one would "

@@ -1,6 +1,7 @@
 // The other end of pulsar.lua: Pulsar's own Java client. It answers each JSON line on standard input
 // with one on standard output, {"result": ...} or {"error": "..."}. Keys and values are
-// percent-encoded bytes. Given a topic, it instead writes each line "KEY<tab>VALUE" there.
+// percent-encoded bytes. Its arguments are a URL and a token. Given a topic too, it instead writes
+// each line "KEY<tab>VALUE" there.
 
 import static java.nio.charset.StandardCharsets.ISO_8859_1;
 import static java.nio.charset.StandardCharsets.UTF_8;
@@ -18,17 +19,18 @@ public final class PulsarPeer {
     private final PulsarClient client;
     private final Map<String, Queue<Object>> received = new HashMap<>();
 
-    private PulsarPeer(String url) throws IOException {
-        client = PulsarClient.builder().serviceUrl(url).maxBackoffInterval(1, SECONDS).build();
+    private PulsarPeer(String url, String token) throws IOException {
+        var builder = PulsarClient.builder().serviceUrl(url).maxBackoffInterval(1, SECONDS);
+        client = (token.isEmpty() ? builder : builder.authentication(AuthenticationFactory.token(token))).build();
     }
 
     public static void main(String[] args) throws Exception {
-        var peer = new PulsarPeer(args[0]);
+        var peer = new PulsarPeer(args[0], args[1]);
         var json = new ObjectMapper();
         var in = new BufferedReader(new InputStreamReader(System.in, UTF_8));
         var out = new PrintStream(new FileOutputStream(FileDescriptor.out), true, UTF_8);
-        if (args.length > 1) {
-            peer.feed(args[1], in);
+        if (args.length > 2) {
+            peer.feed(args[2], in);
         }
         for (String line; (line = in.readLine()) != null; ) {
             Object reply;

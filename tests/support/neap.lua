@@ -79,7 +79,9 @@ local function start_host(command, dir, defaults, options)
     end
   end
   local properties = options.properties or {}
-  for name, value in tablex.sort(flags["pulsar-admin"] and properties or group_properties(properties)) do
+  for name, value in
+    tablex.sort(flags["pulsar-admin"] and properties or group_properties(properties))
+  do
     tablex.insertvalues(args, { "-X", name .. "=" .. value })
   end
   local host = M.spawn(args, options)

@@ -89,7 +89,11 @@ end
 
 -- Those of a host, or of a command, on this cluster.
 function M.flags()
-  return { brokers = cluster.url, ["pulsar-admin"] = cluster.admin, ["pulsar-namespace"] = M.namespace() }
+  return {
+    brokers = cluster.url,
+    ["pulsar-admin"] = cluster.admin,
+    ["pulsar-namespace"] = M.namespace(),
+  }
 end
 
 -- Runs a command of neap's on this cluster, to its end.
@@ -125,13 +129,17 @@ function M.use(broker)
 end
 
 local function call(operation, topic, request)
-  cluster.client = cluster.client or java.spawn(SOURCE, { cluster.url })
-  return peer.call(cluster.client, operation, tablex.union(request or {}, { topic = M.full_name(topic) }))
+  cluster.client = cluster.client or java.spawn(SOURCE, { cluster.url, cluster.token or "" })
+  return peer.call(
+    cluster.client,
+    operation,
+    tablex.union(request or {}, { topic = M.full_name(topic) })
+  )
 end
 
 -- Returns a process that writes each "KEY<tab>VALUE" of its input to the topic.
 function M.spawn_producer(topic)
-  local producer = java.spawn(SOURCE, { cluster.url, M.full_name(topic) })
+  local producer = java.spawn(SOURCE, { cluster.url, cluster.token or "", M.full_name(topic) })
   cleanup.defer(function()
     producer:kill()
   end)
@@ -144,7 +152,11 @@ function M.create_topic(topic, partitions, config)
   if partitions == 0 then
     M.admin("PUT", M.path(topic), config.properties)
   else
-    M.admin("PUT", M.path(topic) .. "/partitions", { partitions = partitions, properties = config.properties })
+    M.admin(
+      "PUT",
+      M.path(topic) .. "/partitions",
+      { partitions = partitions, properties = config.properties }
+    )
   end
   if not config.is_bare then
     M.admin("PUT", M.path(topic) .. "/subscription/spec", { ledgerId = -1, entryId = -1 })
@@ -176,7 +188,11 @@ end
 -- Writes the records, and returns each one's { partition, offset }. A record may have `deliver_at`
 -- and `is_binary_key`. Options are `codec`, `batching`, `per_batch`, `chunk_bytes` and `public_key`.
 function M.produce(topic, records, options)
-  return call("produce", topic, { records = tablex.imap(peer.convert, records, peer.escape), options = options })
+  return call(
+    "produce",
+    topic,
+    { records = tablex.imap(peer.convert, records, peer.escape), options = options }
+  )
 end
 
 -- Every record now in the topic, by partition and then offset.

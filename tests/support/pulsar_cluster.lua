@@ -45,10 +45,17 @@ end
 function M.start(prepare)
   local zookeeper = Broker.new_pulsar({ "--part", "zookeeper" }):start()
   local function part(name, settings)
-    return Broker.new_pulsar { "--part", name, "--zookeeper-port", tostring(zookeeper.port), unpack(settings) }
+    return Broker.new_pulsar {
+      "--part",
+      name,
+      "--zookeeper-port",
+      tostring(zookeeper.port),
+      unpack(settings),
+    }
   end
   part("bookie", {}):start()
-  local cluster = setmetatable({ nodes = { part("broker", SETTINGS), part("broker", SETTINGS) } }, Cluster)
+  local cluster =
+    setmetatable({ nodes = { part("broker", SETTINGS), part("broker", SETTINGS) } }, Cluster)
   for _, node in ipairs(cluster.nodes) do
     if prepare then
       prepare(node)
@@ -56,9 +63,12 @@ function M.start(prepare)
     node:start()
   end
   local function join(field)
-    return table.concat(tablex.imap(function(node)
-      return node[field]
-    end, cluster.nodes), ",")
+    return table.concat(
+      tablex.imap(function(node)
+        return node[field]
+      end, cluster.nodes),
+      ","
+    )
   end
   cluster.url, cluster.admins = "pulsar://" .. join("address"), join("admin")
   pulsar.use { url = cluster.url, admin = cluster.nodes[1].admin }

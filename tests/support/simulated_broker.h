@@ -117,7 +117,8 @@ static int64_t broker_append(struct broker *broker, struct record record)
     record.offset = AT(log->end * broker->stride);
     record.timestamp_ms = broker->now_ms - SCHEDULES_COMPACTION_LAG_MS + broker->aging_ms;
     bool is_copy = headers_find(record.headers, HEADER_OWN("pending-at")).data != NULL;
-    log->records[log->end++] = is_copy && broker->drops_copies ? NULL : record_clone(&record, SCHEDULES);
+    log->records[log->end++] =
+        is_copy && broker->drops_copies ? NULL : record_clone(&record, SCHEDULES);
     buffer_free(&kept);
     return record.offset.index;
 }
@@ -245,7 +246,8 @@ static void client_leave(struct consumer *consumer, void (*closed)(void *data), 
     client->closed_data = data;
 }
 
-static void client_trim(struct consumer *consumer, struct partition *partition, struct position offset)
+static void client_trim(struct consumer *consumer, struct partition *partition,
+                        struct position offset)
 {
     struct client *client = CONTAINER_OF(consumer, struct client, consumer);
     struct broker *broker = client->broker;

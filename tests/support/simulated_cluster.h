@@ -179,7 +179,9 @@ static void group_assign(struct host *host)
             client->holds[i] = HOLD_READING;
             /* A cursor may roll back, so a replay begins anywhere up to it. */
             int64_t cursor = cluster.broker.logs[i].cursor;
-            client->positions[i] = cursor > 0 && broker_draw(&cluster.broker, 2) ? broker_draw(&cluster.broker, cursor) : cursor;
+            client->positions[i] = cursor > 0 && broker_draw(&cluster.broker, 2)
+                                       ? broker_draw(&cluster.broker, cursor)
+                                       : cursor;
             client->spec.callbacks->on_assign(client->spec.data, &partition, 1);
         }
     }

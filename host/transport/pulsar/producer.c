@@ -127,6 +127,16 @@ static void producer_fail_all(struct partition_producer *producer, const struct 
 
 /* ---- Sending ---- */
 
+/* From now on it is for the topic with that id alone. But what neap keeps for itself had better
+ * reach a new topic than none. */
+static void write_bind(struct transport_write *write, const struct topic_id *id)
+{
+    if (!write->is_internal && topic_id_is_known(id) &&
+        !(write->topic_id && topic_id_is_known(write->topic_id))) {
+        write->topic_id = id;
+    }
+}
+
 static bool producer_admits(const struct partition_producer *producer,
                             const struct transport_write *write, struct error *err)
 {
@@ -288,10 +298,7 @@ static bool producer_send_next(struct partition_producer *producer)
         return producer->batch_count == 0;
     }
     for (size_t i = 0; i < made.count; i++) {
-        /* What neap keeps for itself had better reach a new topic than none. */
-        if (!producer->unsent->is_internal && topic_id_is_known(producer->id)) {
-            producer->unsent->topic_id = producer->id;
-        }
+        write_bind(producer->unsent, producer->id);
         producer_pass_unsent(producer);
     }
     struct sent_batch *batch = memory_alloc(sizeof *batch);
@@ -493,6 +500,9 @@ bool producer_take(struct transport *transport, struct transport_write *write, s
     }
     struct partition_producer *producer = producers_find(producers, partition);
     write->topic_id = write->topic_id ? topic_keep_id(topic, write->topic_id) : NULL;
+    if (producer->handle.is_open) {
+        write_bind(write, producer->handle.id);
+    }
     write->handle = NULL;
     if (producer->first) {
         producer->last->handle = write;

@@ -107,7 +107,8 @@ static void status_describe(int status, yyjson_val *body, struct error *err)
     }
     const char *reason = yyjson_get_str(yyjson_obj_get(body, "reason"));
     reason = reason ? reason + strspn(reason, "\n -") : "";
-    error_set(err, code, "Pulsar's admin API answered with status %d%s%.*s", status,
+    error_set(err, code, "Pulsar's admin API answered with status %d%s%s%.*s", status,
+              code == ERROR_DENIED ? ", so check the login and its role's permissions" : "",
               *reason ? ": " : "", (int)strcspn(reason, "\n"), reason);
 }
 

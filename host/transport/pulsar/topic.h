@@ -18,6 +18,8 @@ struct pulsar_topic {
     /* These are for the files above. */
     const struct topic_id *kept_id; /* With `kept_partitions`: where there is a keeper. */
     int32_t kept_partitions;
+    bool is_half_made; /* For `made_for`. The next question that may create it carries on. */
+    enum topic_purpose made_for;
     int64_t denied_until_ms; /* Its policies are not asked for again before this. */
     bool holds_delayed;      /* As last seen. */
     struct topic_producers *producers;

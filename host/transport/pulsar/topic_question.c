@@ -19,6 +19,7 @@ enum {
     EVENTS_RETENTION_MS = 7 * 24 * 60 * MINUTE_MS, /* As Kafka's default. */
     DENIED_PAUSE_MS = 10 * MINUTE_MS,              /* Brokers log each denial. */
     BODY_BYTES = 128,
+    HTTP_PRECONDITION_FAILED = 412,
 };
 
 struct topic_question {
@@ -29,6 +30,7 @@ struct topic_question {
     void *data;
 
     struct topic_info info;
+    bool has_asked_to_create;
     bool is_new;
     struct error refusal; /* Why it could not be created, if the message is not empty. */
     struct handle maker;
@@ -58,6 +60,9 @@ static void question_fail(struct topic_question *question, const struct error *e
 static void question_answer(struct topic_question *question)
 {
     struct properties config = {0};
+    if (question->is_new) {
+        question->topic->is_half_made = false;
+    }
     if (question->has_policy) {
         policy_describe(&question->reading.policy, question->is_kept, &config);
         question->info.config = question->info.overrides = &config;
@@ -143,10 +148,12 @@ static void question_on_kept(struct rest_call *call, yyjson_val *body, const str
         return;
     }
     struct error err = *cause;
-    error_wrap(&err,
-               "%s keeps its records only with a subscription " KEEPER_SUBSCRIPTION
-               ", which takes the right to consume to create",
-               question->topic->name);
+    if (call->status == HTTP_PRECONDITION_FAILED) { /* Another call is making it. */
+        err.code = ERROR_UNAVAILABLE;
+    }
+    error_wrap(&err, "%s keeps its records only with a subscription " KEEPER_SUBSCRIPTION "%s",
+               question->topic->name,
+               err.code == ERROR_DENIED ? ", which takes the right to consume to create" : "");
     question_fail(question, &err);
 }
 
@@ -209,6 +216,10 @@ static void question_on_policy_set(struct rest_call *call, yyjson_val *body,
 {
     (void)body;
     struct topic_question *question = question_of(call);
+    if (err && err->code == ERROR_UNAVAILABLE) {
+        question_fail(question, err);
+        return;
+    }
     if (err) {
         LOG(LOG_WARN, "a new topic keeps its namespace's retention and TTL",
             log_text("topic", question->topic->name), log_text("cause", err->message));
@@ -262,7 +273,7 @@ static void question_on_policy(struct policy_reading *reading, const struct erro
 {
     struct topic_question *question = CONTAINER_OF(reading, struct topic_question, reading);
     question->has_policy = err == NULL;
-    if (err && err->code == ERROR_UNAVAILABLE && !question->is_new) {
+    if (err && err->code == ERROR_UNAVAILABLE) {
         question_fail(question, err);
         return;
     }
@@ -290,6 +301,7 @@ static void question_look(void *data)
 static void question_fail_to_create(struct topic_question *question, const struct error *cause)
 {
     struct error err = question->refusal.message[0] ? question->refusal : *cause;
+    question->topic->is_half_made = err.code == ERROR_UNAVAILABLE;
     if (question->spec.mode == TOPIC_ON_DEMAND && err.code == ERROR_MISSING) {
         error_set(
             &err, ERROR_MISSING,
@@ -364,11 +376,12 @@ static void question_create(struct topic_question *question)
 static void question_on_look(struct topic_waiter *waiter, const struct error *err)
 {
     struct topic_question *question = CONTAINER_OF(waiter, struct topic_question, base.waiter);
-    const struct pulsar_topic *topic = question->topic;
+    struct pulsar_topic *topic = question->topic;
     const struct topic_spec *spec = &question->spec;
     bool may_create = spec->mode == TOPIC_CREATE || spec->mode == TOPIC_ON_DEMAND;
-    if (err && err->code == ERROR_MISSING && may_create && !question->is_new) {
-        question->is_new = true;
+    if (err && err->code == ERROR_MISSING && may_create && !question->has_asked_to_create) {
+        question->has_asked_to_create = topic->is_half_made = true;
+        topic->made_for = spec->purpose;
         (spec->mode == TOPIC_CREATE ? question_create : question_demand)(question);
         return;
     }
@@ -376,6 +389,8 @@ static void question_on_look(struct topic_waiter *waiter, const struct error *er
         question_fail(question, err);
         return;
     }
+    question->is_new = question->has_asked_to_create ||
+                       (may_create && topic->is_half_made && topic->made_for == spec->purpose);
     /* Pulsar's retention goes by the broker's clock, so no timestamp is too old. */
     question->info = (struct topic_info){
         .id = *topic->id, .partitions = topic->partitions, .kept_ms = 2 * DURATION_MS_MAX};

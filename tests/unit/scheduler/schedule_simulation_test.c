@@ -2,8 +2,8 @@
  * time. SIMULATION_SEEDS sets how many runs there are, and SIMULATION_FIRST_SEED where they begin.
  *
  * A run alternates storms with calms. What was written before the last calm is older than the
- * compaction lag, and may be compacted at any moment. In other runs nothing compacts the log, and its
- * owners trim it, as on Pulsar. */
+ * compaction lag, and may be compacted at any moment. In other runs nothing compacts the log, and
+ * its owners trim it, as on Pulsar. */
 #include <inttypes.h>
 #include <setjmp.h>
 #include <signal.h>
@@ -44,7 +44,13 @@ enum flaw {
     FLAW_RESTLESS = 1 << 5,
 };
 
-enum sabotage { SABOTAGE_NONE, SABOTAGE_VERSIONS, SABOTAGE_BARRIER, SABOTAGE_MARGIN, SABOTAGE_COPIES };
+enum sabotage {
+    SABOTAGE_NONE,
+    SABOTAGE_VERSIONS,
+    SABOTAGE_BARRIER,
+    SABOTAGE_MARGIN,
+    SABOTAGE_COPIES
+};
 
 /* A client's put or cancel. A put's value is its place among them. */
 struct wish {

@@ -24,7 +24,8 @@ enum flaw { FLAW_NONE, FLAW_NO_COPIES, FLAW_NO_SETTLING, FLAW_YOUNG_CUT, FLAW_NO
 
 struct sent_record {
     uint8_t record;
-    uint8_t read; /* How far its sender had. Only what lies before that may be old while it flies. */
+    uint8_t
+        read; /* How far its sender had. Only what lies before that may be old while it flies. */
     bool is_orphan;
 };
 
@@ -64,7 +65,8 @@ static void explore(struct search *search, const struct world *world);
 static enum verdict read_at(const struct world *world, struct held *held, size_t at)
 {
     uint8_t record = world->log[at];
-    return rules_read(held, (struct sighting){AT((int64_t)at), AT(record & VERSION), record & HAS_VALUE});
+    return rules_read(held,
+                      (struct sighting){AT((int64_t)at), AT(record & VERSION), record & HAS_VALUE});
 }
 
 /* The version that a replay from `start` finds pending, or -1. */
@@ -89,8 +91,8 @@ static bool owner_send(struct world *world, unsigned flags)
     if (world->owner_writes == OWNER_WRITES) {
         return false;
     }
-    world->flight[world->owner_writes++] =
-        (struct sent_record){(uint8_t)(IN_FLIGHT | flags | world->owner.version), world->owner.read, false};
+    world->flight[world->owner_writes++] = (struct sent_record){
+        (uint8_t)(IN_FLIGHT | flags | world->owner.version), world->owner.read, false};
     return true;
 }
 
@@ -125,7 +127,8 @@ static bool owner_correct(struct search *search, struct world *world)
     (void)search;
     bool must_correct = world->owner.must_correct;
     world->owner.must_correct = false;
-    return must_correct && owner_send(world, IS_CORRECTION | (owner_is_pending(world) ? HAS_VALUE : 0));
+    return must_correct &&
+           owner_send(world, IS_CORRECTION | (owner_is_pending(world) ? HAS_VALUE : 0));
 }
 
 /* It cuts as late as it may. A replay from any earlier start is checked as well. */
@@ -152,8 +155,8 @@ static bool owner_copy(struct search *search, struct world *world)
         return false;
     }
     owner->cleaner_phase = CLEANER_SETTLING;
-    return search->flaw == FLAW_NO_COPIES || !owner_is_pending(world) || owner->version >= owner->cut ||
-           owner_send(world, IS_CORRECTION | HAS_VALUE);
+    return search->flaw == FLAW_NO_COPIES || !owner_is_pending(world) ||
+           owner->version >= owner->cut || owner_send(world, IS_CORRECTION | HAS_VALUE);
 }
 
 static bool owner_ask(struct search *search, struct world *world)
@@ -173,8 +176,8 @@ static struct corrections owner_corrections(const struct search *search, const s
                                       is_blind || !world->owner.must_correct};
     for (size_t i = 0; i < OWNER_WRITES; i++) {
         const struct sent_record *sent = &world->flight[i];
-        corrections.are_landed &=
-            sent->is_orphan || !(sent->record & IS_CORRECTION) || (is_blind && !(sent->record & HAS_VALUE));
+        corrections.are_landed &= sent->is_orphan || !(sent->record & IS_CORRECTION) ||
+                                  (is_blind && !(sent->record & HAS_VALUE));
     }
     return corrections;
 }
@@ -183,7 +186,8 @@ static struct corrections owner_corrections(const struct search *search, const s
 static bool owner_confirm(struct search *search, struct world *world)
 {
     struct model_owner *owner = &world->owner;
-    struct cleaner cleaner = {.phase = owner->cleaner_phase, .barrier_ms = 1, .correction_count = owner->counted};
+    struct cleaner cleaner = {
+        .phase = owner->cleaner_phase, .barrier_ms = 1, .correction_count = owner->counted};
     struct barrier barrier;
     barrier_init(&barrier);
     barrier_on_read(&barrier, AT(owner->read));
@@ -282,8 +286,8 @@ static bool search_is_new(struct search *search, const struct world *world)
 static void explore(struct search *search, const struct world *world)
 {
     static bool (*const moves[])(struct search *search, struct world *world) = {
-        owner_read, owner_fire, owner_correct, owner_cut,     owner_copy,
-        owner_ask,  owner_confirm, client_put, client_cancel,
+        owner_read, owner_fire,    owner_correct, owner_cut,     owner_copy,
+        owner_ask,  owner_confirm, client_put,    client_cancel,
     };
     if (search->has_failed || !search_is_new(search, world)) {
         return;

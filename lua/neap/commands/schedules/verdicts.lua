@@ -35,7 +35,16 @@ local COLUMNS = {
   { name = "group" },
   { name = "attempt", is_number = true },
 }
-for _, name in ipairs { "overdue", "kind", "sink", "event_id", "key", "partition", "offset", "detail" } do
+for _, name in ipairs {
+  "overdue",
+  "kind",
+  "sink",
+  "event_id",
+  "key",
+  "partition",
+  "offset",
+  "detail",
+} do
   table.insert(COLUMNS, { name = name, is_json_only = true })
 end
 

@@ -27,7 +27,7 @@ services:
       timeout: 30s
       retries: 12
 
-  worker:
+  worker: &worker
     build: .
     image: neap
     pull_policy: build # An image of that name in a registry would be somebody else's.
@@ -46,6 +46,35 @@ services:
     read_only: true
     cap_drop: [ALL]
     stop_grace_period: 40s # The drain timeout, and the 10 s that a worker gets after it.
+
+  pulsar:
+    profiles: [pulsar]
+    image: apachepulsar/pulsar:4.0.7
+    # With this address, it tells clients to keep to the one at which they reached it.
+    command: [bin/pulsar, standalone, --no-functions-worker, --no-stream-storage, --advertised-address, localhost]
+    ports:
+      - 127.0.0.1:6650:6650
+      - 127.0.0.1:8080:8080
+    healthcheck:
+      test: [CMD, bin/pulsar-admin, namespaces, bundles, public/default]
+      interval: 10s
+      timeout: 30s
+      retries: 12
+
+  billing-on-pulsar:
+    <<: *worker
+    profiles: [pulsar]
+    depends_on:
+      pulsar:
+        condition: service_healthy
+    environment:
+      NEAP_BROKERS: pulsar://pulsar:6650
+      NEAP_PULSAR_ADMIN: http://pulsar:8080
+      NEAP_LOG_FORMAT: text
+      NEAP_ADMIN_TOKEN: ${NEAP_ADMIN_TOKEN:-}
+      BILLING_DEMO: 1
+    ports:
+      - 127.0.0.1:9466:9464
 
   redis:
     profiles: [redis, analytics]

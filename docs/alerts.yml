@@ -147,3 +147,10 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "The sink {{ $labels.sink }} on {{ $labels.instance }} dropped or parked records"
+
+      - alert: NeapSinkCertificateLost
+        expr: increase(neap_sink_certificates_lost_total[15m]) > 0 and on (instance, sink) neap_sink_certified == 0
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "Pulsar is no longer trusted to hold the delayed events of the sink {{ $labels.sink }}"

@@ -19,7 +19,7 @@ local PRELUDE = ([[
   local key, id, sku, redis, customer, invoice, stored, app, describe, it;
 ]]):gsub("%s+", " ")
 
-local CREDENTIALS = {}
+local CREDENTIALS = { NEAP_CREDENTIAL_MAIL_TOKEN = "token" }
 for _, name in ipairs { "CENTRAL", "DEPOT" } do
   CREDENTIALS["NEAP_CREDENTIAL_" .. name .. "_USERNAME"] = "user"
   CREDENTIALS["NEAP_CREDENTIAL_" .. name .. "_PASSWORD"] = "password"

@@ -125,7 +125,7 @@ static void test_settings_reach_a_worker_unchanged(void **state)
     assert_int_equal(copy.role, ROLE_HANDLERS);
     assert_true(copy.create_topics);
     assert_int_equal(copy.history_retention_ms, INT64_C(400) * 24 * 60 * 60 * 1000);
-    assert_string_equal(properties_get(&copy.kafka, "sasl.password"), "\xff\n\"");
+    assert_string_equal(properties_get(&copy.properties, "sasl.password"), "\xff\n\"");
 
     settings_free(&copy);
     yyjson_doc_free(received);

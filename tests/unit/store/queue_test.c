@@ -261,10 +261,17 @@ static struct record sample(size_t index, struct buffer *headers)
     headers_append(headers, SLICE("a"), SLICE_NULL);
     headers_append(headers, SLICE(""), SLICE(""));
     const struct record samples[] = {
-        {"orders", 3, {0}, 1700000000123, SLICE("k\0\xff"), SLICE("value"), buffer_slice(headers)},
-        {"nulls", PARTITION_ANY, {0}, 0, SLICE_NULL, SLICE_NULL, SLICE_NULL},
-        {"empties", INT32_MAX, {0}, -1, SLICE(""), SLICE(""), SLICE_NULL},
-        {"pages", 0, {0}, INT64_MAX, SLICE_NULL, {filler, 5000}, buffer_slice(headers)},
+        {"orders",
+         3,
+         {0},
+         1700000000123,
+         0,
+         SLICE("k\0\xff"),
+         SLICE("value"),
+         buffer_slice(headers)},
+        {"nulls", PARTITION_ANY, {0}, 0, 0, SLICE_NULL, SLICE_NULL, SLICE_NULL},
+        {"empties", INT32_MAX, {0}, -1, 0, SLICE(""), SLICE(""), SLICE_NULL},
+        {"pages", 0, {0}, INT64_MAX, 0, SLICE_NULL, {filler, 5000}, buffer_slice(headers)},
     };
     return samples[index];
 }

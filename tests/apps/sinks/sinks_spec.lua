@@ -116,11 +116,20 @@ describe("a delay", function()
     assert.same({ "k", "a\r\nk\r\n" }, { record.key, record.raw })
   end)
 
-  it("is refused on another cluster", function()
-    local app = app_with('brokers = "far.invalid:1"', "ctx:emit(out, event, { delay = 60 })")
-    assert.matches("the sink out is on another cluster, and takes no delay", send(app).reason)
-    assert.same({}, app:scheduled())
-  end)
+  for _, options in ipairs {
+    'brokers = "far.invalid:1"',
+    'delay = "handoff"',
+    'brokers = "pulsar://far.invalid", admin = "http://far.invalid", delay = "auto_fast"',
+  } do
+    it("waits in the scheduler with " .. options, function()
+      local app = app_with(options, "ctx:emit(out, event, { delay = 60 })")
+      assert.is_nil(written(app))
+      app:advance(59)
+      assert.same({ 1, 0 }, { #app:scheduled(), #app:published("out") })
+      app:advance(2)
+      assert.same({ 0, 1 }, { #app:scheduled(), #app:published("out") })
+    end)
+  end
 end)
 
 describe("a sink", function()

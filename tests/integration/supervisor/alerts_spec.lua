@@ -68,6 +68,7 @@ describe("the alert rules", function()
     app.queue = scratch.disk_folder()
     local host = app:run([[
       neap.sink { name = "stored", topic = $topic, store_and_forward = { path = $queue } }
+      neap.sink { name = "held", topic = $topic, delay = "handoff" }
       local sub = neap.subscribe { group = $group, topics = { $topic } }
       sub:on("soon", function(_, ctx) ctx:emit($topic, { type = "due", delay = "10ms" }) end)
       sub:on("due", function(_, ctx) ctx:emit($missing, { type = "blocked" }) end)

@@ -223,7 +223,7 @@ static void test_garbage_is_refused_by_naming_the_header(void **state)
 {
     (void)state;
     static const char *const cases[][2] = {
-        {"protoutil-pubsub-kind", "history"},     {"protoutil-pubsub-schedule-version", "3"},
+        {"protoutil-pubsub-kind", "history"},     {"protoutil-pubsub-schedule-version", "4"},
         {"protoutil-pubsub-not-before", "soon"},  {"protoutil-pubsub-not-before", NULL},
         {"protoutil-pubsub-target-topic", "a b"}, {"protoutil-pubsub-target-topic", NULL},
         {"protoutil-pubsub-attempt", "0"},        {"neap-target-partition", "2147483648"},

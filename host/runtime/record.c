@@ -98,3 +98,15 @@ struct slice headers_find(struct slice headers, struct slice name)
     }
     return value;
 }
+
+struct slice topic_path_shorten(struct slice name, const char *namespace)
+{
+    struct slice scheme = SLICE("persistent://");
+    struct slice own = slice_of(namespace ? namespace : "public/default");
+    size_t skipped = slice_starts_with(name, scheme) ? scheme.size : 0;
+    name = (struct slice){name.data + skipped, name.size - skipped};
+    bool is_own =
+        name.size > own.size && slice_starts_with(name, own) && name.data[own.size] == '/';
+    skipped = is_own ? own.size + 1 : 0;
+    return (struct slice){name.data + skipped, name.size - skipped};
+}

@@ -43,6 +43,10 @@ bool topic_name_check(struct slice name, struct error *err);
  * "persistent://". This is for names whose cluster is not known: some driver would accept it. */
 bool topic_path_check(struct slice name, struct error *err);
 
+/* The shortest name of that topic, where short names are in `namespace`. NULL is the default one.
+ */
+struct slice topic_path_shorten(struct slice name, const char *namespace);
+
 struct header {
     struct slice name;
     struct slice value; /* May be null. */

@@ -95,7 +95,8 @@ static void schedule_scan_describe(struct schedule_scan *scan, struct scan_item 
     }
     struct slice topic = slice_of(schedule.record.topic);
     item->is_wanted = schedule.due_ms < filter->due_before_ms &&
-                      (filter->topic.data == NULL || slice_equal(topic, filter->topic));
+                      (filter->topic.data == NULL ||
+                       slice_equal(topic_path_shorten(topic, filter->namespace), filter->topic));
     if (item->is_wanted && filter->keep_max > 0) {
         item->due_ms = schedule.due_ms;
         item->attempt = schedule.attempt;

@@ -14,7 +14,8 @@ struct schedule_scan;
 #define SCHEDULE_SCAN_DUE_UNREADABLE INT64_MIN
 
 struct schedule_scan_filter {
-    struct slice topic;    /* The target, or null for any. */
+    struct slice topic;    /* The target, by its shortest name, or null for any. */
+    const char *namespace; /* Of short names. It is borrowed. */
     int64_t due_before_ms; /* DUE_NEVER for any. */
     size_t keep_max;       /* How many of the soonest to keep. All are counted. */
 };

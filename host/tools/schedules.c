@@ -26,6 +26,7 @@ static int schedules_scan(lua_State *L)
     struct schedule_scan_filter filter = {
         .keep_max = (size_t)luaL_checknumber(L, 1),
         .topic = vm_to_slice(L, 2),
+        .namespace = vm_generation(L)->runtime->settings->pulsar_namespace,
         .due_before_ms = lua_isnoneornil(L, 3) ? DUE_NEVER : (int64_t)luaL_checknumber(L, 3),
     };
     struct schedule_scan **scan =

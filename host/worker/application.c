@@ -53,8 +53,8 @@ static void application_admit(void *data)
         LOG(LOG_WARN,
             "running without the control topic: another application on this schedules topic goes "
             "unnoticed, and a group with start = \"latest\" skips its backlog if its offsets "
-            "expire; create it with one partition and cleanup.policy=compact, and grant Read and "
-            "Write on it",
+            "expire; create it with one partition, compacted on Kafka, and grant Read and Write on "
+            "it",
             log_text("topic", application->runtime->settings->control_topic),
             log_text("cause", fault->message));
     }

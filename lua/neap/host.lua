@@ -29,6 +29,7 @@
 ---@field parse_duration fun(text: string): integer?, string?
 ---@field parse_size fun(text: string): integer?, string?
 ---@field check_app fun(name: string): true?, string?
+---@field short_topic fun(name: string): string The same for all spellings of a topic.
 ---@field check_topic fun(name: string, brokers?: string): true?, string?
 ---@field nearest_word fun(word: string, candidates: string[]): string?
 ---@field clean_text fun(bytes: string): string

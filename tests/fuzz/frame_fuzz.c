@@ -61,7 +61,7 @@ static void read_message(struct slice message, struct chunks *chunks, struct pos
         return;
     }
     if (head.chunk_uuid.data) {
-        chunks_expire(chunks, head.published_ms);
+        chunks_expire(chunks, head.published_ms, position.index);
         if (chunks_add(chunks, position, &head, payload) != CHUNK_COMPLETED) {
             return;
         }

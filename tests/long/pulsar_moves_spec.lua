@@ -30,7 +30,7 @@ describe("topics that move between two brokers", function()
     local cluster = pulsar_cluster.start()
     local app = App.new { broker = pulsar, partitions = 6 }
     app:add_topic("out", 6)
-    app:add_topic("delayed", 2)
+    app:add_topic("delayed", 0)
     local options = { flags = { ["pulsar-admin"] = cluster.admins } }
     local hosts = { app:run(SCRIPT, options), app:run(SCRIPT, options) }
     local producer = pulsar.spawn_producer(app.topic)

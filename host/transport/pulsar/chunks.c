@@ -9,6 +9,7 @@ enum {
     CHUNKS_OPEN_MAX = 256,
     CHUNKS_OPEN_BYTES_MAX = 2 * ENTRY_BYTES_MAX,
     CHUNKS_EXPIRE_MS = 60 * 60 * 1000,
+    CHUNKS_WAIT_MS = 10 * 60 * 1000,
 };
 
 struct chunked_record {
@@ -17,6 +18,7 @@ struct chunked_record {
     struct position last; /* POSITION_LAST while it is open. */
     uint64_t next_index;
     int64_t published_ms;
+    int64_t seen_ms;
     struct buffer payload;
     struct slice uuid;
 };
@@ -78,8 +80,10 @@ static struct chunked_record *chunks_open(struct chunks *chunks, struct position
                                           const struct entry_head *head)
 {
     struct chunked_record *record = memory_alloc(sizeof *record + head->chunk_uuid.size);
-    *record = (struct chunked_record){
-        .first = position, .last = POSITION_LAST, .published_ms = head->published_ms};
+    *record = (struct chunked_record){.first = position,
+                                      .last = POSITION_LAST,
+                                      .published_ms = head->published_ms,
+                                      .seen_ms = chunks->now_ms};
     record->uuid = slice_copy(head->chunk_uuid, &(char *){(char *)(record + 1)});
     struct list *after = &chunks->records;
     while (after->prev != &chunks->records &&
@@ -131,14 +135,15 @@ enum chunk_status chunks_add(struct chunks *chunks, struct position position,
     return CHUNK_COMPLETED;
 }
 
-void chunks_expire(struct chunks *chunks, int64_t published_ms)
+void chunks_expire(struct chunks *chunks, int64_t published_ms, int64_t now_ms)
 {
+    chunks->now_ms = now_ms;
     size_t left = chunks->open_count;
     for (struct list *link = chunks->records.prev; left > 0;) {
         struct chunked_record *record = chunked_of(link);
         link = link->prev;
         left -= chunked_is_open(record);
-        if (chunked_is_open(record) &&
+        if (chunked_is_open(record) && now_ms - record->seen_ms > CHUNKS_WAIT_MS &&
             (double)published_ms - (double)record->published_ms > CHUNKS_EXPIRE_MS) {
             chunks_give_up(chunks, record);
         }

@@ -9,6 +9,7 @@ struct chunks {
     struct list records; /* In the order of their first chunks. */
     size_t open_count;
     size_t open_bytes;
+    int64_t now_ms;       /* As chunks_expire() was last told. */
     struct buffer joined; /* The payload that was last completed. */
 };
 
@@ -26,8 +27,9 @@ enum chunk_status chunks_add(struct chunks *chunks, struct position position,
                              const struct entry_head *head, struct slice payload);
 
 /* Forgets the incomplete records that began long before this time of publishing, since their
- * producers have given up. */
-void chunks_expire(struct chunks *chunks, int64_t published_ms);
+ * producers have given up. That time is any producer's word, so they must also have been waited
+ * for, until `now_ms`. Call it before each entry. */
+void chunks_expire(struct chunks *chunks, int64_t published_ms, int64_t now_ms);
 
 /* From where the partition must be read, to have every record from `position` on whole. */
 struct position chunks_reach(const struct chunks *chunks, struct position position);

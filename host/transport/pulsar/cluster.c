@@ -25,7 +25,7 @@ static void outage_describe(struct outage *outage, const struct pulsar *pulsar,
         [OUTAGE_REFUSAL] = "cannot log in to %s at %s",
     };
     static const char *const remedies[SERVICE_COUNT][COUNT_OF(problems)] = {
-        [SERVICE_BINARY] = {"check --brokers, and that the broker runs",
+        [SERVICE_BINARY] = {"check --brokers, its scheme, and that the broker runs",
                             "check the port in --brokers, and whether it needs pulsar:// or "
                             "pulsar+ssl://",
                             "check the token and the certificates"},

@@ -26,6 +26,9 @@ struct pulsar {
     struct table topics;
     struct namespace_survey *survey; /* See admin.c. */
 
+    bool has_asked_expiry; /* Of subscriptions, where a namespace sets none. See policy.c. */
+    int64_t default_expiry_ms;
+
     struct list links;
     struct table listeners;
 

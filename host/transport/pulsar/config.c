@@ -68,7 +68,7 @@ bool pulsar_add_property(struct properties *properties, const char *name, const 
                 "%.*s means nothing on Pulsar; remove it. Only compression.type, linger.ms, "
                 "batch.size and batch.num.messages apply there%s",
                 (int)strcspn(name, " =:"), name,
-                is_for_sink ? ", and a sink's timeouts and queue.buffering.max.kbytes" : "");
+                is_for_sink ? ", and a sink's timeouts and buffer.memory" : "");
 }
 
 bool pulsar_check_topic_name(struct slice name, struct error *err)
@@ -146,6 +146,9 @@ static bool config_add_admin(struct pulsar_config *config, struct slice word, st
     bool ok = http_url_origin(word, &url, err);
     if (ok && memchr(word.data, '@', word.size)) {
         ok = FAIL(err, ERROR_INVALID, "it cannot hold a login; give a token or a certificate");
+    }
+    if (ok && ascii_ends_with(word, SLICE("/admin/v2"))) {
+        ok = FAIL(err, ERROR_INVALID, "leave /admin/v2 off its end");
     }
     url.size = 0;
     buffer_append(&url, word);

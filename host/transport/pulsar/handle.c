@@ -81,8 +81,19 @@ static void handle_on_attached(struct link_listener *listener, const struct fram
     struct handle *handle = CONTAINER_OF(listener, struct handle, request);
     if (err) {
         const Pulsar__Error *refusal = frame ? frame->command->error : NULL;
-        handle->is_busy = refusal && refusal->code == PULSAR__SERVER_ERROR__CONSUMER_BUSY;
-        handle_fail(handle, err);
+        struct error told = *err;
+        if (refusal && strstr(err->message, "is of different type")) {
+            error_set(&told, ERROR_DENIED,
+                      "another kind of client is using the subscription; stop that, or give this "
+                      "group another name");
+        } else if (refusal && strstr(err->message, "sub type")) {
+            error_set(&told, ERROR_DENIED,
+                      "neap reads through Exclusive and Failover subscriptions, and the topic's "
+                      "policy does not enable both");
+        } else {
+            handle->is_busy = refusal && refusal->code == PULSAR__SERVER_ERROR__CONSUMER_BUSY;
+        }
+        handle_fail(handle, &told);
     } else if (handle->ops->is_guarded) {
         topic_look(handle->topic, &handle->waiter, handle_on_second_look);
     } else {

@@ -1,6 +1,8 @@
 /* Reads policies one call at a time, each as it applies after those of the namespace and broker. */
 #include "transport/pulsar/policy.h"
 
+#include "base/text.h"
+
 #include <inttypes.h>
 
 #include "base/units.h"
@@ -32,8 +34,9 @@ static void policy_take_types(struct topic_policy *policy, yyjson_val *types)
 
 static void policy_take_namespace(struct topic_policy *policy, yyjson_val *body)
 {
-    policy->subscription_expiry_ms =
-        json_scaled(yyjson_obj_get(body, "subscription_expiration_time_minutes"), MINUTE_MS);
+    yyjson_val *expiry = yyjson_obj_get(body, "subscription_expiration_time_minutes");
+    policy->subscription_expiry_ms = json_scaled(expiry, MINUTE_MS);
+    policy->inherits_expiry = !yyjson_is_num(expiry);
     policy_take_types(policy, yyjson_obj_get(body, "subscription_types_enabled"));
 }
 
@@ -93,6 +96,24 @@ static const struct {
     {"subscriptionTypesEnabled", policy_take_types},
 };
 
+/* Only a superuser may see the brokers' settings, and this one takes a restart to change. */
+static void reading_on_settings(struct rest_call *call, yyjson_val *body, const struct error *err)
+{
+    struct policy_reading *reading = CONTAINER_OF(call, struct policy_reading, call);
+    struct pulsar *pulsar = reading->topic->pulsar;
+    int64_t minutes = 0;
+    if (text_to_integer(
+            slice_of(yyjson_get_str(yyjson_obj_get(body, "subscriptionExpirationTimeMinutes"))),
+            &minutes) &&
+        minutes > 0 && minutes <= INT32_MAX) {
+        pulsar->default_expiry_ms = minutes * MINUTE_MS;
+    }
+    bool is_answered = err == NULL || err->code != ERROR_UNAVAILABLE;
+    pulsar->has_asked_expiry |= is_answered;
+    reading->policy.subscription_expiry_ms = pulsar->default_expiry_ms;
+    reading->done(reading, is_answered ? NULL : err);
+}
+
 static void reading_on_answer(struct rest_call *call, yyjson_val *body, const struct error *err)
 {
     struct policy_reading *reading = CONTAINER_OF(call, struct policy_reading, call);
@@ -100,11 +121,16 @@ static void reading_on_answer(struct rest_call *call, yyjson_val *body, const st
     if (err == NULL) {
         steps[reading->step++].take(&reading->policy, body);
     }
-    if (err || reading->step == reading->step_count) {
-        reading->done(reading, err);
-    } else {
+    if (err == NULL && reading->step < reading->step_count) {
         rest_start(call, topic->pulsar, reading_on_answer, "GET", NULL, "persistent/%s/%s",
                    topic->path, steps[reading->step].name);
+    } else if (err || !reading->policy.inherits_expiry) {
+        reading->done(reading, err);
+    } else if (topic->pulsar->has_asked_expiry) {
+        reading_on_settings(call, NULL, NULL);
+    } else {
+        rest_start(call, topic->pulsar, reading_on_settings, "GET", NULL,
+                   "brokers/configuration/runtime");
     }
 }
 

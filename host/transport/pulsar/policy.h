@@ -9,6 +9,7 @@ struct topic_policy {
     bool has_own_retention; /* It is set on the topic, and is not 0. */
     int64_t ttl_ms;         /* Of unacknowledged ones. These two are 0 for none. */
     int64_t subscription_expiry_ms;
+    bool inherits_expiry; /* From the brokers' settings. */
     bool evicts_backlog;
     bool is_replicated;
 

@@ -96,17 +96,20 @@ static void call_read_clock(struct rest_call *call, const struct http_response *
 
 static void status_describe(int status, yyjson_val *body, struct error *err)
 {
+    const char *reason = yyjson_get_str(yyjson_obj_get(body, "reason"));
+    reason = reason ? reason + strspn(reason, "\n -") : "";
+    /* Only its words tell a topic that is moving, or a subscription that another call is making,
+     * from a lasting refusal. */
+    bool is_passing = status == HTTP_TOO_MANY || strstr(reason, "find owner") ||
+                      strstr(reason, "Subscription Busy");
     enum error_code code = ERROR_UNAVAILABLE;
     if (status == HTTP_NOT_FOUND) {
         code = ERROR_MISSING;
     } else if (status == HTTP_UNAUTHORIZED || status == HTTP_FORBIDDEN) {
         code = ERROR_DENIED;
-    } else if (status >= HTTP_BAD_REQUEST && status < HTTP_SERVER_ERROR &&
-               status != HTTP_TOO_MANY) {
+    } else if (status >= HTTP_BAD_REQUEST && status < HTTP_SERVER_ERROR && !is_passing) {
         code = ERROR_INVALID;
     }
-    const char *reason = yyjson_get_str(yyjson_obj_get(body, "reason"));
-    reason = reason ? reason + strspn(reason, "\n -") : "";
     error_set(err, code, "Pulsar's admin API answered with status %d%s%s%.*s", status,
               code == ERROR_DENIED ? ", so check the login and its role's permissions" : "",
               *reason ? ": " : "", (int)strcspn(reason, "\n"), reason);
@@ -189,8 +192,8 @@ static bool call_follow(struct rest_call *call, const struct http_response *resp
     struct error ignored;
     bool may_follow = url && http_url_origin(slice_of(url), &origin, &ignored) &&
                       call->redirect_count++ < REST_REDIRECTS_MAX &&
-                      (slice_starts_with(slice_of(url), SLICE("https:")) ||
-                       !slice_starts_with(slice_of(call->path), SLICE("https:")));
+                      (ascii_starts_with(slice_of(url), SLICE("https:")) ||
+                       !ascii_starts_with(slice_of(call->path), SLICE("https:")));
     buffer_free(&origin);
     free(may_follow ? call->path : url);
     if (may_follow) {

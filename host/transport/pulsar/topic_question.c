@@ -19,10 +19,9 @@ enum {
     EVENTS_RETENTION_MS = 7 * 24 * 60 * MINUTE_MS, /* As Kafka's default. */
     DENIED_PAUSE_MS = 10 * MINUTE_MS,              /* Brokers log each denial. */
     BODY_BYTES = 128,
-    HTTP_PRECONDITION_FAILED = 412,
 };
 
-struct topic_question {
+struct topic_inquiry {
     struct question base;
     struct pulsar_topic *topic;
     struct topic_spec spec;
@@ -42,22 +41,22 @@ struct topic_question {
     int32_t judged_count;
 };
 
-static struct topic_question *question_of(struct rest_call *call)
+static struct topic_inquiry *question_of(struct rest_call *call)
 {
-    return CONTAINER_OF(call, struct topic_question, base.call);
+    return CONTAINER_OF(call, struct topic_inquiry, base.call);
 }
 
 #define CALL(question, done, method, body, ...)                                           \
     rest_start(&(question)->base.call, (question)->base.pulsar, (done), (method), (body), \
                __VA_ARGS__)
 
-static void question_fail(struct topic_question *question, const struct error *err)
+static void question_fail(struct topic_inquiry *question, const struct error *err)
 {
     question->done(question->data, NULL, err);
     question_free(&question->base.request);
 }
 
-static void question_answer(struct topic_question *question)
+static void question_answer(struct topic_inquiry *question)
 {
     struct properties config = {0};
     if (question->is_new) {
@@ -81,7 +80,7 @@ static void question_answer(struct topic_question *question)
 /* The broker that owns a partition answers for it, and its clock is the one that counts. */
 static void question_on_stats(struct rest_call *call, yyjson_val *stats, const struct error *err)
 {
-    struct topic_question *question = question_of(call);
+    struct topic_inquiry *question = question_of(call);
     if (err && err->code != ERROR_MISSING) {
         question_fail(question, err);
         return;
@@ -95,7 +94,7 @@ static void question_on_stats(struct rest_call *call, yyjson_val *stats, const s
     }
 }
 
-static void question_judge_delay(struct topic_question *question)
+static void question_judge_delay(struct topic_inquiry *question)
 {
     if (!question->spec.checks_delay) {
         question_answer(question);
@@ -118,13 +117,13 @@ static void question_on_rights(void *data, const struct end_offset *ends, size_t
                                const struct error *err)
 {
     (void)ends, (void)count;
-    struct topic_question *question = data;
+    struct topic_inquiry *question = data;
     question->rights = NULL;
     question->info.denies_read = err && err->code == ERROR_DENIED;
     question_judge_delay(question);
 }
 
-static void question_try_rights(struct topic_question *question)
+static void question_try_rights(struct topic_inquiry *question)
 {
     if (question->spec.checks_rights) {
         question->rights =
@@ -140,7 +139,7 @@ static void question_try_rights(struct topic_question *question)
 static void question_on_kept(struct rest_call *call, yyjson_val *body, const struct error *cause)
 {
     (void)body;
-    struct topic_question *question = question_of(call);
+    struct topic_inquiry *question = question_of(call);
     if (cause == NULL || call->status == HTTP_CONFLICT) {
         question->topic->kept_id = topic_keep_id(question->topic, &question->info.id);
         question->topic->kept_partitions = question->info.partitions;
@@ -148,9 +147,6 @@ static void question_on_kept(struct rest_call *call, yyjson_val *body, const str
         return;
     }
     struct error err = *cause;
-    if (call->status == HTTP_PRECONDITION_FAILED) { /* Another call is making it. */
-        err.code = ERROR_UNAVAILABLE;
-    }
     error_wrap(&err, "%s keeps its records only with a subscription " KEEPER_SUBSCRIPTION "%s",
                question->topic->name,
                err.code == ERROR_DENIED ? ", which takes the right to consume to create" : "");
@@ -173,7 +169,7 @@ static void question_on_subscriptions(struct rest_call *call, yyjson_val *names,
 
 static void question_on_keeper(struct rest_call *call, yyjson_val *body, const struct error *err)
 {
-    struct topic_question *question = question_of(call);
+    struct topic_inquiry *question = question_of(call);
     if (err && err->code == ERROR_DENIED) {
         CALL(question, question_on_subscriptions, "GET", NULL, "persistent/%s/subscriptions",
              question->topic->path);
@@ -182,7 +178,7 @@ static void question_on_keeper(struct rest_call *call, yyjson_val *body, const s
     }
 }
 
-static int64_t question_wanted(const struct topic_question *question, const char *name,
+static int64_t question_wanted(const struct topic_inquiry *question, const char *name,
                                int64_t fallback)
 {
     int64_t number = 0;
@@ -191,7 +187,7 @@ static int64_t question_wanted(const struct topic_question *question, const char
                : fallback;
 }
 
-static void question_keep(struct topic_question *question)
+static void question_keep(struct topic_inquiry *question)
 {
     const struct pulsar_topic *topic = question->topic;
     enum topic_purpose purpose = question->spec.purpose;
@@ -215,7 +211,7 @@ static void question_on_policy_set(struct rest_call *call, yyjson_val *body,
                                    const struct error *err)
 {
     (void)body;
-    struct topic_question *question = question_of(call);
+    struct topic_inquiry *question = question_of(call);
     if (err && err->code == ERROR_UNAVAILABLE) {
         question_fail(question, err);
         return;
@@ -235,7 +231,7 @@ static int64_t units_for(int64_t amount, int64_t unit)
 
 /* Pulsar's default is to keep nothing that no subscription waits for, so a group that began later
  * than its topic would miss records. A namespace's own choice stands. */
-static void question_set_policy(struct topic_question *question)
+static void question_set_policy(struct topic_inquiry *question)
 {
     struct topic_policy *policy = &question->reading.policy;
     enum topic_purpose purpose = question->spec.purpose;
@@ -271,7 +267,7 @@ static void question_set_policy(struct topic_question *question)
 
 static void question_on_policy(struct policy_reading *reading, const struct error *err)
 {
-    struct topic_question *question = CONTAINER_OF(reading, struct topic_question, reading);
+    struct topic_inquiry *question = CONTAINER_OF(reading, struct topic_inquiry, reading);
     question->has_policy = err == NULL;
     if (err && err->code == ERROR_UNAVAILABLE) {
         question_fail(question, err);
@@ -294,11 +290,11 @@ static void question_on_look(struct topic_waiter *waiter, const struct error *er
 
 static void question_look(void *data)
 {
-    struct topic_question *question = data;
+    struct topic_inquiry *question = data;
     topic_look(question->topic, &question->base.waiter, question_on_look);
 }
 
-static void question_fail_to_create(struct topic_question *question, const struct error *cause)
+static void question_fail_to_create(struct topic_inquiry *question, const struct error *cause)
 {
     struct error err = question->refusal.message[0] ? question->refusal : *cause;
     question->topic->is_half_made = err.code == ERROR_UNAVAILABLE;
@@ -316,12 +312,12 @@ static void question_fail_to_create(struct topic_question *question, const struc
 static void maker_on_open(struct handle *maker)
 {
     handle_close(maker);
-    question_look(CONTAINER_OF(maker, struct topic_question, maker));
+    question_look(CONTAINER_OF(maker, struct topic_inquiry, maker));
 }
 
 static void maker_on_failure(struct handle *maker, const struct error *err)
 {
-    question_fail_to_create(CONTAINER_OF(maker, struct topic_question, maker), err);
+    question_fail_to_create(CONTAINER_OF(maker, struct topic_inquiry, maker), err);
 }
 
 /* A namespace that makes topics on first use does so for a producer, whatever its role. */
@@ -330,7 +326,7 @@ static void question_on_demanded(struct rest_call *call, yyjson_val *body, const
     static const struct handle_ops ops = {
         .creates_topic = true, .on_open = maker_on_open, .on_failure = maker_on_failure};
     (void)body;
-    struct topic_question *question = question_of(call);
+    struct topic_inquiry *question = question_of(call);
     if (err) {
         question_fail_to_create(question, err);
     } else {
@@ -339,7 +335,7 @@ static void question_on_demanded(struct rest_call *call, yyjson_val *body, const
     }
 }
 
-static void question_demand(struct topic_question *question)
+static void question_demand(struct topic_inquiry *question)
 {
     CALL(question, question_on_demanded, "GET", NULL,
          "persistent/%s/partitions?checkAllowAutoCreation=true", question->topic->path);
@@ -348,7 +344,7 @@ static void question_demand(struct topic_question *question)
 static void question_on_created(struct rest_call *call, yyjson_val *body, const struct error *err)
 {
     (void)body;
-    struct topic_question *question = question_of(call);
+    struct topic_inquiry *question = question_of(call);
     if (err == NULL) {
         LOG(LOG_INFO, "topic created", log_text("topic", question->topic->name),
             log_integer("partitions", question->spec.partitions));
@@ -363,7 +359,7 @@ static void question_on_created(struct rest_call *call, yyjson_val *body, const 
     }
 }
 
-static void question_create(struct topic_question *question)
+static void question_create(struct topic_inquiry *question)
 {
     char body[BODY_BYTES];
     (void)snprintf(body, sizeof body,
@@ -375,7 +371,7 @@ static void question_create(struct topic_question *question)
 
 static void question_on_look(struct topic_waiter *waiter, const struct error *err)
 {
-    struct topic_question *question = CONTAINER_OF(waiter, struct topic_question, base.waiter);
+    struct topic_inquiry *question = CONTAINER_OF(waiter, struct topic_inquiry, base.waiter);
     struct pulsar_topic *topic = question->topic;
     const struct topic_spec *spec = &question->spec;
     bool may_create = spec->mode == TOPIC_CREATE || spec->mode == TOPIC_ON_DEMAND;
@@ -406,7 +402,7 @@ static void question_on_look(struct topic_waiter *waiter, const struct error *er
 
 static void question_release(struct question *base)
 {
-    struct topic_question *question = CONTAINER_OF(base, struct topic_question, base);
+    struct topic_inquiry *question = CONTAINER_OF(base, struct topic_inquiry, base);
     if (question->maker.topic) {
         handle_close(&question->maker);
     }
@@ -418,7 +414,7 @@ static void question_release(struct question *base)
 struct request *topic_question_ask(struct transport *transport, const struct topic_spec *spec,
                                    topic_callback *done, void *data)
 {
-    struct topic_question *question = question_new(transport, sizeof *question, question_look);
+    struct topic_inquiry *question = question_new(transport, sizeof *question, question_look);
     question->base.release = question_release;
     question->topic = topic_get(question->base.pulsar, spec->name);
     topic_spec_copy(&question->spec, spec, question->topic->name);

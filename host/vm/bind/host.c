@@ -126,6 +126,14 @@ static int host_check_topic(lua_State *L)
     return vm_result(L, driver_check_topic(brokers, vm_check_slice(L, 1), &err), &err);
 }
 
+static int host_short_topic(lua_State *L)
+{
+    const char *namespace = vm_generation(L)->runtime->settings->pulsar_namespace;
+    struct slice name = topic_path_shorten(vm_check_slice(L, 1), namespace);
+    lua_pushlstring(L, name.data, name.size);
+    return 1;
+}
+
 static int host_check_app(lua_State *L)
 {
     struct error err;
@@ -244,6 +252,7 @@ int lua_host_open(lua_State *L)
         {"parse_size", host_parse_size},
         {"check_app", host_check_app},
         {"check_topic", host_check_topic},
+        {"short_topic", host_short_topic},
         {"nearest_word", host_nearest_word},
         {"clean_text", host_clean_text},
         {"is_utf8", host_is_utf8},

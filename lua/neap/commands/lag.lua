@@ -129,11 +129,28 @@ local function is_visible(topic)
   return task.wait() ~= nil
 end
 
+---Pulsar has topics that only other kinds of client can read, such as those that hold delayed events.
+---@param topic string
+---@return boolean
+local function is_foreign(topic)
+  if not connection.is_pulsar() then
+    return false
+  end
+  local reason, is_missing = cluster.absence(topic)
+  if reason and not is_missing then
+    commands.note(
+      ("leaving out %s, which this role or its policy does not let neap read"):format(topic)
+    )
+  end
+  return reason ~= nil
+end
+
 ---Lists a group and then its retry group. Returns their lag together, or nil if neither is known.
 ---@param listing neap.Listing
 ---@param group string
+---@param is_named boolean
 ---@return integer?
-local function list_group(listing, group)
+local function list_group(listing, group, is_named)
   local total
   for _, reader in ipairs { group, group .. RETRY_SUFFIX } do
     local topics, is_known = topics_of(reader)
@@ -143,7 +160,8 @@ local function list_group(listing, group)
     end
     total = total or is_known and 0 or nil
     for _, topic in ipairs(check.sorted_keys(topics)) do
-      local extent = cluster.extent(topic) -- A deleted topic has nothing left to read.
+      -- A deleted topic has nothing left to read.
+      local extent = (is_named or not is_foreign(topic)) and cluster.extent(topic) or nil
       local lags = extent and lags_in(extent, topics[topic]) or {}
       for partition = 0, extent and extent.partition_count - 1 or -1 do
         total = total + lags[partition]
@@ -203,7 +221,7 @@ return function(arguments)
   local listing, faults = output.listing(COLUMNS, arguments), {}
   for i, group in ipairs(groups) do
     output.progress("groups", i - 1, #groups)
-    local lag = list_group(listing, group)
+    local lag = list_group(listing, group, named ~= nil)
     if lag and lag > max then
       table.insert(faults, ("%s has a lag of %d, above %d"):format(group, lag, max))
     elseif named and not lag then

@@ -191,6 +191,28 @@ describe("a subscription on Pulsar", function()
     assert.equal(0, pulsar.command({ "lag", app.group, "--max", "0" }).code)
   end)
 
+  it("says so, and is not ready, while another kind of client has its subscription", function()
+    local app = new_app()
+    app.group = "java"
+    pulsar.subscribe(app.topic, "Shared")
+    local host = app:start(REPORTING)
+    host:wait_log("another kind of client", "error")
+    assert.equal(503, (host:get("/readyz")))
+  end)
+
+  it("is listed by neap lag beside a topic that only other clients may read", function()
+    local app = new_app()
+    app:add_topic("foreign")
+    pulsar.admin("POST", pulsar.path(app.foreign) .. "/subscriptionTypesEnabled", { "Shared" })
+    wait.till("the policy applies", function()
+      return pulsar.command({ "tail", app.foreign, "--exit" }).errors:find("does not enable both")
+    end)
+    local result = pulsar.command { "lag", "--json" }
+    assert.equal(0, result.code, result.errors)
+    assert.matches("leaving out " .. app.foreign, result.errors, 1, true)
+    assert.equal(1, #result:reports { topic = app.topic })
+  end)
+
   it("does not handle a delayed message early, nor spend an attempt on it", function()
     local app = new_app()
     local host = app:run [[

@@ -139,6 +139,8 @@ describe("a host on Pulsar", function()
     assert.equal(pulsar.read(app.topic)[1].offset, receipt.offset)
     succeed(app, "publish", app.topic, "--type", "t", "--id", "later", "--delay", "1h")
     succeed(app, "schedules", "show", "later")
+    local by_full_name = { "--json", "--topic", pulsar.full_name(app.topic) }
+    assert.equal(1, #succeed(app, "schedules", "list", unpack(by_full_name)):reports())
     succeed(app, "schedules", "reschedule", "later", "--delay", "1s")
     app:wait_dead_letters(2)
     local lines = succeed(app, "tail", app.topic, "--exit"):reports()
@@ -147,6 +149,12 @@ describe("a host on Pulsar", function()
       return command(app, "schedules", "show", "later").code == 3
     end)
 
+    assert.equal(
+      1,
+      #succeed(app, "schedules", "history", "--topic", pulsar.full_name(app.topic), "--json"):reports {
+        outcome = "delivered",
+      }
+    )
     assert.equal(2, #succeed(app, "dlq", "list", app.dead_letter_topic, "--json"):reports())
     app:open("mended")
     for _ = 1, 2 do

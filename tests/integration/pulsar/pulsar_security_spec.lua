@@ -64,6 +64,7 @@ describe("on a secured Pulsar,", function()
       "brokerClientAuthenticationPlugin=org.apache.pulsar.client.impl.auth.AuthenticationToken",
       "brokerClientAuthenticationParameters=token:" .. admin_token,
       "allowAutoTopicCreation=true",
+      "subscriptionExpirationTimeMinutes=600",
     }, { PULSAR_TOKEN = admin_token }):start()
     broker.token = admin_token
     pulsar.use(broker)
@@ -72,6 +73,7 @@ describe("on a secured Pulsar,", function()
       "namespaces/" .. pulsar.namespace() .. "/permissions/app",
       { "produce", "consume" }
     )
+    pulsar.admin("POST", "namespaces/" .. pulsar.namespace() .. "/subscriptionExpirationTime", 0)
     tls = {
       brokers = "pulsar+ssl://127.0.0.1:" .. port,
       ["pulsar-admin"] = "https://127.0.0.1:" .. admin_port,
@@ -150,6 +152,13 @@ describe("on a secured Pulsar,", function()
     assert.same({ "a" }, events.ids(pulsar.wait_records(out, 1)))
   end)
 
+  it("a host refuses a namespace that inherits the brokers' subscription expiry", function()
+    local _, host =
+      start { ["pulsar-token"] = token("admin"), ["pulsar-namespace"] = "public/default" }
+    host:wait_exit(2)
+    assert.matches("subscriptions that expire", table.concat(host.stderr))
+  end)
+
   it("a command says why it cannot connect", function()
     local theirs = certificates.authority("theirs")
     local good = token("admin")
@@ -169,7 +178,6 @@ describe("on a secured Pulsar,", function()
         table.insert(args, ("--%s=%s"):format(name, value))
       end
       local result = neap.command(args)
-      print("# " .. result.errors)
       assert.equal(1, result.code)
       assert.matches(case[1], result.errors)
     end

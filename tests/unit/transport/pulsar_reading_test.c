@@ -61,7 +61,10 @@ static void test_chunks_are_joined_though_mixed_and_repeated(void **state)
     assert_at(chunks_reach(&chunks, at(1, 5, 0)), 1, 1, 0);
     assert_at(chunks_reach(&chunks, at(1, 6, 0)), 1, 2, 0);
 
-    chunks_expire(&chunks, INT32_MAX);
+    chunks_expire(&chunks, INT32_MAX, 1000); /* Some producer's clock is ahead. */
+    chunks_expire(&chunks, 1000, INT32_MAX); /* The reader was paused. */
+    assert_at(chunks_reach(&chunks, at(1, 6, 0)), 1, 2, 0);
+    chunks_expire(&chunks, INT32_MAX, INT32_MAX);
     assert_at(chunks_reach(&chunks, at(1, 6, 0)), 1, 6, 0);
     chunks_free(&chunks);
 }

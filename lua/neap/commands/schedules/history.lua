@@ -4,6 +4,7 @@ local check = require "neap.check"
 local cluster = require "neap.commands.cluster"
 local commands = require "neap.commands"
 local common = require "neap.commands.schedules.common"
+local host = require "neap.host"
 local native = require "neap.host.schedules"
 local output = require "neap.commands.output"
 local verdicts = require "neap.commands.schedules.verdicts"
@@ -24,7 +25,7 @@ local COLUMNS = {
 ---@type neap.Command
 return function(arguments)
   local id = arguments.id
-  local topic = arguments.topic and check.topic("--topic", arguments.topic)
+  local topic = arguments.topic and host.short_topic(check.topic("--topic", arguments.topic))
   local extent = common.extent(native.history_topic, "--history-topic")
   local listing = output.listing(COLUMNS, arguments)
 
@@ -44,7 +45,7 @@ return function(arguments)
     is_bare = true,
     on_record = function()
       local outcome = (not id or native.has_id(id)) and native.read_history()
-      if not outcome or (topic and outcome.topic ~= topic) then
+      if not outcome or (topic and host.short_topic(outcome.topic or "") ~= topic) then
         return
       elseif id then
         table.insert(held, outcome)

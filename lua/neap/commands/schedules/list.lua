@@ -68,7 +68,7 @@ end
 
 ---@type neap.Command
 return function(arguments)
-  local topic = arguments.topic and check.topic("--topic", arguments.topic)
+  local topic = arguments.topic and host.short_topic(check.topic("--topic", arguments.topic))
   local due_before = arguments["due-before"]
   local due_before_ms = due_before and common.read_time_or_duration("--due-before", due_before)
   local keep_max = arguments.count and 0 or ALL

@@ -411,7 +411,7 @@ static bool delivery_queue_admit(struct delivery_queue *deliveries, struct sched
     int64_t wake_ms = schedule->due_ms - schedule->lead_ms;
     bool is_in_lead = barrier_allows(barrier, wake_ms);
     const struct sink_target *sink = sinks_target(deliveries->runtime->sinks, schedule->sink);
-    struct topic_id id;
+    struct topic_id id = {0};
     if (is_in_lead && sink && schedule->due_ms > loop_wall_ms(deliveries->runtime->loop)) {
         schedule->record.deliver_at_ms =
             sink_target_certify(sink, DELAY_HANDOFF, schedule->record.topic, schedule->due_ms, &id);

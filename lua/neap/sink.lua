@@ -113,7 +113,7 @@ local function choose_name(options, brokers)
   return name
 end
 
----Sets `delay` unless it is managed. A sink on the host's cluster may ask for any, so that one script
+---Sets `delay` unless it is managed. A sink on the host's cluster may ask for any, so one script
 ---runs on Kafka too, where its topic is never certified.
 ---@param spec table
 ---@param options neap.SinkOptions

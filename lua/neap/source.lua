@@ -1,4 +1,4 @@
----Where a subscription reads, and as whom: the options `brokers`, `admin`, `security` and `properties`.
+---Where a subscription reads, and as whom: `brokers`, `admin`, `security` and `properties`.
 
 local connection = require "neap.connection"
 local errors = require "neap.errors"

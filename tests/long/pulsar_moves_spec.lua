@@ -13,10 +13,12 @@ local KEYS = 50
 local EVENTS_PER_SECOND = 1000
 
 local SCRIPT = [[
-  neap.subscribe({ group = $group, topics = { $topic }, ordering = "key" }):on("*", function(event, ctx)
+  local sub = neap.subscribe { group = $group, topics = { $topic }, ordering = "key" }
+  sub:on("*", function(event, ctx)
     ctx:emit($out, event)
     if event.id % 20 == 0 then
-      ctx:emit($delayed, { type = "t", id = event.id, delay = "2s", data = { due = neap.now() + 2 } })
+      local data = { due = neap.now() + 2 }
+      ctx:emit($delayed, { type = "t", id = event.id, delay = "2s", data = data })
     end
   end)
 ]]

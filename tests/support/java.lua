@@ -33,7 +33,7 @@ local function class_path(class)
   assert(uv.fs_stat(folder), ("%s is missing; run `make %s`"):format(folder, broker))
   local jars = {}
   for _, jar in ipairs(dir.getfiles(folder, "*.jar")) do
-    local is_needed = broker == "pulsar" and not jar:find("log4j%-slf4j") -- With that, it would log.
+    local is_needed = broker == "pulsar" and not jar:find("log4j%-slf4j") -- That one logs.
     for _, library in ipairs(broker == "kafka" and LIBRARIES or {}) do
       is_needed = is_needed or jar:find("/" .. library .. "-", 1, true)
     end

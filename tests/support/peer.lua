@@ -1,4 +1,4 @@
--- A Java client that answers each JSON line with another, as KafkaClient.java and PulsarPeer.java do.
+-- A Java client that answers each JSON line with another: KafkaClient.java or PulsarPeer.java.
 
 local json = require("dkjson")
 local tablex = require("pl.tablex")

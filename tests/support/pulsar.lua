@@ -146,7 +146,7 @@ function M.spawn_producer(topic)
   return producer
 end
 
--- With 0 partitions it is not partitioned. Unless `config.is_bare`, a subscription keeps its records.
+-- With 0 partitions it is not partitioned. Unless `config.is_bare`, a subscription keeps records.
 function M.create_topic(topic, partitions, config)
   partitions, config = partitions or 1, config or {}
   if partitions == 0 then
@@ -186,7 +186,7 @@ function M.ask_partitions(topic, what)
 end
 
 -- Writes the records, and returns each one's { partition, offset }. A record may have `deliver_at`
--- and `is_binary_key`. Options are `codec`, `batching`, `per_batch`, `chunk_bytes` and `public_key`.
+-- and `is_binary_key`. Options: `codec`, `batching`, `per_batch`, `chunk_bytes` and `public_key`.
 function M.produce(topic, records, options)
   return call(
     "produce",

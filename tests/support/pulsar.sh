@@ -38,7 +38,7 @@ write_settings() {
         return
     fi
     {
-        grep = "$config/broker.conf" | grep -v '^#'
+        grep '=' "$config/broker.conf" | grep -v '^#'
         printf '%s\n' "brokerServicePort=$port" "webServicePort=$admin_port" \
             ${zookeeper_port:+"metadataStoreUrl=zk:127.0.0.1:$zookeeper_port"} "${settings[@]}"
     } | tac | awk -F= '!seen[$1]++'

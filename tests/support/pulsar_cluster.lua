@@ -17,7 +17,8 @@ local SETTINGS = {
   "defaultNumberOfNamespaceBundles=4",
   "metadataStoreSessionTimeoutMillis=4000", -- A broker that is gone is noticed within a fault.
   -- So that no client's word on time is taken.
-  "brokerEntryMetadataInterceptors=org.apache.pulsar.common.intercept.AppendBrokerTimestampMetadataInterceptor",
+  "brokerEntryMetadataInterceptors=org.apache.pulsar.common.intercept."
+    .. "AppendBrokerTimestampMetadataInterceptor",
   "exposingBrokerEntryMetadataToClientEnabled=true",
   "managedLedgerMaxEntriesPerLedger=200",
   "managedLedgerMinLedgerRolloverTimeMinutes=0",

@@ -112,10 +112,13 @@ enum chunk_status chunks_add(struct chunks *chunks, struct position position,
 {
     struct chunked_record *record = chunks_find_open(chunks, head->chunk_uuid);
     bool is_last = head->chunk_index + 1 == head->chunk_count;
-    if (record && head->chunk_index == 0) { /* It may have been cut up in another way this time. */
-        chunks_drop(chunks, record);
+    if (head->chunk_index == 0) { /* If it is a repeat, it may be cut up in another way. */
+        struct chunked_record *former = record;
+        record = chunks_open(chunks, position, head);
+        if (former) {
+            chunks_drop(chunks, former);
+        }
     }
-    record = head->chunk_index == 0 ? chunks_open(chunks, position, head) : record;
     if (record == NULL || head->chunk_index != record->next_index) {
         return is_last ? CHUNK_ORPHANED : CHUNK_KEPT;
     }

@@ -1,10 +1,9 @@
 /* Reads policies one call at a time, each as it applies after those of the namespace and broker. */
 #include "transport/pulsar/policy.h"
 
-#include "base/text.h"
-
 #include <inttypes.h>
 
+#include "base/text.h"
 #include "base/units.h"
 
 enum { MINUTE_MS = 60 * 1000, MIB = 1024 * 1024 };

@@ -342,7 +342,7 @@ static void producer_resume(struct partition_producer *producer, bool is_unchang
         struct sent_batch *batch = CONTAINER_OF(member, struct sent_batch, member);
         struct sent_batch again = *batch;
         struct error err;
-        CHECK(producer_send(producer, &again, write, &err) && again.count == batch->count);
+        CHECK(write && producer_send(producer, &again, write, &err) && again.count == batch->count);
         batch->receipts_left = again.receipts_left;
         for (size_t i = 0; i < batch->count; i++) {
             write = write->handle;

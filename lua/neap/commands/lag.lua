@@ -129,7 +129,7 @@ local function is_visible(topic)
   return task.wait() ~= nil
 end
 
----Pulsar has topics that only other kinds of client can read, such as those that hold delayed events.
+---Pulsar has topics that only other kinds of client can read, such as certified ones.
 ---@param topic string
 ---@return boolean
 local function is_foreign(topic)

@@ -6,7 +6,7 @@
 ---@class neap.host.connection
 ---@field is_check boolean The scripts are loaded on trial, as every version is before it runs.
 ---@field is_test boolean They run under `neap test`, where nothing connects.
----@field driver fun(brokers?: string): "Kafka"|"Pulsar"|nil, string? By default the host's, if known.
+---@field driver fun(brokers?: string): "Kafka"|"Pulsar"|nil, string? By default the host's.
 ---@field check_config fun(name: string, text: string): true?, string? Of a topic of the host's.
 ---@field translate fun(key: string, text: string, sink: boolean, brokers: string?): table?, string?
 ---@field try fun(kind: neap.ClientKind, own: neap.Properties, brokers: string?): true?, string?

@@ -79,7 +79,8 @@ describe("a subscription on Pulsar", function()
         local app = new_app()
         app.ordering = ordering
         local script = [[
-        neap.subscribe({ group = $group, topics = { $topic }, ordering = $ordering }):on("*", function(event)
+        local sub = neap.subscribe { group = $group, topics = { $topic }, ordering = $ordering }
+        sub:on("*", function(event)
           if event.id == "1" then
             report { is_waiting = true }
             await("go")
@@ -116,7 +117,8 @@ describe("a subscription on Pulsar", function()
     local app = new_app(2)
     local places = app:send(events.numbered(50))
     local host = app:run [[
-      neap.subscribe({ group = $group, topics = { $topic } }):batch({ size = 25, wait = "30s" }, function(batch)
+      local sub = neap.subscribe { group = $group, topics = { $topic } }
+      sub:batch({ size = 25, wait = "30s" }, function(batch)
         local verdicts = {}
         for i, event in ipairs(batch) do
           verdicts[i] = event.id == "7" and neap.reject("seven") or nil
@@ -137,7 +139,8 @@ describe("a subscription on Pulsar", function()
     app:send { { id = "old" } }
     local host = app:run(
       [[
-      for kind, options in pairs { all = { broadcast = true }, one = { group = $group, start = "latest" } } do
+      local kinds = { all = { broadcast = true }, one = { group = $group, start = "latest" } }
+      for kind, options in pairs(kinds) do
         options.topics = { $topic }
         neap.subscribe(options):on("*", function(event) report { id = event.id, kind = kind } end)
       end
@@ -237,7 +240,8 @@ describe("a subscription on Pulsar", function()
     app.letters = pulsar.full_name(app.dead_letter_topic)
     app:run [[
       neap.subscribe({
-        group = $group, topics = { $far }, brokers = $url, admin = $admin, dead_letter_topic = $letters,
+        group = $group, topics = { $far }, brokers = $url, admin = $admin,
+        dead_letter_topic = $letters,
       }):on("good", function(event, ctx) ctx:emit($out, event) end)
     ]]
     pulsar.produce(topic, { events.record { id = "a", type = "good" }, events.record { id = "b" } })
@@ -248,9 +252,9 @@ end)
 
 describe("what Pulsar cannot do", function()
   local cases = {
-    ['neap.subscribe { group = "g", topics = { "non-persistent://public/default/t" } }'] = "use a persistent one",
+    ['neap.subscribe { group = "g", topics = { "non-persistent://a/b/t" } }'] = "keeps no",
     ['neap.subscribe { group = "neap.keep", topics = { "t" } }'] = "neap.keep",
-    ['neap.subscribe { group = "g", topics = { "t" }, properties = { ["fetch.min.bytes"] = 1 } }'] = "means nothing on Pulsar",
+    ['neap.subscribe { group = "g", topics = { "t" }, properties = { debug = 1 } }'] = "on Pulsar",
     ['neap.topic { name = "t", config = { ["cleanup.policy"] = "compact" } }'] = "cleanup.policy",
     ['neap.sink { topic = "t", properties = { acks = 1 } }'] = "means nothing on Pulsar",
     ['neap.sink { topic = "t", brokers = "pulsar://127.0.0.1:1" }'] = "admin = ",

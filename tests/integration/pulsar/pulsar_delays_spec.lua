@@ -15,14 +15,16 @@ local wait = require("support.wait")
 -- Each event asks for `count` delayed ones, whose data is when they are due.
 local SCRIPT = [[
   local sink = neap.sink {
-    topic = $out, brokers = $url, admin = $admin, delay = $delay, lead = $delay == "handoff" and "1m" or nil,
+    topic = $out, brokers = $url, admin = $admin, delay = $delay,
+    lead = $delay == "handoff" and "1m" or nil,
   }
   neap.subscribe({ group = $group, topics = { $topic } }):on("*", function(event)
     local calls = {}
     for n = 1, event.data.count do
       calls[n] = function()
         local due = math.ceil((neap.now() + event.data.seconds) * 1000) + n
-        local message = { type = "t", id = event.id .. n, data = { due = due }, not_before = due / 1000 }
+        local message = { type = "t", id = event.id .. n, data = { due = due } }
+        message.not_before = due / 1000
         report(assert(neap.publish(sink, message)))
       end
     end

@@ -6,7 +6,6 @@ local kafka = require("support.kafka")
 local list = require("support.list")
 local neap = require("support.neap")
 local pulsar = require("support.pulsar")
-local scratch = require("support.scratch")
 local tablex = require("pl.tablex")
 local uv = require("luv")
 local wait = require("support.wait")
@@ -149,12 +148,9 @@ describe("a host on Pulsar", function()
       return command(app, "schedules", "show", "later").code == 3
     end)
 
-    assert.equal(
-      1,
-      #succeed(app, "schedules", "history", "--topic", pulsar.full_name(app.topic), "--json"):reports {
-        outcome = "delivered",
-      }
-    )
+    assert.equal(1, #succeed(app, "schedules", "history", unpack(by_full_name)):reports {
+      outcome = "delivered",
+    })
     assert.equal(2, #succeed(app, "dlq", "list", app.dead_letter_topic, "--json"):reports())
     app:open("mended")
     for _ = 1, 2 do
@@ -192,7 +188,8 @@ describe("a topic of Pulsar that is replaced", function()
     local app = new_app()
     app:add_topic("out")
     local host = app:run [[
-      local sink = neap.sink { topic = $out, properties = { ["linger.ms"] = 5000, ["batch.num.messages"] = 2 } }
+      local properties = { ["linger.ms"] = 5000, ["batch.num.messages"] = 2 }
+      local sink = neap.sink { topic = $out, properties = properties }
       neap.subscribe({ group = $group, topics = { $topic } }):on("*", function(event, ctx)
         ctx:emit(sink, event)
         report { id = event.id }

@@ -29,7 +29,8 @@ describe("neap, reading what Java wrote to Pulsar", function()
     local app = new_app()
     local expected, large = {}, noise(40000)
     for _, codec in tablex.sort(CODECS) do
-      for _, options in ipairs { { per_batch = 2 }, { batching = false }, { chunk_bytes = 3000 } } do
+      local ways = { { per_batch = 2 }, { batching = false }, { chunk_bytes = 3000 } }
+      for _, options in ipairs(ways) do
         local batch = events.numbered(3, function(n)
           return { id = codec .. #expected + n, key = "ké" .. n, data = large, timestamp = 1500 }
         end)
@@ -96,7 +97,8 @@ describe("Java, reading what neap wrote to Pulsar", function()
     local host = app:run [[
       local sinks = {}
       for _, codec in ipairs { "none", "lz4", "zlib", "zstd", "snappy" } do
-        table.insert(sinks, neap.sink { topic = $out, properties = { ["compression.type"] = codec } })
+        local properties = { ["compression.type"] = codec }
+        table.insert(sinks, neap.sink { topic = $out, properties = properties })
       end
       local formats = { "ce_protobuf", "ce_json", "ce_binary" }
       neap.subscribe({ group = $group, topics = { $topic } }):on("*", function(event, ctx)
@@ -133,7 +135,8 @@ describe("Java, reading what neap wrote to Pulsar", function()
         for round = 1, 20 do
           local calls = {}
           for n = round, round + 19 do
-            table.insert(calls, function() return neap.publish($out, { type = "t", key = "k" .. n % 30 }) end)
+            local message = { type = "t", key = "k" .. n % 30 }
+            table.insert(calls, function() return neap.publish($out, message) end)
           end
           neap.all(unpack(calls))
         end
@@ -158,7 +161,8 @@ describe("a record that Pulsar cannot carry", function()
         large = { type = "t", data = ("x"):rep(6 * 2 ^ 20) },
       }
       neap.subscribe({ group = $group, topics = { $topic } }):on("*", function(event, ctx)
-        report { id = event.id, cause = tostring(select(2, neap.publish($out, messages[event.id]))) }
+        local _, cause = neap.publish($out, messages[event.id])
+        report { id = event.id, cause = tostring(cause) }
         ctx:emit($out, messages[event.id])
       end)
     ]]
@@ -195,7 +199,8 @@ describe("a record that Pulsar cannot carry", function()
     app:run [[
       local sink = neap.sink { topic = $out, brokers = $far }
       neap.on_start(function()
-        assert(neap.publish(sink, { type = "t", delay = "200ms", headers = { a = neap.null, b = "\255" } }))
+        local headers = { a = neap.null, b = "\255" }
+        assert(neap.publish(sink, { type = "t", delay = "200ms", headers = headers }))
       end)
     ]]
     local record = kafka.wait_records(app.out, 1)[1]

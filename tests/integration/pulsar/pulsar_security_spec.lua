@@ -139,7 +139,8 @@ describe("on a secured Pulsar,", function()
     local host = app:run(
       [[
       local sink = neap.sink {
-        topic = $out, brokers = $url, admin = $admin, delay = "auto_fast", security = { credential = "far", ca_file = $ca },
+        topic = $out, brokers = $url, admin = $admin, delay = "auto_fast",
+        security = { credential = "far", ca_file = $ca },
       }
       neap.subscribe { group = $group, topics = { $topic } }:on("*", function(event, ctx)
         ctx:emit(sink, event, { delay = "100ms" })

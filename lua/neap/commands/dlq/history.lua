@@ -7,7 +7,7 @@
 ---A bookmark is kept twice. As a record of the control topic it never expires. As the offsets of a
 ---group with no members, it is found whichever application a command names, and with no such topic.
 ---
----On Pulsar such a group would keep the letters from ever being deleted. There, the dead-letter topic
+---On Pulsar such a group would keep the letters from being deleted. There, the dead-letter topic
 ---has a control topic of its own, which is found just as well, and a bookmark is kept only in that.
 
 local admin = require "neap.host.admin"

@@ -68,7 +68,8 @@ end
 ---@return neap.Verdict
 local function recorded(outcome, put)
   local state = M.STATUS[outcome.outcome] and outcome.outcome or "unknown"
-  return { state = state, schedule = put or outcome, at_ms = outcome.at_ms, detail = DETAILS[state] }
+  local detail = DETAILS[state]
+  return { state = state, schedule = put or outcome, at_ms = outcome.at_ms, detail = detail }
 end
 
 ---The history names no version, and an id may be used again, so all that it has must agree.

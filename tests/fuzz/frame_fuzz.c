@@ -8,7 +8,7 @@
 
 static bool is_same(struct slice a, struct slice b)
 {
-    return (a.data == NULL) == (b.data == NULL) && slice_equal(a, b);
+    return a.data && b.data ? slice_equal(a, b) : a.data == b.data;
 }
 
 static void check_survives(const struct record *record, bool is_batch)

@@ -224,7 +224,7 @@ static size_t producer_pack(const struct partition_producer *producer,
     struct buffer *payload = &pulsar->payload;
     struct error ignored; /* It will be met again, when that write is the first. */
     size_t count = 0;
-    for (payload->size = 0; count < count_max; count++, write = write->handle) {
+    for (payload->size = 0; write && count < count_max; count++, write = write->handle) {
         size_t packed = payload->size;
         if (write->record.deliver_at_ms != 0 || packed + record_size(&write->record) > bytes_max ||
             !producer_admits(producer, write, &ignored) ||

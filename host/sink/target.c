@@ -258,7 +258,7 @@ void sink_target_configure(struct sink_target *target, const struct sink_spec *s
     }
     target_disconnect(target);
     timer_stop(&target->renewal);
-    target->delay = spec ? spec->delay : (struct delay_spec){DELAY_MANAGED};
+    target->delay = spec ? spec->delay : (struct delay_spec){.mode = DELAY_MANAGED};
     if (spec == NULL) {
         return;
     }

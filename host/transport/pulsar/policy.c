@@ -14,7 +14,7 @@ enum { MINUTE_MS = 60 * 1000, MIB = 1024 * 1024 };
 static int64_t json_scaled(yyjson_val *value, int64_t unit)
 {
     double scaled = yyjson_get_num(value) * (double)unit;
-    return scaled < 0 ? -1 : (int64_t)(scaled < (double)(INT64_MAX / 4) ? scaled : INT64_MAX / 4);
+    return scaled < 0 ? -1 : scaled < (double)(INT64_MAX / 4) ? (int64_t)scaled : INT64_MAX / 4;
 }
 
 static bool type_is_shared(yyjson_val *type)

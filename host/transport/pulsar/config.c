@@ -196,6 +196,9 @@ static bool config_read_token_file(struct pulsar_config *config, struct error *e
 {
     struct buffer token = {0};
     bool ok = file_read_value(config->token_file, &token, err);
+    while (token.size > 0 && isspace((unsigned char)token.data[token.size - 1])) {
+        token.size--;
+    }
     if (ok && !token_check(buffer_slice(&token), err)) {
         error_wrap(err, "%s", config->token_file);
         ok = false;

@@ -102,7 +102,7 @@ describe("on a secured Pulsar,", function()
     local secret = token("admin")
     for _, flags in ipairs {
       { ["pulsar-token"] = secret },
-      { ["pulsar-token-file"] = file_of("\239\187\191" .. secret .. "\r\n") },
+      { ["pulsar-token-file"] = file_of("\239\187\191" .. secret .. " \r\n") },
       identity(authority:issue("admin")),
     } do
       flags["log-level"] = "debug"

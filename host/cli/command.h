@@ -22,6 +22,8 @@ enum command_id {
     COMMAND_SCHEDULES_CANCEL = 1 << 13,
     COMMAND_SCHEDULES_RESCHEDULE = 1 << 14,
     COMMAND_SCHEDULES_HISTORY = 1 << 15,
+    COMMAND_STATE_GET = 1 << 16,
+    COMMAND_STATE_LIST = 1 << 17,
 };
 
 /* A command line with its variables and defaults, checked. */
@@ -53,4 +55,4 @@ struct command {
 extern const struct command command_run, command_dev, command_check, command_init, command_test,
     command_publish, command_tail, command_lag, command_dlq_list, command_dlq_replay,
     command_schedules_list, command_schedules_show, command_schedules_cancel,
-    command_schedules_reschedule, command_schedules_history, command_health;
+    command_schedules_reschedule, command_schedules_history, command_state_get, command_state_list, command_health;

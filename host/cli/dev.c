@@ -7,6 +7,8 @@
 #include "cli/command.h"
 #include "supervisor/supervisor.h"
 #include "transport/kafka/embedded_broker.h"
+#include "format/failure.h"
+#include "state/state_record.h"
 
 /* A default port that is taken is no reason to fail. One that was asked for is. */
 static bool dev_listen(struct listener *listener, const struct invocation *invocation,
@@ -42,6 +44,25 @@ static void dev_aim_at(struct settings *settings, const struct embedded_broker *
     }
 }
 
+/* It needs as many partitions as the largest of the declared topics that the subscription reads. */
+static void dev_create_state_topic(struct embedded_broker *broker, yyjson_val *subscription, yyjson_val *declared)
+{
+    int most = 0;
+    yyjson_arr_iter topics = yyjson_arr_iter_with(declared);
+    for (yyjson_val *topic; (topic = yyjson_arr_iter_next(&topics));) {
+        int partitions = yyjson_get_int(yyjson_obj_get(topic, "partitions"));
+        yyjson_arr_iter names = yyjson_arr_iter_with(yyjson_obj_get(subscription, "topics"));
+        for (yyjson_val *name; partitions > most && (name = yyjson_arr_iter_next(&names));) {
+            most = yyjson_equals(name, yyjson_obj_get(topic, "name")) ? partitions : most;
+        }
+    }
+    if (most > EMBEDDED_BROKER_PARTITIONS) {
+        char *name = failure_group_topic(yyjson_get_str(yyjson_obj_get(subscription, "group")), STATE_TOPIC_SUFFIX);
+        embedded_broker_create_topic(broker, name, most);
+        free(name);
+    }
+}
+
 /* A worker could only have the declared topics made with the broker's own number of partitions. */
 static void dev_on_scripts_passed(void *data, yyjson_val *report)
 {
@@ -52,6 +73,10 @@ static void dev_on_scripts_passed(void *data, yyjson_val *report)
             embedded_broker_create_topic(data, yyjson_get_str(yyjson_obj_get(topic, "name")),
                                          partitions);
         }
+    }
+    yyjson_arr_iter subscriptions = yyjson_arr_iter_with(yyjson_obj_get(report, "subscriptions"));
+    for (yyjson_val *subscription; (subscription = yyjson_arr_iter_next(&subscriptions));) {
+        dev_create_state_topic(data, subscription, yyjson_obj_get(report, "topics"));
     }
 }
 

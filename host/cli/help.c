@@ -57,7 +57,7 @@ void help_print_command(FILE *out, const struct command *command)
     buffer_printf(&text, "%s.\n\nUsage: neap %s", command->summary, command->name);
     if (command->operand) {
         buffer_printf(&text, command->optional_operands ? " [%s%s]" : " %s%s", command->operand,
-                      command->many_operands ? "..." : "");
+                      command->many_operands && !strchr(command->operand, ' ') ? "..." : "");
     }
     buffer_printf(&text, " [OPTION...]\n       %s\n", command->example);
     bool has_options = false;

@@ -32,6 +32,8 @@ static const struct command *const commands[] = {
     &command_schedules_cancel,
     &command_schedules_reschedule,
     &command_schedules_history,
+    &command_state_get,
+    &command_state_list,
     &command_health,
 };
 

@@ -19,7 +19,7 @@ enum {
     SCHEDULE_LISTS = COMMAND_SCHEDULES_LIST | COMMAND_SCHEDULES_HISTORY,
     SCHEDULES = SCHEDULE_CHANGES | SCHEDULE_LISTS | COMMAND_SCHEDULES_SHOW,
     TIMED = COMMAND_PUBLISH | COMMAND_SCHEDULES_RESCHEDULE,
-    LISTINGS = DLQ | COMMAND_LAG | SCHEDULES,
+    LISTINGS = DLQ | COMMAND_LAG | SCHEDULES | COMMAND_STATE_GET | COMMAND_STATE_LIST,
     CLIENTS = DECODERS | LISTINGS,
     WRITERS = HOSTS | COMMAND_PUBLISH,
     CONNECTING = COMMAND_RUN | CLIENTS | COMMAND_CHECK,
@@ -55,7 +55,7 @@ const struct option options[] = {
 
     {"proto", "DIR", DECODERS, OPTION_ARGUMENT, .help = "A folder of .proto and .binpb files"},
 
-    {"max", "N", COMMAND_LAG, OPTION_ARGUMENT, .help = "Exit with 1 if a group's lag is above N"},
+    {"max", "N", COMMAND_LAG, OPTION_ARGUMENT, .help = "Exit with 1 if a group has over N events to handle"},
 
     {"type", "TYPE", DLQ, OPTION_ARGUMENT, .help = "Only events of this type"},
     {"id", "ID", DLQ, OPTION_ARGUMENT, .help = "Only events with this id"},
@@ -74,6 +74,7 @@ const struct option options[] = {
      .help = "Only those due before this RFC 3339 time, or within this long"},
     {"limit", "N", COMMAND_SCHEDULES_LIST, OPTION_ARGUMENT, .help = "Only the N soonest",
      .excludes = "count"},
+    {"limit", "N", COMMAND_STATE_LIST, OPTION_ARGUMENT, .help = "Only the first N keys"},
     {"count", NULL, COMMAND_SCHEDULES_LIST, OPTION_ARGUMENT, .help = "Print only how many there are",
      .excludes = "limit"},
     {"force", NULL, COMMAND_SCHEDULES_RESCHEDULE, OPTION_ARGUMENT,

@@ -261,7 +261,7 @@ void retry_topics_init(struct retry_topics *topics, const struct subscription_sp
         .on_change = on_change,
         .data = data,
         .retry_group = memory_printf("%s" RETRY_SUFFIX, spec->group),
-        .default_name = failure_default_retry_topic(spec->group),
+        .default_name = failure_group_topic(spec->group, RETRY_SUFFIX),
     };
     topics->watch = (struct topic_watch){
         .spec = {.name = topics->default_name, .skips_config = true, .checks_rights = true},

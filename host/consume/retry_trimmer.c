@@ -89,7 +89,7 @@ static void trimmer_on_topic(void *data, const struct topic_info *info, const st
         if (may_trim && trimmer_has_work_in(trimmer, assigned_of(link)) &&
             !topic_ids_conflict(&partition->topic_id, &info->id)) {
             positions[count++] =
-                (struct partition_offset){topic, partition->index, partition->committed};
+                (struct partition_offset){.topic = topic, .partition = partition->index, .offset = partition->committed};
         }
     }
     if (count > 0) {

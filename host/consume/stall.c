@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "engine/attempt.h"
 #include "engine/committer.h"
+#include "engine/keyspace.h"
 
 enum { STALL_MS = 10000, HOT_KEY_JOBS_MIN = 8 };
 
@@ -22,7 +23,7 @@ int64_t assigned_lag(const struct assigned *assigned)
     struct position position = assigned_position(assigned);
     const struct partition_state *state = &assigned->state;
     return position_is_known(position)
-               ? consumer_lag(state->ownership->consumer, state->partition, position)
+               ? consumer_lag(state->consumer, state->partition, position)
                : -1;
 }
 
@@ -36,7 +37,7 @@ static void stall_find_hot_key(struct assigned *assigned)
         return;
     }
     size_t count = 0;
-    const struct lane_item *front = lanes_longest(&state->lanes, &count);
+    const struct lane_item *front = lanes_longest(state->lanes, &count);
     if (count >= HOT_KEY_JOBS_MIN && 2 * count > state->window.open_count - state->held_count) {
         struct slice key = text_prefix(front->node.key, sizeof assigned->hot_key);
         assigned->hot_count = count;
@@ -81,7 +82,7 @@ static void stall_explain_job(const struct job *job, const struct batcher *batch
         buffer_printf(reason, "is still in its %shandler, on attempt %" PRId32,
                       job->attempt->kind == ATTEMPT_BATCH ? "batch's " : "", job->received.attempt);
     } else if (job->state > JOB_RUNNING) {
-        buffer_printf(reason, "has a write that the broker has not acknowledged");
+        buffer_printf(reason, job->engine->transaction ? "is in a transaction that has not been committed" : "has a write that the broker has not acknowledged");
     } else if (timer_is_running(&job->timer)) {
         buffer_printf(reason, "is retried in place, and waits for attempt %" PRId32 "%s%s",
                       job->received.attempt, job->reason ? ": " : "",
@@ -101,6 +102,9 @@ void stall_explain(const struct assigned *assigned, const struct batcher *batche
         buffer_printf(reason, "no broker can be reached: %s", outage);
     } else if (stall_is_at_unreadable(state)) {
         buffer_printf(reason, "%s", state->partition->unreadable);
+    } else if (state->awaits_restore) {
+        const char *fault = state->keyspace->log.fault;
+        buffer_printf(reason, "waits for its state log to be restored%s%s", fault ? ": " : "", fault ? fault : "");
     } else if (state->phase == PARTITION_INITIAL_COMMIT ||
                position_less(state->partition->committed, state->stored)) {
         buffer_printf(reason,

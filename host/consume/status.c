@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "engine/committer.h"
+#include "engine/keyspace.h"
 
 static void status_add_text(yyjson_mut_doc *doc, yyjson_mut_val *object, const char *name,
                             const char *text)
@@ -25,6 +26,9 @@ static void status_add_partition(yyjson_mut_doc *doc, yyjson_mut_val *entry,
     }
     yyjson_mut_obj_add_uint(doc, entry, "open", state->window.open_count);
     yyjson_mut_obj_add_bool(doc, entry, "paused", state->is_paused);
+    if (state->keyspace) {
+        yyjson_mut_obj_add_int(doc, entry, "waiting", partition->waiting_count);
+    }
     int64_t lag = assigned_lag(assigned);
     if (lag >= 0) {
         yyjson_mut_obj_add_int(doc, entry, "lag", lag);
@@ -56,6 +60,26 @@ void status_add_partitions(yyjson_mut_doc *doc, yyjson_mut_val *partitions,
     }
 }
 
+static void status_add_keyspace(yyjson_mut_doc *doc, yyjson_mut_val *entry, const struct keyspace *keyspace)
+{
+    const struct state_partition *log = &keyspace->log;
+    yyjson_mut_obj_add_int(doc, entry, "partition", log->index);
+    status_add_text(doc, entry, "topic", log->topic);
+    yyjson_mut_obj_add_bool(doc, entry, "restoring", log->phase != STATE_OPEN);
+    status_add_text(doc, entry, "error", log->fault);
+    if (log->phase == STATE_RESTORING) {
+        yyjson_mut_obj_add_val(doc, entry, "offset", position_to_json(log->read.position, doc));
+        yyjson_mut_obj_add_val(doc, entry, "end", position_to_json(log->end, doc));
+    }
+    if (log->phase == STATE_OPEN) {
+        const struct state_progress *progress = state_copy_progress(log->copy);
+        yyjson_mut_obj_add_int(doc, entry, "keys", progress->key_count);
+        yyjson_mut_obj_add_int(doc, entry, "timers", progress->timer_count);
+        yyjson_mut_obj_add_int(doc, entry, "unhandled_timers", progress->unhandled_count);
+        yyjson_mut_obj_add_int(doc, entry, "waiting", progress->waiting_count);
+    }
+}
+
 void status_add_engine(yyjson_mut_doc *doc, yyjson_mut_val *status, const struct engine *engine)
 {
     if (engine->is_broadcast) {
@@ -68,6 +92,13 @@ void status_add_engine(yyjson_mut_doc *doc, yyjson_mut_val *status, const struct
     yyjson_mut_obj_add_uint(doc, status, "in_flight", engine->running_count);
     yyjson_mut_obj_add_uint(doc, status, "tombstones", engine->metrics.tombstone_count);
     yyjson_mut_obj_add_uint(doc, status, "resets", engine->metrics.reset_count);
+    yyjson_mut_val *keyspaces = NULL;
+    LIST_EACH (link, &engine->keyspaces) {
+        if (keyspace_of(link)->log.phase != STATE_ABSENT) {
+            keyspaces = keyspaces ? keyspaces : yyjson_mut_obj_add_arr(doc, status, "state_log");
+            status_add_keyspace(doc, yyjson_mut_arr_add_obj(doc, keyspaces), keyspace_of(link));
+        }
+    }
     yyjson_mut_val *handled = yyjson_mut_obj_add_obj(doc, status, "handled");
     for (size_t i = 0; i < DISPOSITION_COUNT; i++) {
         yyjson_mut_obj_add_uint(doc, handled, disposition_names[i],

@@ -6,6 +6,7 @@
 #include "base/units.h"
 #include "consume/status.h"
 #include "consume/subscription_consumer.h"
+#include "engine/keyspace.h"
 
 /* How often one that is starting on another cluster sees whether that can be reached. */
 enum { SUBSCRIPTION_REACH_MS = 100 };
@@ -25,6 +26,7 @@ struct subscription {
         SUBSCRIPTION_STARTING,
         SUBSCRIPTION_RUNNING,
         SUBSCRIPTION_DRAINING,
+        SUBSCRIPTION_CLOSING, /* Its state log is. */
         SUBSCRIPTION_STOPPED,
     } state;
     bool must_stop;
@@ -71,6 +73,9 @@ static void subscription_drain(struct subscription *subscription)
     subscription->state = SUBSCRIPTION_DRAINING;
     retry_topics_stop_searching(&subscription->retry_topics);
     timer_stop(&subscription->measure);
+    if (subscription->engine.state_log) {
+        state_log_expect_stop(subscription->engine.state_log);
+    }
     for (size_t i = 0; i < subscription->consumer_count; i++) {
         subscription_consumer_stop(subscription->consumers[i], subscription->stop_patience_ms);
     }
@@ -92,6 +97,25 @@ static void subscription_review_reach(struct subscription *subscription)
         log_text("brokers", subscription->engine.brokers));
 }
 
+static void subscription_on_closed(void *data)
+{
+    struct subscription *subscription = data;
+    subscription->state = SUBSCRIPTION_STOPPED;
+    timer_soon(subscription->on_change);
+}
+
+static void subscription_close(struct subscription *subscription)
+{
+    struct state_log *log = subscription->engine.state_log;
+    subscription->engine.state_log = NULL;
+    if (log) {
+        subscription->state = SUBSCRIPTION_CLOSING;
+        state_log_close(log, subscription_on_closed, subscription);
+    } else if (subscription->state != SUBSCRIPTION_CLOSING) {
+        subscription_on_closed(subscription);
+    }
+}
+
 static void subscription_on_review(void *data)
 {
     struct subscription *subscription = data;
@@ -106,8 +130,7 @@ static void subscription_on_review(void *data)
         has_stopped = has_stopped && subscription->consumers[i]->ownership.has_stopped;
     }
     if (has_stopped) {
-        subscription->state = SUBSCRIPTION_STOPPED;
-        timer_soon(subscription->on_change);
+        subscription_close(subscription);
     } else if (subscription->state == SUBSCRIPTION_STARTING &&
                (is_ready || subscription_is_placed(subscription))) {
         subscription->state = is_ready ? SUBSCRIPTION_RUNNING : SUBSCRIPTION_STARTING;
@@ -174,6 +197,9 @@ struct subscription *subscription_open(const struct runtime *runtime,
     };
     *spec = (struct subscription_spec){0};
     engine_init(&subscription->engine);
+    if (!subscription->spec.is_broadcast && !source_is_remote(&subscription->spec.source) && transport_can(runtime->transport, TRANSPORT_TRANSACTS)) {
+        subscription->engine.state_log = state_log_open(runtime, subscription->spec.group);
+    }
     batcher_init(&subscription->batcher, &subscription->engine);
     timer_init(&subscription->review, runtime->loop, subscription_on_review, subscription);
     timer_init(&subscription->retried, runtime->loop, subscription_on_retried, subscription);
@@ -185,6 +211,7 @@ struct subscription *subscription_open(const struct runtime *runtime,
         &subscription->spec, &subscription->batcher, NULL, &subscription->review);
     retry_topics_init(&subscription->retry_topics, &subscription->spec, &subscription->engine,
                       subscription_on_retry_topics, subscription);
+    subscription->engine.default_retry_topic = subscription->retry_topics.default_name;
     subscription_prepare_for_failures(subscription);
     timer_soon(&subscription->review);
     return subscription;
@@ -213,7 +240,11 @@ bool subscription_update(struct subscription *subscription, struct subscription_
     subscription->engine.handler = handler;
     subscription->engine.brokers = subscription->spec.source.spec.brokers;
     subscription_prepare_for_failures(subscription);
-    if (old.engine.ordering != subscription->spec.engine.ordering) {
+    bool has_new_ordering = old.engine.ordering != subscription->spec.engine.ordering;
+    LIST_EACH (link, &subscription->engine.keyspaces) {
+        keyspace_update(keyspace_of(link), has_new_ordering);
+    }
+    if (has_new_ordering) {
         subscription_each_partition(subscription, assigned_reorder);
     }
     subscription_spec_free(&old);
@@ -259,7 +290,8 @@ const char *subscription_group(const struct subscription *subscription)
 
 bool subscription_is_ready(const struct subscription *subscription)
 {
-    return subscription->state != SUBSCRIPTION_STARTING || subscription->is_excused;
+    const struct copartition *copartition = subscription->consumers[0]->copartition;
+    return (subscription->state != SUBSCRIPTION_STARTING || subscription->is_excused) && (copartition == NULL || subscription->must_stop || !copartition_fault(copartition));
 }
 
 bool subscription_is_placed(const struct subscription *subscription)
@@ -304,6 +336,10 @@ yyjson_mut_val *subscription_status(const struct subscription *subscription, yyj
     struct error fault;
     if (manual && manual_assign_has_fault(manual, &fault)) {
         yyjson_mut_obj_add_strcpy(doc, status, "error", fault.message);
+    }
+    const struct copartition *copartition = subscription->consumers[0]->copartition;
+    if (copartition && copartition_explain(copartition)) {
+        yyjson_mut_obj_add_val(doc, status, "error", text_to_json(doc, slice_of(copartition_explain(copartition))));
     }
     status_add_engine(doc, status, &subscription->engine);
     yyjson_mut_val *partitions = yyjson_mut_obj_add_arr(doc, status, "partitions");

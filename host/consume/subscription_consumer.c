@@ -6,8 +6,9 @@
 #include "consume/assigned.h"
 #include "consume/first_start.h"
 #include "consume/retry_trimmer.h"
+#include "engine/keyspace.h"
 
-enum { MANUAL_WATCH_MS = 2000, MANUAL_LOCK_AGAIN_MS = 50 };
+enum { PARTITIONS_WATCH_MS = 2000, MANUAL_LOCK_AGAIN_MS = 50 };
 
 /* What a consumer knows of one of its topics. */
 struct topic_search {
@@ -51,20 +52,49 @@ static void consumer_log(const struct subscription_consumer *consumer, enum log_
         log_text("brokers", consumer->engine->brokers));
 }
 
-static void consumer_on_assign(struct ownership *ownership, struct partition **partitions,
-                               size_t count)
+static void consumer_take(struct subscription_consumer *consumer, struct partition *partition)
+{
+    struct engine *engine = consumer->engine;
+    struct ownership *ownership = &consumer->ownership;
+    if (consumer->spec->is_broadcast) {
+        manual_assign_restore(consumer->manual, partition);
+    }
+    partition->data = memory_zeroed(1, sizeof(struct assigned));
+    if (engine->state_log == NULL || consumer->retry_topics) {
+        partition_state_init(state_of(partition), engine, &(struct partition_setup){.consumer = ownership->consumer, .partition = partition, .ownership = ownership, .is_for_retries = consumer->retry_topics != NULL});
+        return;
+    }
+    /* Whatever the options are now, earlier ones may have left events waiting. */
+    struct keyspace *keyspace = keyspace_new(engine, partition->index, partition->topic, &consumer->keyspaces_changed);
+    keyspace_add_source(keyspace, state_of(partition), ownership, partition);
+    keyspace_start(keyspace);
+}
+
+static void consumer_on_assign(struct ownership *ownership, struct partition **partitions, size_t count)
 {
     struct subscription_consumer *consumer = consumer_of(ownership);
     for (size_t i = 0; i < count; i++) {
-        if (consumer->spec->is_broadcast) {
-            manual_assign_restore(consumer->manual, partitions[i]);
+        if (consumer->copartition) {
+            copartition_on_source(consumer->copartition, partitions[i]);
+        } else {
+            consumer_take(consumer, partitions[i]);
         }
-        partitions[i]->data = memory_zeroed(1, sizeof(struct assigned));
-        partition_state_init(state_of(partitions[i]), consumer->engine, ownership, partitions[i],
-                             consumer->retry_topics != NULL);
     }
-    if (count > 0) {
+    if (count > 0 && consumer->copartition == NULL) {
         consumer_log(consumer, LOG_INFO, "partitions assigned", count);
+    }
+}
+
+static void consumer_on_keyspaces_changed(void *data)
+{
+    struct ownership *ownership = data;
+    LIST_EACH (link, &ownership->partitions) {
+        const struct keyspace *keyspace = state_of(partition_of(link))->keyspace;
+        if (keyspace->is_drained) {
+            ownership_drained(ownership, partition_of(link));
+        } else if (keyspace->log.phase == STATE_BROKEN && !keyspace->is_draining) {
+            ownership_restart(ownership, DURATION_MS_MAX);
+        }
     }
 }
 
@@ -81,8 +111,14 @@ static void consumer_on_revoke(struct ownership *ownership, size_t count, int64_
 static void consumer_on_drain(struct ownership *ownership, struct partition *partition,
                               int64_t patience_ms)
 {
-    (void)ownership;
-    partition_state_drain(state_of(partition), patience_ms);
+    struct copartition *copartition = consumer_of(ownership)->copartition;
+    if (copartition) {
+        copartition_on_restart(copartition);
+    } else if (state_of(partition)->keyspace) {
+        keyspace_drain(state_of(partition)->keyspace, patience_ms);
+    } else {
+        partition_state_drain(state_of(partition), patience_ms);
+    }
 }
 
 static void consumer_on_release(struct ownership *ownership, struct partition *partition)
@@ -91,7 +127,11 @@ static void consumer_on_release(struct ownership *ownership, struct partition *p
     if (consumer->spec->is_broadcast) {
         manual_assign_save(consumer->manual, partition, state_of(partition)->stored);
     }
-    partition_state_free(state_of(partition));
+    if (state_of(partition)->keyspace) {
+        keyspace_free(state_of(partition)->keyspace);
+    } else {
+        partition_state_free(state_of(partition));
+    }
     free(partition->data);
 }
 
@@ -123,6 +163,7 @@ static void consumer_on_record(void *data, struct partition *partition, const st
 static void consumer_on_end(void *data, struct partition *partition, struct position end_offset)
 {
     (void)data;
+    state_of(partition)->read_until_ms = INT64_MAX;
     partition_state_on_end(state_of(partition), end_offset);
 }
 
@@ -194,6 +235,7 @@ static void consumer_consume(struct subscription_consumer *consumer,
         .replaced = &consumer->replaced,
         .positions = positions,
         .position_count = count,
+        .is_dynamic = consumer->copartition != NULL,
         .properties = &properties,
         .callbacks = &callbacks,
     };
@@ -238,6 +280,9 @@ static void consumer_join(struct ownership *ownership)
         consumer_assign_manually(consumer);
     } else {
         consumer_consume(consumer, NULL, 0);
+    }
+    if (consumer->copartition) {
+        copartition_on_consumer(consumer->copartition);
     }
 }
 
@@ -319,7 +364,7 @@ static void search_review_share(struct topic_search *search, const struct topic_
         ownership_restart(&consumer->ownership, DURATION_MS_MAX);
     }
     if (info && !info->is_imitation) {
-        lookup_repeat(search->lookup, MANUAL_WATCH_MS);
+        lookup_repeat(search->lookup, PARTITIONS_WATCH_MS);
     }
 }
 
@@ -335,6 +380,14 @@ static void search_on_topic(void *data, const struct topic_info *info, const str
             search_review_share(search, info);
         }
         search_look_up_start(search, info);
+    }
+    if (info && consumer->copartition) {
+        copartition_on_topic(consumer->copartition, search->topic, info);
+        if (!info->is_imitation) {
+            lookup_repeat(search->lookup, PARTITIONS_WATCH_MS);
+        }
+    } else if (info && !consumer->retry_topics && info->partitions > consumer->engine->source_partition_count) {
+        consumer->engine->source_partition_count = info->partitions;
     }
     subscription_consumer_review_topics(consumer);
 }
@@ -409,6 +462,10 @@ struct subscription_consumer *subscription_consumer_open(struct subscription_spe
     };
     ownership_init(&consumer->ownership, review->loop, &ops);
     timer_init(&consumer->lock_again, review->loop, consumer_assign_manually, consumer);
+    timer_init(&consumer->keyspaces_changed, review->loop, consumer_on_keyspaces_changed, &consumer->ownership);
+    if (spec->engine.is_transactional && !retry_topics) {
+        consumer->copartition = copartition_open(spec, batcher->engine, &consumer->ownership, review);
+    }
     subscription_consumer_search(consumer);
     return consumer;
 }
@@ -421,9 +478,13 @@ bool subscription_consumer_has_nothing(const struct subscription_consumer *consu
 bool subscription_consumer_is_ready(const struct subscription_consumer *consumer)
 {
     LIST_EACH (link, &consumer->ownership.partitions) {
-        if (assigned_of(link)->state.phase == PARTITION_INITIAL_COMMIT) {
+        const struct partition_state *state = &assigned_of(link)->state;
+        if (state->phase == PARTITION_INITIAL_COMMIT || state->awaits_restore) {
             return false;
         }
+    }
+    if (consumer->copartition) {
+        return copartition_is_ready(consumer->copartition);
     }
     bool is_optional = consumer->spec->engine.retry_topic == NULL ||
                        subscription_consumer_has_nothing(consumer) ||
@@ -434,12 +495,18 @@ bool subscription_consumer_is_ready(const struct subscription_consumer *consumer
 void subscription_consumer_stop(struct subscription_consumer *consumer, int64_t patience_ms)
 {
     consumer_stop_searching(consumer);
-    ownership_stop(&consumer->ownership, patience_ms);
+    if (consumer->copartition) {
+        copartition_stop(consumer->copartition, patience_ms);
+    } else {
+        ownership_stop(&consumer->ownership, patience_ms);
+    }
 }
 
 void subscription_consumer_free(struct subscription_consumer *consumer)
 {
     CHECK(consumer->ownership.has_stopped);
     properties_free(&consumer->replaced);
+    timer_stop(&consumer->keyspaces_changed);
+    copartition_free(consumer->copartition);
     free(consumer);
 }

@@ -7,10 +7,12 @@
 #include "consume/manual_assign.h"
 #include "consume/retry_topics.h"
 #include "engine/batcher.h"
+#include "consume/copartition.h"
 
 struct subscription_consumer {
     struct ownership ownership;
     struct manual_assign *manual; /* NULL if it joins a group, and once it has stopped. */
+    struct copartition *copartition; /* NULL unless it reads for transactions. */
 
     /* The rest is private. */
     struct subscription_spec *spec;
@@ -26,6 +28,7 @@ struct subscription_consumer {
     size_t consumed_count;      /* Of the topics that there were when it last joined. */
     struct properties replaced; /* Topics that were replaced under it, each with its old id. */
     struct timer lock_again;
+    struct timer keyspaces_changed;
 };
 
 /* Borrows its arguments. It reads `retry_topics`, or the spec's own topics if that is NULL.

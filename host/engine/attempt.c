@@ -11,12 +11,16 @@
 #include "engine/committer.h"
 #include "engine/partition_state.h"
 #include "engine/quarantine.h"
+#include "engine/refusals.h"
+#include "engine/timers.h"
+#include "engine/waiting.h"
 
 enum {
-    ATTEMPT_EMIT_BYTES_MAX = 64 * 1024 * 1024,
+    
 
     /* Lua has a running record as a string, as what that decodes to, and then as garbage. */
     ATTEMPT_RECORD_COPIES = 3,
+    ATTEMPT_FORWARD_PAUSE_MS = 250, /* Until it is known where keys belong. */
 };
 
 /* ---- Outcomes ---- */
@@ -72,6 +76,14 @@ static struct retry_action job_decide_retry(struct job *job, struct retry_reques
     return action;
 }
 
+/* Where it can wait outside its lane, though out of order. NULL if it must not. */
+static const char *job_retry_topic(const struct job *job)
+{
+    const struct engine *engine = job->engine;
+    bool has_no_order = job->owner->is_for_retries || job->exclusion == EXCLUDED_EARLY;
+    return engine->spec->retries_in_log && has_no_order ? engine->default_retry_topic : engine->spec->retry_topic;
+}
+
 static void job_retry(struct job *job, struct retry_action action, struct list *effects)
 {
     if (action.kind == RETRY_GIVE_UP) {
@@ -81,8 +93,12 @@ static void job_retry(struct job *job, struct retry_action action, struct list *
         job_set_reason(job, slice_of(reason));
         free(reason);
         effects_add_dead_letter(effects, job, EFFECT_DEAD_LETTER);
-    } else if (job->engine->spec->retry_topic) {
-        effects_add_retry(effects, job, action);
+    } else if (waiting_can_keep(job) && job->hook && logged_of(job)->kind == STATE_TIMER) {
+        timers_retry(effects, logged_of(job), action);
+    } else if (waiting_can_keep(job)) {
+        waiting_keep_failed(effects, job, EFFECT_RETRY, action);
+    } else if (job_retry_topic(job)) {
+        effects_add_retry(effects, job, job_retry_topic(job), action);
     } else {
         job_notify(job, NOTICE_RETRIED);
         job->received.attempt = action.attempt;
@@ -109,7 +125,7 @@ static void job_conclude(struct job *job, const struct outcome *outcome, struct 
         effects_add_dead_letter(effects, job, EFFECT_DEAD_LETTER);
     }
     if (job->state > JOB_RUNNING) {
-        job_make_way(job, &job->owner->lanes);
+        job_make_way(job, job->owner->lanes);
     }
 }
 
@@ -123,11 +139,46 @@ void attempt_skip(struct job *job, const struct outcome *outcome)
     if (outcome->disposition == DISPOSITION_ACK) { /* It is a tombstone, and counts as no event. */
         job_observe(job, outcome);
         job->state = JOB_ACKED;
-        job_make_way(job, &job->owner->lanes);
+        job_make_way(job, job->owner->lanes);
     } else {
         job_conclude(job, outcome, &effects, &(double){0});
     }
     committer_commit(&job, 1, &effects);
+}
+
+static enum exclusion job_exclusion_for_turn(const struct job *job)
+{
+    static const enum exclusion exclusions[] = {
+        [TURN_RUN] = EXCLUDED_NOT, [TURN_LATER] = EXCLUDED_BEHIND, [TURN_BEHIND] = EXCLUDED_BEHIND, [TURN_SPENT] = EXCLUDED_SPENT, [TURN_REPEAT] = EXCLUDED_REPEAT,
+    };
+    if (job->hook && logged_of(job)->kind == STATE_TIMER) {
+        return timers_may_run(logged_of(job)) ? EXCLUDED_NOT : EXCLUDED_SPENT;
+    }
+    return waiting_concerns(job) ? exclusions[waiting_turn(job)] : EXCLUDED_NOT;
+}
+
+/* What the state log and transactions have against running it. */
+static enum exclusion job_exclusion_for_state(struct job *job, enum attempt_kind kind)
+{
+    const struct engine *engine = job->engine;
+    if (job->owner->keyspace == NULL) {
+        return EXCLUDED_FORWARDED;
+    }
+    enum exclusion exclusion = job_exclusion_for_turn(job);
+    if (exclusion == EXCLUDED_SPENT || exclusion == EXCLUDED_REPEAT) {
+        return exclusion;
+    }
+    if (engine->refusals.count > 0 && refusals_find(&engine->refusals, job)) {
+        return EXCLUDED_REFUSED;
+    }
+    if (kind != ATTEMPT_TOMBSTONE && job_is_tombstone(job)) {
+        return EXCLUDED_TOMBSTONE;
+    }
+    if (engine->spec->has_state && job->received.record.key.size == 0) {
+        job_set_reason(job, SLICE("the record has no key, and state is kept by key; have its producer set one"));
+        return EXCLUDED_INVALID;
+    }
+    return exclusion;
 }
 
 /* Returns false, having marked the job as excluded, unless its record is one for this handler. */
@@ -135,6 +186,12 @@ static bool job_screen(struct job *job, enum attempt_kind kind, struct cloudeven
 {
     struct error err;
     int64_t deliver_at_ms = job->received.record.deliver_at_ms;
+    if (job->engine->spec->is_transactional || waiting_concerns(job)) {
+        job->exclusion = job_exclusion_for_state(job, kind);
+    }
+    if (job->exclusion != EXCLUDED_NOT) {
+        return false;
+    }
     if (deliver_at_ms != 0 && deliver_at_ms > loop_wall_ms(job->engine->runtime->loop)) {
         job->exclusion = EXCLUDED_EARLY;
     } else if (kind != ATTEMPT_TOMBSTONE && job_is_tombstone(job)) {
@@ -159,20 +216,50 @@ static void job_defer(struct job *job)
                     : wait_ms < DURATION_MS_MAX ? wait_ms
                                                 : DURATION_MS_MAX,
     };
-    if (job->engine->spec->retry_topic == NULL) {
+    if (job_retry_topic(job) == NULL) {
         job->exclusion = EXCLUDED_NOT;
         partition_state_run_again(job->owner, job, action.delay_ms);
         return;
     }
     struct list effects;
     list_init(&effects);
-    effects_add_retry(&effects, job, action);
-    job_make_way(job, &job->owner->lanes);
+    effects_add_retry(&effects, job, job_retry_topic(job), action);
+    job_make_way(job, job->owner->lanes);
     committer_commit(&job, 1, &effects);
+}
+
+/* For a job that is refused, or whose event is the state log's. */
+static void job_stand_aside(struct job *job, struct list *effects)
+{
+    job->state = job->exclusion == EXCLUDED_REPEAT ? JOB_ACKED : JOB_RETRYING;
+    if (job->exclusion == EXCLUDED_BEHIND) {
+        job_observe(job, &(struct outcome){.disposition = DISPOSITION_RETRY, .reason = SLICE("an earlier event of its key is retried"), .retry = {RETRY_DELAY_BACKOFF, false}});
+        waiting_keep_behind(effects, job);
+    } else if (job->exclusion == EXCLUDED_FORWARDED) {
+        waiting_forward(effects, job);
+    } else if (job->exclusion == EXCLUDED_REFUSED) {
+        const struct refusal *refusal = refusals_find(&job->engine->refusals, job);
+        job_set_reason(job, slice_of(refusal->reason));
+        job->is_rejection = refusal->is_rejection;
+        effects_add_dead_letter(effects, job, refusal->kind);
+    }
+    job_make_way(job, job->owner->lanes);
 }
 
 static void job_skip_excluded(struct job *job)
 {
+    if (job->exclusion == EXCLUDED_FORWARDED && job->engine->source_partition_count == 0) {
+        job->exclusion = EXCLUDED_NOT;
+        partition_state_run_again(job->owner, job, ATTEMPT_FORWARD_PAUSE_MS);
+        return;
+    }
+    if (job->exclusion >= EXCLUDED_REFUSED) {
+        struct list effects;
+        list_init(&effects);
+        job_stand_aside(job, &effects);
+        committer_commit(&job, 1, &effects);
+        return;
+    }
     if (job->exclusion == EXCLUDED_EARLY) {
         job_defer(job);
         return;
@@ -301,7 +388,12 @@ void attempt_finish(struct attempt *attempt, const struct outcome *outcomes)
     bool any_acked = false;
     for (size_t i = 0; i < attempt->size; i++) {
         struct job *job = attempt->jobs[i];
-        if (job) {
+        if (job && i > 0 && waiting_concerns(job)) { /* An earlier event of its key may have failed. */
+            job->exclusion = job_exclusion_for_turn(job);
+        }
+        if (job && job->exclusion != EXCLUDED_NOT) {
+            job_stand_aside(job, &attempt->effects);
+        } else if (job) {
             bool must_rerun = outcomes[i].disposition != DISPOSITION_RETRY && job_holder(job);
             job_conclude(job, must_rerun ? &rerun : &outcomes[i], &attempt->effects, &chance);
             any_acked = any_acked || job->state == JOB_ACKED;
@@ -309,8 +401,7 @@ void attempt_finish(struct attempt *attempt, const struct outcome *outcomes)
     }
     LIST_EACH (link, &attempt->effects) {
         struct effect *effect = effect_of(link);
-        if (effect->kind == EFFECT_EMIT &&
-            !(effect->job ? effect->job->state == JOB_ACKED : any_acked)) {
+        if (effect->kind <= EFFECT_STATE && !(effect->job ? effect->job->state == JOB_ACKED : any_acked)) {
             effect_free(effect);
         }
     }
@@ -386,11 +477,11 @@ const struct received *attempt_record(const struct attempt *attempt, size_t inde
 bool attempt_emit(struct attempt *attempt, size_t index, struct write *write, struct error *err)
 {
     CHECK(index < attempt->size || index == ATTEMPT_WHOLE);
-    if (attempt->effect_bytes + write_footprint(write) > ATTEMPT_EMIT_BYTES_MAX) {
+    bool can_join = !attempt->engine->spec->is_transactional || !write->writer || write->writer->can_be_bypassed ||
+        FAIL(err, ERROR_INVALID, "this sink has a producer of its own, so it cannot be in a transaction; emit to a topic, and write to the sink from another group");
+    if (!can_join || !attempt_take_room(attempt, write_footprint(write), err)) {
         write_abandon(write);
-        return FAIL(err, ERROR_TOO_LARGE,
-                    "one handler may emit %d MiB in all; send more with neap.publish",
-                    ATTEMPT_EMIT_BYTES_MAX >> 20);
+        return false;
     }
     index = attempt->size == 1 ? 0 : index;
     struct job *job = index == ATTEMPT_WHOLE ? NULL : attempt->jobs[index];
@@ -398,7 +489,6 @@ bool attempt_emit(struct attempt *attempt, size_t index, struct write *write, st
         write_abandon(write); /* Its event has been excluded, and so will not ack. */
         return true;
     }
-    attempt->effect_bytes += write_footprint(write);
-    effects_add_emit(&attempt->effects, attempt->engine, job, write);
+    effects_add(&attempt->effects, attempt->engine, job, EFFECT_EMIT, write);
     return true;
 }

@@ -8,6 +8,7 @@
 #include "base/memory.h"
 #include "engine/attempt.h"
 #include "engine/quarantine.h"
+#include "engine/waiting.h"
 
 /* The batch that could start now. Its jobs are in `batcher.jobs`. */
 struct selection {
@@ -52,12 +53,17 @@ static bool batcher_runs_apart(const struct job *job)
     return job->engine->spec->handles_tombstones && job_is_tombstone(job);
 }
 
+static bool batcher_must_let_ahead(const struct job *job)
+{
+    return waiting_concerns(job) && job->hook == NULL && waiting_turn(job) == TURN_LATER;
+}
+
 static void batcher_take_lane(struct batcher *batcher, struct selection *selection, struct job *job)
 {
     for (;
          job && job->state == JOB_WAITING && !timer_is_running(&job->timer) && !selection->is_full;
          job = job_behind(job)) {
-        if (quarantine_concerns(job)) {
+        if (quarantine_concerns(job) || batcher_must_let_ahead(job)) {
             selection->due_ms = 0; /* Out of its way. */
             return;
         }
@@ -120,6 +126,10 @@ static bool batcher_start_next(struct batcher *batcher)
 {
     struct engine *engine = batcher->engine;
     struct job *first = CONTAINER_OF(engine->runnable.next, struct job, link);
+    if (batcher_must_let_ahead(first)) {
+        waiting_let_ahead(first);
+        return true;
+    }
     enum attempt_kind kind = batcher_runs_apart(first)      ? ATTEMPT_TOMBSTONE
                              : engine->spec->batch.size > 0 ? ATTEMPT_BATCH
                                                             : ATTEMPT_EVENT;
@@ -148,7 +158,7 @@ static bool batcher_is_crowded(const struct engine *engine)
 
 static bool batcher_may_start(const struct engine *engine)
 {
-    return !list_is_empty(&engine->runnable) && !engine->is_held &&
+    return !list_is_empty(&engine->runnable) && !engine->is_held && !engine->is_rolling_back &&
            engine->running_count < engine->spec->concurrency;
 }
 

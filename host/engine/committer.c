@@ -4,6 +4,9 @@
 
 #include "base/memory.h"
 #include "engine/partition_state.h"
+#include "engine/timers.h"
+#include "engine/transaction.h"
+#include "engine/waiting.h"
 
 enum {
     COMMITTER_REFUSED_PAUSE_MS = 1000,
@@ -40,9 +43,26 @@ static void committer_abandon(struct job *job)
     }
 }
 
+static void committer_send(struct effect *effect, struct list *owner);
+
+/* An event from the state log is settled once it is removed from there, which must come last. */
+static void committer_remove_from_log(struct logged *logged)
+{
+    struct list effects;
+    list_init(&effects);
+    for (struct job *next; (next = waiting_next_removal(&effects, logged));) {
+        committer_send(effect_of(list_shift(&effects)), &next->effects);
+    }
+}
+
 static void committer_settle_if_done(struct job *job)
 {
-    if (list_is_empty(&job->effects) && job->shared == NULL) {
+    if (!list_is_empty(&job->effects) || job->shared) {
+        return;
+    }
+    if (job->hook && logged_of(job)->owes_removal) {
+        committer_remove_from_log(logged_of(job));
+    } else {
         job->abandon = NULL;
         partition_state_settle(job->owner, job);
     }
@@ -76,10 +96,7 @@ static void committer_on_refused(struct job *job, enum effect_kind kind, const s
         timer_init(&job->timer, job->timer.loop, committer_on_pause_over, job);
         timer_start(&job->timer, COMMITTER_REFUSED_PAUSE_MS);
     } else {
-        bool has_own_cause = kind == EFFECT_RETRY && job->reason;
-        char *reason = memory_printf(
-            "%s was refused: %s%s%s", kind == EFFECT_RETRY ? "the retry" : "an emit", err->message,
-            has_own_cause ? "; it was for: " : "", has_own_cause ? job->reason : "");
+        char *reason = effect_explain_refusal(kind, job, err);
         job_set_reason(job, slice_of(reason));
         free(reason);
         committer_dead_letter(job, EFFECT_DEAD_LETTER);
@@ -117,8 +134,41 @@ static void committer_on_written(struct write *write, const struct error *err)
     }
 }
 
+static void committer_send(struct effect *effect, struct list *owner)
+{
+    const struct engine *engine = effect->engine;
+    list_append(owner, &effect->link);
+    effect->write->data = effect;
+    effect->write->send.may_linger = engine->effect_count >= COMMITTER_LINGER_EFFECTS_MIN;
+    effect->write->send.needed[0] = (struct slice){(const char *)effect, sizeof *effect};
+    effect->write->send.needed[1] = (struct slice){(const char *)effect->job, effect->job ? sizeof(struct job) : 0};
+    publisher_send(effect->kind >= EFFECT_DEAD_LETTER ? engine->source->publisher : engine->runtime->publisher, effect->write, committer_on_written);
+}
+
+/* Lets the log know of those that came from there and are done with. Returns the transaction that
+ * the jobs belong in, or NULL. */
+static struct transaction *committer_prepare(struct job *const *jobs, size_t count, struct list *effects)
+{
+    struct transaction *transaction = NULL;
+    for (size_t i = 0; i < count; i++) {
+        struct job *job = jobs[i];
+        struct logged *logged = job ? logged_of(job) : NULL;
+        if (logged && job->state != JOB_RETRYING && !logged->is_finished) {
+            logged->is_finished = true;
+            (logged->kind == STATE_TIMER ? timers_finish : waiting_finish)(effects, logged);
+        }
+        transaction = job && job->owner->keyspace ? job->engine->transaction : transaction;
+    }
+    return transaction;
+}
+
 void committer_commit(struct job *const *jobs, size_t count, struct list *effects)
 {
+    struct transaction *transaction = committer_prepare(jobs, count, effects);
+    if (transaction) {
+        transaction_add(transaction, jobs, count, effects);
+        return;
+    }
     struct shared_effects *shared = NULL;
     for (struct list *link; (link = list_shift(effects));) {
         struct effect *effect = effect_of(link);
@@ -128,14 +178,7 @@ void committer_commit(struct job *const *jobs, size_t count, struct list *effect
             list_init(&shared->jobs);
         }
         effect->shared = shared;
-        list_append(effect->job ? &effect->job->effects : &shared->effects, link);
-        effect->write->data = effect;
-        effect->write->send.may_linger =
-            effect->engine->effect_count >= COMMITTER_LINGER_EFFECTS_MIN;
-        effect->write->send.needed[0] = (struct slice){(const char *)effect, sizeof *effect};
-        effect->write->send.needed[1] =
-            (struct slice){(const char *)effect->job, effect->job ? sizeof(struct job) : 0};
-        publisher_send(effect->publisher, effect->write, committer_on_written);
+        committer_send(effect, effect->job ? &effect->job->effects : &shared->effects);
     }
     for (size_t i = 0; i < count; i++) {
         struct job *job = jobs[i];
@@ -164,6 +207,9 @@ static const char *effects_blocked_reason(const struct list *effects)
 
 const char *committer_blocked_reason(const struct job *job)
 {
+    if (job->engine->transaction && job->owner->keyspace) {
+        return job->state > JOB_RUNNING ? transaction_blocked_reason(job->engine->transaction) : NULL;
+    }
     const char *reason = effects_blocked_reason(&job->effects);
     if (reason == NULL && job->shared) {
         reason = effects_blocked_reason(&job->shared->effects);

@@ -1,5 +1,5 @@
 /* The committer makes an attempt's effects durable, and only then lets its jobs be committed: each
- * record is handled at least once. */
+ * record is handled at least once. It passes those that belong in a transaction on to that. */
 #pragma once
 
 #include "engine/effect.h"

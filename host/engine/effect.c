@@ -9,28 +9,18 @@
 #include "scheduler/message.h"
 #include "scheduler/schedule.h"
 
-static void effects_add(struct list *effects, struct effect described)
+struct effect *effects_add(struct list *effects, struct engine *engine, struct job *job, enum effect_kind kind, struct write *write)
 {
     struct effect *effect = freelist_alloc(sizeof *effect);
-    *effect = described;
-    effect->bytes = write_footprint(effect->write);
-    effect->engine->effect_count++;
-    effect->engine->effect_bytes += effect->bytes;
+    *effect = (struct effect){.kind = kind, .engine = engine, .job = job, .write = write, .bytes = write_footprint(write)};
+    engine->effect_count++;
+    engine->effect_bytes += effect->bytes;
     budget_charge(effect->bytes);
     list_append(effects, &effect->link);
+    return effect;
 }
 
-void effects_add_emit(struct list *effects, struct engine *engine, struct job *job,
-                      struct write *write)
-{
-    effects_add(effects, (struct effect){.kind = EFFECT_EMIT,
-                                         .engine = engine,
-                                         .job = job,
-                                         .publisher = engine->runtime->publisher,
-                                         .write = write});
-}
-
-void effects_add_retry(struct list *effects, struct job *job, struct retry_action action)
+void effects_add_retry(struct list *effects, struct job *job, const char *topic, struct retry_action action)
 {
     struct engine *engine = job->engine;
     const struct runtime *runtime = engine->runtime;
@@ -49,7 +39,7 @@ void effects_add_retry(struct list *effects, struct job *job, struct retry_actio
         .kind = SCHEDULE_RETRY,
         .due_ms = loop_wall_ceil_ms(runtime->loop) + action.delay_ms,
         .attempt = action.attempt,
-        .record = {.topic = engine->spec->retry_topic,
+        .record = {.topic = topic,
                    .partition = PARTITION_ANY,
                    .key = record->key,
                    .value = record->value,
@@ -60,11 +50,7 @@ void effects_add_retry(struct list *effects, struct job *job, struct retry_actio
     schedule_write(&schedule, runtime->settings->schedules_topic, &headers, &put);
     job->state = JOB_RETRYING;
     timer_soon(engine->on_retry);
-    effects_add(effects, (struct effect){.kind = EFFECT_RETRY,
-                                         .engine = engine,
-                                         .job = job,
-                                         .publisher = runtime->publisher,
-                                         .write = write_new(&put)});
+    effects_add(effects, engine, job, EFFECT_RETRY, write_new(&put));
     buffer_free(&headers);
     buffer_free(&carried);
     free(id);
@@ -88,7 +74,7 @@ void effects_add_dead_letter(struct list *effects, struct job *job, enum effect_
         .attempt = job->received.attempt,
         .is_rejection = job->is_rejection,
         .reason = slice_of(job->reason ? job->reason : "no reason was given"),
-        .format = codec_plain_name(spec->reading.codec),
+        .format = codec_plain_name(job->hook && job->hook->is_timer ? &codec_json_object : spec->reading.codec),
     };
     if (letter.format.data || kind == EFFECT_REFERENCE) {
         struct notice about = job_notice(job, NOTICE_DEAD_LETTERED);
@@ -105,11 +91,7 @@ void effects_add_dead_letter(struct list *effects, struct job *job, enum effect_
         record.headers = buffer_slice(&headers);
     }
     record.topic = spec->dead_letter_topic;
-    effects_add(effects, (struct effect){.kind = kind,
-                                         .engine = engine,
-                                         .job = job,
-                                         .publisher = engine->source->publisher,
-                                         .write = write_new(&record)});
+    effects_add(effects, engine, job, kind, write_new(&record));
     buffer_free(&headers);
 }
 
@@ -124,7 +106,13 @@ static void effect_report_dead_letter(const struct job *job, enum log_level leve
 void effect_report(const struct effect *effect)
 {
     const struct runtime *runtime = effect->engine->runtime;
+    if (effect->hook) {
+        effect->hook->on_durable(effect->hook);
+    }
     switch (effect->kind) {
+    case EFFECT_STATE:
+    case EFFECT_CHANGE:
+        break;
     case EFFECT_EMIT:
         message_on_written(effect->write, runtime->settings, runtime->notifier);
         break;
@@ -145,8 +133,17 @@ void effect_report(const struct effect *effect)
     }
 }
 
+char *effect_explain_refusal(enum effect_kind kind, const struct job *job, const struct error *err)
+{
+    bool has_own_cause = kind == EFFECT_RETRY && job->reason;
+    return memory_printf("%s was refused: %s%s%s", kind == EFFECT_RETRY ? "the retry" : kind == EFFECT_EMIT ? "an emit" : "its record in the state log", err->message, has_own_cause ? "; it was for: " : "", has_own_cause ? job->reason : "");
+}
+
 void effect_free(struct effect *effect)
 {
+    if (effect->hook) {
+        effect->hook->on_free(effect->hook);
+    }
     if (effect->write) {
         write_abandon(effect->write);
     }

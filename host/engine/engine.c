@@ -1,11 +1,13 @@
 /* Sets an engine up, and takes it down. */
 #include "engine/engine.h"
+#include "engine/refusals.h"
 
 void engine_spec_free(struct engine_spec *spec)
 {
     free(spec->reading.type_from);
     free(spec->reading.id_from);
     free(spec->retry_topic);
+    properties_free(&spec->timers);
     free(spec->dead_letter_topic);
 }
 
@@ -13,6 +15,7 @@ void engine_init(struct engine *engine)
 {
     list_init(&engine->runnable);
     list_init(&engine->partitions);
+    list_init(&engine->keyspaces);
     engine_metrics_init(&engine->metrics, engine->runtime->metrics, engine->group);
 }
 
@@ -21,6 +24,7 @@ void engine_free(struct engine *engine)
     CHECK(engine->partition_count == 0 && engine->running_count == 0 && engine->effect_bytes == 0);
     engine_metrics_free(&engine->metrics);
     buffer_free(&engine->event_scratch);
+    refusals_free(&engine->refusals);
 }
 
 void engine_report_replaced(struct engine *engine, const char *topic, const struct topic_id *old_id,

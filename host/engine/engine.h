@@ -4,7 +4,9 @@
  *     partition_state  admits a partition's records as jobs, and follows how far they are settled
  *     batcher          picks the jobs for the next attempt
  *     attempt          runs the handler, and turns its outcomes into effects
- *     committer        makes the effects durable, and then settles the jobs */
+ *     committer        makes the effects durable, and then settles the jobs
+ *     transaction      does the same for exactly once
+ *     keyspace         has what a partition's owner keeps in the state log */
 #pragma once
 
 #include "base/budget.h"
@@ -12,6 +14,8 @@
 #include "format/codec.h"
 #include "produce/connection.h"
 #include "runtime/runtime.h"
+#include "base/properties.h"
+#include "base/table.h"
 
 /* With no room in the worker's budget, an engine still reads ahead this much, and runs this much.
  * Those that hold the memory may be stalled, or waiting for its handlers. */
@@ -33,8 +37,13 @@ struct engine_spec {
     size_t concurrency;
     struct batch_spec batch;
     struct retry_policy retry;
-    char *retry_topic;       /* NULL when retries are made in place. */
+    bool retries_in_log; /* In order, or else in place where there can be no state log. */
+    char *retry_topic; /* NULL unless retries go through the scheduler. */
     char *dead_letter_topic; /* NULL commits without a copy. */
+    bool is_transactional;
+    bool has_state;
+    int64_t state_ttl_ms; /* 0 for no limit. */
+    struct properties timers; /* The names that have handlers. */
 };
 
 void engine_spec_free(struct engine_spec *spec);
@@ -50,6 +59,14 @@ struct engine {
     struct handler *handler;
     struct timer *on_retry; /* Gets timer_soon() when a durable retry is made. */
     bool is_held;           /* No attempt may start. */
+    const char *default_retry_topic;
+    struct state_log *state_log; /* NULL where there can be none. */
+    struct transaction *transaction; /* NULL unless the spec is transactional. */
+    int32_t source_partition_count; /* The most that a topic has, or 0. With transactions, what all have. */
+
+    struct list keyspaces;
+    struct table refusals;
+    bool is_rolling_back; /* No attempt may start, and those that end are forgotten. */
 
     struct list runnable; /* Jobs that are next in their lanes, oldest first. */
     struct timer pump;    /* The batcher's. */

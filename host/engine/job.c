@@ -17,6 +17,7 @@ struct job *job_new(struct engine *engine, struct partition_state *owner,
     /* Field by field, because clearing the whole struct shows in a profile. */
     job->engine = engine;
     job->owner = owner;
+    job->hook = NULL;
     job->state = JOB_HELD;
     job->abandon = NULL;
     job->is_in_lane = false;
@@ -42,6 +43,9 @@ void job_free(struct job *job)
     CHECK(job->abandon == NULL && !job->is_in_lane);
     timer_stop(&job->timer);
     list_remove(&job->link);
+    if (job->hook) {
+        job->hook->on_free(job->hook);
+    }
     if (job->reason || job->refusal) {
         free(job->reason);
         free(job->refusal);
@@ -67,13 +71,16 @@ void job_on_backed_off(void *data)
     engine_wake(job->engine);
 }
 
+static struct slice job_lane_key(const struct job *job)
+{
+    return job->engine->spec->ordering == ORDERING_KEY ? job->received.record.key : SLICE_NULL;
+}
+
 void job_enter_lane(struct job *job, struct lanes *lanes)
 {
-    enum ordering ordering = job->engine->spec->ordering;
-    job->is_in_lane = ordering != ORDERING_NONE;
+    job->is_in_lane = job->engine->spec->ordering != ORDERING_NONE;
     if (job->is_in_lane) {
-        lanes_push(lanes, &job->lane_item,
-                   ordering == ORDERING_KEY ? job->received.record.key : SLICE_NULL);
+        lanes_push(lanes, &job->lane_item, job_lane_key(job));
     }
     job_make_runnable(job);
 }
@@ -102,6 +109,16 @@ void job_leave_lane(struct job *job, struct lanes *lanes)
     }
 }
 
+void job_move_ahead(struct job *job, struct job *other, struct lanes *lanes)
+{
+    list_remove(&job->link);
+    job_leave_lane(job, lanes);
+    lanes_insert(lanes, &job->lane_item, job_lane_key(job), &other->lane_item);
+    job->is_in_lane = true;
+    list_remove(&other->link);
+    job_make_runnable(job);
+}
+
 /* ---- Describing ---- */
 
 bool job_read(const struct job *job, struct cloudevent *event, struct error *err)
@@ -110,6 +127,14 @@ bool job_read(const struct job *job, struct cloudevent *event, struct error *err
     const struct received *received = &job->received;
     if (job_is_tombstone(job)) {
         tombstone_describe(event, &received->origin, &engine->event_scratch);
+        return true;
+    }
+    if (job->hook && job->hook->is_timer) {
+        tombstone_describe(event, &received->origin, &engine->event_scratch);
+        event->type = SLICE("neap.timer");
+        event->data_kind = DATA_JSON;
+        event->data = received->record.value;
+        event->codec = NULL;
         return true;
     }
     const struct reading *reading = &engine->spec->reading;

@@ -6,11 +6,17 @@
 #include "engine/window.h"
 #include "format/tombstone.h"
 
+/* Of a job that came from the state log: see keyspace.h. */
+struct job_hook {
+    void (*on_free)(struct job_hook *hook);
+    bool is_timer; /* Its record is a timer's JSON. */
+};
+
 struct job {
     struct received received;
     struct engine *engine;
     struct partition_state *owner;
-
+    struct job_hook *hook; /* NULL for a record of a source. */
     enum {
         JOB_HELD,    /* It may not run: it is yet to be admitted, or its partition is draining. */
         JOB_WAITING, /* For its lane, a free handler, or the end of its back-off. */
@@ -46,7 +52,13 @@ struct job {
         EXCLUDED_EARLY, /* Its producer meant it for later, and the broker has not held it back. */
         EXCLUDED_TOMBSTONE,
         EXCLUDED_UNREADABLE,
-        EXCLUDED_INVALID
+        EXCLUDED_INVALID,
+        EXCLUDED_REFUSED, /* See refusals.h. */
+        /* From here on, the state log has its event, or has had it. */
+        EXCLUDED_REPEAT,
+        EXCLUDED_SPENT,
+        EXCLUDED_BEHIND,
+        EXCLUDED_FORWARDED,
     } exclusion;
     struct type_metrics *type; /* NULL until its event has been read. */
     int64_t free_retries;
@@ -58,6 +70,7 @@ struct job {
     struct list effects;
     struct shared_effects *shared;
     char *refusal; /* Why the dead-letter topic would not take it. */
+    uint64_t attempt_number; /* The transaction's. */
 };
 
 struct job *job_new(struct engine *engine, struct partition_state *owner,
@@ -77,6 +90,9 @@ void job_enter_lane(struct job *job, struct lanes *lanes);
 /* Lets the next job of its lane run. It keeps its own place until it is settled, so that none
  * behind it is settled first: if it were then repeated, it would undo what they had done. */
 void job_make_way(struct job *job, struct lanes *lanes);
+
+/* Puts a waiting job just ahead of `other` in the lane that they share. */
+void job_move_ahead(struct job *job, struct job *other, struct lanes *lanes);
 
 /* Harmless when it is in none. */
 void job_leave_lane(struct job *job, struct lanes *lanes);

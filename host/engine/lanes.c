@@ -42,6 +42,23 @@ bool lanes_push(struct lanes *lanes, struct lane_item *item, struct slice key)
     return item->is_front;
 }
 
+void lanes_insert(struct lanes *lanes, struct lane_item *item, struct slice key, struct lane_item *position)
+{
+    item->node.key = key;
+    item->is_front = false;
+    list_append(&position->ring, &item->ring);
+    if (position->is_front) {
+        lanes_set_front(lanes, position, false);
+        lanes_set_front(lanes, item, true);
+    }
+}
+
+const struct lane_item *lanes_back(const struct lanes *lanes, struct slice key)
+{
+    const struct lane_item *front = lanes_front(lanes, key);
+    return front ? CONTAINER_OF(front->ring.prev, struct lane_item, ring) : NULL;
+}
+
 static size_t lane_length(const struct lane_item *front)
 {
     size_t length = 1;

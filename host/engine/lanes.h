@@ -23,6 +23,12 @@ void lanes_free(struct lanes *lanes);
  * Returns true if it is at the front. */
 bool lanes_push(struct lanes *lanes, struct lane_item *item, struct slice key);
 
+/* Puts `item` just ahead of `position`, in its lane. `key` is as in lanes_push(). */
+void lanes_insert(struct lanes *lanes, struct lane_item *item, struct slice key, struct lane_item *position);
+
+/* The last item of the lane for `key`, or NULL. */
+const struct lane_item *lanes_back(const struct lanes *lanes, struct slice key);
+
 /* The front of the lane that has the most items, or NULL. It visits every item. */
 const struct lane_item *lanes_longest(const struct lanes *lanes, size_t *count);
 

@@ -74,7 +74,7 @@ static void partition_state_set_paused(struct partition_state *state, bool pause
 {
     state->is_paused = paused;
     state->toggled_ms = loop_now_ms(state->gap.loop);
-    consumer_pause(state->ownership->consumer, state->partition, paused);
+    consumer_pause(state->consumer, state->partition, paused);
 }
 
 /* A paused window usually waits until it is half empty, as each pause drops what was fetched ahead.
@@ -166,7 +166,11 @@ static void partition_state_store(struct partition_state *state)
     struct position offset = window_commit_offset(&state->window);
     if (position_less(state->stored, offset)) {
         state->stored = offset;
-        consumer_store(state->ownership->consumer, state->partition, offset);
+        if (state->on_stored) {
+            timer_soon(state->on_stored);
+        } else {
+            consumer_store(state->consumer, state->partition, offset);
+        }
     }
 }
 
@@ -176,12 +180,12 @@ static void partition_state_store_finished(struct partition_state *state)
     window_note_finished(&state->window, &state->partition->finished);
     state->partition->has_new_finished = true;
     state->stored = window_commit_offset(&state->window);
-    consumer_store(state->ownership->consumer, state->partition, state->stored);
+    consumer_store(state->consumer, state->partition, state->stored);
 }
 
 static void partition_state_watch_gap(struct partition_state *state)
 {
-    if (!timer_is_running(&state->gap) && window_has_gap(&state->window)) {
+    if (!timer_is_running(&state->gap) && window_has_gap(&state->window) && !state->on_stored) {
         state->gap_end = state->window.settled_end;
         timer_start(&state->gap, PARTITION_GAP_MS);
     }
@@ -207,7 +211,7 @@ struct job *partition_state_first(const struct partition_state *state)
 
 static void partition_state_forget(struct partition_state *state, struct job *job)
 {
-    job_leave_lane(job, &state->lanes);
+    job_leave_lane(job, state->lanes);
     engine_release(state->engine, job->entry.bytes);
     job_free(job);
 }
@@ -238,14 +242,14 @@ static bool partition_state_may_admit(const struct partition_state *state, const
 {
     size_t count = state->window.open_count - state->held_count + 1;
     return count == 1 || state->engine->spec->ordering == ORDERING_PARTITION ||
-           consumer_can_record(state->ownership->consumer, count,
+           consumer_can_record(state->consumer, count,
                                window_commit_offset(&state->window),
                                position_next(job->entry.offset));
 }
 
 static void partition_state_admit(struct partition_state *state)
 {
-    while (state->phase == PARTITION_ACTIVE && state->held_count > 0) {
+    while (state->phase == PARTITION_ACTIVE && state->held_count > 0 && !state->awaits_restore) {
         struct job *job = CONTAINER_OF(state->unadmitted.next, struct job, link);
         if (!partition_state_may_admit(state, job)) {
             break;
@@ -253,8 +257,19 @@ static void partition_state_admit(struct partition_state *state)
         list_remove(&job->link);
         state->held_count--;
         job->state = JOB_WAITING;
-        job_enter_lane(job, &state->lanes);
+        job_enter_lane(job, state->lanes);
     }
+}
+
+struct job *partition_state_add_job(struct partition_state *state, const struct record *record, struct position position)
+{
+    struct job *job = job_new(state->engine, state, record, state->is_for_retries);
+    window_open(&state->window, &job->entry, position, sizeof *job + record_size(record));
+    engine_charge(state->engine, job->entry.bytes);
+    list_append(&state->unadmitted, &job->link);
+    state->held_count++;
+    partition_state_admit(state);
+    return job;
 }
 
 void partition_state_on_record(struct partition_state *state, const struct record *record)
@@ -266,12 +281,46 @@ void partition_state_on_record(struct partition_state *state, const struct recor
         partition_state_on_end(state, position_next(record->offset));
         return;
     }
-    struct job *job = job_new(state->engine, state, record, state->is_for_retries);
-    window_open(&state->window, &job->entry, record->offset, sizeof *job + record_size(record));
-    engine_charge(state->engine, job->entry.bytes);
-    list_append(&state->unadmitted, &job->link);
-    state->held_count++;
+    state->read_until_ms = record->timestamp_ms;
+    partition_state_add_job(state, record, record->offset);
+}
+
+static void partition_state_begin(struct partition_state *state)
+{
     partition_state_admit(state);
+    engine_wake(state->engine);
+    ownership_review_soon(state->ownership);
+}
+
+void partition_state_on_restored(struct partition_state *state, int64_t waiting_count)
+{
+    struct partition *partition = state->partition;
+    if (state->awaits_restore) {
+        state->awaits_restore = false;
+        partition_state_begin(state);
+    }
+    if (waiting_count == partition->waiting_count) {
+        return;
+    }
+    partition->waiting_count = waiting_count;
+    if (state->phase == PARTITION_DRAINED || !position_is_known(state->stored)) {
+        return;
+    }
+    if (state->on_stored) {
+        state->checkpointed = POSITION_NONE;
+        timer_soon(state->on_stored);
+    } else {
+        partition->has_new_finished = true;
+        consumer_store(state->consumer, partition, state->stored);
+    }
+}
+
+void partition_state_on_transaction(struct partition_state *state, struct position offset)
+{
+    state->stored = offset;
+    state->partition->has_new_finished = true;
+    consumer_store(state->consumer, state->partition, offset);
+    partition_state_store(state);
 }
 
 void partition_state_on_end(struct partition_state *state, struct position end_offset)
@@ -339,7 +388,7 @@ static void partition_state_settle_lane(struct partition_state *state, struct jo
     struct engine *engine = state->engine;
     while (job && job->state == JOB_DONE && (!job->is_in_lane || job->lane_item.is_front)) {
         struct job *behind = job_behind(job);
-        if (notifier_wants(engine->runtime->notifier, NOTICE_COMMITTED) && !engine->is_broadcast) {
+        if (notifier_wants(engine->runtime->notifier, NOTICE_COMMITTED) && !engine->is_broadcast && job->exclusion < EXCLUDED_REPEAT) {
             receipts_add(&state->receipts, job->entry.offset, job_notice(job, NOTICE_COMMITTED));
         }
         window_settle(&state->window, &job->entry);
@@ -373,16 +422,16 @@ void partition_state_settle(struct partition_state *state, struct job *job)
 void partition_state_reorder(struct partition_state *state)
 {
     LIST_EACH (link, &state->window.open) {
-        job_leave_lane(job_at(CONTAINER_OF(link, struct window_entry, link)), &state->lanes);
+        job_leave_lane(job_at(CONTAINER_OF(link, struct window_entry, link)), state->lanes);
     }
     LIST_EACH (link, &state->window.open) {
         struct job *job = job_at(CONTAINER_OF(link, struct window_entry, link));
         if (job->state == JOB_WAITING || job->state == JOB_RUNNING) {
             list_remove(&job->link);
-            job_enter_lane(job, &state->lanes);
+            job_enter_lane(job, state->lanes);
         } else if (job->state > JOB_RUNNING) {
-            job_enter_lane(job, &state->lanes);
-            job_make_way(job, &state->lanes);
+            job_enter_lane(job, state->lanes);
+            job_make_way(job, state->lanes);
         }
     }
     /* Backwards, since settling a job may free those behind it. */
@@ -408,7 +457,11 @@ static void partition_state_finish_drain(struct partition_state *state)
 {
     state->phase = PARTITION_DRAINED;
     timer_stop(&state->deadline);
-    ownership_drained(state->ownership, state->partition);
+    if (state->on_drained) {
+        timer_soon(state->on_drained);
+    } else {
+        ownership_drained(state->ownership, state->partition);
+    }
 }
 
 static bool partition_state_is_confirmed(const struct partition_state *state)
@@ -422,7 +475,7 @@ static bool partition_state_is_confirmed(const struct partition_state *state)
 static void partition_state_await_commit(struct partition_state *state)
 {
     state->phase = PARTITION_CONFIRMING;
-    if (partition_state_is_confirmed(state) || state->ownership->consumer->is_broken ||
+    if (partition_state_is_confirmed(state) || state->consumer->is_broken ||
         transport_outage(state->engine->source->transport)) {
         partition_state_finish_drain(state);
     } else {
@@ -443,7 +496,7 @@ static void partition_state_hold_waiting(struct partition_state *state)
 /* Commits what is settled, and gives the other jobs back. */
 static void partition_state_commit_last(struct partition_state *state)
 {
-    if (window_has_gap(&state->window)) {
+    if (window_has_gap(&state->window) && !state->on_stored) {
         partition_state_store_finished(state);
     }
     timer_stop(&state->gap);
@@ -515,20 +568,20 @@ void partition_state_on_committed(struct partition_state *state)
 {
     struct engine *engine = state->engine;
     engine->has_logged_wait = false;
-    quarantine_on_committed(engine, state->partition);
+    if (state->partition->waiting_count == 0 && !state->awaits_restore) { /* Or one may yet run. */
+        quarantine_on_committed(engine, state->partition);
+    }
     /* The next owner passes over what the last commit lists, and so sends no notice of it. */
     bool is_last = state->phase == PARTITION_CONFIRMING && partition_state_is_confirmed(state);
     receipts_confirm(&state->receipts, state->partition->committed,
-                     is_last ? &state->partition->finished : &(struct finished){0},
+                     is_last || state->on_stored ? &state->partition->finished : &(struct finished){0},
                      engine->runtime->notifier);
     partition_state_check_pressure(state);
     if (is_last) {
         partition_state_finish_drain(state);
     } else if (state->phase == PARTITION_INITIAL_COMMIT) {
         state->phase = PARTITION_ACTIVE;
-        partition_state_admit(state);
-        engine_wake(engine);
-        ownership_review_soon(state->ownership);
+        partition_state_begin(state);
     }
 }
 
@@ -550,15 +603,21 @@ static void engine_set_partition_count(struct engine *engine, size_t count)
     }
 }
 
-void partition_state_init(struct partition_state *state, struct engine *engine,
-                          struct ownership *ownership, struct partition *partition,
-                          bool is_for_retries)
+void partition_state_init(struct partition_state *state, struct engine *engine, const struct partition_setup *setup)
 {
+    struct partition *partition = setup->partition;
     *state = (struct partition_state){
         .engine = engine,
-        .ownership = ownership,
+        .consumer = setup->consumer,
+        .ownership = setup->ownership,
         .partition = partition,
-        .is_for_retries = is_for_retries,
+        .is_for_retries = setup->is_for_retries,
+        .keyspace = setup->keyspace,
+        .lanes = setup->lanes ? setup->lanes : &state->own_lanes,
+        .awaits_restore = setup->awaits_restore,
+        .on_drained = setup->on_drained,
+        .on_stored = setup->on_stored,
+        .checkpointed = POSITION_NONE,
         .phase = position_equal(partition->start, partition->committed) ? PARTITION_ACTIVE
                                                                         : PARTITION_INITIAL_COMMIT,
         .release_by_ms = INT64_MAX,
@@ -571,7 +630,7 @@ void partition_state_init(struct partition_state *state, struct engine *engine,
     list_init(&state->receipts.list);
     window_init(&state->window);
     window_skip_to(&state->window, partition->start);
-    if (is_for_retries) { /* The commit is how later options find this topic. */
+    if (setup->is_for_retries) { /* The commit is how later options find this topic. */
         window_skip_to(&state->window, POSITION_FIRST);
     }
     partition_state_store(state);
@@ -584,7 +643,7 @@ void partition_state_free(struct partition_state *state)
     partition_state_retract_from(state, POSITION_NONE);
     receipts_drop_from(&state->receipts, POSITION_NONE);
     watchdog_page_forget_names();
-    lanes_free(&state->lanes);
+    lanes_free(&state->own_lanes);
     timer_stop(&state->gap);
     timer_stop(&state->review);
     timer_stop(&state->deadline);

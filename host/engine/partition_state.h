@@ -6,12 +6,35 @@
 #include "engine/receipts.h"
 #include "transport/ownership.h"
 
+/* What a partition's state borrows. */
+struct partition_setup {
+    struct consumer *consumer;
+    struct partition *partition;
+    struct ownership *ownership; /* NULL for the partition of what is due in a keyspace. */
+    bool is_for_retries;
+
+    /* The rest is for one in a keyspace. */
+    struct keyspace *keyspace;
+    struct lanes *lanes;
+    bool awaits_restore;      /* No job is admitted before partition_state_on_restored(). */
+    struct timer *on_drained; /* In place of telling the ownership. */
+    struct timer *on_stored;  /* In place of telling the consumer: a transaction must commit it. */
+};
+
 struct partition_state {
     struct engine *engine;
     struct list link; /* In the engine's partitions. */
+    struct consumer *consumer;
     struct ownership *ownership;
     struct partition *partition;
     bool is_for_retries;
+    struct keyspace *keyspace;
+    struct list keyspace_link;
+    bool awaits_restore;
+    struct timer *on_drained;
+    struct timer *on_stored;
+    struct position checkpointed; /* The transaction's. POSITION_NONE has it commit again. */
+    int64_t read_until_ms; /* The last record's timestamp, or INT64_MAX at the partition's end. */
     bool is_paused;
     int64_t toggled_ms; /* When it was last paused or resumed. */
 
@@ -28,7 +51,8 @@ struct partition_state {
     int64_t release_by_ms; /* By the group's patience. */
 
     struct window window;
-    struct lanes lanes;
+    struct lanes *lanes; /* Its keyspace's, or else its own. */
+    struct lanes own_lanes;
     struct list unadmitted; /* Held jobs that have not entered their lanes, by offset. */
     size_t held_count;
     struct position stored;
@@ -39,10 +63,7 @@ struct partition_state {
     struct position gap_end; /* The window's `settled_end` when it was started. */
 };
 
-/* Borrows its arguments. */
-void partition_state_init(struct partition_state *state, struct engine *engine,
-                          struct ownership *ownership, struct partition *partition,
-                          bool is_for_retries);
+void partition_state_init(struct partition_state *state, struct engine *engine, const struct partition_setup *setup);
 
 /* Cancels whatever jobs are left. */
 void partition_state_free(struct partition_state *state);
@@ -65,6 +86,15 @@ void partition_state_on_end(struct partition_state *state, struct position end_o
 void partition_state_on_reset(struct partition_state *state, struct position lost_offset,
                               struct position offset);
 void partition_state_on_committed(struct partition_state *state);
+
+/* As a record would, but at a position of its own in the window. */
+struct job *partition_state_add_job(struct partition_state *state, const struct record *record, struct position position);
+
+/* Its keyspace knows which of its events wait in the state log, and that they are so many. */
+void partition_state_on_restored(struct partition_state *state, int64_t waiting_count);
+
+/* A transaction has committed that offset, and its jobs have been settled. */
+void partition_state_on_transaction(struct partition_state *state, struct position offset);
 
 /* Sorts its jobs into lanes again, after the ordering has changed. Handlers that are running go on.
  */

@@ -17,6 +17,7 @@ void window_open(struct window *window, struct window_entry *entry, struct posit
     entry->offset = offset;
     entry->number = window->next_number++;
     entry->bytes = bytes;
+    entry->is_finished = false;
     list_append(&window->open, &entry->link);
     window->open_count++;
     window->open_bytes += bytes;
@@ -73,20 +74,44 @@ struct position window_commit_offset(const struct window *window)
     return first ? first->offset : window->end;
 }
 
+struct position window_finished_offset(const struct window *window)
+{
+    LIST_EACH (link, &window->open) {
+        if (!CONTAINER_OF(link, struct window_entry, link)->is_finished) {
+            return CONTAINER_OF(link, struct window_entry, link)->offset;
+        }
+    }
+    return window->end;
+}
+
+/* Above all that is settled or finished. */
+static struct position window_finished_end(const struct window *window)
+{
+    for (struct list *link = window->open.prev; link != &window->open; link = link->prev) {
+        const struct window_entry *entry = CONTAINER_OF(link, struct window_entry, link);
+        if (entry->is_finished) {
+            return position_max(window->settled_end, position_next(entry->offset));
+        }
+    }
+    return window->settled_end;
+}
+
 void window_note_finished(const struct window *window, struct finished *finished)
 {
     size_t delivered = finished_count_below(finished, window->end);
     struct finished noted = {
-        .end = position_max(finished->end, window->settled_end),
+        .end = position_max(finished->end, window_finished_end(window)),
         .open =
             memory_zeroed(window->open_count + finished->count - delivered + 1, sizeof *noted.open),
     };
     LIST_EACH (link, &window->open) {
-        struct position offset = CONTAINER_OF(link, struct window_entry, link)->offset;
-        if (!position_less(offset, noted.end)) {
+        const struct window_entry *entry = CONTAINER_OF(link, struct window_entry, link);
+        if (!position_less(entry->offset, noted.end)) {
             break;
         }
-        noted.open[noted.count++] = offset;
+        if (!entry->is_finished) {
+            noted.open[noted.count++] = entry->offset;
+        }
     }
     for (size_t i = delivered; i < finished->count; i++) {
         noted.open[noted.count++] = finished->open[i];

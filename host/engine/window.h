@@ -13,6 +13,7 @@ struct window_entry {
     struct position offset;
     uint64_t number; /* Counts the window's records, where offsets may skip. */
     size_t bytes;
+    bool is_finished; /* A transaction has its effects, so its checkpoint counts it as settled. */
 };
 
 struct window {
@@ -56,6 +57,9 @@ void window_retract(struct window *window, struct window_entry *entry);
 /* The offset to commit: every record below it is settled. POSITION_NONE before anything is known.
  */
 struct position window_commit_offset(const struct window *window);
+
+/* Likewise, if the entries that are finished were settled. */
+struct position window_finished_offset(const struct window *window);
 
 /* Some record above that offset is settled. */
 static inline bool window_has_gap(const struct window *window)

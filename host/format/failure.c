@@ -78,9 +78,9 @@ void failure_read_history(struct received *received, bool is_retry)
     received->attempt = failure_read_attempt(&received->record, is_retry);
 }
 
-char *failure_default_retry_topic(const char *group)
+char *failure_group_topic(const char *group, const char *suffix)
 {
-    char *topic = memory_printf("%s" RETRY_SUFFIX, group);
+    char *topic = memory_printf("%s%s", group, suffix);
     struct error ignored;
     if (topic_name_check(slice_of(topic), &ignored)) {
         return topic;
@@ -88,7 +88,7 @@ char *failure_default_retry_topic(const char *group)
     free(topic);
     char digest[FAILURE_DIGEST_BYTES + 1];
     failure_digest(&(struct record){.key = slice_of(group)}, digest);
-    return memory_printf("neap.%.16s" RETRY_SUFFIX, digest);
+    return memory_printf("neap.%.16s%s", digest, suffix);
 }
 
 bool failure_is_for_another(const struct record *retry, const char *group)

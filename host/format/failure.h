@@ -31,8 +31,9 @@ void failure_read_history(struct received *received, bool is_retry);
 /* After a group's name, it makes the name of its retry group and of its default retry topic. */
 #define RETRY_SUFFIX ".__retry"
 
-/* A group whose name cannot begin a topic's gets a digest of that name instead. Free the result. */
-char *failure_default_retry_topic(const char *group);
+/* The name of one of a group's own topics. A group whose name cannot begin a topic's gets a digest
+ * of that name instead. Free the result. */
+char *failure_group_topic(const char *group, const char *suffix);
 
 /* True if a record of a retry topic says that it is not this group's. */
 bool failure_is_for_another(const struct record *retry, const char *group);

@@ -10,6 +10,7 @@ struct publisher {
     struct loop *loop;
     struct transport *transport;
     const struct settings *settings;
+    struct publisher *model; /* May be NULL. */
     struct topic_gate *gate;
     struct declared_topics *declared_topics;
     struct table queues;
@@ -55,11 +56,25 @@ bool write_is_refused(const struct write *write)
            queue->blocked_reason.code != ERROR_UNAVAILABLE;
 }
 
+static struct topic_queue *publisher_add_queue(struct publisher *publisher, const struct topic_spec *spec)
+{
+    struct topic_queue *queue = topic_queue_new(publisher->loop, publisher->transport, spec);
+    queue->gate = publisher->gate;
+    table_insert(&publisher->queues, &queue->node, slice_of(queue->name));
+    return queue;
+}
+
 static struct topic_queue *publisher_queue(struct publisher *publisher, const char *topic)
 {
     struct table_node *node = table_find(&publisher->queues, slice_of(topic));
     if (node) {
         return topic_queue_of(node);
+    }
+    if (publisher->model) {
+        const struct topic_queue *model = publisher_queue(publisher->model, topic);
+        struct topic_queue *queue = publisher_add_queue(publisher, &model->spec);
+        queue->writer = model->writer;
+        return queue;
     }
     const struct settings *settings = publisher->settings;
     struct topic_spec spec = {
@@ -71,9 +86,7 @@ static struct topic_queue *publisher_queue(struct publisher *publisher, const ch
         declared_topics_find(publisher->declared_topics, topic)) {
         spec = publisher_topic_spec(publisher, TOPIC_FOR_EVENTS, topic);
     }
-    struct topic_queue *queue = topic_queue_new(publisher->loop, publisher->transport, &spec);
-    queue->gate = publisher->gate;
-    table_insert(&publisher->queues, &queue->node, slice_of(queue->name));
+    struct topic_queue *queue = publisher_add_queue(publisher, &spec);
     properties_free(&spec.config);
     return queue;
 }
@@ -84,6 +97,14 @@ struct publisher *publisher_new(struct loop *loop, struct transport *transport,
     struct publisher *publisher = memory_alloc(sizeof *publisher);
     *publisher = (struct publisher){.loop = loop, .transport = transport, .settings = settings};
     publisher->declared_topics = declared_topics_new(loop, transport, settings);
+    return publisher;
+}
+
+struct publisher *publisher_new_like(struct publisher *model, struct transport *transport)
+{
+    struct publisher *publisher = publisher_new(model->loop, transport, model->settings);
+    publisher->model = model;
+    publisher->gate = model->gate;
     return publisher;
 }
 
@@ -177,6 +198,7 @@ void publisher_send(struct publisher *publisher, struct write *write, write_call
         write->writer = queue->writer;
     }
     write->done = done;
+    write->publisher = publisher;
     if (write->writer) {
         write->writer->send(write->writer, write);
     } else {

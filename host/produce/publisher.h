@@ -34,6 +34,10 @@ bool write_is_refused(const struct write *write);
 struct publisher *publisher_new(struct loop *loop, struct transport *transport,
                                 const struct settings *settings);
 
+/* One for another transport to the same cluster. It routes and creates each topic as `model`, which
+ * it borrows, does when it first writes there. */
+struct publisher *publisher_new_like(struct publisher *model, struct transport *transport);
+
 /* Every write must be done or abandoned. Call it before closing the transport. */
 void publisher_free(struct publisher *publisher);
 

@@ -25,6 +25,25 @@ struct write *write_new(const struct record *record)
     return write_new_with_room(record, 0);
 }
 
+static void rebase(const char **pointer, const struct write *from, struct write *to)
+{
+    if (*pointer) {
+        *pointer = (char *)to + (*pointer - (const char *)from);
+    }
+}
+
+struct write *write_clone(const struct write *write)
+{
+    struct write *clone = memcpy(freelist_alloc(write->footprint), write, write->footprint);
+    struct record *record = &clone->send.record;
+    rebase(&record->topic, write, clone);
+    rebase(&record->key.data, write, clone);
+    rebase(&record->value.data, write, clone);
+    rebase(&record->headers.data, write, clone);
+    list_init(&clone->link);
+    return clone;
+}
+
 char *write_room(struct write *write)
 {
     struct record *record = &write->send.record;

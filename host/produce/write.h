@@ -4,6 +4,7 @@
 #include "base/list.h"
 #include "transport/transport.h"
 
+struct publisher;
 struct topic_queue;
 struct write;
 
@@ -18,6 +19,7 @@ struct writer {
     /* Forgets the write, which the caller then frees. */
     void (*abandon)(struct writer *writer, struct write *write);
     const char *(*blocked_reason)(const struct writer *writer, const struct write *write);
+    bool can_be_bypassed; /* Its writes may as well go through the host's own producer. */
 };
 
 /* A record on its way, in one allocation with its bytes. */
@@ -38,6 +40,7 @@ struct write {
 
     /* The rest is the publisher's. */
     size_t footprint;
+    struct publisher *publisher; /* The one that it was sent with. */
     void *writer_data; /* The writer's. NULL until it has the write. */
     uint64_t mark;     /* The metadata_mark() of when it came to its topic queue. */
     write_callback *done;
@@ -53,6 +56,9 @@ struct write *write_new(const struct record *record);
 
 /* The same, with `room_bytes` left free after the record. */
 struct write *write_new_with_room(const struct record *record, size_t room_bytes);
+
+/* Copies a write that has not been sent. */
+struct write *write_clone(const struct write *write);
 
 /* What is left of that room. It follows the headers, which can grow into it. */
 char *write_room(struct write *write);

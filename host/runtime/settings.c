@@ -28,6 +28,7 @@ static const struct field {
     FIELD(default_state_dir, FIELD_TEXT),
     FIELD(has_chosen_state_dir, FIELD_BOOLEAN),
     FIELD(queues_dir, FIELD_TEXT),
+    FIELD(copies_dir, FIELD_TEXT),
     FIELD(needs_durable_queues, FIELD_BOOLEAN),
     FIELD(log_level, FIELD_ENUM),
     FIELD(log_format, FIELD_ENUM),

@@ -33,6 +33,7 @@ struct settings {
     char *default_state_dir;   /* NEAP_DEFAULT_STATE_DIR, which an image sets, or NULL. */
     bool has_chosen_state_dir; /* --state-dir was given. */
     char *queues_dir; /* For sinks' queues, in the host's state folder. NULL outside a host. */
+    char *copies_dir; /* Likewise, for copies of state logs, which pass between its workers. */
     bool needs_durable_queues; /* Only `neap run` commits records that matter. */
     enum log_level log_level;
     enum log_format log_format;

@@ -112,7 +112,7 @@ static void schedule_write_send_part(struct schedule_write *pending, struct writ
     part->impatient |= pending->whole->impatient;
     list_append(&pending->parts, &part->link);
     pending->schedules->part_count++;
-    (part->writer ? publisher_send : publisher_send_direct)(pending->schedules->publisher, part,
+    (part->writer ? publisher_send : publisher_send_direct)(pending->whole->publisher, part,
                                                             schedule_write_on_part);
 }
 
@@ -235,7 +235,7 @@ static void schedule_writer_on_step(void *data)
         }
         if (!write_may_end_another(whole)) {
             schedule_write_free(pending);
-            publisher_send_direct(schedules->publisher, whole, whole->done);
+            publisher_send_direct(whole->publisher, whole, whole->done);
             continue;
         }
         const struct topic_metadata *topic = metadata_find(
@@ -253,7 +253,7 @@ static void schedule_writer_send(struct writer *writer, struct write *write)
     struct schedule_writer *schedules = CONTAINER_OF(writer, struct schedule_writer, writer);
     if (write->send.record.partition != PARTITION_ANY || write->send.record.key.data == NULL) {
         write->writer = NULL; /* It is the scheduler's own, or names no schedule. */
-        publisher_send_direct(schedules->publisher, write, write->done);
+        publisher_send_direct(write->publisher, write, write->done);
         return;
     }
     if ((write->writer_flags & WRITE_NEEDS_STAMP) && *write_sink(write) == '\0') {

@@ -111,6 +111,7 @@ static void sinks_configure(struct sinks *sinks, const struct sink_spec *spec,
     sink->is_forwarding = means->dir != NULL;
     channel_configure(sink->channel, spec, means->connection);
     sink_target_configure(sink->target, spec);
+    channel_writer(sink->channel)->can_be_bypassed = spec->is_plain;
     if (means->dir == NULL) {
         return;
     }

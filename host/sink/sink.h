@@ -39,6 +39,7 @@ struct sink_spec {
     size_t buffer_bytes;
     int64_t give_up_ms;
 
+    bool is_plain; /* It asks for nothing that the host's own producer does not do. */
     struct spool_spec forward;
     struct delay_spec delay;
 };

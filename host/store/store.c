@@ -15,13 +15,18 @@
 #include <unistd.h>
 
 #include <lmdb.h>
+#include <sys/stat.h>
 
 #include "base/buffer.h"
 #include "base/file.h"
 #include "base/memory.h"
+#include "store/boot_lock.h"
 
 /* A batch's pages are in the heap until its commit. */
 enum { BATCH_BYTES = 512 * 1024, BATCH_CHANGES = 2048 };
+
+/* A kept store commits later, since a page that changes again and again is written only once. */
+enum { KEPT_BATCH_BYTES = 4 * 1024 * 1024, KEPT_BATCH_PAGES = 1024 };
 
 /* The map can grow only between batches, so it is kept this much larger than the file. */
 #define MAP_SPARE_BYTES ((size_t)2 * STORE_VALUE_BYTES_MAX)
@@ -33,6 +38,8 @@ struct database {
     MDB_cursor *cursor;
     size_t batch_bytes;
     size_t batch_changes;
+    size_t page_count; /* As the batch began. */
+    bool is_kept; /* Its batches end only when its owner says so. */
 };
 
 /* In a queue, this precedes the key and the value. */
@@ -52,6 +59,7 @@ struct store {
     int writer_status;
 
     char *folder;
+    int lock; /* -1 unless it is kept. */
     bool has_failed;
     struct error failure;
 };
@@ -63,7 +71,8 @@ static int database_make_room(struct database *database)
     MDB_envinfo info;
     MDB_stat stat;
     CHECK(mdb_env_info(database->env, &info) == 0 && mdb_env_stat(database->env, &stat) == 0);
-    size_t used_bytes = (info.me_last_pgno + 1) * stat.ms_psize;
+    database->page_count = info.me_last_pgno + 1;
+    size_t used_bytes = database->page_count * stat.ms_psize;
     if (info.me_mapsize >= used_bytes + MAP_SPARE_BYTES) {
         return MDB_SUCCESS;
     }
@@ -100,7 +109,7 @@ static int database_end(struct database *database, int status)
 static int database_prepare(struct database *database, size_t bytes)
 {
     bool is_full = database->batch_bytes >= BATCH_BYTES || database->batch_changes >= BATCH_CHANGES;
-    int status = is_full ? database_end(database, MDB_SUCCESS) : MDB_SUCCESS;
+    int status = is_full && !database->is_kept ? database_end(database, MDB_SUCCESS) : MDB_SUCCESS;
     status = status ? status : database_begin(database);
     database->batch_bytes += bytes;
     database->batch_changes++;
@@ -198,6 +207,17 @@ static bool store_catch_up(struct store *store)
 
 /* ---- The store ---- */
 
+static int database_open(struct database *database, const char *path)
+{
+    int status = mdb_env_open(database->env, path, MDB_NOSUBDIR | MDB_NOLOCK | MDB_NOSYNC, 0600);
+    int file = -1;
+    if (status == MDB_SUCCESS) { /* LMDB leaves this descriptor open across exec. */
+        CHECK(mdb_env_get_fd(database->env, &file) == MDB_SUCCESS);
+        CHECK(fcntl(file, F_SETFD, FD_CLOEXEC) == 0);
+    }
+    return status;
+}
+
 static int store_open_file(struct store *store)
 {
     char *path = memory_printf("%s/store-XXXXXX", store->folder);
@@ -205,30 +225,69 @@ static int store_open_file(struct store *store)
     int status = errno == ENOENT && disk_is_full(store->folder) ? ENOSPC : errno;
     if (file >= 0) {
         close(file);
-        status =
-            mdb_env_open(store->database.env, path, MDB_NOSUBDIR | MDB_NOLOCK | MDB_NOSYNC, 0600);
+        status = database_open(&store->database, path);
         unlink(path);
-    }
-    if (status == MDB_SUCCESS) { /* LMDB leaves this descriptor open across exec. */
-        CHECK(mdb_env_get_fd(store->database.env, &file) == MDB_SUCCESS);
-        CHECK(fcntl(file, F_SETFD, FD_CLOEXEC) == 0);
     }
     free(path);
     return status;
 }
 
-struct store *store_new(const char *folder, struct error *err)
+/* Reading beyond the end of a file that has been cut short would be a SIGBUS. */
+static int store_open_kept_file(struct store *store, const char *path, bool is_trusted)
 {
-    (void)folder_make(folder, err); /* If that fails, so does opening a file there. */
+    MDB_envinfo info;
+    MDB_stat pages;
+    struct stat file;
+    struct database *database = &store->database;
+    if (is_trusted && database_open(database, path) == MDB_SUCCESS && stat(path, &file) == 0 &&
+        mdb_env_info(database->env, &info) == 0 && mdb_env_stat(database->env, &pages) == 0 &&
+        (size_t)file.st_size >= (info.me_last_pgno + 1) * pages.ms_psize) {
+        return MDB_SUCCESS;
+    }
+    mdb_env_close(database->env);
+    CHECK(mdb_env_create(&database->env) == MDB_SUCCESS);
+    return unlink(path) == 0 || errno == ENOENT ? database_open(database, path) : errno;
+}
+
+static struct store *store_alloc(const char *folder)
+{
+    (void)folder_make(folder, &(struct error){0}); /* If that fails, so does opening a file there. */
     struct store *store = memory_zeroed(1, sizeof *store);
     store->folder = memory_strdup(folder);
+    store->lock = -1;
     CHECK(mdb_env_create(&store->database.env) == MDB_SUCCESS);
-    if (!store_check(store, store_open_file(store)) || !store_catch_up(store)) {
+    return store;
+}
+
+static struct store *store_finish_opening(struct store *store, int status, struct error *err)
+{
+    if (!store_check(store, status) || !store_catch_up(store)) {
         *err = store->failure;
+        err->code = status == EWOULDBLOCK ? ERROR_UNAVAILABLE : ERROR_FAILED;
         store_free(store);
         return NULL;
     }
     return store;
+}
+
+struct store *store_new(const char *folder, struct error *err)
+{
+    struct store *store = store_alloc(folder);
+    return store_finish_opening(store, store_open_file(store), err);
+}
+
+struct store *store_open(const char *folder, const char *name, struct error *err)
+{
+    struct store *store = store_alloc(folder);
+    char *path = memory_printf("%s/%s.mdb", folder, name);
+    char *lock_path = memory_printf("%s/%s.lock", folder, name);
+    bool is_trusted = false;
+    store->database.is_kept = true;
+    store->lock = boot_lock_take(lock_path, &is_trusted);
+    int status = store->lock < 0 ? errno : store_open_kept_file(store, path, is_trusted);
+    free(lock_path);
+    free(path);
+    return store_finish_opening(store, status, err);
 }
 
 void store_free(struct store *store)
@@ -236,6 +295,12 @@ void store_free(struct store *store)
     store_await_writer(store);
     database_end(&store->database, ECANCELED);
     mdb_env_close(store->database.env);
+    if (store->lock >= 0) {
+        if (store->has_failed) {
+            boot_lock_distrust(store->lock);
+        }
+        close(store->lock);
+    }
     buffer_free(&store->queue);
     buffer_free(&store->writer_queue);
     free(store->folder);
@@ -247,11 +312,53 @@ const struct error *store_failure(const struct store *store)
     return store->has_failed ? &store->failure : NULL;
 }
 
+void store_commit(struct store *store)
+{
+    if (store->database.is_kept && !store->has_failed) {
+        store_check(store, database_end(&store->database, MDB_SUCCESS));
+    }
+}
+
+/* Each change may have copied another page, unless there are few to copy. */
+bool store_should_commit(const struct store *store)
+{
+    const struct database *database = &store->database;
+    return database->is_kept && database->batch &&
+           (database->batch_bytes >= KEPT_BATCH_BYTES ||
+            (database->batch_changes >= KEPT_BATCH_PAGES && database->page_count > KEPT_BATCH_PAGES));
+}
+
+void store_sync(struct store *store)
+{
+    if (store->lock >= 0 && !store->has_failed && mdb_env_sync(store->database.env, true) == 0) {
+        boot_lock_mark_synced(store->lock);
+    }
+}
+
+void store_clear(struct store *store)
+{
+    if (store_catch_up(store)) {
+        store_check(store, mdb_drop(store->database.batch, mdb_cursor_dbi(store->database.cursor), false));
+    }
+}
+
 void store_rest(struct store *store)
 {
     store_catch_up(store);
     buffer_free(&store->queue);
     buffer_free(&store->writer_queue);
+}
+
+static void store_put_now(struct store *store, struct slice key, const struct slice *parts, size_t count, size_t bytes)
+{
+    MDB_val value = {.mv_size = bytes};
+    if (store_check(store, database_prepare(&store->database, key.size + bytes)) &&
+        store_check(store, mdb_cursor_put(store->database.cursor, &(MDB_val){key.size, (void *)key.data}, &value, MDB_RESERVE))) {
+        char *at = value.mv_data;
+        for (size_t i = 0; i < count; i++) {
+            slice_copy(parts[i], &at);
+        }
+    }
 }
 
 void store_put(struct store *store, struct slice key, const struct slice *parts, size_t count)
@@ -263,6 +370,10 @@ void store_put(struct store *store, struct slice key, const struct slice *parts,
     CHECK(key.size > 0 && key.size <= STORE_KEY_BYTES_MAX);
     CHECK(sizes.value <= STORE_VALUE_BYTES_MAX);
     if (store->has_failed) {
+        return;
+    }
+    if (store->database.is_kept) {
+        store_put_now(store, key, parts, count, sizes.value);
         return;
     }
     char *at = buffer_extend(&store->queue, sizeof sizes + sizes.key + sizes.value);
@@ -293,12 +404,11 @@ static struct slice store_find(struct store *store, struct slice *key, MDB_curso
     return (struct slice){value.mv_data, value.mv_size};
 }
 
-void store_delete(struct store *store, struct slice key)
+bool store_delete(struct store *store, struct slice key)
 {
-    if (store_catch_up(store) && store_check(store, database_prepare(&store->database, 0)) &&
-        store_find(store, &key, MDB_SET).data) {
-        store_check(store, mdb_cursor_del(store->database.cursor, 0));
-    }
+    return store_catch_up(store) && store_check(store, database_prepare(&store->database, 0)) &&
+           store_find(store, &key, MDB_SET).data &&
+           store_check(store, mdb_cursor_del(store->database.cursor, 0));
 }
 
 struct slice store_get(struct store *store, struct slice key)
@@ -309,4 +419,10 @@ struct slice store_get(struct store *store, struct slice key)
 struct slice store_seek(struct store *store, struct slice *key)
 {
     return store_find(store, key, MDB_SET_RANGE);
+}
+
+struct slice store_seek_before(struct store *store, struct slice *key)
+{
+    MDB_cursor_op how = store_seek(store, key).data ? MDB_PREV : MDB_LAST;
+    return store_find(store, key, how);
 }

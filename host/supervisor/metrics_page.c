@@ -4,6 +4,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <math.h>
 
 #define GAUGE(id, label_names, text)       \
     static const struct metric_spec id = { \
@@ -26,6 +27,12 @@ GAUGE(lag, "group,topic,partition", "Records between the committed offset and th
 GAUGE(partition_stalled, "group,topic,partition", "1 while there is lag but no progress.");
 GAUGE(partition_hot_key_events, "group,topic,partition",
       "Events of one key that fill the partition's window, so that other keys wait. Otherwise 0.");
+GAUGE(waiting_events, "group,topic,partition", "Events that wait for an ordered retry, or behind one.");
+GAUGE(state_keys, "group", "Keys that have state.");
+GAUGE(timers, "group", "Timers that are set.");
+GAUGE(unhandled_timers, "group", "Timers that are due, and wait for a handler.");
+GAUGE(state_restoring_partitions, "group", "Partitions of the state log that are being restored.");
+GAUGE(state_restore_lag, "group", "Offsets of the state log that are left to restore.");
 GAUGE(blocked_writes, "topic", "Writes that wait for a failing topic.");
 GAUGE(sink_pending, "sink", "Records that a sink's broker has yet to acknowledge.");
 GAUGE(sink_certified, "sink,worker", "1 while a sink's broker is trusted to hold delayed events.");
@@ -91,6 +98,9 @@ static void read_partitions(struct metrics *levels, yyjson_mut_val *reader, cons
         if (member(partition, "lag")) {
             raise_to(metrics_series(levels, &lag, labels), number(partition, "lag"));
         }
+        if (member(partition, "waiting")) {
+            raise_to(metrics_series(levels, &waiting_events, labels), number(partition, "waiting"));
+        }
         raise_to(metrics_series(levels, &partition_hot_key_events, labels),
                  number(member(partition, "hot_key"), "events"));
         raise_to(metrics_series(levels, &partition_stalled, labels),
@@ -102,6 +112,15 @@ static void read_subscription(struct metrics *levels, yyjson_mut_val *subscripti
 {
     add(levels, &in_flight, text(subscription, "group"), number(subscription, "in_flight"));
     read_partitions(levels, subscription, "partitions");
+    struct slice group = text(subscription, "group");
+    yyjson_mut_val *log = NULL;
+    EACH_IN (log, subscription, "state_log") {
+        add(levels, &state_keys, group, number(log, "keys"));
+        add(levels, &timers, group, number(log, "timers"));
+        add(levels, &unhandled_timers, group, number(log, "unhandled_timers"));
+        add(levels, &state_restoring_partitions, group, yyjson_mut_is_true(member(log, "restoring")));
+        add(levels, &state_restore_lag, group, fmax(number(log, "end") - number(log, "offset"), 0));
+    }
 }
 
 /* Every worker tells of the one queue that they share. */

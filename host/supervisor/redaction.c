@@ -28,6 +28,7 @@ static const char *const public_paths[] = {
     "/workers/subscriptions/brokers",
     "/workers/subscriptions/outage",
     "/workers/subscriptions/partitions/topic",
+    "/workers/subscriptions/state_log/topic",
     "/workers/sinks/name",
     "/workers/sinks/queue/path",
     "/workers/blocked_topics/topic",

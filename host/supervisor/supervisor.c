@@ -278,6 +278,7 @@ static bool supervisor_start(struct supervisor *supervisor, const struct supervi
     supervisor->settings.default_state_dir = offered;
     supervisor->settings.has_chosen_state_dir = spec->settings->state_dir != NULL;
     supervisor->settings.queues_dir = memory_printf("%s/queues", dir->path);
+    supervisor->settings.copies_dir = memory_printf("%s/state", dir->path);
     supervisor->settings.host_id = random_integer();
     supervisor->observer = spec->observer;
     supervisor->reloader = reloader_open(supervisor->loop, &supervisor->settings, spec->folders,
@@ -335,6 +336,7 @@ int supervisor_run(struct loop *loop, const struct supervisor_spec *spec)
     state_dir_close(&supervisor.state_dir);
     free(supervisor.app);
     free(supervisor.settings.queues_dir);
+    free(supervisor.settings.copies_dir);
     output_flush(STDOUT_FILENO);
     dropped_lines_log(&supervisor.dropped_lines);
     output_flush(STDERR_FILENO);

@@ -114,6 +114,7 @@ static int answer_push_positions(lua_State *L, void *data)
         vm_set_slice(L, "topic", slice_of(position->topic));
         vm_set_number(L, "partition", position->partition);
         vm_set_position(L, "offset", position->offset);
+        vm_set_number(L, "waiting", (double)position->waiting_count);
         lua_rawseti(L, -2, (int)i + 1);
     }
     return 1;
@@ -190,8 +191,7 @@ struct partition_offset *lua_admin_push_positions(lua_State *L, const char *topi
     struct partition_offset *positions = lua_newuserdata(L, *count * sizeof *positions);
     struct partition_offset *next = positions;
     for (lua_pushnil(L); lua_next(L, index) != 0; lua_pop(L, 1)) {
-        *next++ = (struct partition_offset){topic, (int32_t)lua_tointeger(L, -2),
-                                            vm_check_position(L, -1)};
+        *next++ = (struct partition_offset){.topic = topic, .partition = (int32_t)lua_tointeger(L, -2), .offset = vm_check_position(L, -1)};
     }
     return positions;
 }
@@ -269,8 +269,7 @@ static void admin_on_count(void *data, int64_t count, const struct error *err)
 
 static int admin_batches(lua_State *L)
 {
-    struct partition_offset from = {admin_check_topic(L, 1), luaL_checkint(L, 2),
-                                    vm_check_position(L, 3)};
+    struct partition_offset from = {.topic = admin_check_topic(L, 1), .partition = luaL_checkint(L, 2), .offset = vm_check_position(L, 3)};
     struct admin_call *call = admin_call_new(L);
     call->request = admin_call_ops(call)->batches(call->transport, &from, admin_on_count, call);
     return 0;

@@ -162,7 +162,7 @@ static int replay_flush(lua_State *L)
 static int replay_default_retry_topic(lua_State *L)
 {
     char name[TOPIC_NAME_BYTES_MAX + 1];
-    char *topic = failure_default_retry_topic(luaL_checkstring(L, 1));
+    char *topic = failure_group_topic(luaL_checkstring(L, 1), RETRY_SUFFIX);
     memcpy(name, topic, strlen(topic) + 1); /* Pushing may raise. */
     free(topic);
     lua_pushstring(L, name);

@@ -10,6 +10,8 @@
 #include "vm/bind/publish/draft.h"
 #include "vm/shared_state.h"
 #include "vm/task.h"
+#include "state/state_record.h"
+#include "produce/topics.h"
 
 #define TESTBED_METATABLE "neap.testbed"
 
@@ -240,6 +242,27 @@ static int testing_count(lua_State *L)
 
 /* Takes a position, from 1, among all the testbed's records. Given a topic too, it returns nothing
  * for a record of any other. The name of a plain format may follow. */
+/* Likewise for a record of a state log. A waiting event is a record inside it. */
+static void testing_add_state(lua_State *L, const struct record *record)
+{
+    struct state_record state;
+    struct error ignored;
+    if (!state_record_read(&state, record->key, record->value, &ignored)) {
+        return;
+    }
+    lua_state_push_record(L, &state);
+    lua_setfield(L, -2, "state");
+    if (state.kind == STATE_WAITING) {
+        vm_push_slice(L, state.name);
+        const struct record waiting = {.topic = lua_tostring(L, -1), .partition = record->partition, .offset = position_of_number(state.offset), .timestamp_ms = state.timestamp_ms, .key = state.key, .value = state.data, .headers = state.headers};
+        testing_push_record(L, &waiting, NULL);
+        vm_set_number(L, "partition", waiting.partition);
+        vm_set_position(L, "offset", waiting.offset);
+        lua_setfield(L, -3, "waiting");
+        lua_pop(L, 1);
+    }
+}
+
 static int testing_record(lua_State *L)
 {
     const struct transport *transport = testbed_transport(testing_check(L, 1));
@@ -256,6 +279,8 @@ static int testing_record(lua_State *L)
     vm_set_position(L, "offset", record->offset);
     if (strcmp(record->topic, specs_of(L)->app_settings->schedules_topic) == 0) {
         testing_add_schedule(L, record);
+    } else if (topic_purpose_of(specs_of(L)->app_settings, record->topic) == TOPIC_FOR_STATE) {
+        testing_add_state(L, record);
     }
     return 1;
 }

@@ -12,6 +12,7 @@ struct partition_offset {
     const char *topic;
     int32_t partition;
     struct position offset;
+    int64_t waiting_count; /* Only in a group's positions: as in struct partition. */
 };
 
 /* Valid from on_assign until it is released, or the consumer is closed. */
@@ -28,6 +29,7 @@ struct partition {
      * it, and then sets `has_new_finished`, which the consumer clears once that is committed. */
     struct finished finished;
     bool has_new_finished;
+    int64_t waiting_count; /* Likewise: how many of its records wait in the group's state log. */
 
     /* The consumer's: why it cannot read past a batch, such as a corrupt one, or NULL. It keeps
      * trying, for another replica may have the batch intact. */
@@ -108,6 +110,9 @@ struct consumer_spec {
      * a group's. What is stored is then confirmed without being written anywhere. */
     const struct partition_offset *positions;
     size_t position_count;
+    /* It joins no group, and holds what consumer_add() gives it. What is stored is confirmed without
+     * being written, since only a transaction may commit it. Aborted records are never given. */
+    bool is_dynamic;
 
     const struct properties *properties; /* Over the host's own. May be NULL. */
     const struct consumer_callbacks *callbacks;
@@ -127,6 +132,8 @@ struct consumer_ops {
     int64_t (*lag)(struct consumer *consumer, struct partition *partition, struct position from);
     void (*trim)(struct consumer *consumer, struct partition *partition, struct position offset);
     void (*release)(struct consumer *consumer);
+    void (*add)(struct consumer *consumer, const struct partition_offset *positions, size_t count);
+    void (*drop)(struct consumer *consumer, struct partition *partition);
     void (*close)(struct consumer *consumer, void (*closed)(void *data), void *data);
 };
 
@@ -175,6 +182,20 @@ static inline void consumer_trim(struct consumer *consumer, struct partition *pa
                                  struct position offset)
 {
     consumer->ops->trim(consumer, partition, offset);
+}
+
+/* For a dynamic consumer: on_assign follows, with these partitions of its topics. Each is read from
+ * the group's position once no transaction can change that. If there is none, it is read from the
+ * given offset, which may be POSITION_NONE. Copies `positions`. */
+static inline void consumer_add(struct consumer *consumer, const struct partition_offset *positions, size_t count)
+{
+    consumer->ops->add(consumer, positions, count);
+}
+
+/* For a dynamic consumer: frees the partition. Of its callbacks, only on_assign may. */
+static inline void consumer_drop(struct consumer *consumer, struct partition *partition)
+{
+    consumer->ops->drop(consumer, partition);
 }
 
 /* Answers on_revoke: commits, and lets those partitions go. */

@@ -34,8 +34,8 @@ static void ownership_on_assign(void *data, struct partition **partitions, size_
         list_append(&ownership->partitions, &partitions[i]->link);
     }
     ownership->ops->on_assign(ownership, partitions, count);
-    for (size_t i = 0; ownership_is_leaving(ownership) && i < count; i++) {
-        ownership_drain(ownership, partitions[i], DURATION_MS_MAX);
+    if (ownership_is_leaving(ownership)) {
+        ownership_drain_all(ownership, DURATION_MS_MAX);
     }
     ownership_review_soon(ownership);
 }
@@ -145,6 +145,13 @@ void ownership_join_empty(struct ownership *ownership)
 void ownership_drained(struct ownership *ownership, struct partition *partition)
 {
     partition->is_drained = true;
+    ownership_review_soon(ownership);
+}
+
+void ownership_drop(struct ownership *ownership, struct partition *partition)
+{
+    list_remove(&partition->link);
+    consumer_drop(ownership->consumer, partition);
     ownership_review_soon(ownership);
 }
 

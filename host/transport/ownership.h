@@ -60,6 +60,9 @@ void ownership_join_empty(struct ownership *ownership);
 
 void ownership_drained(struct ownership *ownership, struct partition *partition);
 
+/* With a dynamic consumer: as consumer_drop(), for a partition whose state has been freed. */
+void ownership_drop(struct ownership *ownership, struct partition *partition);
+
 /* Has `on_change` called, after this call. */
 void ownership_review_soon(struct ownership *ownership);
 

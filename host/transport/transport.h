@@ -65,6 +65,7 @@ enum topic_purpose {
                           */
     TOPIC_FOR_HISTORY,   /* Keeps records for --history-retention. */
     TOPIC_FOR_CONTROL,   /* Keeps the last record of each key. */
+    TOPIC_FOR_STATE, /* Likewise, and keeps tombstones for those who return after days. */
 };
 
 /* How long a topic for schedules keeps every record. The scheduler's rules rely on it. */
@@ -86,6 +87,7 @@ struct topic_spec {
         TOPIC_CREATE,    /* With the settings below. */
         TOPIC_ON_DEMAND, /* Let a broker that makes topics on first use make this one. */
         TOPIC_ALTER,     /* It exists: set `config` on it, and then look. */
+        TOPIC_GROW, /* As TOPIC_CREATE, and adds the partitions that it lacks, if it may. */
     } mode;
     bool skips_config; /* Ask only for the id and the partitions, which fewer faults delay. */
     bool checks_rights;
@@ -133,6 +135,7 @@ struct topic_info {
 
     /* When not 0, a record with an older timestamp is refused or may be deleted. */
     int64_t kept_ms;
+    int64_t tombstone_life_ms; /* How long compaction spares a tombstone. 0 if that is not known. */
 
     /* When not 0, the topic's size limit is smaller than the transport's batches. With more than
      * this many bytes in flight at once, records that fit could be refused along with the rest. */
@@ -184,9 +187,11 @@ enum transport_capability {
     TRANSPORT_ADMINISTERS,    /* `ops->admin`. Groups then outlast the process, too. */
     TRANSPORT_REACHES_OUT,    /* Otherwise it is its own broker, and stands in for every cluster. */
     TRANSPORT_INDEXES_GROUPS, /* To find a group's topics is one question, and not one a topic. */
+    TRANSPORT_TRANSACTS, /* transaction.h, dynamic consumers, and topics for state. */
 };
 
 struct admin_ops;
+struct transaction_ops;
 
 struct transport_ops {
     bool (*write)(struct transport *transport, struct transport_write *write, struct error *err);
@@ -212,6 +217,9 @@ struct transport_ops {
                                       const char *topic, const struct properties *config,
                                       struct error *finding);
     const struct admin_ops *admin; /* See admin.h. May be NULL. */
+    /* See transaction.h. Both may be NULL, and the second is for what the first opens. */
+    struct transport *(*open_transactional)(struct transport *transport, const char *id, struct error *err);
+    const struct transaction_ops *transaction;
     bool reaches_out;
     bool indexes_groups;
 };
@@ -228,6 +236,8 @@ static inline bool transport_can(const struct transport *transport,
         return transport->ops->reaches_out;
     case TRANSPORT_INDEXES_GROUPS:
         return transport->ops->indexes_groups;
+    case TRANSPORT_TRANSACTS:
+        return transport->ops->open_transactional != NULL;
     }
     return false;
 }

@@ -29,6 +29,7 @@ static const luaL_Reg native_modules[] = {
     {"neap.host.publish", lua_publish_open},
     {"neap.host.redis", lua_redis_open},
     {"neap.host.regex", lua_regex_open},
+    {"neap.host.state", lua_state_open},
     {"neap.host.stub", lua_stub_open},
     {"neap.host.time", lua_time_open},
     {NULL, NULL},

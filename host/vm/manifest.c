@@ -10,6 +10,14 @@ static char *manifest_string(lua_State *L, const char *name)
     return text.data ? memory_strdup(text.data) : NULL;
 }
 
+static bool manifest_flag(lua_State *L, const char *name)
+{
+    vm_push_field(L, -1, name);
+    bool is_set = lua_toboolean(L, -1);
+    lua_pop(L, 1);
+    return is_set;
+}
+
 static int manifest_function(lua_State *L, const char *name)
 {
     vm_push_field(L, -1, name);
@@ -48,9 +56,8 @@ static void manifest_read_partitions(lua_State *L, struct subscription_spec *spe
         spec->partitions[spec->partition_count++] = luaL_checkint(L, -1);
         lua_pop(L, 1);
     }
-    vm_push_field(L, -2, "broadcast");
-    spec->is_broadcast = lua_toboolean(L, -1);
-    lua_pop(L, 2);
+    lua_pop(L, 1);
+    spec->is_broadcast = manifest_flag(L, "broadcast");
 }
 
 static void manifest_read_properties(lua_State *L, const char *name, struct properties *properties)
@@ -98,6 +105,7 @@ static void manifest_read_sinks(struct generation *generation, lua_State *L)
             slice_equal(vm_field_slice(L, -1, "delivery"), SLICE("fire_and_forget"));
         spec->buffer_bytes = (size_t)vm_field_number(L, -1, "buffer_bytes", 0);
         spec->give_up_ms = (int64_t)vm_field_number(L, -1, "give_up_ms", 0);
+        spec->is_plain = manifest_flag(L, "is_plain");
         manifest_read_forward(L, &spec->forward);
         struct slice delay = vm_field_slice(L, -1, "delay");
         spec->delay = (struct delay_spec){
@@ -144,6 +152,11 @@ static void manifest_read_declaration(lua_State *L, struct declaration *declarat
     } else if (slice_equal(ordering, SLICE("none"))) {
         spec->engine.ordering = ORDERING_NONE;
     }
+    spec->engine.retries_in_log = slice_equal(vm_field_slice(L, -1, "retry"), SLICE("ordered"));
+    spec->engine.is_transactional = manifest_flag(L, "exactly_once");
+    spec->engine.has_state = manifest_flag(L, "state");
+    spec->engine.state_ttl_ms = (int64_t)vm_field_number(L, -1, "state_ttl_ms", 0);
+    manifest_read_properties(L, "timers", &spec->engine.timers);
     spec->engine.concurrency = (size_t)vm_field_number(L, -1, "concurrency", 1);
     spec->engine.retry = (struct retry_policy){
         .max_attempts = (int32_t)vm_field_number(L, -1, "max_attempts", 0),

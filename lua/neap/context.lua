@@ -2,6 +2,7 @@
 
 local events = require "neap.host.event"
 local publish = require "neap.publish"
+local state = require "neap.state"
 
 local M = {}
 
@@ -17,6 +18,8 @@ local M = {}
 ---@field key string?
 ---@field headers table<string, string> The last value under each name. A null one is nil.
 ---@field tombstone true? The record has a null value. `event` then only describes it.
+---@field state table? With `state`: the key's. It is saved if the handler acks.
+---@field timer string? The name of the timer that is handled. `event` then only describes it.
 ---@field values table Shared with interceptors, for this attempt.
 ---@field [1] neap.Event Private: the event as it came, whatever `event` is set to.
 ---@field [2] neap.Disposition|false Private, under interceptors: what `next` last returned.
@@ -29,12 +32,22 @@ Context.emit = publish.emit
 ---Queues the cancelling of a delayed event, in order with the emits.
 Context.cancel = publish.emit_cancel
 
+Context.set_timer = state.set_timer
+Context.clear_timer = state.clear_timer
+
 ---The metatable for one group's contexts.
 ---@param group string
+---@param has_state boolean?
 ---@return metatable
-function M.metatable(group)
-  local shared =
-    { operation = "handle", group = group, emit = Context.emit, cancel = Context.cancel }
+function M.metatable(group, has_state)
+  local shared = {
+    operation = "handle",
+    group = group,
+    emit = Context.emit,
+    cancel = Context.cancel,
+    set_timer = has_state and Context.set_timer or state.refuse_timer,
+    clear_timer = has_state and Context.clear_timer or state.refuse_timer,
+  }
   return { __index = events.context_index(shared) }
 end
 

@@ -6,6 +6,7 @@ local disposition = require "neap.disposition"
 local errors = require "neap.errors"
 local intercept = require "neap.intercept"
 local log = require "neap.log"
+local native_state = require "neap.host.state"
 local publish = require "neap.publish"
 local results = require "neap.results"
 local task = require "neap.task"
@@ -228,13 +229,79 @@ local function direct(router, metatable)
   end)
 end
 
----The function that the host calls for each of a subscription's attempts, with its event and type.
----@param group string
----@param router neap.Router
+---The innermost step of a chain, for a handler that no route leads to.
+---@param find fun(ctx: neap.Context): function?, any? The handler, and any argument before `ctx`.
+---@return neap.Step
+local function call(find)
+  return function(ctx)
+    local handling = task.context --[[@as neap.Context]]
+    local handler, first = find(handling)
+    ctx = ctx or handling
+    if not handler then
+      handling[2] = disposition.dead_letter("no handler for the timer " .. errors.show(handling.timer))
+    elseif first then
+      handling[2] = interpret(handling, handler, protect(handler, first, ctx)) or ack()
+    else
+      handling[2] = interpret(handling, handler, protect(handler, ctx)) or ack()
+    end
+    return handling[2]
+  end
+end
+
+---@param innermost neap.Step
+---@return neap.Step
+local function intercepted(innermost)
+  return intercept.compose("handle", innermost, guard) or innermost
+end
+
+---Runs a chain between loading the key's state and saving it.
+---@param ctx neap.Context
+---@param chain neap.Step
+local function run_with_state(ctx, chain)
+  ctx.state = native_state.load()
+  local outcome = chain(ctx)
+  if outcome.kind == "ack" then
+    local state = rawget(ctx, "state")
+    local ok, err = false, "it must be a table, or nil to delete it; got "
+    if type(state) == "table" or rawequal(state, nil) then
+      ok, err = native_state.save(state) --[[@as boolean, string]]
+    else
+      err = err .. errors.show(state)
+    end
+    outcome = ok and outcome or failure(ctx, "ctx.state cannot be saved: " .. err)
+  end
+  return conclude(ctx, outcome)
+end
+
+---@param subscription neap.Subscription
+---@param metatable metatable
 ---@return function
-function M.new(group, router)
-  local metatable = context.metatable(group)
-  local chain = intercept.compose("handle", route(router), guard)
+local function stateful(subscription, metatable)
+  local state_topic = native_state.topic(subscription.spec.group)
+  local event_chain = intercepted(route(subscription.router))
+  local timer_chain = intercepted(call(function(ctx)
+    return subscription.timer_handlers[ctx.timer], ctx[1].data
+  end))
+  return function(event, event_type)
+    local ctx = setmetatable({ event, false, false, state = false }, metatable)
+    task.context = ctx
+    if event_type == "neap.timer" and ctx.topic == state_topic then
+      ctx.timer = event.data.name
+      return run_with_state(ctx, timer_chain)
+    end
+    return run_with_state(ctx, event_chain)
+  end
+end
+
+---The function that the host calls for each of a subscription's attempts, with its event and type.
+---@param subscription neap.Subscription
+---@return function
+function M.new(subscription)
+  local metatable = context.metatable(subscription.spec.group, subscription.spec.state)
+  if subscription.spec.state then
+    return stateful(subscription, metatable)
+  end
+  local chain = intercept.compose("handle", route(subscription.router), guard)
   if chain then
     return function(event)
       local ctx = setmetatable({ event, false, false }, metatable)
@@ -242,24 +309,24 @@ function M.new(group, router)
       return conclude(ctx, (chain(ctx)))
     end
   end
-  return direct(router, metatable)
+  return direct(subscription.router, metatable)
 end
 
 ---The function that the host calls for each attempt at a tombstone.
----@param group string
----@param handler neap.TombstoneHandler
+---@param subscription neap.Subscription
 ---@return function
-function M.for_tombstones(group, handler)
-  local function innermost(ctx)
-    local handling = task.context --[[@as neap.Context]]
-    handling[2] = interpret(handling, handler, protect(handler, ctx or handling)) or ack()
-    return handling[2]
-  end
-  local metatable = context.metatable(group)
-  local chain = intercept.compose("handle", innermost, guard) or innermost
+function M.for_tombstones(subscription)
+  local has_state = subscription.spec.state
+  local metatable = context.metatable(subscription.spec.group, has_state)
+  local chain = intercepted(call(function()
+    return subscription.tombstone_handler
+  end))
   return function(event)
     local ctx = setmetatable({ event, false, false, tombstone = true }, metatable)
     task.context = ctx
+    if has_state then
+      return run_with_state(ctx, chain)
+    end
     return conclude(ctx, (chain(ctx)))
   end
 end

@@ -2,6 +2,7 @@
 
 local app = require "neap.app"
 local batch = require "neap.batch"
+local check = require "neap.check"
 local connection = require "neap.connection"
 local dispatch = require "neap.dispatch"
 local hooks = require "neap.hooks"
@@ -11,6 +12,7 @@ local json = require "neap.host.json"
 local modules = require "neap.modules"
 local notices = require "neap.notices"
 local publish = require "neap.publish"
+local sink_use = require "neap.sink_use"
 local sinks = require "neap.sink"
 local subscriptions = require "neap.subscription"
 local task = require "neap.task"
@@ -61,6 +63,9 @@ local function report(is_check)
       subscription.batch_handler and { batch.describe(spec) } or subscription.router.patterns
     )
     routes[#routes + 1] = subscription.tombstone_handler and "(tombstones)"
+    for _, name in ipairs(check.sorted_keys(subscription.timer_handlers)) do
+      routes[#routes + 1] = ("(timer %s)"):format(name)
+    end
     described[i] = {
       group = spec.group,
       brokers = spec.brokers,
@@ -76,6 +81,8 @@ local function report(is_check)
       },
       ordering = spec.ordering,
       concurrency = spec.concurrency,
+      exactly_once = spec.exactly_once,
+      state = spec.state and { ttl_ms = spec.state_ttl_ms },
       retry = spec.retry,
       retry_topic = spec.retry_topic,
       dead_letter_topic = spec.dead_letter_topic,
@@ -107,12 +114,13 @@ local function load_all(folders, is_check)
       local problem = "the subscription has no handler, and would dead-letter every event"
       error(subscription.where .. problem .. "; add one with sub:on(type, handler)", 0)
     end
+    sink_use.check(subscription)
     specs[i] = subscription.spec
     specs[i].dispatch = subscription.batch_handler
         and batch.new(subscription.spec.group, subscription.batch_handler)
-      or dispatch.new(subscription.spec.group, subscription.router)
+      or dispatch.new(subscription)
     specs[i].dispatch_tombstone = subscription.tombstone_handler
-      and dispatch.for_tombstones(subscription.spec.group, subscription.tombstone_handler)
+      and dispatch.for_tombstones(subscription)
   end
   topics.prepare(specs, subscriptions.warnings)
   sinks.prepare(specs)

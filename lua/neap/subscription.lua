@@ -9,6 +9,7 @@ local host = require "neap.host"
 local router = require "neap.router"
 local service = require "neap.service"
 local source = require "neap.source"
+local state = require "neap.state"
 local task = require "neap.task"
 
 local raise, show = errors.raise, errors.show
@@ -36,9 +37,11 @@ local M = {}
 ---@field timeout neap.Duration? For one attempt: 60s.
 ---@field max_attempts integer|false? 10. False for no limit.
 ---@field backoff neap.Backoff?
----@field retry "durable"|"in_place"?
+---@field retry "ordered"|"durable"|"in_place"?
 ---@field retry_topic string? `<group>.__retry`
 ---@field dead_letter_topic string|false? `<group>.__deadletter`. False commits without a copy.
+---@field exactly_once boolean? An event's emits, dead letter and commit are one transaction.
+---@field state boolean|neap.StateOptions|nil `ctx.state` and timers. It implies `exactly_once`.
 
 local OPTIONS = {
   group = true,
@@ -58,6 +61,8 @@ local OPTIONS = {
   retry = true,
   retry_topic = true,
   dead_letter_topic = true,
+  exactly_once = true,
+  state = true,
   properties = true,
   brokers = true,
   admin = true,
@@ -66,7 +71,7 @@ local OPTIONS = {
 local BACKOFF_OPTIONS = { min = true, max = true, factor = true, jitter = true }
 local STARTS = { earliest = "earliest", latest = "latest" }
 local ORDERINGS = { partition = "partition", key = "key", none = "none" }
-local RETRIES = { durable = "durable", in_place = "in_place" }
+local RETRIES = { ordered = "ordered", durable = "durable", in_place = "in_place" }
 
 local GROUP_BYTES_MAX = 255
 
@@ -77,6 +82,8 @@ local GROUP_BYTES_MAX = 255
 ---@field router neap.Router
 ---@field batch_handler neap.BatchHandler? In place of routes.
 ---@field tombstone_handler neap.TombstoneHandler?
+---@field timer_handlers table<string, neap.TimerHandler>
+---@field handlers function[] Of every kind.
 ---@field has_chosen_retry boolean
 ---@field where string
 local Subscription = {}
@@ -147,6 +154,21 @@ local function read_own_topic(option, name, spec, suffix)
   return check.topic(option, given(name, group .. suffix), spec.brokers)
 end
 
+---Where there is no order to keep, a retry need not wait in the state log, unless it must be in a
+---transaction.
+---@param spec table
+---@param options neap.SubscribeOptions
+---@return string
+local function read_retry(spec, options)
+  local has_order = spec.ordering ~= "none" or spec.exactly_once
+  local default = has_order and options.retry_topic == nil and "ordered" or "durable"
+  local retry = check.choice("retry", given(options.retry, default), RETRIES)
+  if retry == "ordered" and not has_order then
+    raise('retry = "ordered" has no order to keep with ordering = "none"; remove one')
+  end
+  return retry
+end
+
 ---@param options neap.SubscribeOptions
 ---@return table
 local function read_spec(options)
@@ -167,8 +189,10 @@ local function read_spec(options)
     ordering = check.choice("ordering", given(options.ordering, "partition"), ORDERINGS),
     concurrency = check.integer("concurrency", given(options.concurrency, 64), 1, 100000),
     timeout_ms = check.positive_duration("timeout", given(options.timeout, 60)),
-    retry = check.choice("retry", given(options.retry, "durable"), RETRIES),
+    timers = {},
   }
+  state.read_subscription(spec, options)
+  spec.retry = read_retry(spec, options)
   if options.max_attempts ~= false then
     spec.max_attempts =
       check.integer("max_attempts", given(options.max_attempts, 10), 1, 2 ^ 31 - 1)
@@ -180,7 +204,7 @@ local function read_spec(options)
   if spec.retry == "durable" then
     spec.retry_topic = read_own_topic("retry_topic", options.retry_topic, spec, ".__retry")
   elseif options.retry_topic ~= nil then
-    raise('retry_topic has no use with retry = "in_place"; remove one')
+    raise('retry_topic has no use with retry = "%s"; remove one', spec.retry)
   end
   if options.dead_letter_topic ~= false then
     spec.dead_letter_topic =
@@ -244,6 +268,8 @@ local function check_topics_apart(spec)
     spec.retry_topic == host.schedules_topic or spec.dead_letter_topic == host.schedules_topic
   then
     raise("%s is the schedules topic; name another", host.schedules_topic)
+  elseif consumes(spec, spec.group .. ".__state") or spec.dead_letter_topic == spec.group .. ".__state" then
+    raise("%s.__state is the group's state topic; name another", spec.group)
   elseif touches_retries(spec, spec) then
     raise("retry_topic %s is used for something else too; name another", show(spec.retry_topic))
   end
@@ -262,6 +288,7 @@ function M.subscribe(options)
   local spec = read_spec(options)
   check_topics_apart(spec)
   local subscription = { spec = spec, router = router.new(), where = errors.where() }
+  subscription.timer_handlers, subscription.handlers = {}, {}
   subscription.has_chosen_retry = options.retry ~= nil or options.retry_topic ~= nil
   M.all[#M.all + 1] = setmetatable(subscription, Subscription)
   return subscription
@@ -290,6 +317,7 @@ function Subscription:on(event_type, handler)
     local warning = "%sthis route for %s replaces an earlier one"
     M.warnings[#M.warnings + 1] = warning:format(errors.where(), show(event_type))
   end
+  table.insert(self.handlers, handler)
   return self
 end
 
@@ -327,9 +355,12 @@ function Subscription:batch(options, handler)
     raise(
       "a batch handler gets every event, and this subscription has a handler; use another group"
     )
+  elseif self.spec.state then
+    raise("a batch has many keys, and so no ctx.state; use sub:on, or exactly_once without state")
   end
   batch.read_options(self.spec, options)
   self.batch_handler = check.type("sub:batch: the handler", handler, "function")
+  table.insert(self.handlers, handler)
   if not self.has_chosen_retry then
     self.spec.retry, self.spec.retry_topic = "in_place", nil
   end
@@ -347,6 +378,25 @@ function Subscription:on_tombstone(handler)
     raise("this subscription has a tombstone handler already; remove one")
   end
   self.tombstone_handler = check.type("sub:on_tombstone: the handler", handler, "function")
+  table.insert(self.handlers, handler)
+  return self
+end
+
+---Handles the timers of that name, each in its key's lane.
+---@param name string
+---@param handler neap.TimerHandler
+---@return neap.Subscription self
+function Subscription:on_timer(name, handler)
+  check_self("on_timer", self)
+  task.check_loading("sub:on_timer")
+  if not self.spec.state then
+    state.refuse_timer()
+  elseif self.timer_handlers[state.check_timer_name("sub:on_timer", name)] then
+    raise("the timer %s has a handler already; remove one", show(name))
+  end
+  self.timer_handlers[name] = check.type("sub:on_timer: the handler", handler, "function")
+  self.spec.timers[name] = ""
+  table.insert(self.handlers, handler)
   return self
 end
 

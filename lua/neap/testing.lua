@@ -13,7 +13,9 @@ end
 
 local native = require "neap.host.testing"
 local records = require "neap.testing.records"
+local state = require "neap.testing.state"
 local stubs = require "neap.testing.stubs"
+local value = require "neap.value"
 
 local M = {}
 
@@ -270,10 +272,27 @@ function App:published(topic, options)
   return records.published(testbed, topic, self._delivered, options.format)
 end
 
----The delayed events and durable retries that are pending, soonest first.
+---The delayed events and retries that are pending, soonest first.
 ---@return neap.testing.Schedule[]
 function App:scheduled()
   return records.scheduled(testbed_of(self, "scheduled"))
+end
+
+---A key's committed state, or nil if it has none.
+---@param group string
+---@param key string|number
+---@return table?
+function App:state(group, key)
+  return (state.of_key(testbed_of(self, "state"), check.text("the group", group), value.str(key)))
+end
+
+---A key's timers, by name.
+---@param group string
+---@param key string|number
+---@return table<string, neap.Timer>
+function App:timers(group, key)
+  local testbed = testbed_of(self, "timers")
+  return select(2, state.of_key(testbed, check.text("the group", group), value.str(key)))
 end
 
 ---The dead letters of all groups, oldest first.

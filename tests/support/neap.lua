@@ -211,6 +211,20 @@ function Host:ready()
   return self
 end
 
+local function signal_workers(host, signal)
+  for _, pid in ipairs(host:children()) do
+    assert(uv.kill(pid, signal))
+  end
+end
+
+function Host:freeze_workers()
+  signal_workers(self, "sigstop")
+end
+
+function Host:thaw_workers()
+  signal_workers(self, "sigcont")
+end
+
 function Host:assert_no_crash()
   for i, line in ipairs(self.stderr) do
     if

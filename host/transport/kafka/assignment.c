@@ -26,7 +26,7 @@ static void assignment_fail(struct kafka_consumer *consumer, const struct error 
 static bool assignment_is_incremental(struct kafka_consumer *consumer)
 {
     const char *protocol = rd_kafka_rebalance_protocol(consumer->client.rk);
-    return protocol && strcmp(protocol, "COOPERATIVE") == 0;
+    return consumer->spec.is_dynamic || (protocol && strcmp(protocol, "COOPERATIVE") == 0);
 }
 
 /* Tells librdkafka to start or stop reading `partitions`, in the way its protocol wants. */
@@ -104,6 +104,7 @@ static void assignment_inherit_finished(const struct kafka_consumer *consumer,
         commit_metadata_read_finished((struct slice){commit->metadata, commit->metadata_size},
                                       commit->offset, &partition->finished,
                                       &assigned->finished_epoch);
+        partition->waiting_count = commit_metadata_read_waiting((struct slice){commit->metadata, commit->metadata_size});
     }
 }
 
@@ -126,7 +127,9 @@ static void assignment_take(struct kafka_consumer *consumer,
         int64_t committed = offset_in(consumer->committed, entry);
         assignment_inherit_finished(consumer, assigned);
         int64_t start = offset_in(starts, entry);
-        if (committed == OFFSET_NONE && assignment_is_in_successor(consumer, entry)) {
+        if (consumer->spec.is_dynamic && entry->offset >= 0) {
+            start = committed == OFFSET_NONE ? entry->offset : OFFSET_NONE;
+        } else if (committed == OFFSET_NONE && assignment_is_in_successor(consumer, entry)) {
             start = 0; /* As a number it can be committed at once, for other members to find. */
         } else if (committed == OFFSET_NONE) {
             assignment_find_start(consumer, entry, &start);
@@ -141,7 +144,7 @@ static void assignment_take(struct kafka_consumer *consumer,
         partitions[i] = &assigned->partition;
         if (committed != OFFSET_NONE) {
             /* Given no number, the library first waits for any commit of its own. */
-            entry->offset = consumer->spec.group ? RD_KAFKA_OFFSET_STORED : committed;
+            entry->offset = kafka_consumer_commits(consumer) ? RD_KAFKA_OFFSET_STORED : committed;
         } else {
             entry->offset = start != OFFSET_NONE ? start : RD_KAFKA_OFFSET_BEGINNING;
         }
@@ -149,6 +152,11 @@ static void assignment_take(struct kafka_consumer *consumer,
     assignment_answer(consumer, true, arriving);
     list_drop(&consumer->arriving);
     list_drop(&consumer->committed);
+    if (consumer->added) {
+        consumer->arriving = consumer->added;
+        consumer->added = NULL;
+        timer_soon(&consumer->retry);
+    }
     consumer->spec.callbacks->on_assign(consumer->spec.data, partitions, count);
     free((void *)partitions);
 }
@@ -254,7 +262,7 @@ static void assignment_prepare(void *data)
     const struct consumer_spec *spec = &consumer->spec;
     if (commit_is_asking(consumer)) {
         timer_start(&consumer->retry, ASSIGNMENT_RETRY_MS); /* One question at a time. */
-    } else if (spec->group == NULL && spec->position_count == 0 &&
+    } else if (spec->group == NULL && spec->position_count == 0 && !spec->is_dynamic &&
                consumer->topics_listed < spec->topic_count) {
         struct topic_spec topic = {.name = spec->topics[consumer->topics_listed],
                                    .skips_config = true};
@@ -281,7 +289,34 @@ void assignment_take_all(struct kafka_consumer *consumer, const struct partition
     timer_soon(&consumer->retry);
 }
 
+void assignment_add(struct kafka_consumer *consumer, const struct partition_offset *positions, size_t count)
+{
+    CHECK(consumer->spec.is_dynamic);
+    consumer->quiet_ticks = 0;
+    if (consumer->needs_restart) {
+        return;
+    }
+    if (consumer->arriving == NULL) {
+        assignment_take_all(consumer, positions, count);
+        return;
+    }
+    consumer->added = consumer->added ? consumer->added : rd_kafka_topic_partition_list_new(0);
+    for (size_t i = 0; i < count; i++) {
+        rd_kafka_topic_partition_list_add(consumer->added, positions[i].topic, positions[i].partition)->offset = position_number(positions[i].offset);
+    }
+}
+
 /* ---- Leaving ---- */
+
+void assignment_drop(struct kafka_consumer *consumer, struct kafka_partition *assigned)
+{
+    rd_kafka_topic_partition_list_t *dropped = rd_kafka_topic_partition_list_new(1);
+    kafka_partition_add_to(dropped, assigned);
+    kafka_partition_set_paused(consumer, assigned, false); /* A pause would outlast the assignment. */
+    kafka_partition_free(consumer, assigned);
+    assignment_answer(consumer, false, dropped);
+    rd_kafka_topic_partition_list_destroy(dropped);
+}
 
 /* The group waits max.poll.interval.ms for a member to rejoin. Leave it time to do that. */
 static int64_t assignment_patience_ms(struct kafka_consumer *consumer)
@@ -333,7 +368,7 @@ void assignment_release(struct kafka_consumer *consumer)
 static void assignment_ask_restart_within(struct kafka_consumer *consumer, int64_t patience_ms)
 {
     consumer->needs_restart = true;
-    consumer->owes_answer = consumer->arriving || consumer->leaving;
+    consumer->owes_answer = !consumer->spec.is_dynamic && (consumer->arriving || consumer->leaving);
     list_drop(&consumer->arriving);
     list_drop(&consumer->leaving);
     transport_abandon(&consumer->kafka->transport, consumer->request);
@@ -421,6 +456,7 @@ void assignment_close(struct kafka_consumer *consumer)
         assignment_answer(consumer, true, consumer->arriving);
     }
     list_drop(&consumer->arriving);
+    list_drop(&consumer->added);
     list_drop(&consumer->committed);
     for (struct table_node *node = table_next(&consumer->partitions, NULL); node;) {
         struct kafka_partition *assigned = CONTAINER_OF(node, struct kafka_partition, node);

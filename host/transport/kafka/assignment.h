@@ -10,6 +10,10 @@ void assignment_init(struct kafka_consumer *consumer);
 void assignment_take_all(struct kafka_consumer *consumer, const struct partition_offset *positions,
                          size_t count);
 
+/* As consumer_add() and consumer_drop(). */
+void assignment_add(struct kafka_consumer *consumer, const struct partition_offset *positions, size_t count);
+void assignment_drop(struct kafka_consumer *consumer, struct kafka_partition *assigned);
+
 void assignment_on_rebalance(rd_kafka_t *rk, rd_kafka_resp_err_t change,
                              rd_kafka_topic_partition_list_t *partitions, void *opaque);
 

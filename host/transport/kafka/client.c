@@ -113,7 +113,7 @@ static void client_on_log(const rd_kafka_t *rk, int level, const char *facility,
      * of properties serves both types of client, and each would warn about the other's. */
     static const char *const echoes[] = {"FAIL",      "FATAL",  "SSL",        "SSLCERTVRFY",
                                          "SSLPASSWD", "OFFSET", "COMMITFAIL", "CONFWARN",
-                                         "TERMINATE", "GETPID"};
+                                         "TERMINATE", "GETPID", "TXNERR", "ADDPARTS", "ADDOFFSETS"};
     if (client_log_has_secret(facility, text)) {
         return;
     }
@@ -254,11 +254,17 @@ static void client_on_wake_closed(uv_handle_t *handle)
     client->closed(client->serve.data);
 }
 
-/* In the thread pool. */
-static void client_destroy(uv_work_t *work)
+static void client_destroy(struct client *client)
 {
-    struct client *client = CONTAINER_OF(work, struct client, destroy);
+    if (client->before_destroy) {
+        client->before_destroy(client->serve.data);
+    }
     rd_kafka_destroy_flags(client->rk, RD_KAFKA_DESTROY_F_NO_CONSUMER_CLOSE);
+}
+
+static void client_destroy_in_pool(uv_work_t *work)
+{
+    client_destroy(CONTAINER_OF(work, struct client, destroy));
 }
 
 static void client_on_destroyed(uv_work_t *work, int status)
@@ -294,7 +300,7 @@ static void client_detach(struct client *client, void (*closed)(void *data))
 void client_close(struct client *client, void (*closed)(void *data))
 {
     client_detach(client, closed);
-    CHECK(uv_queue_work(client->wake.loop, &client->destroy, client_destroy, client_on_destroyed) ==
+    CHECK(uv_queue_work(client->wake.loop, &client->destroy, client_destroy_in_pool, client_on_destroyed) ==
           0);
 }
 
@@ -302,7 +308,7 @@ void client_close(struct client *client, void (*closed)(void *data))
 static void *client_destroy_abandoned(void *data)
 {
     struct client *client = data;
-    rd_kafka_destroy_flags(client->rk, RD_KAFKA_DESTROY_F_NO_CONSUMER_CLOSE);
+    client_destroy(client);
     client->release(client->serve.data);
     return NULL;
 }
@@ -360,6 +366,7 @@ static enum error_code client_error_code(rd_kafka_resp_err_t code)
     case RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED:
     case RD_KAFKA_RESP_ERR_GROUP_AUTHORIZATION_FAILED:
     case RD_KAFKA_RESP_ERR_CLUSTER_AUTHORIZATION_FAILED:
+    case RD_KAFKA_RESP_ERR_TRANSACTIONAL_ID_AUTHORIZATION_FAILED:
         return ERROR_DENIED;
     default:
         return ERROR_UNAVAILABLE;

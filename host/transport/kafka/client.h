@@ -21,6 +21,7 @@ struct client {
     uv_work_t destroy;
     void (*closed)(void *data);
     void (*release)(void *data);
+    void (*before_destroy)(void *data); /* The owner may set it. It runs off the loop. */
 };
 
 /* A configuration with neap's defaults for that type, then `host`'s properties, then `own`, which

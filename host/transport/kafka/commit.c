@@ -9,34 +9,46 @@ enum {
 
 /* ---- Writing ---- */
 
-static void commit_write_metadata(const struct kafka_consumer *consumer,
-                                  struct kafka_partition *assigned)
+static void commit_write_metadata(struct kafka_partition *assigned, int64_t offset, size_t bytes_max, struct finished *finished)
 {
     if (assigned->epoch > assigned->finished_epoch) {
         assigned->finished_epoch = assigned->epoch;
     }
     assigned->metadata.size = 0;
-    commit_metadata_write(&assigned->metadata, consumer->metadata_bytes_max,
-                          assigned->identity ? &assigned->identity->id : &(struct topic_id){0},
-                          assigned->stored, &assigned->partition.finished,
-                          assigned->finished_epoch);
+    commit_metadata_write(&assigned->metadata, bytes_max, assigned->identity ? &assigned->identity->id : &(struct topic_id){0}, offset, finished, assigned->finished_epoch);
+    commit_metadata_write_waiting(&assigned->metadata, bytes_max, assigned->partition.waiting_count);
 }
 
-static void commit_add_to(rd_kafka_topic_partition_list_t *list, struct kafka_partition *assigned)
+static void commit_add_to(rd_kafka_topic_partition_list_t *list, struct kafka_partition *assigned, int64_t offset)
 {
     rd_kafka_topic_partition_t *commit = kafka_partition_add_to(list, assigned);
-    commit->offset = assigned->stored;
-    rd_kafka_topic_partition_set_leader_epoch(
-        commit, leader_epochs_take(&assigned->epochs, assigned->stored));
+    commit->offset = offset;
+    rd_kafka_topic_partition_set_leader_epoch(commit, leader_epochs_take(&assigned->epochs, offset));
     if (assigned->metadata.size > 0) {
         commit->metadata_size = assigned->metadata.size;
-        commit->metadata =
-            rd_kafka_mem_malloc(NULL, commit->metadata_size); /* Its list frees it. */
+        commit->metadata = rd_kafka_mem_malloc(NULL, commit->metadata_size); /* Its list frees it. */
         memcpy(commit->metadata, assigned->metadata.data, commit->metadata_size);
     }
 }
 
-/* With no group there is nobody to tell. */
+rd_kafka_topic_partition_list_t *commit_list_for_transaction(struct kafka_consumer *source, const struct transaction_commit *commit, bool omits_finished)
+{
+    rd_kafka_topic_partition_list_t *list = rd_kafka_topic_partition_list_new((int)commit->count);
+    for (size_t i = 0; i < commit->count; i++) {
+        struct kafka_partition *assigned = kafka_partition_of(commit->offsets[i].partition);
+        int64_t offset = position_number(commit->offsets[i].offset);
+        struct finished listed = {0}; /* A copy, since it may be cut to fit. */
+        if (!omits_finished) {
+            finished_copy(&listed, &assigned->partition.finished);
+        }
+        commit_write_metadata(assigned, offset, source->metadata_bytes_max, &listed);
+        commit_add_to(list, assigned, offset);
+        finished_free(&listed);
+    }
+    return list;
+}
+
+/* There is no group to tell, or a transaction has told it. */
 static void commit_confirm_stored(struct kafka_consumer *consumer)
 {
     for (struct list *link; !consumer->closed && (link = list_shift(&consumer->unflushed));) {
@@ -50,7 +62,7 @@ static void commit_confirm_stored(struct kafka_consumer *consumer)
 void commit_flush(struct kafka_consumer *consumer)
 {
     timer_stop(&consumer->flush);
-    if (consumer->spec.group == NULL) {
+    if (!kafka_consumer_commits(consumer)) {
         commit_confirm_stored(consumer);
         return;
     }
@@ -64,12 +76,12 @@ void commit_flush(struct kafka_consumer *consumer)
             kafka_partition_add_to(stored, assigned)->offset = RD_KAFKA_OFFSET_INVALID;
             continue;
         }
-        commit_write_metadata(consumer, assigned);
-        commit_add_to(stored, assigned);
+        commit_write_metadata(assigned, assigned->stored, consumer->metadata_bytes_max, &assigned->partition.finished);
+        commit_add_to(stored, assigned, assigned->stored);
         /* The library's own commits wait out a rebalance, which a step back must not do either. */
         if (assigned->revoked ||
             assigned->stored < position_number(assigned->partition.committed)) {
-            commit_add_to(urgent, assigned);
+            commit_add_to(urgent, assigned, assigned->stored);
         }
     }
     if (stored->cnt > 0) {
@@ -116,7 +128,7 @@ void commit_restate(struct kafka_consumer *consumer, struct kafka_partition *ass
 void commit_renew(struct kafka_consumer *consumer)
 {
     int64_t now_ms = loop_now_ms(consumer->kafka->loop);
-    if (consumer->spec.group == NULL || now_ms < consumer->renew_at_ms) {
+    if (!kafka_consumer_commits(consumer) || now_ms < consumer->renew_at_ms) {
         return;
     }
     consumer->renew_at_ms = now_ms + COMMIT_RENEW_MS;
@@ -201,7 +213,7 @@ rd_kafka_topic_partition_list_t *commit_list_owed(struct kafka_consumer *consume
     rd_kafka_topic_partition_list_t *owed = rd_kafka_topic_partition_list_new(0);
     for (struct table_node *node = NULL; (node = table_next(&consumer->partitions, node));) {
         const struct kafka_partition *assigned = CONTAINER_OF(node, struct kafka_partition, node);
-        if (consumer->spec.group && commit_is_owed(assigned)) {
+        if (kafka_consumer_commits(consumer) && commit_is_owed(assigned)) {
             kafka_partition_add_to(owed, assigned)->offset = assigned->stored;
         }
     }

@@ -9,6 +9,7 @@
 #include "base/text.h"
 
 #define ID_PREFIX "neap.topic.id="
+#define WAITING_PREFIX "neap.waiting="
 #define FINISHED_PREFIX "neap.finished=1:"
 
 enum {
@@ -82,6 +83,15 @@ void commit_metadata_write(struct buffer *out, size_t bytes_max, const struct to
     }
 }
 
+void commit_metadata_write_waiting(struct buffer *out, size_t bytes_max, int64_t count)
+{
+    size_t size = out->size;
+    if (count > 0) {
+        buffer_printf(out, "%s" WAITING_PREFIX "%" PRId64, size > 0 ? " " : "", count);
+    }
+    out->size = out->size <= bytes_max ? out->size : size;
+}
+
 /* ---- Reading ---- */
 
 /* What follows `prefix` in the first word that has it, or null. */
@@ -104,6 +114,12 @@ struct topic_id commit_metadata_read_id(struct slice text)
         memcpy(id.text, word.data, word.size);
     }
     return id;
+}
+
+int64_t commit_metadata_read_waiting(struct slice text)
+{
+    int64_t count = 0;
+    return text_to_integer(find_word(text, SLICE(WAITING_PREFIX)), &count) && count > 0 ? count : 0;
 }
 
 static bool bit_at(struct slice bytes, uint64_t bit)

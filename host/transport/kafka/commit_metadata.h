@@ -1,7 +1,8 @@
-/* The text that goes with a committed offset. It has up to two words:
+/* The text that goes with a committed offset. It has up to three words:
  *
  *     neap.topic.id=ID                              the topic that the offset belongs to
  *     neap.finished=1:OFFSET:END:EPOCH:SHIFT:OPEN   the records from OFFSET to END that are settled
+ *     neap.waiting=COUNT                            how many records wait in the state log
  *
  * 1 is the format, and EPOCH is a leader epoch that none of those records is newer than. OPEN lists
  * the records in that range that are not settled, as base64 of a Rice code. For each, the number of
@@ -24,6 +25,11 @@ bool commit_metadata_fits(size_t bytes_max, size_t count, int64_t span);
 /* Appends the text for a commit of `offset`. It first cuts `finished` to what fits. */
 void commit_metadata_write(struct buffer *out, size_t bytes_max, const struct topic_id *id,
                            int64_t offset, struct finished *finished, int32_t epoch);
+
+/* Appends the word for a count that is not 0, if there is room. */
+void commit_metadata_write_waiting(struct buffer *out, size_t bytes_max, int64_t count);
+
+int64_t commit_metadata_read_waiting(struct slice text);
 
 /* Not known for a commit that another kind of client made. */
 struct topic_id commit_metadata_read_id(struct slice text);

@@ -6,6 +6,8 @@
 #include "base/loop.h"
 #include "base/properties.h"
 
+enum { EMBEDDED_BROKER_PARTITIONS = 4 }; /* Of a topic that it makes on first use. */
+
 struct embedded_broker;
 
 /* Other clients can bootstrap from `listener`, whose socket it duplicates. */

@@ -27,6 +27,7 @@ struct kafka {
     struct list requests;
     struct topic_batcher batchers[BATCH_KIND_COUNT];
     struct side_producer sides[SIDE_COUNT];
+    struct transactor *transactor; /* NULL unless the producer is transactional. */
 
     /* Opens another transport of this kind, with `own` over the properties in the settings. */
     struct transport *(*open_side)(struct loop *loop, const struct settings *settings,

@@ -5,6 +5,7 @@
 #include "transport/kafka/kafka_topic.h"
 #include "transport/kafka/property.h"
 #include "transport/kafka/topic_config.h"
+#include "transport/kafka/transactor.h"
 
 /* Returns false when the producer's queue is empty. */
 static bool kafka_serve_one(struct kafka *kafka)
@@ -33,15 +34,18 @@ static bool kafka_serve_one(struct kafka *kafka)
     return true;
 }
 
-static void kafka_on_client_closed(void *data)
+static void kafka_on_client_abandoned(void *data)
 {
     struct kafka *kafka = data;
-    void (*closed)(void *data) = kafka->closed;
-    void *closed_data = kafka->closed_data;
     request_free_all(kafka);
     properties_free(&kafka->conceded);
-    free(kafka);
-    closed(closed_data);
+    kafka->closed(kafka->closed_data);
+}
+
+static void kafka_on_client_closed(void *data)
+{
+    kafka_on_client_abandoned(data);
+    free(data);
 }
 
 static void kafka_on_admin_client_closed(void *data)
@@ -69,8 +73,15 @@ static void kafka_serve(void *data)
         while (kafka_serve_one(kafka)) {
         }
         kafka_topic_free_all(kafka);
-        client_close(&kafka->producer, kafka_on_client_closed);
+        if (kafka->transactor && !transactor_close(kafka)) {
+            client_abandon(&kafka->producer, kafka_on_client_abandoned, free);
+        } else {
+            client_close(&kafka->producer, kafka_on_client_closed);
+        }
         return;
+    }
+    if (kafka->transactor) {
+        transactor_serve(kafka);
     }
     while (kafka_serve_one(kafka)) {
         if (loop_turn_is_over(kafka->loop)) {
@@ -85,6 +96,9 @@ static void kafka_close(struct transport *transport, void (*closed)(void *data),
     struct kafka *kafka = kafka_of(transport);
     kafka->closed = closed;
     kafka->closed_data = data;
+    if (kafka->transactor) {
+        transactor_close(kafka);
+    }
     health_close(kafka);
     metadata_free(transport);
     topic_batchers_close(kafka);
@@ -99,6 +113,20 @@ static enum topic_verdict kafka_judge_topic(struct transport *transport, enum to
     return topic_config_judge(kafka_of(transport)->settings, purpose, topic, config, finding);
 }
 
+static struct transport *kafka_open_transactional(struct transport *transport, const char *id, struct error *err)
+{
+    const struct kafka *parent = kafka_of(transport);
+    struct properties own = {0};
+    transactor_configure(&own, &parent->settings->properties, id);
+    struct transport *opened = parent->open_side(parent->loop, parent->settings, &own, err);
+    properties_free(&own);
+    if (opened) {
+        transactor_open(kafka_of(opened));
+        kafka_of(opened)->producer.before_destroy = transactor_free;
+    }
+    return opened;
+}
+
 static const struct transport_ops kafka_ops = {
     .write = producer_write,
     .place = partitioner_place_key,
@@ -111,6 +139,8 @@ static const struct transport_ops kafka_ops = {
     .close = kafka_close,
     .judge_topic = kafka_judge_topic,
     .admin = &kafka_admin_ops,
+    .open_transactional = kafka_open_transactional,
+    .transaction = &transactor_ops,
     .reaches_out = true,
     .indexes_groups = true,
 };

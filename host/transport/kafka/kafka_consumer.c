@@ -22,16 +22,6 @@ enum {
     KAFKA_CONSUMER_IDLE_FETCH_WAIT_MS = 1000,
 };
 
-static struct kafka_consumer *kafka_consumer_of(struct consumer *base)
-{
-    return CONTAINER_OF(base, struct kafka_consumer, base);
-}
-
-static struct kafka_partition *kafka_partition_of(struct partition *partition)
-{
-    return CONTAINER_OF(partition, struct kafka_partition, partition);
-}
-
 /* A fetch returns as soon as there is a record, so a long wait delays none, unless it is for more
  * bytes or on the mock. But a partition that is resumed or assigned is not in that fetch, and so
  * the wait is short while there is work. The library reads the property for each request. */
@@ -86,8 +76,7 @@ static bool kafka_consumer_can_record(struct consumer *base, size_t open_count,
                                       struct position from, struct position end)
 {
     const struct kafka_consumer *consumer = kafka_consumer_of(base);
-    return consumer->spec.group == NULL ||
-           consumer->metadata_bytes_max < COMMIT_METADATA_BYTES_MIN ||
+    return !kafka_consumer_commits(consumer) || consumer->metadata_bytes_max < COMMIT_METADATA_BYTES_MIN ||
            commit_metadata_fits(consumer->metadata_bytes_max, open_count,
                                 position_number(end) - position_number(from));
 }
@@ -105,6 +94,16 @@ static void kafka_consumer_on_commit(rd_kafka_t *rk, rd_kafka_resp_err_t code,
 static void kafka_consumer_release(struct consumer *base)
 {
     assignment_release(kafka_consumer_of(base));
+}
+
+static void kafka_consumer_add(struct consumer *base, const struct partition_offset *positions, size_t count)
+{
+    assignment_add(kafka_consumer_of(base), positions, count);
+}
+
+static void kafka_consumer_drop(struct consumer *base, struct partition *partition)
+{
+    assignment_drop(kafka_consumer_of(base), kafka_partition_of(partition));
 }
 
 static int64_t kafka_consumer_lag(struct consumer *base, struct partition *partition,
@@ -239,6 +238,8 @@ static const struct consumer_ops kafka_consumer_ops = {
     .can_record = kafka_consumer_can_record,
     .lag = kafka_consumer_lag,
     .release = kafka_consumer_release,
+    .add = kafka_consumer_add,
+    .drop = kafka_consumer_drop,
     .close = kafka_consumer_close,
 };
 
@@ -268,7 +269,11 @@ static rd_kafka_conf_t *kafka_consumer_conf_new(const struct settings *settings,
     /* We store what is settled. The library commits it, for it alone knows when that can work. */
     client_conf_set(conf, "enable.auto.offset.store", "false");
     client_conf_set(conf, "enable.auto.commit",
-                    spec->group && spec->start == START_COMMITTED ? "true" : "false");
+                    spec->group && spec->start == START_COMMITTED && !spec->is_dynamic ? "true" : "false");
+    if (spec->is_dynamic || (spec->group && spec->start != START_COMMITTED)) {
+        /* These read neap's own logs, or for a transaction. Offsets are then stable ones too. */
+        client_conf_set(conf, "isolation.level", "read_committed");
+    }
     client_conf_set(conf, "auto.offset.reset", "earliest");
     client_conf_set(conf, "enable.partition.eof", "true");
     client_conf_set(conf, "allow.auto.create.topics", "false");
@@ -321,7 +326,7 @@ struct consumer *kafka_consume(struct transport *transport, const struct consume
     }
     password_configure(kafka, conf);
     struct kafka_consumer *consumer = memory_zeroed(1, sizeof *consumer);
-    if (spec->group && spec->position_count == 0) {
+    if (spec->group && spec->position_count == 0 && !spec->is_dynamic) {
         consumer->membership =
             kafka_consumer_conf_inherit(conf, kafka->settings->brokers, spec->group);
     }
@@ -350,7 +355,7 @@ struct consumer *kafka_consume(struct transport *transport, const struct consume
     identity_init(consumer, spec->replaced, assignment_ask_restart);
     if (kafka_consumer_joins_group(consumer)) {
         kafka_consumer_subscribe(consumer);
-    } else {
+    } else if (!spec->is_dynamic) {
         assignment_take_all(consumer, spec->positions, spec->position_count);
     }
     return &consumer->base;

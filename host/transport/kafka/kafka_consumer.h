@@ -55,6 +55,7 @@ struct kafka_consumer {
     rd_kafka_topic_partition_list_t *arriving;
     rd_kafka_topic_partition_list_t *leaving;
     rd_kafka_topic_partition_list_t *committed; /* The group's positions in `arriving`. */
+    rd_kafka_topic_partition_list_t *added; /* To a dynamic consumer, while others arrive. */
     size_t topics_listed;                       /* With no group: how many `arriving` covers. */
     struct request *request;
     struct commit_query query;
@@ -83,6 +84,11 @@ struct kafka_consumer {
     void *closed_data;
 };
 
+static inline struct kafka_consumer *kafka_consumer_of(struct consumer *base)
+{
+    return CONTAINER_OF(base, struct kafka_consumer, base);
+}
+
 static inline struct kafka_consumer *kafka_consumer_of_opaque(void *opaque)
 {
     return CONTAINER_OF(opaque, struct kafka_consumer, client);
@@ -90,7 +96,13 @@ static inline struct kafka_consumer *kafka_consumer_of_opaque(void *opaque)
 
 static inline bool kafka_consumer_joins_group(const struct kafka_consumer *consumer)
 {
-    return consumer->spec.group && consumer->spec.position_count == 0;
+    return consumer->spec.group && consumer->spec.position_count == 0 && !consumer->spec.is_dynamic;
+}
+
+/* What is stored goes to the broker. */
+static inline bool kafka_consumer_commits(const struct kafka_consumer *consumer)
+{
+    return consumer->spec.group && !consumer->spec.is_dynamic;
 }
 
 static inline void kafka_consumer_note_error(struct kafka_consumer *consumer,

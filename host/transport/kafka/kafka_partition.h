@@ -23,6 +23,11 @@ struct kafka_partition {
     char key[]; /* The index, then the topic with its NUL. */
 };
 
+static inline struct kafka_partition *kafka_partition_of(struct partition *partition)
+{
+    return CONTAINER_OF(partition, struct kafka_partition, partition);
+}
+
 struct kafka_partition *kafka_partition_new(struct kafka_consumer *consumer, const char *topic,
                                             int32_t index);
 void kafka_partition_free(struct kafka_consumer *consumer, struct kafka_partition *assigned);

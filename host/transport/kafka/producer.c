@@ -1,12 +1,20 @@
 /* Hands writes to librdkafka's producer, and their reports back. */
 #include "base/memory.h"
 #include "transport/kafka/kafka_topic.h"
+#include "transport/kafka/transactor.h"
 
 enum { PRODUCER_LINGER_MS = 4 };
 
 bool producer_write(struct transport *transport, struct transport_write *write, struct error *err)
 {
     struct kafka *kafka = kafka_of(transport);
+    if (kafka->transactor && write->compression != COMPRESSION_USUAL) {
+        /* A side producer would write it outside the transaction. */
+        return FAIL(err, ERROR_TOO_LARGE, "it is larger than the topic's max.message.bytes; raise that, or set compression.type");
+    }
+    if (kafka->transactor && !transactor_takes_writes(kafka)) {
+        return FAIL(err, ERROR_UNAVAILABLE, "no transaction is open");
+    }
     if (write->compression != COMPRESSION_USUAL) {
         kafka = side_producer_get(
             kafka, write->compression == COMPRESSION_GZIP ? SIDE_GZIP : SIDE_ZSTD, err);
@@ -35,6 +43,8 @@ bool producer_write(struct transport *transport, struct transport_write *write, 
     if (code != RD_KAFKA_RESP_ERR_NO_ERROR) {
         if (code == RD_KAFKA_RESP_ERR__FATAL && kafka->closed == NULL) {
             timer_soon(&kafka->fail);
+        } else if (code == RD_KAFKA_RESP_ERR__STATE && kafka->transactor) {
+            transactor_on_refused(kafka);
         }
         client_error(err, code, NULL);
         return false;
@@ -67,6 +77,10 @@ static void producer_on_report(const rd_kafka_message_t *report)
         write->appended_ms = producer_appended_ms(report);
         write->done(write, NULL);
     } else {
+        struct kafka *kafka = ((struct kafka_topic *)write->handle)->kafka;
+        if (kafka->transactor) {
+            transactor_on_refused(kafka);
+        }
         struct error err;
         client_error(&err, code, NULL);
         write->done(write, &err);

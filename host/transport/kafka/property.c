@@ -74,7 +74,7 @@ static const struct refusal {
     {"offset.store.method", {"broker"}, OWNS_COMMITS},
     {"queuing.strategy", {"fifo"}, "writes would be reordered; remove it"},
     {"test.mock.*", {0}, "events would never reach the cluster; use neap dev instead"},
-    {"transactional.id", {0}, "neap delivers at least once, without transactions; remove it"},
+    {"transactional.id", {0}, "give neap.subscribe the option `exactly_once` instead"},
     /* These mean something only to Java. */
     {"*.serializer", {0}, "remove it; neap writes CloudEvents from a message's `data`"},
     {"*.deserializer",

@@ -12,6 +12,12 @@ enum { OWN_REPLICATION_FACTOR = 3 };
 /* How long a topic for schedules keeps a tombstone, which bounds how long a replay may take. */
 enum { SCHEDULES_TOMBSTONE_LIFE_MS = 24 * 60 * 60 * 1000 };
 
+/* A local copy of a state log that is older than half of this is rebuilt. */
+enum { STATE_TOMBSTONE_LIFE_MS = 7 * 24 * 60 * 60 * 1000 };
+
+/* Compaction leaves a partition's last segment alone, and a restore has to read all of it. */
+enum { STATE_SEGMENT_BYTES = 64 * 1024 * 1024 };
+
 /* A replay that reads a put, and reaches its tombstone's place only after the broker has dropped
  * that, fires what was cancelled or delivered. An ordinary replay can outlast the first of these.
  */
@@ -72,6 +78,12 @@ struct topic_config topic_config_for(const struct topic_spec *spec, const struct
         config_prefer(&wanted, "retention.ms", "-1");
         config_prefer_number(&wanted, "min.compaction.lag.ms", SCHEDULES_COMPACTION_LAG_MS);
         config_prefer_number(&wanted, "delete.retention.ms", SCHEDULES_TOMBSTONE_LIFE_MS);
+        config_require(&wanted, "cleanup.policy", "compact");
+        break;
+    case TOPIC_FOR_STATE:
+        config_prefer(&wanted, "retention.ms", "-1");
+        config_prefer_number(&wanted, "delete.retention.ms", STATE_TOMBSTONE_LIFE_MS);
+        config_prefer_number(&wanted, "segment.bytes", STATE_SEGMENT_BYTES);
         config_require(&wanted, "cleanup.policy", "compact");
         break;
     case TOPIC_FOR_CONTROL:
@@ -172,14 +184,14 @@ static void config_check_cleanup(struct config_check *config_check)
     bool deletes = config_check_mentions(config_check, policy, "delete");
     if (deletes && config_check_is_below(config_check, "retention.ms", INT64_MAX)) {
         config_check_note(config_check, TOPIC_LOSSY, policy,
-                          "deletes pending schedules that are older than retention.ms", "compact");
+                          "deletes what is older than retention.ms", "compact");
     } else if (deletes && config_check_is_below(config_check, "retention.bytes", INT64_MAX)) {
         config_check_note(config_check, TOPIC_LOSSY, policy,
-                          "deletes pending schedules beyond retention.bytes", "compact");
+                          "deletes what is beyond retention.bytes", "compact");
     } else if (properties_get(config_check->config, policy) &&
                !config_check_mentions(config_check, policy, "compact")) {
         config_check_note(config_check, TOPIC_UNCOMPACTED, policy,
-                          "has no compaction, so every start replays all that was ever scheduled",
+                          "has no compaction, so a start may replay all that was ever written",
                           "compact");
     }
 }
@@ -251,6 +263,9 @@ enum topic_verdict topic_config_judge(const struct settings *settings, enum topi
     case TOPIC_FOR_FAILURES:
         config_check_failures(&config_check);
         return config_check_finish(&config_check, settings, "retry or dead-letter", topic, finding);
+    case TOPIC_FOR_STATE:
+        config_check_cleanup(&config_check);
+        return config_check_finish(&config_check, settings, "state", topic, finding);
     default:
         return TOPIC_SOUND;
     }

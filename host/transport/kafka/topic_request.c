@@ -17,6 +17,7 @@ struct topic_request {
     struct properties config;
     struct properties overrides;
     bool tried_to_create;
+    bool tried_to_grow;
     struct topic_config wanted;
     struct topic_offer offer;
     struct error refusal; /* The cluster's words for the first offer that it refused. */
@@ -81,6 +82,7 @@ static void topic_note_limits(struct topic_request *topic)
         text_to_integer(slice_of(properties_get(&topic->config, "max.message.bytes")), &limit);
     info->has_own_limit = limit == RECORD_WRAPPED_BYTES_MAX;
     info->kept_ms = topic_config_kept_ms(&topic->config);
+    (void)text_to_integer(slice_of(properties_get(&topic->config, "delete.retention.ms")), &info->tombstone_life_ms);
     info->record_bytes_max =
         limit > BATCH_OVERHEAD_BYTES ? (size_t)(limit - BATCH_OVERHEAD_BYTES) : 1;
     if (is_known && limit < client_integer_property(producer, "batch.size")) {
@@ -265,7 +267,8 @@ static bool topic_demand(struct topic_request *topic)
 
 static bool topic_on_missing(struct topic_request *topic)
 {
-    if (topic->spec.mode == TOPIC_CREATE && !topic->tried_to_create) {
+    bool may_create = topic->spec.mode == TOPIC_CREATE || topic->spec.mode == TOPIC_GROW;
+    if (may_create && !topic->tried_to_create) {
         topic->tried_to_create = true;
         if (topic->request.kafka->cluster == CLUSTER_MOCK) {
             topic_demand(topic); /* It makes topics on first use, and only so. */
@@ -329,6 +332,27 @@ static void topic_alter(struct topic_request *topic)
     rd_kafka_ConfigResource_destroy(resource);
 }
 
+/* Whatever the answer, the asker learns how many partitions there are. */
+static bool topic_on_grown(struct kafka_request *request, rd_kafka_event_t *result)
+{
+    (void)result;
+    return topic_describe(topic_request_of(request));
+}
+
+static bool topic_grow(struct topic_request *topic)
+{
+    struct client *client = &topic->request.kafka->producer;
+    rd_kafka_NewPartitions_t *wanted = rd_kafka_NewPartitions_new(topic->name, (size_t)topic->spec.partitions, NULL, 0);
+    CHECK(wanted);
+    rd_kafka_AdminOptions_t *options = request_options(&topic->request, REQUEST_TIMEOUT_MS);
+    topic->tried_to_grow = true;
+    topic->request.on_result = topic_on_grown;
+    rd_kafka_CreatePartitions(client->rk, &wanted, 1, options, client->queue);
+    rd_kafka_AdminOptions_destroy(options);
+    rd_kafka_NewPartitions_destroy(wanted);
+    return true;
+}
+
 /* ---- Describing ---- */
 
 /* In the spelling of Kafka's own tools, which is base64 for URLs. */
@@ -378,6 +402,9 @@ static bool topic_on_described(struct topic_question *question, rd_kafka_event_t
             const rd_kafka_TopicPartitionInfo_t **partitions =
                 rd_kafka_TopicDescription_partitions(found, &count);
             topic->info.partitions = (int32_t)count;
+            if (topic->spec.mode == TOPIC_GROW && topic->info.partitions < topic->spec.partitions && !topic->tried_to_grow && topic->request.kafka->cluster == CLUSTER_REAL) {
+                return topic_grow(topic);
+            }
             if (count > 0) {
                 rd_kafka_TopicPartitionInfo_replicas(partitions[0], &count);
                 topic->info.replication_factor = (int32_t)count;

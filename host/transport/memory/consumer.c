@@ -10,6 +10,7 @@ struct cursor {
     struct position stored;
     bool is_paused;
     bool is_held; /* False for one that the member was not asked to read. */
+    bool is_added; /* To a dynamic member, which has yet to be told. */
 };
 
 /* One of a member's topics. */
@@ -94,7 +95,7 @@ static struct cursor cursor_at_start(const struct memory_consumer *member,
         .next = position_number(position_max(start, POSITION_FIRST)),
         .told_end = -1,
         .stored = committed,
-        .is_held = position || spec->position_count == 0,
+        .is_held = position || (spec->position_count == 0 && !spec->is_dynamic),
     };
 }
 
@@ -121,7 +122,7 @@ static void member_take_topics(struct memory_consumer *member)
             }
         }
     }
-    if (count > 0 || !member->has_joined) {
+    if (count > 0 || (!member->has_joined && !member->spec.is_dynamic)) {
         member->has_joined = true;
         member->spec.callbacks->on_assign(member->spec.data, taken, count);
     }
@@ -150,19 +151,25 @@ static void member_serve(struct memory_consumer *member, struct interest *intere
     }
 }
 
-/* The group's position matters to nobody else until the member leaves, so it is saved only here. */
+/* The group's position matters to nobody else until the partition is let go, so it is saved only then. */
+static void cursor_let_go(struct cursor *cursor, struct group_offsets *offsets)
+{
+    if (position_is_known(cursor->stored)) {
+        struct memory_commit *commit = &offsets->commits[cursor->partition.index];
+        commit->offset = cursor->stored;
+        finished_copy(&commit->finished, &cursor->partition.finished);
+    }
+    finished_free(&cursor->partition.finished);
+    *cursor = (struct cursor){.stored = POSITION_NONE};
+}
+
 static void member_finish(struct memory_consumer *member)
 {
     for (size_t i = 0; i < member->spec.topic_count; i++) {
         struct interest *interest = &member->interests[i];
         for (int32_t index = 0; interest->cursors && index < interest->topic->partition_count;
              index++) {
-            if (position_is_known(interest->cursors[index].stored)) {
-                struct memory_commit *commit = &interest->offsets->commits[index];
-                commit->offset = interest->cursors[index].stored;
-                finished_copy(&commit->finished, &interest->cursors[index].partition.finished);
-            }
-            finished_free(&interest->cursors[index].partition.finished);
+            cursor_let_go(&interest->cursors[index], interest->offsets);
             interest->offsets->is_taken = false;
         }
         free(interest->cursors);
@@ -188,7 +195,12 @@ static void member_on_step(void *data)
         struct interest *interest = &member->interests[i];
         for (int32_t index = 0; interest->cursors && index < interest->topic->partition_count;
              index++) {
-            if (interest->cursors[index].is_held) {
+            struct cursor *cursor = &interest->cursors[index];
+            if (cursor->is_added && !member->closed) {
+                cursor->is_added = false;
+                member->spec.callbacks->on_assign(member->spec.data, &(struct partition *){&cursor->partition}, 1);
+            }
+            if (cursor->is_held) {
                 member_serve(member, interest, index);
             }
         }
@@ -215,6 +227,40 @@ static int64_t member_lag(struct consumer *consumer, struct partition *partition
 {
     const struct memory_topic *topic = broker_topic(member_of(consumer)->broker, partition->topic);
     return (int64_t)topic->partitions[partition->index].count - position_number(from);
+}
+
+static struct interest *member_interest(struct memory_consumer *member, const char *topic)
+{
+    struct interest *interest = member->interests;
+    while (strcmp(interest->topic->name, topic) != 0) {
+        interest++;
+    }
+    return interest;
+}
+
+static void member_add(struct consumer *consumer, const struct partition_offset *positions, size_t count)
+{
+    struct memory_consumer *member = member_of(consumer);
+    member_take_topics(member);
+    for (size_t i = 0; i < count; i++) {
+        struct interest *interest = member_interest(member, positions[i].topic);
+        int32_t index = positions[i].partition;
+        struct cursor *cursor = &interest->cursors[index];
+        finished_free(&cursor->partition.finished);
+        *cursor = cursor_at_start(member, interest, index);
+        finished_copy(&cursor->partition.finished, &interest->offsets->commits[index].finished);
+        if (!position_is_known(cursor->partition.committed) && position_is_known(positions[i].offset)) {
+            cursor->partition.start = positions[i].offset;
+            cursor->next = position_number(positions[i].offset);
+        }
+        cursor->is_held = cursor->is_added = true;
+    }
+    timer_soon(&member->base.step);
+}
+
+static void member_drop(struct consumer *consumer, struct partition *partition)
+{
+    cursor_let_go(cursor_of(partition), member_interest(member_of(consumer), partition->topic)->offsets);
 }
 
 static void member_close(struct consumer *consumer, void (*closed)(void *data), void *data)
@@ -248,6 +294,8 @@ struct consumer *broker_consume(struct transport *transport, const struct consum
         .pause = member_pause,
         .store = member_store,
         .lag = member_lag,
+        .add = member_add,
+        .drop = member_drop,
         .close = member_close,
     };
     struct broker *broker = broker_of(transport);
@@ -260,6 +308,7 @@ struct consumer *broker_consume(struct transport *transport, const struct consum
         .start = spec->start,
         .is_new_from_end = spec->is_new_from_end,
         .position_count = spec->position_count,
+        .is_dynamic = spec->is_dynamic,
         .callbacks = spec->callbacks,
         .data = spec->data,
     };

@@ -58,6 +58,9 @@ static inline struct broker *broker_of(const struct transport *transport)
 
 /* ---- topics.c ---- */
 
+/* NULL if there is none. */
+struct memory_topic *broker_find(const struct broker *broker, const char *name);
+
 /* With no `partitions`, a new topic has the broker's default count. */
 struct memory_topic *broker_find_or_create(struct broker *broker, const char *name,
                                            int32_t partitions);
@@ -72,3 +75,7 @@ void broker_wake_members(struct broker *broker);
 
 struct consumer *broker_consume(struct transport *transport, const struct consumer_spec *spec,
                                 struct error *err);
+
+/* ---- transactional.c ---- */
+
+struct transport *broker_open_transactional(struct transport *transport, const char *id, struct error *err);

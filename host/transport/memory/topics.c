@@ -13,7 +13,7 @@ static void record_list_add(struct record_list *list, struct record *record)
     list->records[list->count++] = record;
 }
 
-static struct memory_topic *broker_find(const struct broker *broker, const char *name)
+struct memory_topic *broker_find(const struct broker *broker, const char *name)
 {
     LIST_EACH (link, &broker->topics) {
         struct memory_topic *topic = CONTAINER_OF(link, struct memory_topic, link);

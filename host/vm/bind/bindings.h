@@ -16,6 +16,7 @@ int lua_proto_open(lua_State *L);
 int lua_publish_open(lua_State *L);
 int lua_redis_open(lua_State *L);
 int lua_regex_open(lua_State *L);
+int lua_state_open(lua_State *L);
 int lua_stub_open(lua_State *L);
 int lua_time_open(lua_State *L);
 
@@ -90,3 +91,7 @@ int dispatch_exclude(lua_State *L);
 /* ---- hooks.c ---- */
 
 void hooks_on_period(void *data);
+
+/* Pushes a record of a state log as a table, which lua/neap/host/state.lua describes. */
+struct state_record;
+void lua_state_push_record(lua_State *L, const struct state_record *record);

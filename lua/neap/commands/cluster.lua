@@ -111,16 +111,19 @@ end
 ---A group's committed offsets, by topic.
 ---@param group string
 ---@param extent neap.Extent? To ask about only that topic.
----@return table<string, neap.Offsets>
+---@return table<string, neap.Offsets> offsets
+---@return table<string, table<integer, integer>> waiting Events in the state log, likewise.
 function M.positions(group, extent)
   local topic, partitions = extent and extent.topic, extent and extent.ends
   local found = demand("read the offsets of " .. group, admin.positions, group, topic, partitions)
-  local topics = {}
+  local topics, waiting = {}, {}
   for _, position in ipairs(found) do
+    waiting[position.topic] = waiting[position.topic] or {}
+    waiting[position.topic][position.partition] = position.waiting
     topics[position.topic] = topics[position.topic] or {}
     topics[position.topic][position.partition] = position.offset
   end
-  return topics
+  return topics, waiting
 end
 
 ---Commits for a group that has no members.

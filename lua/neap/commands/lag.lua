@@ -9,6 +9,7 @@ local host = require "neap.host"
 local offsets = require "neap.commands.offsets"
 local output = require "neap.commands.output"
 local admin = require "neap.host.admin"
+local state = require "neap.host.state"
 local task = require "neap.task"
 
 local RETRY_SUFFIX = ".__retry"
@@ -27,34 +28,36 @@ local COLUMNS = {
   { name = "committed", is_number = true },
   { name = "end", is_number = true },
   { name = "lag", is_number = true },
+  { name = "waiting", is_number = true },
   { name = "retry", is_json_only = true },
 }
 
----A scheduler reads its topic without ever committing, so it has no lag to show.
+---A scheduler never commits in its topic, and no group does in its state log, so those have no lag.
 ---@param group string
 ---@param topic string
 ---@return boolean
-local function is_scheduler(group, topic)
-  return topic == host.schedules_topic or group == "neap.scheduler." .. topic
+local function is_own_log(group, topic)
+  return topic == host.schedules_topic or group == "neap.scheduler." .. topic or topic == state.topic(group)
 end
 
 ---The committed offsets in each topic that a group reads, or has read.
 ---@param group string
 ---@return table<string, neap.Offsets> topics
 ---@return boolean is_known
+---@return table<string, table<integer, integer>> waiting
 local function topics_of(group)
   local members, reason = cluster.members(group)
   if not members then
     commands.fail(reason --[[@as string]])
   end
   ---@cast members -nil
-  local topics = cluster.positions(group)
+  local topics, waiting = cluster.positions(group)
   for _, held in ipairs(members.held) do
-    if not topics[held.topic] and not is_scheduler(group, held.topic) then
+    if not topics[held.topic] and not is_own_log(group, held.topic) then
       topics[held.topic] = {}
     end
   end
-  return topics, members.count > 0 or next(topics) ~= nil
+  return topics, members.count > 0 or next(topics) ~= nil, waiting
 end
 
 ---@param extent neap.Extent
@@ -145,7 +148,7 @@ local function is_foreign(topic)
   return reason ~= nil
 end
 
----Lists a group and then its retry group. Returns their lag together, or nil if neither is known.
+---Lists a group and then its retry group. Returns their lag and waiting events together, or nil if neither is known.
 ---@param listing neap.Listing
 ---@param group string
 ---@param is_named boolean
@@ -153,7 +156,7 @@ end
 local function list_group(listing, group, is_named)
   local total
   for _, reader in ipairs { group, group .. RETRY_SUFFIX } do
-    local topics, is_known = topics_of(reader)
+    local topics, is_known, waiting = topics_of(reader)
     -- Hosts read the default retry topic whatever their options, and whether or not it has commits.
     if reader ~= group and not topics[reader] and is_visible(reader) then
       topics[reader], is_known = {}, true
@@ -164,7 +167,8 @@ local function list_group(listing, group, is_named)
       local extent = (is_named or not is_foreign(topic)) and cluster.extent(topic) or nil
       local lags = extent and lags_in(extent, topics[topic]) or {}
       for partition = 0, extent and extent.partition_count - 1 or -1 do
-        total = total + lags[partition]
+        local waiting_count = waiting[topic] and waiting[topic][partition] or 0
+        total = total + lags[partition] + waiting_count
         listing:add {
           group = group,
           topic = topic,
@@ -172,6 +176,7 @@ local function list_group(listing, group, is_named)
           committed = topics[topic][partition],
           ["end"] = extent and extent.ends[partition],
           lag = lags[partition],
+          waiting = waiting_count,
           retry = reader ~= group,
         }
       end

@@ -85,9 +85,10 @@ local function width_of(text)
 end
 
 ---@param column neap.Column
----@param value string|integer|boolean|nil
+---@param value any
 ---@return string
 local function cell(column, value)
+  value = type(value) == "table" and json.encode(value) or value
   if type(value) == "number" then
     return ("%d"):format(value)
   elseif type(value) ~= "string" then
@@ -134,7 +135,7 @@ function Listing:flush()
   self.held = {}
 end
 
----@param row table<string, string|integer|boolean|nil>
+---@param row table
 function Listing:add(row)
   self.count = self.count + 1
   if self.is_json then

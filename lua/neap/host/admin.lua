@@ -8,6 +8,7 @@
 ---@class neap.Position
 ---@field topic string
 ---@field partition integer
+---@field waiting integer In a group's positions: its events that wait in the state log.
 ---@field offset neap.Offset
 
 ---@class neap.host.admin

@@ -11,6 +11,9 @@
 ---@field headers table<string, string|lightuserdata>
 ---@field event neap.Event?
 ---@field value string? With `error`, when it cannot be read.
+---@field state neap.StateRecord? Of a state log.
+---@field waiting neap.StoredRecord? The event that waits in that.
+---@field place string?
 ---@field error string?
 ---@field version integer? In the schedules topic: the version that it is about.
 ---@field schedule neap.StoredSchedule? There too, unless it is a tombstone.

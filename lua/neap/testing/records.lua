@@ -3,6 +3,7 @@
 local host = require "neap.host"
 local native = require "neap.host.testing"
 local sinks = require "neap.sink"
+local state = require "neap.testing.state"
 
 local M = {}
 
@@ -32,7 +33,7 @@ local FIELDS = {
 ---@field schedule_id string
 ---@field topic string Where it will go.
 ---@field due number Unix seconds.
----@field kind "schedule"|"retry"
+---@field kind "schedule"|"retry"|"behind" The last is an event that waits behind a retry of its key.
 ---@field attempt integer The one that its delivery begins.
 ---@field event neap.testing.Event
 
@@ -127,6 +128,20 @@ function M.scheduled(testbed)
         event = event_of(schedule),
       }
     end
+  end
+  for i, entry in ipairs(state.waiting(testbed)) do
+    local record, event = entry.record, entry.record.waiting --[[@as neap.StoredRecord]]
+    local group = record.topic:gsub("%.__state$", "")
+    local id = ("neap.retry/%s/%s/%d/%d"):format(group, event.topic, event.partition, event.offset)
+    order[id] = native.count(testbed) + i
+    pending[#pending + 1] = {
+      schedule_id = id,
+      topic = event.topic,
+      due = entry.due_ms / 1000,
+      kind = entry.is_behind and "behind" or "retry",
+      attempt = record.state.attempt,
+      event = event_of(event),
+    }
   end
   table.sort(pending, function(a, b)
     return a.due < b.due or (a.due == b.due and order[a.schedule_id] < order[b.schedule_id])

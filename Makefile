@@ -138,7 +138,7 @@ image: ## Build the worker image, named IMAGE, with Docker or buildah
 bench: build/neap $(BENCH_PROGRAMS) kafka deps-pulsar ## Measure neap beside the peers that are installed
 	bench/run
 
-bench-peers: deps-bench ## Install the benchmark's franz-go, Spring, Python, Node.js and Pulsar peers, and gnuplot
+bench-peers: deps-bench ## Install the benchmark's franz-go, Spring, Python, Node.js, Kafka Streams and Pulsar peers, and gnuplot
 	bench/install
 
 lint: ## Check formatting, warnings, types and layering

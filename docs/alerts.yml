@@ -46,6 +46,27 @@ groups:
         annotations:
           summary: "One key holds {{ $labels.group }} back on {{ $labels.topic }} [{{ $labels.partition }}]"
 
+      - alert: NeapEventsWaiting
+        expr: neap_waiting_events > 0
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "Keys of {{ $labels.group }} wait for a retry on {{ $labels.topic }} [{{ $labels.partition }}]"
+
+      - alert: NeapSubscriptionError
+        expr: neap_subscription_error > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.group }} cannot run; see its error in /status"
+
+      - alert: NeapTimersUnhandled
+        expr: neap_unhandled_timers > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.group }} has timers that are due and have no handler"
+
       - alert: NeapWritesBlocked
         expr: neap_blocked_writes > 0
         for: 5m

@@ -55,4 +55,5 @@ struct command {
 extern const struct command command_run, command_dev, command_check, command_init, command_test,
     command_publish, command_tail, command_lag, command_dlq_list, command_dlq_replay,
     command_schedules_list, command_schedules_show, command_schedules_cancel,
-    command_schedules_reschedule, command_schedules_history, command_state_get, command_state_list, command_health;
+    command_schedules_reschedule, command_schedules_history, command_state_get, command_state_list,
+    command_health;

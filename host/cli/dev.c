@@ -5,10 +5,10 @@
 #include "base/exit_status.h"
 #include "base/memory.h"
 #include "cli/command.h"
-#include "supervisor/supervisor.h"
-#include "transport/kafka/embedded_broker.h"
 #include "format/failure.h"
 #include "state/state_record.h"
+#include "supervisor/supervisor.h"
+#include "transport/kafka/embedded_broker.h"
 
 /* A default port that is taken is no reason to fail. One that was asked for is. */
 static bool dev_listen(struct listener *listener, const struct invocation *invocation,
@@ -45,7 +45,8 @@ static void dev_aim_at(struct settings *settings, const struct embedded_broker *
 }
 
 /* It needs as many partitions as the largest of the declared topics that the subscription reads. */
-static void dev_create_state_topic(struct embedded_broker *broker, yyjson_val *subscription, yyjson_val *declared)
+static void dev_create_state_topic(struct embedded_broker *broker, yyjson_val *subscription,
+                                   yyjson_val *declared)
 {
     int most = 0;
     yyjson_arr_iter topics = yyjson_arr_iter_with(declared);
@@ -57,7 +58,8 @@ static void dev_create_state_topic(struct embedded_broker *broker, yyjson_val *s
         }
     }
     if (most > EMBEDDED_BROKER_PARTITIONS) {
-        char *name = failure_group_topic(yyjson_get_str(yyjson_obj_get(subscription, "group")), STATE_TOPIC_SUFFIX);
+        char *name = failure_group_topic(yyjson_get_str(yyjson_obj_get(subscription, "group")),
+                                         STATE_TOPIC_SUFFIX);
         embedded_broker_create_topic(broker, name, most);
         free(name);
     }

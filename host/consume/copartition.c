@@ -144,9 +144,11 @@ static void share_review(struct copartition *copartition, struct share *share, b
                share->index >= copartition->engine->source_partition_count) {
         return;
     } else if (keyspace == NULL) {
-        share->keyspace = keyspace_new(copartition->engine, share->index, NULL, &copartition->review);
-    } else if (keyspace->log.phase == STATE_OPEN && !share->has_asked && share->awaited_count == 0 &&
-               copartition->sources->consumer && !copartition->sources->needs_restart) {
+        share->keyspace =
+            keyspace_new(copartition->engine, share->index, NULL, &copartition->review);
+    } else if (keyspace->log.phase == STATE_OPEN && !share->has_asked &&
+               share->awaited_count == 0 && copartition->sources->consumer &&
+               !copartition->sources->needs_restart) {
         share_ask_sources(copartition, share);
     }
 }
@@ -205,7 +207,8 @@ static void member_on_assign(struct ownership *member, struct partition **partit
             list_append(&copartition->shares, &share->link);
         }
         share->grant = partitions[i];
-        consumer_pause(member->consumer, partitions[i], true); /* The state log has its own reader. */
+        consumer_pause(member->consumer, partitions[i],
+                       true); /* The state log has its own reader. */
     }
     if (count > 0) {
         LOG(LOG_INFO, "partitions assigned", log_text("group", copartition->spec->group),
@@ -219,7 +222,8 @@ static void member_on_revoke(struct ownership *member, size_t count, int64_t pat
     LOG(patience_ms > 0 ? LOG_INFO : LOG_WARN,
         patience_ms > 0 ? "partitions revoked"
                         : "partitions lost; the group moved on without this worker",
-        log_text("group", copartition_of(member)->spec->group), log_integer("count", (int64_t)count));
+        log_text("group", copartition_of(member)->spec->group),
+        log_integer("count", (int64_t)count));
 }
 
 static void member_on_drain(struct ownership *member, struct partition *partition,
@@ -314,7 +318,8 @@ static void copartition_on_review(void *data)
     copartition_report_fault(copartition);
     bool must_halt = copartition_fault(copartition) || copartition->members == MEMBERS_MIXED;
     LIST_EACH (link, &engine->keyspaces) {
-        if (!engine->is_rolling_back && (must_halt || keyspace_of(link)->log.phase == STATE_BROKEN)) {
+        if (!engine->is_rolling_back &&
+            (must_halt || keyspace_of(link)->log.phase == STATE_BROKEN)) {
             transaction_roll_back(engine->transaction);
         }
     }
@@ -326,7 +331,8 @@ static void copartition_on_review(void *data)
     }
     is_checked = is_checked && transaction_is_ready(engine->transaction);
     LIST_EACH (link, &copartition->shares) {
-        share_review(copartition, share_at(link), is_checked && copartition->members == MEMBERS_ALIKE);
+        share_review(copartition, share_at(link),
+                     is_checked && copartition->members == MEMBERS_ALIKE);
     }
     if (copartition->member.has_stopped) {
         copartition_close(copartition);
@@ -391,7 +397,8 @@ void copartition_on_topic(struct copartition *copartition, const char *name,
 
 void copartition_on_consumer(struct copartition *copartition)
 {
-    LIST_EACH (link, &copartition->shares) { /* What the last consumer was asked for will not come. */
+    LIST_EACH (link,
+               &copartition->shares) { /* What the last consumer was asked for will not come. */
         if (share_at(link)->has_asked) {
             share_close(copartition, share_at(link));
         }
@@ -432,5 +439,7 @@ const char *copartition_explain(const struct copartition *copartition)
     if (fault || copartition->members == MEMBERS_MIXED) {
         return fault ? fault : mixed_reason;
     }
-    return transaction && !transaction_is_ready(transaction) ? transaction_blocked_reason(transaction) : NULL;
+    return transaction && !transaction_is_ready(transaction)
+               ? transaction_blocked_reason(transaction)
+               : NULL;
 }

@@ -8,8 +8,8 @@
 
 struct copartition;
 
-/* Borrows its arguments, and sets the engine's `transaction`. `sources` is for the dynamic consumer.
- * `on_change` gets timer_soon() when it may have become ready. */
+/* Borrows its arguments, and sets the engine's `transaction`. `sources` is for the dynamic
+ * consumer. `on_change` gets timer_soon() when it may have become ready. */
 struct copartition *copartition_open(const struct subscription_spec *spec, struct engine *engine,
                                      struct ownership *sources, struct timer *on_change);
 

@@ -114,7 +114,8 @@ static void first_start_find(void *data)
         struct partition_offset *partitions =
             memory_zeroed(start->partition_count, sizeof *partitions);
         for (size_t i = 0; i < start->partition_count; i++) {
-            partitions[i] = (struct partition_offset){.topic = start->topic, .partition = (int32_t)i, .offset = POSITION_NONE};
+            partitions[i] = (struct partition_offset){
+                .topic = start->topic, .partition = (int32_t)i, .offset = POSITION_NONE};
         }
         start->request =
             transport->ops->admin->positions(transport, start->group, partitions,

@@ -119,14 +119,15 @@ struct partition_offset *manual_assign_choose(struct manual_assign *manual, size
         if (spec->is_broadcast && topic->partitions > 0) {
             const struct saved_position *saved = manual_assign_resume(manual, topic)->partitions;
             for (int32_t index = 0; index < topic->partitions; index++) {
-                chosen[(*count)++] =
-                    (struct partition_offset){.topic = topic->name, .partition = index, .offset = saved[index].offset};
+                chosen[(*count)++] = (struct partition_offset){
+                    .topic = topic->name, .partition = index, .offset = saved[index].offset};
             }
         }
         for (size_t place = 0; place < spec->partition_count; place++) {
             int32_t index = spec->partitions[place];
             if (index < topic->partitions && manual_assign_includes(manual, place)) {
-                chosen[(*count)++] = (struct partition_offset){.topic = topic->name, .partition = index, .offset = POSITION_NONE};
+                chosen[(*count)++] = (struct partition_offset){
+                    .topic = topic->name, .partition = index, .offset = POSITION_NONE};
             }
         }
     }

@@ -62,7 +62,8 @@ static bool check_fail_moved(struct partition_check *check, int64_t before, int3
                 before, now, before, state_log_topic(check->engine->state_log));
 }
 
-static bool check_remembered(struct partition_check *check, const struct topic_id *id, int32_t count)
+static bool check_remembered(struct partition_check *check, const struct topic_id *id,
+                             int32_t count)
 {
     struct control_topic *control = check->engine->runtime->control;
     char *key = memory_printf("state/%s", check->spec->group);
@@ -102,11 +103,12 @@ bool partition_check_review(struct partition_check *check)
             return check_fail_moved(check, engine->source_partition_count, own);
         }
         if (own != count) {
-            return FAIL(&check->fault, ERROR_INVALID,
-                        "%s has %" PRId32 " partitions and %s has %" PRId32
-                        ", but with exactly_once or state a group's topics must have equal "
-                        "partition counts. Add partitions to the smaller, or read them in two groups",
-                        spec->topics[0], count, spec->topics[i], own);
+            return FAIL(
+                &check->fault, ERROR_INVALID,
+                "%s has %" PRId32 " partitions and %s has %" PRId32
+                ", but with exactly_once or state a group's topics must have equal "
+                "partition counts. Add partitions to the smaller, or read them in two groups",
+                spec->topics[0], count, spec->topics[i], own);
         }
     }
     state_log_require(engine->state_log, count);
@@ -131,8 +133,10 @@ void partition_check_keyspace(struct partition_check *check, struct keyspace *ke
     LIST_EACH (link, &keyspace->sources) {
         const struct partition *partition = keyspace_source_of(link)->partition;
         struct state_record checkpoint;
-        bool is_found = checkpoint_find(keyspace, partition->topic, &(struct topic_id){0}, &checkpoint);
-        if (is_found && engine->spec->has_state && progress->key_count + progress->timer_count > 0 &&
+        bool is_found =
+            checkpoint_find(keyspace, partition->topic, &(struct topic_id){0}, &checkpoint);
+        if (is_found && engine->spec->has_state &&
+            progress->key_count + progress->timer_count > 0 &&
             checkpoint.partition_count != engine->source_partition_count) {
             check_fail_moved(check, checkpoint.partition_count, engine->source_partition_count);
         }

@@ -1,5 +1,5 @@
-/* Decides whether a group's source topics and its state log fit together, so that each key is in one
- * partition, and in the one that has its state. */
+/* Decides whether a group's source topics and its state log fit together, so that each key is in
+ * one partition, and in the one that has its state. */
 #pragma once
 
 #include "consume/subscription_spec.h"

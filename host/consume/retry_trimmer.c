@@ -88,8 +88,8 @@ static void trimmer_on_topic(void *data, const struct topic_info *info, const st
         const struct partition *partition = partition_of(link);
         if (may_trim && trimmer_has_work_in(trimmer, assigned_of(link)) &&
             !topic_ids_conflict(&partition->topic_id, &info->id)) {
-            positions[count++] =
-                (struct partition_offset){.topic = topic, .partition = partition->index, .offset = partition->committed};
+            positions[count++] = (struct partition_offset){
+                .topic = topic, .partition = partition->index, .offset = partition->committed};
         }
     }
     if (count > 0) {

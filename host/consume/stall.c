@@ -22,9 +22,8 @@ int64_t assigned_lag(const struct assigned *assigned)
 {
     struct position position = assigned_position(assigned);
     const struct partition_state *state = &assigned->state;
-    return position_is_known(position)
-               ? consumer_lag(state->consumer, state->partition, position)
-               : -1;
+    return position_is_known(position) ? consumer_lag(state->consumer, state->partition, position)
+                                       : -1;
 }
 
 /* A key is hot when the partition can take no more, and most of what it has taken waits in that
@@ -82,7 +81,9 @@ static void stall_explain_job(const struct job *job, const struct batcher *batch
         buffer_printf(reason, "is still in its %shandler, on attempt %" PRId32,
                       job->attempt->kind == ATTEMPT_BATCH ? "batch's " : "", job->received.attempt);
     } else if (job->state > JOB_RUNNING) {
-        buffer_printf(reason, job->engine->transaction ? "is in a transaction that has not been committed" : "has a write that the broker has not acknowledged");
+        buffer_printf(reason, job->engine->transaction
+                                  ? "is in a transaction that has not been committed"
+                                  : "has a write that the broker has not acknowledged");
     } else if (timer_is_running(&job->timer)) {
         buffer_printf(reason, "is retried in place, and waits for attempt %" PRId32 "%s%s",
                       job->received.attempt, job->reason ? ": " : "",
@@ -104,7 +105,8 @@ void stall_explain(const struct assigned *assigned, const struct batcher *batche
         buffer_printf(reason, "%s", state->partition->unreadable);
     } else if (state->awaits_restore) {
         const char *fault = state->keyspace->log.fault;
-        buffer_printf(reason, "waits for its state log to be restored%s%s", fault ? ": " : "", fault ? fault : "");
+        buffer_printf(reason, "waits for its state log to be restored%s%s", fault ? ": " : "",
+                      fault ? fault : "");
     } else if (state->phase == PARTITION_INITIAL_COMMIT ||
                position_less(state->partition->committed, state->stored)) {
         buffer_printf(reason,

@@ -60,7 +60,8 @@ void status_add_partitions(yyjson_mut_doc *doc, yyjson_mut_val *partitions,
     }
 }
 
-static void status_add_keyspace(yyjson_mut_doc *doc, yyjson_mut_val *entry, const struct keyspace *keyspace)
+static void status_add_keyspace(yyjson_mut_doc *doc, yyjson_mut_val *entry,
+                                const struct keyspace *keyspace)
 {
     const struct state_partition *log = &keyspace->log;
     yyjson_mut_obj_add_int(doc, entry, "partition", log->index);

@@ -197,7 +197,8 @@ struct subscription *subscription_open(const struct runtime *runtime,
     };
     *spec = (struct subscription_spec){0};
     engine_init(&subscription->engine);
-    if (!subscription->spec.is_broadcast && !source_is_remote(&subscription->spec.source) && transport_can(runtime->transport, TRANSPORT_TRANSACTS)) {
+    if (!subscription->spec.is_broadcast && !source_is_remote(&subscription->spec.source) &&
+        transport_can(runtime->transport, TRANSPORT_TRANSACTS)) {
         subscription->engine.state_log = state_log_open(runtime, subscription->spec.group);
     }
     batcher_init(&subscription->batcher, &subscription->engine);
@@ -290,8 +291,13 @@ const char *subscription_group(const struct subscription *subscription)
 
 bool subscription_is_ready(const struct subscription *subscription)
 {
+    return subscription->state != SUBSCRIPTION_STARTING || subscription->is_excused;
+}
+
+bool subscription_is_halted(const struct subscription *subscription)
+{
     const struct copartition *copartition = subscription->consumers[0]->copartition;
-    return (subscription->state != SUBSCRIPTION_STARTING || subscription->is_excused) && (copartition == NULL || subscription->must_stop || !copartition_fault(copartition));
+    return copartition && !subscription->must_stop && copartition_fault(copartition);
 }
 
 bool subscription_is_placed(const struct subscription *subscription)
@@ -339,7 +345,8 @@ yyjson_mut_val *subscription_status(const struct subscription *subscription, yyj
     }
     const struct copartition *copartition = subscription->consumers[0]->copartition;
     if (copartition && copartition_explain(copartition)) {
-        yyjson_mut_obj_add_val(doc, status, "error", text_to_json(doc, slice_of(copartition_explain(copartition))));
+        yyjson_mut_obj_add_val(doc, status, "error",
+                               text_to_json(doc, slice_of(copartition_explain(copartition))));
     }
     status_add_engine(doc, status, &subscription->engine);
     yyjson_mut_val *partitions = yyjson_mut_obj_add_arr(doc, status, "partitions");

@@ -42,6 +42,9 @@ const char *subscription_group(const struct subscription *subscription);
 /* True once it has joined its group and the group's position in each partition is fixed, or has
  * been told to stop. Also once it has found that its cluster, not the host's, is out of reach. */
 bool subscription_is_ready(const struct subscription *subscription);
+/* It handles nothing, as its topics no longer fit its state. */
+bool subscription_is_halted(const struct subscription *subscription);
+
 bool subscription_is_stopping(const struct subscription *subscription); /* Or has stopped. */
 bool subscription_is_stopped(const struct subscription *subscription);
 bool subscription_is_broadcast(const struct subscription *subscription);

@@ -61,16 +61,23 @@ static void consumer_take(struct subscription_consumer *consumer, struct partiti
     }
     partition->data = memory_zeroed(1, sizeof(struct assigned));
     if (engine->state_log == NULL || consumer->retry_topics) {
-        partition_state_init(state_of(partition), engine, &(struct partition_setup){.consumer = ownership->consumer, .partition = partition, .ownership = ownership, .is_for_retries = consumer->retry_topics != NULL});
+        partition_state_init(
+            state_of(partition), engine,
+            &(struct partition_setup){.consumer = ownership->consumer,
+                                      .partition = partition,
+                                      .ownership = ownership,
+                                      .is_for_retries = consumer->retry_topics != NULL});
         return;
     }
     /* Whatever the options are now, earlier ones may have left events waiting. */
-    struct keyspace *keyspace = keyspace_new(engine, partition->index, partition->topic, &consumer->keyspaces_changed);
+    struct keyspace *keyspace =
+        keyspace_new(engine, partition->index, partition->topic, &consumer->keyspaces_changed);
     keyspace_add_source(keyspace, state_of(partition), ownership, partition);
     keyspace_start(keyspace);
 }
 
-static void consumer_on_assign(struct ownership *ownership, struct partition **partitions, size_t count)
+static void consumer_on_assign(struct ownership *ownership, struct partition **partitions,
+                               size_t count)
 {
     struct subscription_consumer *consumer = consumer_of(ownership);
     for (size_t i = 0; i < count; i++) {
@@ -386,7 +393,8 @@ static void search_on_topic(void *data, const struct topic_info *info, const str
         if (!info->is_imitation) {
             lookup_repeat(search->lookup, PARTITIONS_WATCH_MS);
         }
-    } else if (info && !consumer->retry_topics && info->partitions > consumer->engine->source_partition_count) {
+    } else if (info && !consumer->retry_topics &&
+               info->partitions > consumer->engine->source_partition_count) {
         consumer->engine->source_partition_count = info->partitions;
     }
     subscription_consumer_review_topics(consumer);
@@ -462,9 +470,11 @@ struct subscription_consumer *subscription_consumer_open(struct subscription_spe
     };
     ownership_init(&consumer->ownership, review->loop, &ops);
     timer_init(&consumer->lock_again, review->loop, consumer_assign_manually, consumer);
-    timer_init(&consumer->keyspaces_changed, review->loop, consumer_on_keyspaces_changed, &consumer->ownership);
+    timer_init(&consumer->keyspaces_changed, review->loop, consumer_on_keyspaces_changed,
+               &consumer->ownership);
     if (spec->engine.is_transactional && !retry_topics) {
-        consumer->copartition = copartition_open(spec, batcher->engine, &consumer->ownership, review);
+        consumer->copartition =
+            copartition_open(spec, batcher->engine, &consumer->ownership, review);
     }
     subscription_consumer_search(consumer);
     return consumer;

@@ -4,14 +4,14 @@
  * whatever their topics, so in one group a new member could be given only the idle retry topic. */
 #pragma once
 
+#include "consume/copartition.h"
 #include "consume/manual_assign.h"
 #include "consume/retry_topics.h"
 #include "engine/batcher.h"
-#include "consume/copartition.h"
 
 struct subscription_consumer {
     struct ownership ownership;
-    struct manual_assign *manual; /* NULL if it joins a group, and once it has stopped. */
+    struct manual_assign *manual;    /* NULL if it joins a group, and once it has stopped. */
     struct copartition *copartition; /* NULL unless it reads for transactions. */
 
     /* The rest is private. */

@@ -14,12 +14,14 @@ bool subscription_spec_has_topic(const struct subscription_spec *spec, const cha
 bool subscription_spec_reads_the_same(const struct subscription_spec *a,
                                       const struct subscription_spec *b)
 {
-    bool is_same = a->source.connection == b->source.connection &&
-                   a->topic_count == b->topic_count &&
-                   properties_equal(&a->properties, &b->properties) &&
-                   a->is_broadcast == b->is_broadcast && a->partition_count == b->partition_count && a->engine.is_transactional == b->engine.is_transactional && a->engine.has_state == b->engine.has_state &&
-                   /* Timers and records must never overlap, as they may while lanes are sorted anew. */
-                   (!a->engine.has_state || a->engine.ordering == b->engine.ordering);
+    bool is_same =
+        a->source.connection == b->source.connection && a->topic_count == b->topic_count &&
+        properties_equal(&a->properties, &b->properties) && a->is_broadcast == b->is_broadcast &&
+        a->partition_count == b->partition_count &&
+        a->engine.is_transactional == b->engine.is_transactional &&
+        a->engine.has_state == b->engine.has_state &&
+        /* Timers and records must never overlap, as they may while lanes are sorted anew. */
+        (!a->engine.has_state || a->engine.ordering == b->engine.ordering);
     for (size_t i = 0; is_same && i < a->partition_count; i++) {
         is_same = a->partitions[i] == b->partitions[i];
     }

@@ -16,7 +16,6 @@
 #include "engine/waiting.h"
 
 enum {
-    
 
     /* Lua has a running record as a string, as what that decodes to, and then as garbage. */
     ATTEMPT_RECORD_COPIES = 3,
@@ -81,7 +80,8 @@ static const char *job_retry_topic(const struct job *job)
 {
     const struct engine *engine = job->engine;
     bool has_no_order = job->owner->is_for_retries || job->exclusion == EXCLUDED_EARLY;
-    return engine->spec->retries_in_log && has_no_order ? engine->default_retry_topic : engine->spec->retry_topic;
+    return engine->spec->retries_in_log && has_no_order ? engine->default_retry_topic
+                                                        : engine->spec->retry_topic;
 }
 
 static void job_retry(struct job *job, struct retry_action action, struct list *effects)
@@ -149,7 +149,9 @@ void attempt_skip(struct job *job, const struct outcome *outcome)
 static enum exclusion job_exclusion_for_turn(const struct job *job)
 {
     static const enum exclusion exclusions[] = {
-        [TURN_RUN] = EXCLUDED_NOT, [TURN_LATER] = EXCLUDED_BEHIND, [TURN_BEHIND] = EXCLUDED_BEHIND, [TURN_SPENT] = EXCLUDED_SPENT, [TURN_REPEAT] = EXCLUDED_REPEAT,
+        [TURN_RUN] = EXCLUDED_NOT,       [TURN_LATER] = EXCLUDED_BEHIND,
+        [TURN_BEHIND] = EXCLUDED_BEHIND, [TURN_SPENT] = EXCLUDED_SPENT,
+        [TURN_REPEAT] = EXCLUDED_REPEAT,
     };
     if (job->hook && logged_of(job)->kind == STATE_TIMER) {
         return timers_may_run(logged_of(job)) ? EXCLUDED_NOT : EXCLUDED_SPENT;
@@ -175,7 +177,9 @@ static enum exclusion job_exclusion_for_state(struct job *job, enum attempt_kind
         return EXCLUDED_TOMBSTONE;
     }
     if (engine->spec->has_state && job->received.record.key.size == 0) {
-        job_set_reason(job, SLICE("the record has no key, and state is kept by key; have its producer set one"));
+        job_set_reason(
+            job,
+            SLICE("the record has no key, and state is kept by key; have its producer set one"));
         return EXCLUDED_INVALID;
     }
     return exclusion;
@@ -233,7 +237,10 @@ static void job_stand_aside(struct job *job, struct list *effects)
 {
     job->state = job->exclusion == EXCLUDED_REPEAT ? JOB_ACKED : JOB_RETRYING;
     if (job->exclusion == EXCLUDED_BEHIND) {
-        job_observe(job, &(struct outcome){.disposition = DISPOSITION_RETRY, .reason = SLICE("an earlier event of its key is retried"), .retry = {RETRY_DELAY_BACKOFF, false}});
+        job_observe(job,
+                    &(struct outcome){.disposition = DISPOSITION_RETRY,
+                                      .reason = SLICE("an earlier event of its key is retried"),
+                                      .retry = {RETRY_DELAY_BACKOFF, false}});
         waiting_keep_behind(effects, job);
     } else if (job->exclusion == EXCLUDED_FORWARDED) {
         waiting_forward(effects, job);
@@ -388,7 +395,8 @@ void attempt_finish(struct attempt *attempt, const struct outcome *outcomes)
     bool any_acked = false;
     for (size_t i = 0; i < attempt->size; i++) {
         struct job *job = attempt->jobs[i];
-        if (job && i > 0 && waiting_concerns(job)) { /* An earlier event of its key may have failed. */
+        if (job && i > 0 &&
+            waiting_concerns(job)) { /* An earlier event of its key may have failed. */
             job->exclusion = job_exclusion_for_turn(job);
         }
         if (job && job->exclusion != EXCLUDED_NOT) {
@@ -401,7 +409,8 @@ void attempt_finish(struct attempt *attempt, const struct outcome *outcomes)
     }
     LIST_EACH (link, &attempt->effects) {
         struct effect *effect = effect_of(link);
-        if (effect->kind <= EFFECT_STATE && !(effect->job ? effect->job->state == JOB_ACKED : any_acked)) {
+        if (effect->kind <= EFFECT_STATE &&
+            !(effect->job ? effect->job->state == JOB_ACKED : any_acked)) {
             effect_free(effect);
         }
     }
@@ -477,8 +486,11 @@ const struct received *attempt_record(const struct attempt *attempt, size_t inde
 bool attempt_emit(struct attempt *attempt, size_t index, struct write *write, struct error *err)
 {
     CHECK(index < attempt->size || index == ATTEMPT_WHOLE);
-    bool can_join = !attempt->engine->spec->is_transactional || !write->writer || write->writer->can_be_bypassed ||
-        FAIL(err, ERROR_INVALID, "this sink has a producer of its own, so it cannot be in a transaction; emit to a topic, and write to the sink from another group");
+    bool can_join = !attempt->engine->spec->is_transactional || !write->writer ||
+                    write->writer->can_be_bypassed ||
+                    FAIL(err, ERROR_INVALID,
+                         "this sink has a producer of its own, so it cannot be in a transaction; "
+                         "emit to a topic, and write to the sink from another group");
     if (!can_join || !attempt_take_room(attempt, write_footprint(write), err)) {
         write_abandon(write);
         return false;

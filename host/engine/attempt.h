@@ -67,7 +67,9 @@ enum { ATTEMPT_EFFECT_BYTES_MAX = 64 * 1024 * 1024 };
 static inline bool attempt_take_room(struct attempt *attempt, size_t bytes, struct error *err)
 {
     if (attempt->effect_bytes + bytes > ATTEMPT_EFFECT_BYTES_MAX) {
-        return FAIL(err, ERROR_TOO_LARGE, "one handler may emit %d MiB in all; send more with neap.publish", ATTEMPT_EFFECT_BYTES_MAX >> 20);
+        return FAIL(err, ERROR_TOO_LARGE,
+                    "one handler may emit %d MiB in all; send more with neap.publish",
+                    ATTEMPT_EFFECT_BYTES_MAX >> 20);
     }
     attempt->effect_bytes += bytes;
     return true;
@@ -76,7 +78,8 @@ static inline bool attempt_take_room(struct attempt *attempt, size_t bytes, stru
 #define ATTEMPT_WHOLE SIZE_MAX
 
 /* Takes `write`, which is sent if the event at `index` acks or, with ATTEMPT_WHOLE, if any does.
- * Fails, freeing it, when the attempt has emitted more than can be held, or it cannot be in the attempt's transaction. */
+ * Fails, freeing it, when the attempt has emitted more than can be held, or it cannot be in the
+ * attempt's transaction. */
 bool attempt_emit(struct attempt *attempt, size_t index, struct write *write, struct error *err);
 
 /* Takes an outcome for each record, and ignores those of excluded ones. It may send notices, and

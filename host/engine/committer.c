@@ -141,13 +141,17 @@ static void committer_send(struct effect *effect, struct list *owner)
     effect->write->data = effect;
     effect->write->send.may_linger = engine->effect_count >= COMMITTER_LINGER_EFFECTS_MIN;
     effect->write->send.needed[0] = (struct slice){(const char *)effect, sizeof *effect};
-    effect->write->send.needed[1] = (struct slice){(const char *)effect->job, effect->job ? sizeof(struct job) : 0};
-    publisher_send(effect->kind >= EFFECT_DEAD_LETTER ? engine->source->publisher : engine->runtime->publisher, effect->write, committer_on_written);
+    effect->write->send.needed[1] =
+        (struct slice){(const char *)effect->job, effect->job ? sizeof(struct job) : 0};
+    publisher_send(effect->kind >= EFFECT_DEAD_LETTER ? engine->source->publisher
+                                                      : engine->runtime->publisher,
+                   effect->write, committer_on_written);
 }
 
 /* Lets the log know of those that came from there and are done with. Returns the transaction that
  * the jobs belong in, or NULL. */
-static struct transaction *committer_prepare(struct job *const *jobs, size_t count, struct list *effects)
+static struct transaction *committer_prepare(struct job *const *jobs, size_t count,
+                                             struct list *effects)
 {
     struct transaction *transaction = NULL;
     for (size_t i = 0; i < count; i++) {
@@ -208,7 +212,8 @@ static const char *effects_blocked_reason(const struct list *effects)
 const char *committer_blocked_reason(const struct job *job)
 {
     if (job->engine->transaction && job->owner->keyspace) {
-        return job->state > JOB_RUNNING ? transaction_blocked_reason(job->engine->transaction) : NULL;
+        return job->state > JOB_RUNNING ? transaction_blocked_reason(job->engine->transaction)
+                                        : NULL;
     }
     const char *reason = effects_blocked_reason(&job->effects);
     if (reason == NULL && job->shared) {

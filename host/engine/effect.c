@@ -9,10 +9,15 @@
 #include "scheduler/message.h"
 #include "scheduler/schedule.h"
 
-struct effect *effects_add(struct list *effects, struct engine *engine, struct job *job, enum effect_kind kind, struct write *write)
+struct effect *effects_add(struct list *effects, struct engine *engine, struct job *job,
+                           enum effect_kind kind, struct write *write)
 {
     struct effect *effect = freelist_alloc(sizeof *effect);
-    *effect = (struct effect){.kind = kind, .engine = engine, .job = job, .write = write, .bytes = write_footprint(write)};
+    *effect = (struct effect){.kind = kind,
+                              .engine = engine,
+                              .job = job,
+                              .write = write,
+                              .bytes = write_footprint(write)};
     engine->effect_count++;
     engine->effect_bytes += effect->bytes;
     budget_charge(effect->bytes);
@@ -20,7 +25,8 @@ struct effect *effects_add(struct list *effects, struct engine *engine, struct j
     return effect;
 }
 
-void effects_add_retry(struct list *effects, struct job *job, const char *topic, struct retry_action action)
+void effects_add_retry(struct list *effects, struct job *job, const char *topic,
+                       struct retry_action action)
 {
     struct engine *engine = job->engine;
     const struct runtime *runtime = engine->runtime;
@@ -74,7 +80,8 @@ void effects_add_dead_letter(struct list *effects, struct job *job, enum effect_
         .attempt = job->received.attempt,
         .is_rejection = job->is_rejection,
         .reason = slice_of(job->reason ? job->reason : "no reason was given"),
-        .format = codec_plain_name(job->hook && job->hook->is_timer ? &codec_json_object : spec->reading.codec),
+        .format = codec_plain_name(job->hook && job->hook->is_timer ? &codec_json_object
+                                                                    : spec->reading.codec),
     };
     if (letter.format.data || kind == EFFECT_REFERENCE) {
         struct notice about = job_notice(job, NOTICE_DEAD_LETTERED);
@@ -136,7 +143,12 @@ void effect_report(const struct effect *effect)
 char *effect_explain_refusal(enum effect_kind kind, const struct job *job, const struct error *err)
 {
     bool has_own_cause = kind == EFFECT_RETRY && job->reason;
-    return memory_printf("%s was refused: %s%s%s", kind == EFFECT_RETRY ? "the retry" : kind == EFFECT_EMIT ? "an emit" : "its record in the state log", err->message, has_own_cause ? "; it was for: " : "", has_own_cause ? job->reason : "");
+    return memory_printf("%s was refused: %s%s%s",
+                         kind == EFFECT_RETRY  ? "the retry"
+                         : kind == EFFECT_EMIT ? "an emit"
+                                               : "its record in the state log",
+                         err->message, has_own_cause ? "; it was for: " : "",
+                         has_own_cause ? job->reason : "");
 }
 
 void effect_free(struct effect *effect)

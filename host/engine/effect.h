@@ -13,8 +13,8 @@ struct effect_hook {
 struct effect {
     struct list link;
     enum effect_kind {
-        EFFECT_EMIT, /* An event, a schedule or a cancel from the script. */
-        EFFECT_STATE, /* State or a timer from the script. */
+        EFFECT_EMIT,   /* An event, a schedule or a cancel from the script. */
+        EFFECT_STATE,  /* State or a timer from the script. */
         EFFECT_CHANGE, /* Any other record of the state log, but for a retry. */
         EFFECT_RETRY,
         EFFECT_DEAD_LETTER,
@@ -23,9 +23,9 @@ struct effect {
     struct engine *engine;
     struct job *job;               /* NULL for an emit that belongs to every job that acks. */
     struct shared_effects *shared; /* The committer's, for such an emit. */
-    struct write *write; /* NULL once it is done. */
+    struct write *write;           /* NULL once it is done. */
     size_t bytes;
-    struct effect_hook *hook; /* May be NULL. */
+    struct effect_hook *hook;    /* May be NULL. */
     struct attempt_group *group; /* These two are the transaction's. */
     uint64_t attempt_number;
 };
@@ -36,11 +36,13 @@ static inline struct effect *effect_of(const struct list *link)
 }
 
 /* Takes `write`. */
-struct effect *effects_add(struct list *effects, struct engine *engine, struct job *job, enum effect_kind kind, struct write *write);
+struct effect *effects_add(struct list *effects, struct engine *engine, struct job *job,
+                           enum effect_kind kind, struct write *write);
 
 /* These two put the job in the state that waits for the effect. With no dead-letter topic there is
  * no effect, and the event is dropped. */
-void effects_add_retry(struct list *effects, struct job *job, const char *topic, struct retry_action action);
+void effects_add_retry(struct list *effects, struct job *job, const char *topic,
+                       struct retry_action action);
 void effects_add_dead_letter(struct list *effects, struct job *job, enum effect_kind kind);
 
 /* Logs, counts and sends the notices for an effect that has become durable. */

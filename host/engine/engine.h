@@ -10,12 +10,12 @@
 #pragma once
 
 #include "base/budget.h"
+#include "base/properties.h"
+#include "base/table.h"
 #include "engine/engine_metrics.h"
 #include "format/codec.h"
 #include "produce/connection.h"
 #include "runtime/runtime.h"
-#include "base/properties.h"
-#include "base/table.h"
 
 /* With no room in the worker's budget, an engine still reads ahead this much, and runs this much.
  * Those that hold the memory may be stalled, or waiting for its handlers. */
@@ -37,12 +37,12 @@ struct engine_spec {
     size_t concurrency;
     struct batch_spec batch;
     struct retry_policy retry;
-    bool retries_in_log; /* In order, or else in place where there can be no state log. */
-    char *retry_topic; /* NULL unless retries go through the scheduler. */
+    bool retries_in_log;     /* In order, or else in place where there can be no state log. */
+    char *retry_topic;       /* NULL unless retries go through the scheduler. */
     char *dead_letter_topic; /* NULL commits without a copy. */
     bool is_transactional;
     bool has_state;
-    int64_t state_ttl_ms; /* 0 for no limit. */
+    int64_t state_ttl_ms;     /* 0 for no limit. */
     struct properties timers; /* The names that have handlers. */
 };
 
@@ -60,9 +60,10 @@ struct engine {
     struct timer *on_retry; /* Gets timer_soon() when a durable retry is made. */
     bool is_held;           /* No attempt may start. */
     const char *default_retry_topic;
-    struct state_log *state_log; /* NULL where there can be none. */
+    struct state_log *state_log;     /* NULL where there can be none. */
     struct transaction *transaction; /* NULL unless the spec is transactional. */
-    int32_t source_partition_count; /* The most that a topic has, or 0. With transactions, what all have. */
+    int32_t source_partition_count;  /* The most that a topic has, or 0. With transactions, what all
+                                        have. */
 
     struct list keyspaces;
     struct table refusals;

@@ -69,7 +69,7 @@ struct job {
     /* These are the committer's. */
     struct list effects;
     struct shared_effects *shared;
-    char *refusal; /* Why the dead-letter topic would not take it. */
+    char *refusal;           /* Why the dead-letter topic would not take it. */
     uint64_t attempt_number; /* The transaction's. */
 };
 

@@ -33,8 +33,9 @@ static void keyed_state_check_placement(struct keyspace *keyspace, struct slice 
     if (before == PLACED_BY_JAVA && fits_java) {
         return;
     }
-    bool fits_librdkafka = crc32_z(0, (const unsigned char *)key.data, key.size) % (uint32_t)count ==
-                           (uint32_t)keyspace->log.index;
+    bool fits_librdkafka =
+        crc32_z(0, (const unsigned char *)key.data, key.size) % (uint32_t)count ==
+        (uint32_t)keyspace->log.index;
     if (fits_java != fits_librdkafka) {
         keyspace->placements_seen |= fits_java ? PLACED_BY_JAVA : PLACED_BY_LIBRDKAFKA;
     }
@@ -100,7 +101,8 @@ int64_t keyed_state_sweep(struct list *effects, struct keyspace *keyspace, int64
         keyspace->oldest_saved_ms = now_ms;
     }
     for (int i = 0; i < SWEEP_KEYS && budget_has_room(BUDGET_READ_AHEAD); i++) {
-        struct state_entry entry = state_copy_next_value(keyspace->log.copy, &keyspace->sweep_cursor);
+        struct state_entry entry =
+            state_copy_next_value(keyspace->log.copy, &keyspace->sweep_cursor);
         if (entry.value.data == NULL) {
             int64_t rested_ms = now_ms + (ttl_ms / SWEEPS_PER_TTL) + 1;
             int64_t expires_ms = keyspace->oldest_saved_ms + ttl_ms;
@@ -110,8 +112,9 @@ int64_t keyed_state_sweep(struct list *effects, struct keyspace *keyspace, int64
         }
         struct state_record state = state_record_of(entry.key, entry.value);
         if (!state_has_expired(keyspace, &state, now_ms)) {
-            keyspace->oldest_saved_ms =
-                state.time_ms < keyspace->oldest_saved_ms ? state.time_ms : keyspace->oldest_saved_ms;
+            keyspace->oldest_saved_ms = state.time_ms < keyspace->oldest_saved_ms
+                                            ? state.time_ms
+                                            : keyspace->oldest_saved_ms;
         } else if (changes_find(keyspace, entry.key) == NULL) {
             changes_add(effects, keyspace, NULL, EFFECT_CHANGE, entry.key, NULL);
         }

@@ -32,7 +32,8 @@ static void due_pause(struct consumer *consumer, struct partition *partition, bo
 }
 
 /* The log has recorded what is settled already. */
-static void due_store(struct consumer *consumer, struct partition *partition, struct position offset)
+static void due_store(struct consumer *consumer, struct partition *partition,
+                      struct position offset)
 {
     partition->committed = offset;
     partition->has_new_finished = true;
@@ -90,7 +91,8 @@ static int64_t keyspace_expire_receipts(struct list *effects, struct keyspace *k
 {
     for (int i = 0; i < RECEIPTS_AT_ONCE; i++) {
         struct state_entry first = state_copy_first_due(keyspace->log.copy, STATE_RECEIPT);
-        int64_t due_ms = first.value.data ? state_record_of(first.key, first.value).time_ms : INT64_MAX;
+        int64_t due_ms =
+            first.value.data ? state_record_of(first.key, first.value).time_ms : INT64_MAX;
         if (due_ms > now_ms) {
             return due_ms;
         }

@@ -1,6 +1,6 @@
-/* A keyspace is the keys of one partition number while this worker owns them: their partition of the
- * state log, and the lanes that their records, waiting events and timers share. With transactions it
- * spans that partition of every source topic, and otherwise it has one.
+/* A keyspace is the keys of one partition number while this worker owns them: their partition of
+ * the state log, and the lanes that their records, waiting events and timers share. With
+ * transactions it spans that partition of every source topic, and otherwise it has one.
  *
  *     changes       what has been decided for the state log, and is not yet committed
  *     waiting       events that wait in the log for a retry, and those behind them

@@ -42,7 +42,8 @@ bool lanes_push(struct lanes *lanes, struct lane_item *item, struct slice key)
     return item->is_front;
 }
 
-void lanes_insert(struct lanes *lanes, struct lane_item *item, struct slice key, struct lane_item *position)
+void lanes_insert(struct lanes *lanes, struct lane_item *item, struct slice key,
+                  struct lane_item *position)
 {
     item->node.key = key;
     item->is_front = false;

@@ -24,7 +24,8 @@ void lanes_free(struct lanes *lanes);
 bool lanes_push(struct lanes *lanes, struct lane_item *item, struct slice key);
 
 /* Puts `item` just ahead of `position`, in its lane. `key` is as in lanes_push(). */
-void lanes_insert(struct lanes *lanes, struct lane_item *item, struct slice key, struct lane_item *position);
+void lanes_insert(struct lanes *lanes, struct lane_item *item, struct slice key,
+                  struct lane_item *position);
 
 /* The last item of the lane for `key`, or NULL. */
 const struct lane_item *lanes_back(const struct lanes *lanes, struct slice key);

@@ -242,8 +242,7 @@ static bool partition_state_may_admit(const struct partition_state *state, const
 {
     size_t count = state->window.open_count - state->held_count + 1;
     return count == 1 || state->engine->spec->ordering == ORDERING_PARTITION ||
-           consumer_can_record(state->consumer, count,
-                               window_commit_offset(&state->window),
+           consumer_can_record(state->consumer, count, window_commit_offset(&state->window),
                                position_next(job->entry.offset));
 }
 
@@ -261,7 +260,8 @@ static void partition_state_admit(struct partition_state *state)
     }
 }
 
-struct job *partition_state_add_job(struct partition_state *state, const struct record *record, struct position position)
+struct job *partition_state_add_job(struct partition_state *state, const struct record *record,
+                                    struct position position)
 {
     struct job *job = job_new(state->engine, state, record, state->is_for_retries);
     window_open(&state->window, &job->entry, position, sizeof *job + record_size(record));
@@ -388,7 +388,8 @@ static void partition_state_settle_lane(struct partition_state *state, struct jo
     struct engine *engine = state->engine;
     while (job && job->state == JOB_DONE && (!job->is_in_lane || job->lane_item.is_front)) {
         struct job *behind = job_behind(job);
-        if (notifier_wants(engine->runtime->notifier, NOTICE_COMMITTED) && !engine->is_broadcast && job->exclusion < EXCLUDED_REPEAT) {
+        if (notifier_wants(engine->runtime->notifier, NOTICE_COMMITTED) && !engine->is_broadcast &&
+            job->exclusion < EXCLUDED_REPEAT) {
             receipts_add(&state->receipts, job->entry.offset, job_notice(job, NOTICE_COMMITTED));
         }
         window_settle(&state->window, &job->entry);
@@ -574,7 +575,8 @@ void partition_state_on_committed(struct partition_state *state)
     /* The next owner passes over what the last commit lists, and so sends no notice of it. */
     bool is_last = state->phase == PARTITION_CONFIRMING && partition_state_is_confirmed(state);
     receipts_confirm(&state->receipts, state->partition->committed,
-                     is_last || state->on_stored ? &state->partition->finished : &(struct finished){0},
+                     is_last || state->on_stored ? &state->partition->finished
+                                                 : &(struct finished){0},
                      engine->runtime->notifier);
     partition_state_check_pressure(state);
     if (is_last) {
@@ -603,7 +605,8 @@ static void engine_set_partition_count(struct engine *engine, size_t count)
     }
 }
 
-void partition_state_init(struct partition_state *state, struct engine *engine, const struct partition_setup *setup)
+void partition_state_init(struct partition_state *state, struct engine *engine,
+                          const struct partition_setup *setup)
 {
     struct partition *partition = setup->partition;
     *state = (struct partition_state){

@@ -63,7 +63,8 @@ struct partition_state {
     struct position gap_end; /* The window's `settled_end` when it was started. */
 };
 
-void partition_state_init(struct partition_state *state, struct engine *engine, const struct partition_setup *setup);
+void partition_state_init(struct partition_state *state, struct engine *engine,
+                          const struct partition_setup *setup);
 
 /* Cancels whatever jobs are left. */
 void partition_state_free(struct partition_state *state);
@@ -88,7 +89,8 @@ void partition_state_on_reset(struct partition_state *state, struct position los
 void partition_state_on_committed(struct partition_state *state);
 
 /* As a record would, but at a position of its own in the window. */
-struct job *partition_state_add_job(struct partition_state *state, const struct record *record, struct position position);
+struct job *partition_state_add_job(struct partition_state *state, const struct record *record,
+                                    struct position position);
 
 /* Its keyspace knows which of its events wait in the state log, and that they are so many. */
 void partition_state_on_restored(struct partition_state *state, int64_t waiting_count);

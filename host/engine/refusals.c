@@ -51,7 +51,7 @@ bool refusals_add(struct table *refusals, const struct job *job, enum effect_kin
     struct refusal *refusal = memory_zeroed(1, sizeof *refusal + strlen(place));
     refusal->kind = needs_reference ? EFFECT_REFERENCE : EFFECT_DEAD_LETTER;
     refusal->is_rejection = was_letter && job->is_rejection;
-    refusal->reason = !was_letter ? effect_explain_refusal(refused, job, err)
+    refusal->reason = !was_letter   ? effect_explain_refusal(refused, job, err)
                       : job->reason ? memory_strdup(job->reason)
                                     : NULL;
     refusals_remove(refusals, job);

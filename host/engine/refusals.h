@@ -1,5 +1,5 @@
-/* The records whose effects were refused for good in a transaction. That was rolled back, so each is
- * read again, and is then dead-lettered in place of being handled. A zeroed table has none. */
+/* The records whose effects were refused for good in a transaction. That was rolled back, so each
+ * is read again, and is then dead-lettered in place of being handled. A zeroed table has none. */
 #pragma once
 
 #include "base/table.h"

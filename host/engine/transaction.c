@@ -1,7 +1,7 @@
-/* Nothing is written until its group of attempts is sealed. The writes are copies, so that an aborted
- * transaction can be sent again, and the offsets follow only when the broker has every write. A
- * former owner's transaction is therefore either in the log before its successor asks where that
- * ends, or is fenced. */
+/* Nothing is written until its group of attempts is sealed. The writes are copies, so that an
+ * aborted transaction can be sent again, and the offsets follow only when the broker has every
+ * write. A former owner's transaction is therefore either in the log before its successor asks
+ * where that ends, or is fenced. */
 #include "engine/transaction.h"
 
 #include <inttypes.h>
@@ -13,15 +13,15 @@
 #include "engine/refusals.h"
 #include "produce/publisher.h"
 #include "runtime/settings.h"
+#include "scheduler/schedule_writer.h"
 #include "transport/metadata.h"
 #include "transport/transaction.h"
-#include "scheduler/schedule_writer.h"
 
 enum {
     GROUP_BYTES_MAX = 8 * 1024 * 1024, /* So that it is written well within its timeout. */
     PAUSE_MS_MIN = 5,
     PAUSE_MS_MAX = 1000,
-    PATIENCE_MS = 5000,   /* Aborts are usual in a rebalance, and are logged only if they go on. */
+    PATIENCE_MS = 5000,    /* Aborts are usual in a rebalance, and are logged only if they go on. */
     REFUSED_WAIT_MS = 250, /* For more refusals, since one rollback serves them all. */
 };
 
@@ -58,7 +58,7 @@ struct transaction {
     uint64_t attempt_count;
 
     struct list writes;
-    int64_t refused_ms;      /* When the first of them was refused for good, or 0. */
+    int64_t refused_ms; /* When the first of them was refused for good, or 0. */
     struct table refused_keys;
     struct metadata_reader metadata;
     uint64_t mark;
@@ -102,8 +102,10 @@ static struct attempt_group *transaction_first(const struct transaction *transac
 
 static struct attempt_group *transaction_gathering(struct transaction *transaction)
 {
-    struct attempt_group *group = CONTAINER_OF(transaction->groups.prev, struct attempt_group, link);
-    if (list_is_empty(&transaction->groups) || group->is_sealed || group->bytes >= GROUP_BYTES_MAX) {
+    struct attempt_group *group =
+        CONTAINER_OF(transaction->groups.prev, struct attempt_group, link);
+    if (list_is_empty(&transaction->groups) || group->is_sealed ||
+        group->bytes >= GROUP_BYTES_MAX) {
         group = memory_zeroed(1, sizeof *group);
         list_init(&group->effects);
         list_init(&group->jobs);
@@ -147,7 +149,8 @@ void transaction_add(struct transaction *transaction, struct job *const *jobs, s
         list_append(&group->effects, link);
         /* Only a record's last value in a transaction can ever be seen. */
         const struct change *previous = effect->hook ? change_previous(change_of(effect)) : NULL;
-        if (previous && previous->effect->group == group && previous->effect->kind == EFFECT_STATE) {
+        if (previous && previous->effect->group == group &&
+            previous->effect->kind == EFFECT_STATE) {
             group->bytes -= previous->effect->bytes;
             effect_free(previous->effect);
         }
@@ -178,9 +181,9 @@ static bool keyspace_has_news(const struct keyspace *keyspace)
     bool has_news = transaction_involves(keyspace);
     LIST_EACH (link, &keyspace->sources) {
         const struct partition_state *source = keyspace_source_of(link);
-        has_news = has_news || (position_is_known(source->stored) &&
-                                source->phase != PARTITION_DRAINED &&
-                                !position_equal(source->stored, source->checkpointed));
+        has_news =
+            has_news || (position_is_known(source->stored) && source->phase != PARTITION_DRAINED &&
+                         !position_equal(source->stored, source->checkpointed));
     }
     return has_news && keyspace->is_started;
 }
@@ -191,7 +194,8 @@ static void group_add_keyspace(struct attempt_group *group, struct keyspace *key
     keyspace->committing_from = keyspace->log.read;
     LIST_EACH (link, &keyspace->sources) {
         struct partition_state *source = keyspace_source_of(link);
-        struct transaction_offset offset = {source->partition, checkpoint_add(&group->effects, source)};
+        struct transaction_offset offset = {source->partition,
+                                            checkpoint_add(&group->effects, source)};
         if (position_is_known(offset.offset)) {
             source->checkpointed = offset.offset;
             buffer_append(&group->offsets, (struct slice){(const char *)&offset, sizeof offset});
@@ -268,22 +272,28 @@ static void transaction_on_fault(struct transaction *transaction, const struct e
     bool has_worked = transaction->is_ready;
     transaction->fault = *err;
     if (!has_worked) {
-        error_set(&transaction->fault, err->code,
-                  "no transaction can be begun (%s). The cluster must support transactions and have "
-                  "as many brokers as its transaction.state.log.replication.factor, and this user "
-                  "needs Write on the transactional ids that begin with neap.%s.",
-                  err->message, transaction->engine->group);
+        error_set(
+            &transaction->fault, err->code,
+            "no transaction can be begun (%s). The cluster must support transactions and have "
+            "as many brokers as its transaction.state.log.replication.factor, and this user "
+            "needs Write on the transactional ids that begin with neap.%s.",
+            err->message, transaction->engine->group);
     }
-    transaction->failing_since_ms = transaction->failing_since_ms ? transaction->failing_since_ms : now_ms + 1;
+    transaction->failing_since_ms =
+        transaction->failing_since_ms ? transaction->failing_since_ms : now_ms + 1;
     bool is_grave = !has_worked || err->code != ERROR_UNAVAILABLE ||
                     now_ms - transaction->failing_since_ms > PATIENCE_MS;
     bool is_news = is_grave && !transaction->has_complained &&
                    transport_outage(transaction->engine->runtime->transport) == NULL;
     transaction->has_complained |= is_news;
-    LOG(!is_news ? LOG_DEBUG : has_worked ? LOG_WARN : LOG_ERROR, "a transaction failed",
-        log_text("group", transaction->engine->group), log_text("cause", transaction->fault.message));
+    LOG(!is_news     ? LOG_DEBUG
+        : has_worked ? LOG_WARN
+                     : LOG_ERROR,
+        "a transaction failed", log_text("group", transaction->engine->group),
+        log_text("cause", transaction->fault.message));
     transaction->pause_ms = 2 * transaction->pause_ms + PAUSE_MS_MIN;
-    transaction->pause_ms = transaction->pause_ms < PAUSE_MS_MAX ? transaction->pause_ms : PAUSE_MS_MAX;
+    transaction->pause_ms =
+        transaction->pause_ms < PAUSE_MS_MAX ? transaction->pause_ms : PAUSE_MS_MAX;
     transaction_pause(transaction, transaction->pause_ms);
     transaction->phase = err->code == ERROR_FAILED ? TRANSACTION_BROKEN : TRANSACTION_MUST_BEGIN;
     if (transaction->phase == TRANSACTION_BROKEN) { /* Only the log can tell what was committed. */
@@ -368,8 +378,8 @@ static void transaction_on_written(struct write *write, const struct error *err)
     }
 }
 
-/* If a source has gained partitions, keys have moved, and state may have been looked for in the wrong
- * one. Nothing is committed then, and the owner soon stops. */
+/* If a source has gained partitions, keys have moved, and state may have been looked for in the
+ * wrong one. Nothing is committed then, and the owner soon stops. */
 static bool transaction_confirm_topics(struct transaction *transaction,
                                        const struct attempt_group *group)
 {
@@ -379,7 +389,8 @@ static bool transaction_confirm_topics(struct transaction *transaction,
     for (size_t i = 0; engine->spec->has_state && i < group->offsets.size / sizeof *offsets; i++) {
         const struct topic_metadata *topic =
             metadata_find(&transaction->metadata, offsets[i].partition->topic, transaction->mark);
-        are_confirmed = are_confirmed && topic && topic->partitions <= engine->source_partition_count;
+        are_confirmed =
+            are_confirmed && topic && topic->partitions <= engine->source_partition_count;
     }
     return are_confirmed;
 }
@@ -564,7 +575,8 @@ static void transaction_on_step(void *data)
     }
     if (transaction->closed && transaction->phase == TRANSACTION_CLOSED) {
         transaction_free(transaction);
-    } else if (transaction->phase == TRANSACTION_MUST_BEGIN && (transaction->is_ready || wait_ms <= 0)) {
+    } else if (transaction->phase == TRANSACTION_MUST_BEGIN &&
+               (transaction->is_ready || wait_ms <= 0)) {
         transaction->phase = TRANSACTION_BEGINNING;
         transaction->transport->ops->transaction->begin(transaction->transport,
                                                         transaction_on_begun, transaction);
@@ -624,7 +636,8 @@ const char *transaction_blocked_reason(const struct transaction *transaction)
     if (!list_is_empty(&transaction->writes)) {
         return write_blocked_reason(CONTAINER_OF(transaction->writes.next, struct write, link));
     }
-    return transaction->failing_since_ms && transaction->has_complained ? transaction->fault.message : NULL;
+    return transaction->failing_since_ms && transaction->has_complained ? transaction->fault.message
+                                                                        : NULL;
 }
 
 struct timer *transaction_timer(struct transaction *transaction)

@@ -1,6 +1,6 @@
-/* The committer for exactly once. A transaction holds the effects of the attempts that have finished,
- * a checkpoint of which records those were, and the group's offsets. One is committed while the
- * next gathers, and attempts see the changes of both.
+/* The committer for exactly once. A transaction holds the effects of the attempts that have
+ * finished, a checkpoint of which records those were, and the group's offsets. One is committed
+ * while the next gathers, and attempts see the changes of both.
  *
  * An aborted transaction is sent again as it is. Whatever else goes wrong has one remedy, a
  * *rollback*: all that is uncommitted is dropped, and the owner opens each keyspace afresh. */

@@ -24,8 +24,8 @@ struct hold {
     size_t write_count; /* Of events, not yet durable. */
     uint64_t last_rank; /* As in a place. */
 
-    bool is_flowing;        /* Its first event is due, and none has failed since. */
-    struct list link;       /* Among the flowing, when it is ready for another chunk. */
+    bool is_flowing;  /* Its first event is due, and none has failed since. */
+    struct list link; /* Among the flowing, when it is ready for another chunk. */
     size_t chunk;
     struct queue_place done;   /* The events up to here are finished, */
     struct queue_place loaded; /* and up to here they are jobs. */
@@ -172,12 +172,17 @@ static void hold_load(struct hold *hold)
     struct keyspace *keyspace = hold->keyspace;
     int64_t now_ms = loop_wall_ms(keyspace->review.loop);
     size_t batch_size = keyspace->engine->spec->batch.size;
-    hold->chunk = hold->chunk == 0 ? 1 : hold->chunk < CHUNK_COUNT_MAX ? 2 * hold->chunk : hold->chunk;
-    size_t count = keyspace->due.is_paused ? 1 : hold->chunk > batch_size ? hold->chunk : batch_size;
+    hold->chunk = hold->chunk == 0                ? 1
+                  : hold->chunk < CHUNK_COUNT_MAX ? 2 * hold->chunk
+                                                  : hold->chunk;
+    size_t count = keyspace->due.is_paused    ? 1
+                   : hold->chunk > batch_size ? hold->chunk
+                                              : batch_size;
     list_remove(&hold->link);
     for (size_t bytes = 0; count > 0 && bytes < CHUNK_BYTES_MAX;) {
         struct queue_place place = hold->loaded;
-        struct state_entry entry = state_copy_queue_next(keyspace->log.copy, hold->node.key, &place);
+        struct state_entry entry =
+            state_copy_queue_next(keyspace->log.copy, hold->node.key, &place);
         if (entry.value.data == NULL) {
             hold->is_flowing = bytes > 0 || hold->write_count > 0;
             break;

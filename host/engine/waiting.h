@@ -3,8 +3,8 @@
  * queue's events become jobs again, a few at a time, and each is removed once it is finished. */
 #pragma once
 
-#include "engine/keyspace.h"
 #include "engine/effect.h"
+#include "engine/keyspace.h"
 
 enum turn {
     TURN_RUN,

@@ -293,7 +293,9 @@ static void control_topic_on_ends(void *data, const struct end_offset *ends, siz
     }
     struct consumer_spec spec = {
         .start = START_BEGINNING,
-        .positions = &(struct partition_offset){.topic = topic->name, .partition = 0, .offset = topic->position},
+        .positions = &(struct partition_offset){.topic = topic->name,
+                                                .partition = 0,
+                                                .offset = topic->position},
         .position_count = 1,
         .callbacks = &callbacks,
         .data = topic,

@@ -56,7 +56,8 @@ bool write_is_refused(const struct write *write)
            queue->blocked_reason.code != ERROR_UNAVAILABLE;
 }
 
-static struct topic_queue *publisher_add_queue(struct publisher *publisher, const struct topic_spec *spec)
+static struct topic_queue *publisher_add_queue(struct publisher *publisher,
+                                               const struct topic_spec *spec)
 {
     struct topic_queue *queue = topic_queue_new(publisher->loop, publisher->transport, spec);
     queue->gate = publisher->gate;

@@ -10,8 +10,7 @@ static const struct {
     {"*.__deadletter", TOPIC_FOR_FAILURES},       {"*.__retry", TOPIC_FOR_FAILURES},
     {"neap.schedules", TOPIC_FOR_SCHEDULES},      {"neap.*.schedules", TOPIC_FOR_SCHEDULES},
     {"neap.schedule_history", TOPIC_FOR_HISTORY}, {"neap.*.schedule_history", TOPIC_FOR_HISTORY},
-    {"*.__control", TOPIC_FOR_CONTROL},
-    {"*.__state", TOPIC_FOR_STATE},
+    {"*.__control", TOPIC_FOR_CONTROL},           {"*.__state", TOPIC_FOR_STATE},
 };
 
 static enum topic_purpose purpose_by_pattern(const char *name)

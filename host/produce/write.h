@@ -41,8 +41,8 @@ struct write {
     /* The rest is the publisher's. */
     size_t footprint;
     struct publisher *publisher; /* The one that it was sent with. */
-    void *writer_data; /* The writer's. NULL until it has the write. */
-    uint64_t mark;     /* The metadata_mark() of when it came to its topic queue. */
+    void *writer_data;           /* The writer's. NULL until it has the write. */
+    uint64_t mark;               /* The metadata_mark() of when it came to its topic queue. */
     write_callback *done;
     struct topic_queue *queue;
     struct list queue_link;

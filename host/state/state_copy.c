@@ -123,8 +123,8 @@ static struct state_entry entry_of(struct slice name, struct slice stored)
         return (struct state_entry){stored.data ? name : SLICE_NULL, stored};
     }
     struct slice key = {stored.data + sizeof(uint64_t), number_at(stored.data)};
-    return (struct state_entry){
-        key, {key.data + key.size, stored.size - sizeof(uint64_t) - key.size}};
+    return (struct state_entry){key,
+                                {key.data + key.size, stored.size - sizeof(uint64_t) - key.size}};
 }
 
 static struct state_entry copy_find(struct state_copy *copy, struct slice name)
@@ -241,9 +241,9 @@ static void due_restore(struct state_copy *copy, enum index from)
 struct state_entry state_copy_first_due(struct state_copy *copy, enum state_kind kind)
 {
     struct slice name = due_first(copy, (struct slice){(const char[]){INDEX_DUE, (char)kind}, 2});
-    return copy_find(copy, name.data ? (struct slice){name.data + DUE_PREFIX_BYTES,
-                                                      name.size - DUE_PREFIX_BYTES}
-                                     : SLICE_NULL);
+    return copy_find(
+        copy, name.data ? (struct slice){name.data + DUE_PREFIX_BYTES, name.size - DUE_PREFIX_BYTES}
+                        : SLICE_NULL);
 }
 
 void state_copy_take_due(struct state_copy *copy, enum state_kind kind, bool is_unhandled)

@@ -22,7 +22,7 @@ struct state_progress {
 
 struct state_copy_spec {
     const char *folder;
-    const char *name; /* NULL for one that is not to be kept. */
+    const char *name;     /* NULL for one that is not to be kept. */
     const char *identity; /* Of the log. A copy of any other is emptied. */
     /* Unless NULL, it is for this topic's waiting events alone, in the order of their offsets. */
     const char *topic;

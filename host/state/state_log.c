@@ -11,388 +11,15 @@
 #include "format/failure.h"
 #include "produce/publisher.h"
 #include "runtime/settings.h"
-#include "transport/metadata.h"
+#include "state/internal.h"
 
 enum {
     WATCH_MS = 2000,
     WATCH_UNUSED_MS = 30000,
     WATCH_DENIED_MS = 600000, /* The broker logs each denial. */
     ASK_AGAIN_MS = 250,
-    OPEN_AGAIN_MS = 2000,
-    SAVE_MS = 1000,
-    REPORT_MS = 5000,
     USUAL_TOMBSTONE_LIFE_MS = 24 * 60 * 60 * 1000,
 };
-
-/* A partition that the reader holds, or has been asked to. */
-struct state_read {
-    struct list link;
-    int32_t index;
-    struct state_partition *owner; /* NULL once it is to be dropped. */
-    struct partition *partition;   /* NULL until it has come. */
-};
-
-struct state_log {
-    const struct runtime *runtime;
-    const char *group;
-    char *topic;
-    struct timer *on_change; /* May be NULL. */
-    struct list partitions;
-    struct timer step;
-
-    struct topic_watch watch;
-    bool needs_look;
-    bool is_looking; /* The open question was asked after every partition was opened. */
-    int32_t required_count;
-    struct state_log_info info;
-    struct error obstacle;
-    bool has_logged_obstacle;
-    bool is_readable;
-    bool is_writable;
-    int64_t tombstone_life_ms;
-
-    struct request *ends_request;
-    struct consumer *reader;
-    bool is_reader_stale; /* It has read a topic that has since been replaced. */
-    bool is_reader_closing;
-    struct list reads;
-
-    bool is_stopping;
-    void (*closed)(void *data);
-    void *closed_data;
-};
-
-static struct state_partition *partition_at(const struct list *link)
-{
-    return CONTAINER_OF(link, struct state_partition, link);
-}
-
-/* ---- One partition ---- */
-
-static void partition_log(const struct state_partition *partition, enum log_level level,
-                          const char *message, const char *cause)
-{
-    const struct state_log *log = partition->log;
-    LOG(level, message, log_text("group", log->group), log_text("topic", log->topic),
-        log_integer("partition", partition->index), log_text("cause", cause),
-        LOG_POSITION("from", partition->from), LOG_POSITION("offset", partition->read.position),
-        LOG_POSITION("end", partition->end),
-        log_integer("elapsed_ms", loop_now_ms(log->step.loop) - partition->began_ms));
-}
-
-static void partition_stop_reading(struct state_partition *partition)
-{
-    if (partition->reading) {
-        partition->reading->owner = NULL;
-        partition->reading = NULL;
-    }
-    timer_soon(&partition->log->step);
-}
-
-static void partition_set_fault(struct state_partition *partition, const char *cause)
-{
-    if (cause && !slice_equal(slice_of(cause), slice_of(partition->fault))) {
-        partition_log(partition, LOG_ERROR, "a partition's state cannot be restored", cause);
-    }
-    free(partition->fault);
-    partition->fault = cause ? memory_strdup(cause) : NULL;
-}
-
-static void partition_break(struct state_partition *partition, const char *cause)
-{
-    if (partition->phase != STATE_BROKEN) {
-        partition_log(partition, LOG_ERROR, "a partition's state must be restored again", cause);
-        partition->phase = STATE_BROKEN;
-        partition_stop_reading(partition);
-        timer_soon(partition->on_change);
-    }
-}
-
-/* Restoring starts again after a pause. An owner that is running must start again itself. */
-static void partition_give_up(struct state_partition *partition, const char *cause)
-{
-    if (partition->phase >= STATE_OPEN) {
-        partition_break(partition, cause);
-        return;
-    }
-    partition_set_fault(partition, cause);
-    partition_stop_reading(partition);
-    state_copy_free(partition->copy, false);
-    partition->copy = NULL;
-    partition->phase = partition->phase == STATE_ABSENT ? STATE_ABSENT : STATE_LOOKING;
-    partition->needs_end = true;
-    partition->try_at_ms = loop_now_ms(partition->save.loop) + OPEN_AGAIN_MS;
-}
-
-bool state_partition_is_sound(struct state_partition *partition)
-{
-    const struct error *failure = partition->copy ? state_copy_failure(partition->copy) : NULL;
-    if (failure) {
-        struct error cause = *failure;
-        partition_give_up(partition, cause.message);
-    }
-    return failure == NULL && partition->phase != STATE_BROKEN;
-}
-
-static void partition_on_save(void *data)
-{
-    struct state_partition *partition = data;
-    if (partition->copy) {
-        state_copy_save(partition->copy);
-        state_partition_is_sound(partition);
-    }
-}
-
-void state_partition_advance(struct state_partition *partition, struct state_mark mark)
-{
-    struct state_progress *progress = state_copy_progress(partition->copy);
-    progress->position = mark.position;
-    progress->as_of_ms = mark.as_of_ms;
-    if (!timer_is_running(&partition->save)) {
-        timer_start(&partition->save, SAVE_MS);
-    }
-}
-
-void state_partition_apply(struct state_partition *partition, struct slice key, struct slice value,
-                           struct position offset)
-{
-    state_copy_apply(partition->copy, key, value);
-    /* After another's record, the position stays, and the next restore reads on from there. */
-    if (position_equal(offset, state_copy_progress(partition->copy)->position)) {
-        state_partition_advance(partition, (struct state_mark){position_next(offset),
-                                                               loop_wall_ms(partition->save.loop)});
-    }
-}
-
-static void partition_finish_if_read(struct state_partition *partition)
-{
-    if (position_less(partition->read.position, partition->end) || partition->foreign.size > 0) {
-        return;
-    }
-    int64_t elapsed_ms = loop_now_ms(partition->save.loop) - partition->began_ms;
-    partition->read.as_of_ms = loop_wall_ms(partition->save.loop) - elapsed_ms;
-    state_partition_advance(partition, partition->read);
-    state_copy_save(partition->copy);
-    if (!state_partition_is_sound(partition)) {
-        return;
-    }
-    partition_set_fault(partition, NULL);
-    partition_log(partition, position_equal(partition->end, POSITION_FIRST) ? LOG_DEBUG : LOG_INFO,
-                  "state restored", NULL);
-    partition->phase = STATE_OPEN;
-    publisher_expect(partition->log->runtime->publisher, partition->log->topic);
-    if (partition->topic) {
-        partition_stop_reading(partition);
-    }
-    timer_soon(partition->on_change);
-}
-
-static struct state_copy *partition_open_copy(const struct state_partition *partition,
-                                              struct error *err)
-{
-    const struct state_log *log = partition->log;
-    const struct settings *settings = log->runtime->settings;
-    char *folder = memory_printf("%s/%s", settings->copies_dir ? settings->copies_dir : settings->state_dir, log->topic);
-    char digest[FAILURE_DIGEST_BYTES + 1] = "";
-    if (partition->topic) {
-        failure_digest(&(struct record){.key = slice_of(partition->topic)}, digest);
-    }
-    char *name = memory_printf("%" PRId32 "%s%.16s", partition->index, *digest ? "-" : "", digest);
-    /* With no id, the topic is known to be the same only for as long as the host runs. */
-    char *identity = topic_id_is_known(&log->info.id) ? memory_strdup(log->info.id.text)
-                                                      : memory_printf("%" PRId64, settings->host_id);
-    struct state_copy *copy = state_copy_open(&(struct state_copy_spec){.folder = folder, .name = settings->copies_dir ? name : NULL, .identity = identity, .topic = partition->topic}, err);
-    free(identity);
-    free(name);
-    free(folder);
-    return copy;
-}
-
-static void partition_begin_restore(struct state_partition *partition, struct position end)
-{
-    const struct state_log *log = partition->log;
-    struct error err;
-    partition->end = end;
-    if (partition->topic && position_equal(end, POSITION_FIRST)) {
-        partition->phase = STATE_ABSENT;
-        timer_soon(partition->on_change);
-        if (!partition->is_wanted) {
-            return;
-        }
-    }
-    partition->copy = partition_open_copy(partition, &err);
-    if (partition->copy == NULL) {
-        partition_give_up(partition, err.message);
-        return;
-    }
-    /* Compaction may have dropped tombstones that an old copy has not seen. */
-    struct state_progress *progress = state_copy_progress(partition->copy);
-    int64_t now_ms = loop_wall_ms(log->step.loop);
-    if (position_less(end, progress->position)) {
-        partition_log(partition, LOG_ERROR, "the state log has lost its last records", NULL);
-        state_copy_clear(partition->copy);
-    } else if (now_ms - progress->as_of_ms > log->tombstone_life_ms / 2) {
-        state_copy_clear(partition->copy);
-    }
-    partition->read = (struct state_mark){progress->position,
-                                          progress->as_of_ms > 0 ? progress->as_of_ms : now_ms};
-    partition->from = progress->position;
-    partition->phase = STATE_RESTORING;
-    partition->report_at_ms = loop_now_ms(log->step.loop) + REPORT_MS;
-    if (position_less(partition->from, end)) {
-        partition_log(partition, LOG_INFO, "restoring state", NULL);
-    }
-    partition_finish_if_read(partition);
-}
-
-/* ---- Reading ---- */
-
-static struct state_read *log_find_read(const struct state_log *log, int32_t index)
-{
-    LIST_EACH (link, &log->reads) {
-        if (CONTAINER_OF(link, struct state_read, link)->index == index) {
-            return CONTAINER_OF(link, struct state_read, link);
-        }
-    }
-    return NULL;
-}
-
-static void reader_on_assign(void *data, struct partition **partitions, size_t count)
-{
-    struct state_log *log = data;
-    for (size_t i = 0; i < count; i++) {
-        struct state_read *read = partitions[i]->data = log_find_read(log, partitions[i]->index);
-        read->partition = partitions[i];
-    }
-    timer_soon(&log->step);
-}
-
-/* What cannot be read may have been state, so restoring does not end until it has been removed. */
-static void partition_restore_record(struct state_partition *partition, const struct record *record)
-{
-    struct state_record read;
-    struct error err;
-    if (record->value.data == NULL && slice_equal(record->key, buffer_slice(&partition->foreign))) {
-        partition->foreign.size = 0;
-    }
-    if (state_record_read(&read, record->key, record->value, &err)) {
-        state_copy_apply(partition->copy, record->key, record->value);
-    } else if (record->value.data && partition->foreign.size == 0) {
-        buffer_append(&partition->foreign, record->key);
-        error_wrap(&err, "the record at offset %s cannot be read", POSITION_TEXT(record->offset));
-        partition_set_fault(partition, err.message);
-    }
-    if (partition->foreign.size == 0) {
-        state_partition_advance(partition, partition->read);
-    }
-    partition_finish_if_read(partition);
-}
-
-static void reader_on_record(void *data, struct partition *source, const struct record *record)
-{
-    (void)data;
-    struct state_partition *partition = ((struct state_read *)source->data)->owner;
-    if (partition == NULL) {
-        return;
-    }
-    if (position_less(record->offset, partition->read.position)) {
-        state_copy_clear(partition->copy);
-        partition_give_up(partition, "the state log has been cut back");
-        return;
-    }
-    partition->read.position = position_next(record->offset);
-    struct state_record read;
-    if (partition->phase == STATE_RESTORING) {
-        partition_restore_record(partition, record);
-    } else if (record->key.size > 0 && record->key.data[0] == STATE_WAITING &&
-               state_record_read(&read, record->key, record->value, &(struct error){0}) &&
-               read.is_forwarded && read.rank == 0 &&
-               state_copy_get(partition->copy, record->key).data == NULL) {
-        /* Once the owner has tried it, it has a rank. All else here is the owner's own. */
-        state_copy_apply(partition->copy, record->key, record->value);
-        timer_soon(partition->on_change);
-    }
-}
-
-static void reader_on_end(void *data, struct partition *source, struct position end)
-{
-    struct state_log *log = data;
-    struct state_partition *partition = ((struct state_read *)source->data)->owner;
-    if (partition) {
-        partition->read.position = position_max(partition->read.position, end);
-        if (partition->phase == STATE_RESTORING) {
-            partition_finish_if_read(partition);
-        } else {
-            partition->read.as_of_ms = loop_wall_ms(log->step.loop);
-        }
-    }
-}
-
-static void reader_on_closed(void *data)
-{
-    struct state_log *log = data;
-    log->is_reader_closing = false;
-    timer_soon(&log->step);
-}
-
-static void log_begin_read(struct state_log *log, struct state_partition *partition)
-{
-    static const struct consumer_callbacks callbacks = {
-        .on_assign = reader_on_assign, .on_record = reader_on_record, .on_end = reader_on_end};
-    const struct consumer_spec spec = {.topics = (const char *const *)&log->topic,
-                                       .topic_count = 1,
-                                       .start = START_BEGINNING,
-                                       .is_dynamic = true,
-                                       .callbacks = &callbacks,
-                                       .data = log};
-    struct error err;
-    log->reader = log->reader ? log->reader : transport_consume(log->runtime->transport, &spec, &err);
-    if (log->reader == NULL) {
-        runtime_fail(log->runtime, &err);
-        return;
-    }
-    partition->reading = memory_alloc(sizeof *partition->reading);
-    *partition->reading = (struct state_read){.index = partition->index, .owner = partition};
-    list_append(&log->reads, &partition->reading->link);
-    consumer_add(log->reader,
-                 &(struct partition_offset){.topic = log->topic,
-                                            .partition = partition->index,
-                                            .offset = partition->read.position},
-                 1);
-}
-
-/* A consumer costs threads and connections, so there is one only while something is read. */
-static void log_review_reads(struct state_log *log)
-{
-    bool must_close = log->is_reader_stale || log->closed;
-    LIST_EACH (link, &log->reads) {
-        struct state_read *read = CONTAINER_OF(link, struct state_read, link);
-        if (read->owner == NULL && (read->partition || must_close)) {
-            if (!must_close) {
-                consumer_drop(log->reader, read->partition);
-            }
-            list_remove(link);
-            free(read);
-        }
-    }
-    LIST_EACH (link, &log->partitions) {
-        struct state_partition *partition = partition_at(link);
-        bool must_read = partition->phase == STATE_RESTORING ||
-                         (partition->phase == STATE_OPEN && partition->topic == NULL);
-        if (must_read && !must_close && !log->is_reader_closing &&
-            log_find_read(log, partition->index) == NULL) {
-            log_begin_read(log, partition);
-        }
-    }
-    if (log->reader && list_is_empty(&log->reads)) {
-        log->is_reader_closing = true;
-        consumer_close(log->reader, reader_on_closed, log);
-        log->reader = NULL;
-    } else if (log->is_reader_stale) {
-        timer_soon(&log->step);
-    }
-    log->is_reader_stale = false;
-}
 
 /* ---- The ends ---- */
 
@@ -409,7 +36,7 @@ static void log_on_ends(void *data, const struct end_offset *ends, size_t count,
         }
         for (size_t i = 0; partition->is_asking && i < count; i++) {
             if (ends[i].partition == partition->index) {
-                partition_begin_restore(partition, ends[i].offset);
+                state_partition_restore(partition, ends[i].offset);
             }
         }
         partition->is_asking = false;
@@ -481,7 +108,8 @@ static void log_on_lost(struct state_log *log)
     log->is_reader_stale = log->reader != NULL;
     LIST_EACH (link, &log->partitions) {
         if (partition_at(link)->phase >= STATE_RESTORING) {
-            partition_break(partition_at(link), "the state topic was deleted, with all it held");
+            state_partition_break(partition_at(link),
+                                  "the state topic was deleted, with all it held");
         }
     }
 }
@@ -552,7 +180,9 @@ static void log_on_topic(void *data, const struct topic_info *info, const struct
     }
     bool is_in_use = log->required_count > 0 || info;
     if (transport_can(log->runtime->transport, TRANSPORT_REACHES_OUT)) {
-        topic_watch_start(&log->watch, is_in_use && !log->info.obstacle ? WATCH_MS : !is_in_use && err->code == ERROR_DENIED ? WATCH_DENIED_MS : WATCH_UNUSED_MS);
+        topic_watch_start(&log->watch, is_in_use && !log->info.obstacle          ? WATCH_MS
+                                       : !is_in_use && err->code == ERROR_DENIED ? WATCH_DENIED_MS
+                                                                                 : WATCH_UNUSED_MS);
     }
     timer_soon(&log->step);
 }
@@ -575,7 +205,7 @@ static void log_look(struct state_log *log)
 static void log_on_step(void *data)
 {
     struct state_log *log = data;
-    log_review_reads(log);
+    state_reader_review(log);
     if (log->closed && !log->is_reader_closing) {
         void (*closed)(void *data) = log->closed;
         void *closed_data = log->closed_data;
@@ -595,8 +225,8 @@ static void log_on_step(void *data)
     LIST_EACH (link, &log->partitions) {
         struct state_partition *partition = partition_at(link);
         if (partition->phase == STATE_RESTORING && now_ms >= partition->report_at_ms) {
-            partition->report_at_ms = now_ms + REPORT_MS;
-            partition_log(partition, LOG_INFO, "still restoring state", partition->fault);
+            partition->report_at_ms = now_ms + STATE_REPORT_MS;
+            state_partition_log(partition, LOG_INFO, "still restoring state", partition->fault);
         }
         if ((partition->phase == STATE_RESTORING || partition->needs_end) &&
             !timer_is_running(&log->step)) {
@@ -669,7 +299,7 @@ void state_partition_open(struct state_partition *partition, struct state_log *l
                                           .topic = topic,
                                           .on_change = on_change,
                                           .began_ms = loop_now_ms(log->step.loop)};
-    timer_init(&partition->save, log->step.loop, partition_on_save, partition);
+    timer_init(&partition->save, log->step.loop, state_partition_on_save, partition);
     list_append(&log->partitions, &partition->link);
     log->needs_look = true;
     timer_soon(&log->step);
@@ -678,9 +308,10 @@ void state_partition_open(struct state_partition *partition, struct state_log *l
 void state_partition_close(struct state_partition *partition)
 {
     const struct settings *settings = partition->log->runtime->settings;
-    partition_stop_reading(partition);
-    state_copy_free(partition->copy, partition->log->is_stopping &&
-                                         (settings->has_chosen_state_dir || settings->default_state_dir));
+    state_partition_stop_reading(partition);
+    state_copy_free(partition->copy,
+                    partition->log->is_stopping &&
+                        (settings->has_chosen_state_dir || settings->default_state_dir));
     timer_stop(&partition->save);
     list_remove(&partition->link);
     buffer_free(&partition->foreign);
@@ -693,7 +324,8 @@ bool state_partition_prepare_write(struct state_partition *partition, int32_t so
     if (!partition->is_wanted) {
         partition->is_wanted = true;
         if (partition->phase != STATE_OPEN) {
-            state_log_require(log, source_count > partition->index ? source_count : partition->index + 1);
+            state_log_require(log, source_count > partition->index ? source_count
+                                                                   : partition->index + 1);
             log->needs_look = true;
             timer_soon(&log->step);
         }

@@ -63,7 +63,7 @@ const char *state_log_topic(const struct state_log *log);
 void state_log_require(struct state_log *log, int32_t partition_count);
 
 struct state_log_info {
-    bool is_known; /* The broker has answered. */
+    bool is_known;           /* The broker has answered. */
     int32_t partition_count; /* 0 if the topic is missing. */
     struct topic_id id;
     const char *obstacle; /* Why nothing may be written there, with the remedy, or NULL. */
@@ -74,9 +74,9 @@ const struct state_log_info *state_log_describe(const struct state_log *log);
 /* From now on, copies are synced as they close, if their folder is one that lasts. */
 void state_log_expect_stop(struct state_log *log);
 
-/* Restores all that was committed before this call. With `topic`, which it borrows, that is only the
- * waiting events of that topic. Otherwise it goes on reading, for the events that are forwarded.
- * `on_change` gets timer_soon() when the phase changes, or such an event comes. */
+/* Restores all that was committed before this call. With `topic`, which it borrows, that is only
+ * the waiting events of that topic. Otherwise it goes on reading, for the events that are
+ * forwarded. `on_change` gets timer_soon() when the phase changes, or such an event comes. */
 void state_partition_open(struct state_partition *partition, struct state_log *log, int32_t index,
                           const char *topic, struct timer *on_change);
 void state_partition_close(struct state_partition *partition);

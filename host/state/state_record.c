@@ -18,20 +18,13 @@ static const struct field {
     size_t offset;
     enum wire_type type;
 } fields[] = {
-    [2] = NUMBER(time_ms),
-    [3] = BYTES(data),
-    [4] = NUMBER(ttl_ms),
-    [5] = NUMBER(attempt),
-    [6] = NUMBER(offset),
-    [7] = NUMBER(rank),
-    [8] = NUMBER(is_alone),
-    [9] = NUMBER(is_forwarded),
-    [10] = NUMBER(timestamp_ms),
-    [11] = BYTES(key),
-    [12] = BYTES(headers),
-    [13] = BYTES(topic_id),
-    [14] = NUMBER(partition_count),
-    [15] = NUMBER(end),
+    [2] = NUMBER(time_ms),          [3] = BYTES(data),
+    [4] = NUMBER(ttl_ms),           [5] = NUMBER(attempt),
+    [6] = NUMBER(offset),           [7] = NUMBER(rank),
+    [8] = NUMBER(is_alone),         [9] = NUMBER(is_forwarded),
+    [10] = NUMBER(timestamp_ms),    [11] = BYTES(key),
+    [12] = BYTES(headers),          [13] = BYTES(topic_id),
+    [14] = NUMBER(partition_count), [15] = NUMBER(end),
 };
 
 /* ---- Keys ---- */
@@ -190,7 +183,8 @@ bool state_record_read(struct state_record *record, struct slice key, struct sli
     *record = (struct state_record){0};
     struct slice rest = value;
     struct wire_field format = {.number = FIELD_FORMAT, .integer = STATE_FORMAT};
-    bool has_format = value.data == NULL || (wire_next(&rest, &format) && format.type == WIRE_VARINT);
+    bool has_format =
+        value.data == NULL || (wire_next(&rest, &format) && format.type == WIRE_VARINT);
     if (has_format && format.number == FIELD_FORMAT && format.integer > STATE_FORMAT) {
         return FAIL(err, ERROR_INVALID,
                     "it is in format %" PRIu64 ", which a later release wrote; upgrade neap",

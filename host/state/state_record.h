@@ -2,9 +2,9 @@
  *
  *     s/KEY                 a key's state
  *     t/SIZE/KEY/NAME       a key's timer, where SIZE counts the bytes of KEY
- *     w/TOPIC/SOURCE        an event of TOPIC that waits. SOURCE is the position that it was read at
- *     r/TOPIC/SOURCE        a receipt: the forwarded event of that name has been handled
- *     c/TOPIC               a checkpoint: which of that topic's records the log reflects
+ *     w/TOPIC/SOURCE        an event of TOPIC that waits. SOURCE is the position that it was read
+ * at r/TOPIC/SOURCE        a receipt: the forwarded event of that name has been handled c/TOPIC a
+ * checkpoint: which of that topic's records the log reflects
  *
  * A value is a protobuf message, whose fields state_record.c numbers. */
 #pragma once
@@ -37,7 +37,7 @@ struct state_record {
     int64_t offset;    /* Where an event was first read, or where a checkpoint goes on from. */
 
     /* These are a waiting event's. */
-    int64_t rank; /* Its key's events run in this order. */
+    int64_t rank;         /* Its key's events run in this order. */
     int64_t is_alone;     /* It neither waits for other events of its key, nor holds them back. */
     int64_t is_forwarded; /* Another worker wrote it, having read it in a retry topic. */
     int64_t timestamp_ms;

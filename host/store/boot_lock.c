@@ -1,4 +1,5 @@
-/* The lock file holds the id of the boot in which its file was last opened, or a word for synced. */
+/* The lock file holds the id of the boot in which its file was last opened, or a word for synced.
+ */
 #include "store/boot_lock.h"
 
 #include <errno.h>

@@ -39,7 +39,7 @@ struct database {
     size_t batch_bytes;
     size_t batch_changes;
     size_t page_count; /* As the batch began. */
-    bool is_kept; /* Its batches end only when its owner says so. */
+    bool is_kept;      /* Its batches end only when its owner says so. */
 };
 
 /* In a queue, this precedes the key and the value. */
@@ -251,7 +251,8 @@ static int store_open_kept_file(struct store *store, const char *path, bool is_t
 
 static struct store *store_alloc(const char *folder)
 {
-    (void)folder_make(folder, &(struct error){0}); /* If that fails, so does opening a file there. */
+    (void)folder_make(folder,
+                      &(struct error){0}); /* If that fails, so does opening a file there. */
     struct store *store = memory_zeroed(1, sizeof *store);
     store->folder = memory_strdup(folder);
     store->lock = -1;
@@ -325,7 +326,8 @@ bool store_should_commit(const struct store *store)
     const struct database *database = &store->database;
     return database->is_kept && database->batch &&
            (database->batch_bytes >= KEPT_BATCH_BYTES ||
-            (database->batch_changes >= KEPT_BATCH_PAGES && database->page_count > KEPT_BATCH_PAGES));
+            (database->batch_changes >= KEPT_BATCH_PAGES &&
+             database->page_count > KEPT_BATCH_PAGES));
 }
 
 void store_sync(struct store *store)
@@ -338,7 +340,8 @@ void store_sync(struct store *store)
 void store_clear(struct store *store)
 {
     if (store_catch_up(store)) {
-        store_check(store, mdb_drop(store->database.batch, mdb_cursor_dbi(store->database.cursor), false));
+        store_check(store,
+                    mdb_drop(store->database.batch, mdb_cursor_dbi(store->database.cursor), false));
     }
 }
 
@@ -349,11 +352,14 @@ void store_rest(struct store *store)
     buffer_free(&store->writer_queue);
 }
 
-static void store_put_now(struct store *store, struct slice key, const struct slice *parts, size_t count, size_t bytes)
+static void store_put_now(struct store *store, struct slice key, const struct slice *parts,
+                          size_t count, size_t bytes)
 {
     MDB_val value = {.mv_size = bytes};
     if (store_check(store, database_prepare(&store->database, key.size + bytes)) &&
-        store_check(store, mdb_cursor_put(store->database.cursor, &(MDB_val){key.size, (void *)key.data}, &value, MDB_RESERVE))) {
+        store_check(store,
+                    mdb_cursor_put(store->database.cursor, &(MDB_val){key.size, (void *)key.data},
+                                   &value, MDB_RESERVE))) {
         char *at = value.mv_data;
         for (size_t i = 0; i < count; i++) {
             slice_copy(parts[i], &at);

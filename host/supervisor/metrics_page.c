@@ -3,8 +3,8 @@
 #include "supervisor/metrics_page.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <math.h>
+#include <stdio.h>
 
 #define GAUGE(id, label_names, text)       \
     static const struct metric_spec id = { \
@@ -27,7 +27,9 @@ GAUGE(lag, "group,topic,partition", "Records between the committed offset and th
 GAUGE(partition_stalled, "group,topic,partition", "1 while there is lag but no progress.");
 GAUGE(partition_hot_key_events, "group,topic,partition",
       "Events of one key that fill the partition's window, so that other keys wait. Otherwise 0.");
-GAUGE(waiting_events, "group,topic,partition", "Events that wait for an ordered retry, or behind one.");
+GAUGE(subscription_error, "group", "1 while /status has an error for the subscription.");
+GAUGE(waiting_events, "group,topic,partition",
+      "Events that wait for an ordered retry, or behind one.");
 GAUGE(state_keys, "group", "Keys that have state.");
 GAUGE(timers, "group", "Timers that are set.");
 GAUGE(unhandled_timers, "group", "Timers that are due, and wait for a handler.");
@@ -113,12 +115,15 @@ static void read_subscription(struct metrics *levels, yyjson_mut_val *subscripti
     add(levels, &in_flight, text(subscription, "group"), number(subscription, "in_flight"));
     read_partitions(levels, subscription, "partitions");
     struct slice group = text(subscription, "group");
+    raise_to(metrics_series(levels, &subscription_error, &group),
+             text(subscription, "error").data != NULL);
     yyjson_mut_val *log = NULL;
     EACH_IN (log, subscription, "state_log") {
         add(levels, &state_keys, group, number(log, "keys"));
         add(levels, &timers, group, number(log, "timers"));
         add(levels, &unhandled_timers, group, number(log, "unhandled_timers"));
-        add(levels, &state_restoring_partitions, group, yyjson_mut_is_true(member(log, "restoring")));
+        add(levels, &state_restoring_partitions, group,
+            yyjson_mut_is_true(member(log, "restoring")));
         add(levels, &state_restore_lag, group, fmax(number(log, "end") - number(log, "offset"), 0));
     }
 }

@@ -191,7 +191,9 @@ struct partition_offset *lua_admin_push_positions(lua_State *L, const char *topi
     struct partition_offset *positions = lua_newuserdata(L, *count * sizeof *positions);
     struct partition_offset *next = positions;
     for (lua_pushnil(L); lua_next(L, index) != 0; lua_pop(L, 1)) {
-        *next++ = (struct partition_offset){.topic = topic, .partition = (int32_t)lua_tointeger(L, -2), .offset = vm_check_position(L, -1)};
+        *next++ = (struct partition_offset){.topic = topic,
+                                            .partition = (int32_t)lua_tointeger(L, -2),
+                                            .offset = vm_check_position(L, -1)};
     }
     return positions;
 }
@@ -269,7 +271,9 @@ static void admin_on_count(void *data, int64_t count, const struct error *err)
 
 static int admin_batches(lua_State *L)
 {
-    struct partition_offset from = {.topic = admin_check_topic(L, 1), .partition = luaL_checkint(L, 2), .offset = vm_check_position(L, 3)};
+    struct partition_offset from = {.topic = admin_check_topic(L, 1),
+                                    .partition = luaL_checkint(L, 2),
+                                    .offset = vm_check_position(L, 3)};
     struct admin_call *call = admin_call_new(L);
     call->request = admin_call_ops(call)->batches(call->transport, &from, admin_on_count, call);
     return 0;

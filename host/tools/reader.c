@@ -1,8 +1,8 @@
 /* The module `neap.host.reader`: reads a topic, with no group, for the commands. */
 #include "base/memory.h"
+#include "state/state_record.h"
 #include "tools/command_bindings.h"
 #include "transport/driver.h"
-#include "state/state_record.h"
 
 /* A reader that has queued this much pauses each partition that gives it more. */
 enum { READER_QUEUE_BYTES_MAX = 8 * 1024 * 1024 };
@@ -306,7 +306,8 @@ static int reader_state(lua_State *L)
     struct slice key = vm_to_slice(L, 1);
     struct state_record record;
     struct error ignored;
-    if (!state_record_read(&record, current->key, current->value, &ignored) || (key.data && !slice_equal(key, record.key))) {
+    if (!state_record_read(&record, current->key, current->value, &ignored) ||
+        (key.data && !slice_equal(key, record.key))) {
         return 0;
     }
     lua_state_push_record(L, &record);
@@ -399,7 +400,8 @@ int lua_reader_open(lua_State *L)
 {
     static const luaL_Reg functions[] = {
         {"open", reader_open}, {"wait", reader_wait},   {"next", reader_next},
-        {"ends", reader_ends}, {"state", reader_state}, {"close", reader_close}, {NULL, NULL},
+        {"ends", reader_ends}, {"state", reader_state}, {"close", reader_close},
+        {NULL, NULL},
     };
     vm_push_module(L, functions);
     return 1;

@@ -3,15 +3,15 @@
 #include "tools/specs.h"
 
 #include "base/exit_status.h"
+#include "produce/topics.h"
 #include "scheduler/schedule.h"
+#include "state/state_record.h"
 #include "tools/testbed.h"
 #include "transport/memory/memory.h"
 #include "vm/bind/bindings.h"
 #include "vm/bind/publish/draft.h"
 #include "vm/shared_state.h"
 #include "vm/task.h"
-#include "state/state_record.h"
-#include "produce/topics.h"
 
 #define TESTBED_METATABLE "neap.testbed"
 
@@ -254,7 +254,13 @@ static void testing_add_state(lua_State *L, const struct record *record)
     lua_setfield(L, -2, "state");
     if (state.kind == STATE_WAITING) {
         vm_push_slice(L, state.name);
-        const struct record waiting = {.topic = lua_tostring(L, -1), .partition = record->partition, .offset = position_of_number(state.offset), .timestamp_ms = state.timestamp_ms, .key = state.key, .value = state.data, .headers = state.headers};
+        const struct record waiting = {.topic = lua_tostring(L, -1),
+                                       .partition = record->partition,
+                                       .offset = position_of_number(state.offset),
+                                       .timestamp_ms = state.timestamp_ms,
+                                       .key = state.key,
+                                       .value = state.data,
+                                       .headers = state.headers};
         testing_push_record(L, &waiting, NULL);
         vm_set_number(L, "partition", waiting.partition);
         vm_set_position(L, "offset", waiting.offset);

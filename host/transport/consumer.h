@@ -110,8 +110,9 @@ struct consumer_spec {
      * a group's. What is stored is then confirmed without being written anywhere. */
     const struct partition_offset *positions;
     size_t position_count;
-    /* It joins no group, and holds what consumer_add() gives it. What is stored is confirmed without
-     * being written, since only a transaction may commit it. Aborted records are never given. */
+    /* It joins no group, and holds what consumer_add() gives it. What is stored is confirmed
+     * without being written, since only a transaction may commit it. Aborted records are never
+     * given. */
     bool is_dynamic;
 
     const struct properties *properties; /* Over the host's own. May be NULL. */
@@ -187,7 +188,8 @@ static inline void consumer_trim(struct consumer *consumer, struct partition *pa
 /* For a dynamic consumer: on_assign follows, with these partitions of its topics. Each is read from
  * the group's position once no transaction can change that. If there is none, it is read from the
  * given offset, which may be POSITION_NONE. Copies `positions`. */
-static inline void consumer_add(struct consumer *consumer, const struct partition_offset *positions, size_t count)
+static inline void consumer_add(struct consumer *consumer, const struct partition_offset *positions,
+                                size_t count)
 {
     consumer->ops->add(consumer, positions, count);
 }

@@ -65,7 +65,7 @@ enum topic_purpose {
                           */
     TOPIC_FOR_HISTORY,   /* Keeps records for --history-retention. */
     TOPIC_FOR_CONTROL,   /* Keeps the last record of each key. */
-    TOPIC_FOR_STATE, /* Likewise, and keeps tombstones for those who return after days. */
+    TOPIC_FOR_STATE,     /* Likewise, and keeps tombstones for those who return after days. */
 };
 
 /* How long a topic for schedules keeps every record. The scheduler's rules rely on it. */
@@ -87,7 +87,7 @@ struct topic_spec {
         TOPIC_CREATE,    /* With the settings below. */
         TOPIC_ON_DEMAND, /* Let a broker that makes topics on first use make this one. */
         TOPIC_ALTER,     /* It exists: set `config` on it, and then look. */
-        TOPIC_GROW, /* As TOPIC_CREATE, and adds the partitions that it lacks, if it may. */
+        TOPIC_GROW,      /* As TOPIC_CREATE, and adds the partitions that it lacks, if it may. */
     } mode;
     bool skips_config; /* Ask only for the id and the partitions, which fewer faults delay. */
     bool checks_rights;
@@ -187,7 +187,7 @@ enum transport_capability {
     TRANSPORT_ADMINISTERS,    /* `ops->admin`. Groups then outlast the process, too. */
     TRANSPORT_REACHES_OUT,    /* Otherwise it is its own broker, and stands in for every cluster. */
     TRANSPORT_INDEXES_GROUPS, /* To find a group's topics is one question, and not one a topic. */
-    TRANSPORT_TRANSACTS, /* transaction.h, dynamic consumers, and topics for state. */
+    TRANSPORT_TRANSACTS,      /* transaction.h, dynamic consumers, and topics for state. */
 };
 
 struct admin_ops;
@@ -218,7 +218,8 @@ struct transport_ops {
                                       struct error *finding);
     const struct admin_ops *admin; /* See admin.h. May be NULL. */
     /* See transaction.h. Both may be NULL, and the second is for what the first opens. */
-    struct transport *(*open_transactional)(struct transport *transport, const char *id, struct error *err);
+    struct transport *(*open_transactional)(struct transport *transport, const char *id,
+                                            struct error *err);
     const struct transaction_ops *transaction;
     bool reaches_out;
     bool indexes_groups;

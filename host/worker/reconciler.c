@@ -527,6 +527,11 @@ void reconciler_close(struct reconciler *reconciler, void (*closed)(void *data),
 
 bool reconciler_is_ready(const struct reconciler *reconciler)
 {
+    LIST_EACH (link, &reconciler->subscriptions) {
+        if (subscription_is_halted(managed_subscription_of(link)->subscription)) {
+            return false;
+        }
+    }
     return reconciler->has_been_ready && !reconciler->is_draining;
 }
 

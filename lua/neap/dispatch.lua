@@ -238,7 +238,8 @@ local function call(find)
     local handler, first = find(handling)
     ctx = ctx or handling
     if not handler then
-      handling[2] = disposition.dead_letter("no handler for the timer " .. errors.show(handling.timer))
+      handling[2] =
+        disposition.dead_letter("no handler for the timer " .. errors.show(handling.timer))
     elseif first then
       handling[2] = interpret(handling, handler, protect(handler, first, ctx)) or ack()
     else

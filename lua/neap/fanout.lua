@@ -96,7 +96,8 @@ function M.imply(given, others)
   end
   local mode = options.broadcast and "broadcast" or "partitions"
   if options.retry == "durable" or options.retry == "ordered" or options.retry_topic ~= nil then
-    local option = options.retry_topic ~= nil and "retry_topic" or ('retry = "%s"'):format(options.retry)
+    local option = options.retry_topic ~= nil and "retry_topic"
+      or ('retry = "%s"'):format(options.retry)
     raise("with %s, events are retried only in place; remove %s", mode, option)
   end
   if options.retry == nil then

@@ -145,7 +145,12 @@ function M.declare(options)
   spec.name = choose_name(options, spec.brokers)
   spec.delivery = check.choice("delivery", options.delivery or "wait_for_ack", DELIVERIES)
   spec.forward = store_forward.read(options.store_and_forward, spec)
-  spec.is_plain = not (spec.brokers or options.security or spec.forward or next(options.properties or {})) and spec.delivery == "wait_for_ack"
+  spec.is_plain = not (
+      spec.brokers
+      or options.security
+      or spec.forward
+      or next(options.properties or {})
+    ) and spec.delivery == "wait_for_ack"
   read_delay(spec, options)
   local entry = {
     spec = spec,

@@ -39,7 +39,8 @@ end
 ---@param options neap.SubscribeOptions
 local function retry_in_place(spec, options)
   if options.retry == "durable" or options.retry == "ordered" or options.retry_topic ~= nil then
-    local option = options.retry_topic ~= nil and "retry_topic" or ('retry = "%s"'):format(options.retry)
+    local option = options.retry_topic ~= nil and "retry_topic"
+      or ('retry = "%s"'):format(options.retry)
     errors.raise("with brokers, events are retried only in place; remove %s", option)
   end
   spec.retry = "in_place"

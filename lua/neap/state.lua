@@ -125,7 +125,8 @@ end
 function M.set_timer(ctx, name, options)
   check_call("ctx:set_timer", ctx, name)
   local due_ms = due_ms_of(options)
-  local ok, err = native.set_timer(name, due_ms, { name = name, at = due_ms / 1000, data = options.data })
+  local ok, err =
+    native.set_timer(name, due_ms, { name = name, at = due_ms / 1000, data = options.data })
   return ok or raise("the timer %s cannot be set: %s", show(name), err)
 end
 

@@ -268,7 +268,9 @@ local function check_topics_apart(spec)
     spec.retry_topic == host.schedules_topic or spec.dead_letter_topic == host.schedules_topic
   then
     raise("%s is the schedules topic; name another", host.schedules_topic)
-  elseif consumes(spec, spec.group .. ".__state") or spec.dead_letter_topic == spec.group .. ".__state" then
+  elseif
+    consumes(spec, spec.group .. ".__state") or spec.dead_letter_topic == spec.group .. ".__state"
+  then
     raise("%s.__state is the group's state topic; name another", spec.group)
   elseif touches_retries(spec, spec) then
     raise("retry_topic %s is used for something else too; name another", show(spec.retry_topic))

@@ -14,6 +14,8 @@ local SETTINGS = {
   "default.replication.factor=3",
   "min.insync.replicas=2",
   "offsets.topic.replication.factor=3",
+  "transaction.state.log.replication.factor=3",
+  "transaction.state.log.min.isr=2",
   "log.message.timestamp.type=LogAppendTime", -- So that no client's word on time is taken.
   -- A node that is gone is noticed within a fault's few seconds.
   "broker.session.timeout.ms=3000",
@@ -94,7 +96,8 @@ function M.start(host_count)
   tablex.foreachi(tablex.imap(Broker.begin_start, cluster.nodes), Broker.finish)
   kafka.use(addresses(ports))
   cluster.broker, cluster.spawn_producer = kafka, spawn_producer
-  cluster.mortal_properties = { ["session.timeout.ms"] = 3000 }
+  cluster.mortal_properties = { ["session.timeout.ms"] = 3000, ["transaction.timeout.ms"] = 4000 }
+  cluster.has_state = true
   return cluster
 end
 

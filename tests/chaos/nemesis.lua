@@ -1,6 +1,8 @@
 -- The faults. A seed fixes their kinds, victims, times and lengths. Each runs in a coroutine, does
 -- its harm, waits, and undoes it. One whose victim is still suffering another waits its turn.
 
+local dir = require("pl.dir")
+local scratch = require("support.scratch")
 local uv = require("luv")
 local wait = require("support.wait")
 
@@ -117,6 +119,13 @@ function ON_HOSTS.kill_host(host, seconds)
     uv.kill(pid, "sigkill")
   end
   ON_HOSTS.kill_supervisor(host, seconds)
+end
+
+function ON_HOSTS.wipe_host(host, seconds)
+  local state_dir = host.state_dir
+  host.state_dir = scratch.folder()
+  ON_HOSTS.kill_host(host, seconds)
+  assert(dir.rmtree(state_dir))
 end
 
 function ON_HOSTS.pause_host(host, seconds)

@@ -7,6 +7,7 @@ local cleanup = require("support.cleanup")
 local dir = require("pl.dir")
 local events = require("support.events")
 local json = require("dkjson")
+local list = require("support.list")
 local neap = require("support.neap")
 local path = require("pl.path")
 local scratch = require("support.scratch")
@@ -34,6 +35,15 @@ local TOPICS = {
   "fired",
 }
 
+-- These need a state log.
+local STATE_GROUPS = { "ordered", "relay", "ledger" }
+local STATE_TOPICS =
+  { "ordered.out", "ordered.__deadletter", "relayed", "ledger.out", "ledger.__deadletter" }
+
+local function topics_of(run)
+  return list.join(TOPICS, run.cluster.has_state and STATE_TOPICS or {})
+end
+
 local Host = {}
 Host.__index = Host
 
@@ -48,6 +58,7 @@ function Host:start()
   self.process = neap.run(self.folder, {
     flags = tablex.union(self.route.flags, {
       workers = self.workers,
+      ["state-dir"] = self.state_dir,
       partitions = 3,
       ["schedules-topic"] = run.name .. ".schedules",
       ["history-topic"] = run.name .. ".history",
@@ -55,6 +66,7 @@ function Host:start()
     properties = not run.is_clean and run.cluster.mortal_properties or nil,
     env = {
       CHAOS_RUN = run.name,
+      CHAOS_STATE = run.cluster.has_state and "1" or nil,
       CHAOS_HISTORY = run.folder .. "/history.jsonl",
       CHAOS_MAX_ATTEMPTS = workload.MAX_ATTEMPTS,
     },
@@ -69,6 +81,7 @@ local function new_host(run, index)
     route = run.cluster.routes[index],
     workers = M.WORKERS[index],
     folder = scratch.folder { ["main.lua"] = utils.readfile("tests/chaos/scripts/main.lua") },
+    state_dir = scratch.folder(),
     version = 0,
     lives = {},
   }, Host)
@@ -118,6 +131,28 @@ local function count_pending(broker, schedules)
   return tablex.size(pending)
 end
 
+-- Once a group has no lag, only its waiting events and timers can make more work.
+local function is_state_drained(run)
+  local broker = run.cluster.broker
+  for _, name in ipairs(STATE_GROUPS) do
+    local group = run.name .. "." .. name
+    if
+      broker.lag(group, run.name .. ".in") > 0
+      or name == "ledger" and broker.lag(group, run.name .. ".relayed") > 0
+    then
+      return false, "a lag in " .. name
+    end
+    local pending = {}
+    for _, record in ipairs(broker.read(group .. ".__state")) do
+      pending[record.partition .. record.key] = record.value and record.key:find("^[wt]/") or nil
+    end
+    if next(pending) then
+      return false, ("%s in the state log of %s"):format(next(pending), name)
+    end
+  end
+  return true
+end
+
 -- A retry may cause a schedule and a schedule a retry, so both must be done at the same moment.
 local function is_drained(run)
   local broker = run.cluster.broker
@@ -125,6 +160,12 @@ local function is_drained(run)
   for _, group in ipairs(GROUPS) do
     if broker.lag(run.name .. "." .. group, run.name .. ".in") > 0 then
       return false, "a lag in " .. group
+    end
+  end
+  if run.cluster.has_state then
+    local is_done, reason = is_state_drained(run)
+    if not is_done then
+      return false, reason
     end
   end
   local ends = broker.end_offsets(schedules)
@@ -167,10 +208,11 @@ local function read_history(run)
   for line in io.lines(run.folder .. "/history.jsonl") do
     table.insert(history.notes, (assert(json.decode(line, 1, nil, nil))))
   end
-  for _, name in ipairs(TOPICS) do
+  for _, name in ipairs(topics_of(run)) do
     history.topics[name] = tablex.imap(function(record)
       local event = name:find("^in$") or name:find("deadletter$")
-      event = event and json.decode(record.value, 1, nil, nil) or events.decode(record)
+      event = event and record.value:find("^{") and json.decode(record.value, 1, nil, nil)
+        or events.decode(record)
       return {
         id = event.id,
         key = record.key,
@@ -201,7 +243,7 @@ function M.perform(run)
     assert(dir.rmtree(run.folder))
   end
   assert(dir.makepath(run.folder))
-  for _, name in ipairs(TOPICS) do
+  for _, name in ipairs(topics_of(run)) do
     if not name:find("deadletter$") then
       run.cluster.broker.create_topic(run.name .. "." .. name, PARTITIONS)
     end
@@ -247,7 +289,7 @@ function M.perform(run)
   if #input < #history.topics["in"] then
     print("# " .. account)
   end
-  history.topics["in"] = input
+  history.raw_input, history.topics["in"] = history.topics["in"], input
   return history, fault_count
 end
 

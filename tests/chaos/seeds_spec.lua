@@ -4,6 +4,7 @@ local checker = require("chaos.checker")
 local chaos = require("chaos.run")
 local list = require("support.list")
 local scratch = require("support.scratch")
+local state_checker = require("chaos.state_checker")
 
 local function setting(name, default)
   local text = os.getenv(name)
@@ -29,6 +30,7 @@ describe("chaos", function()
       local run = { cluster = brokers, seed = seed, seconds = SECONDS, is_clean = is_clean }
       local history, fault_count = chaos.perform(run)
       local violations, repeats = checker.check(history)
+      violations = list.join(violations, brokers.has_state and state_checker.check(history) or {})
       local summary = "# seed %d: %d events, %d disturbances, %d repeats, %d violations"
       print(summary:format(seed, #history.topics["in"], fault_count, repeats, #violations))
       local texts = list.pluck(violations, "text")

@@ -1,7 +1,7 @@
 /* Asks about consumer groups from outside them, and commits for those that have no members. */
 #include "base/memory.h"
-#include "transport/kafka/internal.h"
 #include "transport/kafka/commit_metadata.h"
+#include "transport/kafka/internal.h"
 
 struct group_request {
     struct kafka_request request;
@@ -71,8 +71,9 @@ static struct request *admin_begin(struct group_request *asked,
 
 static void positions_append(struct buffer *positions, const rd_kafka_topic_partition_t *entry)
 {
-    struct partition_offset position = {entry->topic, entry->partition,
-                                        position_of_number(entry->offset), commit_metadata_read_waiting((struct slice){entry->metadata, entry->metadata_size})};
+    struct partition_offset position = {
+        entry->topic, entry->partition, position_of_number(entry->offset),
+        commit_metadata_read_waiting((struct slice){entry->metadata, entry->metadata_size})};
     buffer_append(positions, (struct slice){(const char *)&position, sizeof position});
 }
 

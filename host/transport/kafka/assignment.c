@@ -104,7 +104,8 @@ static void assignment_inherit_finished(const struct kafka_consumer *consumer,
         commit_metadata_read_finished((struct slice){commit->metadata, commit->metadata_size},
                                       commit->offset, &partition->finished,
                                       &assigned->finished_epoch);
-        partition->waiting_count = commit_metadata_read_waiting((struct slice){commit->metadata, commit->metadata_size});
+        partition->waiting_count =
+            commit_metadata_read_waiting((struct slice){commit->metadata, commit->metadata_size});
     }
 }
 
@@ -289,7 +290,8 @@ void assignment_take_all(struct kafka_consumer *consumer, const struct partition
     timer_soon(&consumer->retry);
 }
 
-void assignment_add(struct kafka_consumer *consumer, const struct partition_offset *positions, size_t count)
+void assignment_add(struct kafka_consumer *consumer, const struct partition_offset *positions,
+                    size_t count)
 {
     CHECK(consumer->spec.is_dynamic);
     consumer->quiet_ticks = 0;
@@ -302,7 +304,9 @@ void assignment_add(struct kafka_consumer *consumer, const struct partition_offs
     }
     consumer->added = consumer->added ? consumer->added : rd_kafka_topic_partition_list_new(0);
     for (size_t i = 0; i < count; i++) {
-        rd_kafka_topic_partition_list_add(consumer->added, positions[i].topic, positions[i].partition)->offset = position_number(positions[i].offset);
+        rd_kafka_topic_partition_list_add(consumer->added, positions[i].topic,
+                                          positions[i].partition)
+            ->offset = position_number(positions[i].offset);
     }
 }
 
@@ -312,7 +316,8 @@ void assignment_drop(struct kafka_consumer *consumer, struct kafka_partition *as
 {
     rd_kafka_topic_partition_list_t *dropped = rd_kafka_topic_partition_list_new(1);
     kafka_partition_add_to(dropped, assigned);
-    kafka_partition_set_paused(consumer, assigned, false); /* A pause would outlast the assignment. */
+    kafka_partition_set_paused(consumer, assigned,
+                               false); /* A pause would outlast the assignment. */
     kafka_partition_free(consumer, assigned);
     assignment_answer(consumer, false, dropped);
     rd_kafka_topic_partition_list_destroy(dropped);

@@ -11,7 +11,8 @@ void assignment_take_all(struct kafka_consumer *consumer, const struct partition
                          size_t count);
 
 /* As consumer_add() and consumer_drop(). */
-void assignment_add(struct kafka_consumer *consumer, const struct partition_offset *positions, size_t count);
+void assignment_add(struct kafka_consumer *consumer, const struct partition_offset *positions,
+                    size_t count);
 void assignment_drop(struct kafka_consumer *consumer, struct kafka_partition *assigned);
 
 void assignment_on_rebalance(rd_kafka_t *rk, rd_kafka_resp_err_t change,

@@ -111,9 +111,9 @@ static void client_on_log(const rd_kafka_t *rk, int level, const char *facility,
     struct client *client = rd_kafka_opaque(rk);
     /* Failed connections, TLS faults, resets and commits are reported in our own words. The one set
      * of properties serves both types of client, and each would warn about the other's. */
-    static const char *const echoes[] = {"FAIL",      "FATAL",  "SSL",        "SSLCERTVRFY",
-                                         "SSLPASSWD", "OFFSET", "COMMITFAIL", "CONFWARN",
-                                         "TERMINATE", "GETPID", "TXNERR", "ADDPARTS", "ADDOFFSETS"};
+    static const char *const echoes[] = {
+        "FAIL",     "FATAL",     "SSL",    "SSLCERTVRFY", "SSLPASSWD", "OFFSET",    "COMMITFAIL",
+        "CONFWARN", "TERMINATE", "GETPID", "TXNERR",      "ADDPARTS",  "ADDOFFSETS"};
     if (client_log_has_secret(facility, text)) {
         return;
     }
@@ -300,8 +300,8 @@ static void client_detach(struct client *client, void (*closed)(void *data))
 void client_close(struct client *client, void (*closed)(void *data))
 {
     client_detach(client, closed);
-    CHECK(uv_queue_work(client->wake.loop, &client->destroy, client_destroy_in_pool, client_on_destroyed) ==
-          0);
+    CHECK(uv_queue_work(client->wake.loop, &client->destroy, client_destroy_in_pool,
+                        client_on_destroyed) == 0);
 }
 
 /* On a thread of its own, since the loop and the process both wait for the thread pool. */

@@ -9,29 +9,38 @@ enum {
 
 /* ---- Writing ---- */
 
-static void commit_write_metadata(struct kafka_partition *assigned, int64_t offset, size_t bytes_max, struct finished *finished)
+static void commit_write_metadata(struct kafka_partition *assigned, int64_t offset,
+                                  size_t bytes_max, struct finished *finished)
 {
     if (assigned->epoch > assigned->finished_epoch) {
         assigned->finished_epoch = assigned->epoch;
     }
     assigned->metadata.size = 0;
-    commit_metadata_write(&assigned->metadata, bytes_max, assigned->identity ? &assigned->identity->id : &(struct topic_id){0}, offset, finished, assigned->finished_epoch);
-    commit_metadata_write_waiting(&assigned->metadata, bytes_max, assigned->partition.waiting_count);
+    commit_metadata_write(&assigned->metadata, bytes_max,
+                          assigned->identity ? &assigned->identity->id : &(struct topic_id){0},
+                          offset, finished, assigned->finished_epoch);
+    commit_metadata_write_waiting(&assigned->metadata, bytes_max,
+                                  assigned->partition.waiting_count);
 }
 
-static void commit_add_to(rd_kafka_topic_partition_list_t *list, struct kafka_partition *assigned, int64_t offset)
+static void commit_add_to(rd_kafka_topic_partition_list_t *list, struct kafka_partition *assigned,
+                          int64_t offset)
 {
     rd_kafka_topic_partition_t *commit = kafka_partition_add_to(list, assigned);
     commit->offset = offset;
-    rd_kafka_topic_partition_set_leader_epoch(commit, leader_epochs_take(&assigned->epochs, offset));
+    rd_kafka_topic_partition_set_leader_epoch(commit,
+                                              leader_epochs_take(&assigned->epochs, offset));
     if (assigned->metadata.size > 0) {
         commit->metadata_size = assigned->metadata.size;
-        commit->metadata = rd_kafka_mem_malloc(NULL, commit->metadata_size); /* Its list frees it. */
+        commit->metadata =
+            rd_kafka_mem_malloc(NULL, commit->metadata_size); /* Its list frees it. */
         memcpy(commit->metadata, assigned->metadata.data, commit->metadata_size);
     }
 }
 
-rd_kafka_topic_partition_list_t *commit_list_for_transaction(struct kafka_consumer *source, const struct transaction_commit *commit, bool omits_finished)
+rd_kafka_topic_partition_list_t *
+commit_list_for_transaction(struct kafka_consumer *source, const struct transaction_commit *commit,
+                            bool omits_finished)
 {
     rd_kafka_topic_partition_list_t *list = rd_kafka_topic_partition_list_new((int)commit->count);
     for (size_t i = 0; i < commit->count; i++) {
@@ -76,7 +85,8 @@ void commit_flush(struct kafka_consumer *consumer)
             kafka_partition_add_to(stored, assigned)->offset = RD_KAFKA_OFFSET_INVALID;
             continue;
         }
-        commit_write_metadata(assigned, assigned->stored, consumer->metadata_bytes_max, &assigned->partition.finished);
+        commit_write_metadata(assigned, assigned->stored, consumer->metadata_bytes_max,
+                              &assigned->partition.finished);
         commit_add_to(stored, assigned, assigned->stored);
         /* The library's own commits wait out a rebalance, which a step back must not do either. */
         if (assigned->revoked ||

@@ -24,7 +24,9 @@ bool commit_on_result(struct kafka_consumer *consumer, rd_kafka_resp_err_t code,
 rd_kafka_topic_partition_list_t *commit_list_owed(struct kafka_consumer *consumer);
 
 /* A new list of a transaction's offsets, with their metadata. */
-rd_kafka_topic_partition_list_t *commit_list_for_transaction(struct kafka_consumer *source, const struct transaction_commit *commit, bool omits_finished);
+rd_kafka_topic_partition_list_t *
+commit_list_for_transaction(struct kafka_consumer *source, const struct transaction_commit *commit,
+                            bool omits_finished);
 
 /* Deletes from such a list what an answer confirms. */
 void commit_strike_confirmed(rd_kafka_topic_partition_list_t *owed,

@@ -113,7 +113,8 @@ static enum topic_verdict kafka_judge_topic(struct transport *transport, enum to
     return topic_config_judge(kafka_of(transport)->settings, purpose, topic, config, finding);
 }
 
-static struct transport *kafka_open_transactional(struct transport *transport, const char *id, struct error *err)
+static struct transport *kafka_open_transactional(struct transport *transport, const char *id,
+                                                  struct error *err)
 {
     const struct kafka *parent = kafka_of(transport);
     struct properties own = {0};

@@ -76,7 +76,8 @@ static bool kafka_consumer_can_record(struct consumer *base, size_t open_count,
                                       struct position from, struct position end)
 {
     const struct kafka_consumer *consumer = kafka_consumer_of(base);
-    return !kafka_consumer_commits(consumer) || consumer->metadata_bytes_max < COMMIT_METADATA_BYTES_MIN ||
+    return !kafka_consumer_commits(consumer) ||
+           consumer->metadata_bytes_max < COMMIT_METADATA_BYTES_MIN ||
            commit_metadata_fits(consumer->metadata_bytes_max, open_count,
                                 position_number(end) - position_number(from));
 }
@@ -96,7 +97,8 @@ static void kafka_consumer_release(struct consumer *base)
     assignment_release(kafka_consumer_of(base));
 }
 
-static void kafka_consumer_add(struct consumer *base, const struct partition_offset *positions, size_t count)
+static void kafka_consumer_add(struct consumer *base, const struct partition_offset *positions,
+                               size_t count)
 {
     assignment_add(kafka_consumer_of(base), positions, count);
 }
@@ -269,7 +271,8 @@ static rd_kafka_conf_t *kafka_consumer_conf_new(const struct settings *settings,
     /* We store what is settled. The library commits it, for it alone knows when that can work. */
     client_conf_set(conf, "enable.auto.offset.store", "false");
     client_conf_set(conf, "enable.auto.commit",
-                    spec->group && spec->start == START_COMMITTED && !spec->is_dynamic ? "true" : "false");
+                    spec->group && spec->start == START_COMMITTED && !spec->is_dynamic ? "true"
+                                                                                       : "false");
     if (spec->is_dynamic || (spec->group && spec->start != START_COMMITTED)) {
         /* These read neap's own logs, or for a transaction. Offsets are then stable ones too. */
         client_conf_set(conf, "isolation.level", "read_committed");

@@ -55,7 +55,7 @@ struct kafka_consumer {
     rd_kafka_topic_partition_list_t *arriving;
     rd_kafka_topic_partition_list_t *leaving;
     rd_kafka_topic_partition_list_t *committed; /* The group's positions in `arriving`. */
-    rd_kafka_topic_partition_list_t *added; /* To a dynamic consumer, while others arrive. */
+    rd_kafka_topic_partition_list_t *added;     /* To a dynamic consumer, while others arrive. */
     size_t topics_listed;                       /* With no group: how many `arriving` covers. */
     struct request *request;
     struct commit_query query;

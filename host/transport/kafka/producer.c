@@ -10,7 +10,9 @@ bool producer_write(struct transport *transport, struct transport_write *write, 
     struct kafka *kafka = kafka_of(transport);
     if (kafka->transactor && write->compression != COMPRESSION_USUAL) {
         /* A side producer would write it outside the transaction. */
-        return FAIL(err, ERROR_TOO_LARGE, "it is larger than the topic's max.message.bytes; raise that, or set compression.type");
+        return FAIL(
+            err, ERROR_TOO_LARGE,
+            "it is larger than the topic's max.message.bytes; raise that, or set compression.type");
     }
     if (kafka->transactor && !transactor_takes_writes(kafka)) {
         return FAIL(err, ERROR_UNAVAILABLE, "no transaction is open");

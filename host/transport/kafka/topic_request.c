@@ -82,7 +82,8 @@ static void topic_note_limits(struct topic_request *topic)
         text_to_integer(slice_of(properties_get(&topic->config, "max.message.bytes")), &limit);
     info->has_own_limit = limit == RECORD_WRAPPED_BYTES_MAX;
     info->kept_ms = topic_config_kept_ms(&topic->config);
-    (void)text_to_integer(slice_of(properties_get(&topic->config, "delete.retention.ms")), &info->tombstone_life_ms);
+    (void)text_to_integer(slice_of(properties_get(&topic->config, "delete.retention.ms")),
+                          &info->tombstone_life_ms);
     info->record_bytes_max =
         limit > BATCH_OVERHEAD_BYTES ? (size_t)(limit - BATCH_OVERHEAD_BYTES) : 1;
     if (is_known && limit < client_integer_property(producer, "batch.size")) {
@@ -342,7 +343,8 @@ static bool topic_on_grown(struct kafka_request *request, rd_kafka_event_t *resu
 static bool topic_grow(struct topic_request *topic)
 {
     struct client *client = &topic->request.kafka->producer;
-    rd_kafka_NewPartitions_t *wanted = rd_kafka_NewPartitions_new(topic->name, (size_t)topic->spec.partitions, NULL, 0);
+    rd_kafka_NewPartitions_t *wanted =
+        rd_kafka_NewPartitions_new(topic->name, (size_t)topic->spec.partitions, NULL, 0);
     CHECK(wanted);
     rd_kafka_AdminOptions_t *options = request_options(&topic->request, REQUEST_TIMEOUT_MS);
     topic->tried_to_grow = true;
@@ -402,7 +404,8 @@ static bool topic_on_described(struct topic_question *question, rd_kafka_event_t
             const rd_kafka_TopicPartitionInfo_t **partitions =
                 rd_kafka_TopicDescription_partitions(found, &count);
             topic->info.partitions = (int32_t)count;
-            if (topic->spec.mode == TOPIC_GROW && topic->info.partitions < topic->spec.partitions && !topic->tried_to_grow && topic->request.kafka->cluster == CLUSTER_REAL) {
+            if (topic->spec.mode == TOPIC_GROW && topic->info.partitions < topic->spec.partitions &&
+                !topic->tried_to_grow && topic->request.kafka->cluster == CLUSTER_REAL) {
                 return topic_grow(topic);
             }
             if (count > 0) {

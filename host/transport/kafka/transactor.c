@@ -33,8 +33,8 @@ struct transactor {
     rd_kafka_t *rk;
     struct order next;
     bool has_next;
-    bool is_open;    /* A transaction has begun, and no order waits or runs. */
-    bool is_spoiled; /* Since the owner's last order, a write has failed. */
+    bool is_open;        /* A transaction has begun, and no order waits or runs. */
+    bool is_spoiled;     /* Since the owner's last order, a write has failed. */
     bool omits_finished; /* The brokers have refused as much metadata. */
     bool has_thread;
     pthread_t thread;

@@ -9,7 +9,7 @@ struct cursor {
     int64_t told_end;
     struct position stored;
     bool is_paused;
-    bool is_held; /* False for one that the member was not asked to read. */
+    bool is_held;  /* False for one that the member was not asked to read. */
     bool is_added; /* To a dynamic member, which has yet to be told. */
 };
 
@@ -151,7 +151,8 @@ static void member_serve(struct memory_consumer *member, struct interest *intere
     }
 }
 
-/* The group's position matters to nobody else until the partition is let go, so it is saved only then. */
+/* The group's position matters to nobody else until the partition is let go, so it is saved only
+ * then. */
 static void cursor_let_go(struct cursor *cursor, struct group_offsets *offsets)
 {
     if (position_is_known(cursor->stored)) {
@@ -198,7 +199,8 @@ static void member_on_step(void *data)
             struct cursor *cursor = &interest->cursors[index];
             if (cursor->is_added && !member->closed) {
                 cursor->is_added = false;
-                member->spec.callbacks->on_assign(member->spec.data, &(struct partition *){&cursor->partition}, 1);
+                member->spec.callbacks->on_assign(member->spec.data,
+                                                  &(struct partition *){&cursor->partition}, 1);
             }
             if (cursor->is_held) {
                 member_serve(member, interest, index);
@@ -238,7 +240,8 @@ static struct interest *member_interest(struct memory_consumer *member, const ch
     return interest;
 }
 
-static void member_add(struct consumer *consumer, const struct partition_offset *positions, size_t count)
+static void member_add(struct consumer *consumer, const struct partition_offset *positions,
+                       size_t count)
 {
     struct memory_consumer *member = member_of(consumer);
     member_take_topics(member);
@@ -249,7 +252,8 @@ static void member_add(struct consumer *consumer, const struct partition_offset 
         finished_free(&cursor->partition.finished);
         *cursor = cursor_at_start(member, interest, index);
         finished_copy(&cursor->partition.finished, &interest->offsets->commits[index].finished);
-        if (!position_is_known(cursor->partition.committed) && position_is_known(positions[i].offset)) {
+        if (!position_is_known(cursor->partition.committed) &&
+            position_is_known(positions[i].offset)) {
             cursor->partition.start = positions[i].offset;
             cursor->next = position_number(positions[i].offset);
         }
@@ -260,7 +264,8 @@ static void member_add(struct consumer *consumer, const struct partition_offset 
 
 static void member_drop(struct consumer *consumer, struct partition *partition)
 {
-    cursor_let_go(cursor_of(partition), member_interest(member_of(consumer), partition->topic)->offsets);
+    cursor_let_go(cursor_of(partition),
+                  member_interest(member_of(consumer), partition->topic)->offsets);
 }
 
 static void member_close(struct consumer *consumer, void (*closed)(void *data), void *data)

@@ -78,4 +78,5 @@ struct consumer *broker_consume(struct transport *transport, const struct consum
 
 /* ---- transactional.c ---- */
 
-struct transport *broker_open_transactional(struct transport *transport, const char *id, struct error *err);
+struct transport *broker_open_transactional(struct transport *transport, const char *id,
+                                            struct error *err);

@@ -52,7 +52,8 @@ static void request_answer(const struct memory_request *request)
     if (request->write) {
         request->write->done(request->write, request->failure);
     } else if (request->on_topic) {
-        request->on_topic(request->data, request->failure ? NULL : &request->info, request->failure);
+        request->on_topic(request->data, request->failure ? NULL : &request->info,
+                          request->failure);
     } else {
         request->on_ends(request->data, request->failure ? NULL : request->ends, request->end_count,
                          request->failure);
@@ -78,11 +79,13 @@ static struct request *broker_find_topic(struct transport *transport, const stru
                                          topic_callback *done, void *data)
 {
     struct broker *broker = broker_of(transport);
-    int32_t partitions = spec->mode == TOPIC_CREATE || spec->mode == TOPIC_GROW ? spec->partitions : 0;
+    int32_t partitions =
+        spec->mode == TOPIC_CREATE || spec->mode == TOPIC_GROW ? spec->partitions : 0;
     struct memory_request *request = request_new(broker, 0);
     request->on_topic = done;
     request->data = data;
-    if (spec->purpose == TOPIC_FOR_STATE && spec->mode == TOPIC_FIND && !broker_find(broker, spec->name)) {
+    if (spec->purpose == TOPIC_FOR_STATE && spec->mode == TOPIC_FIND &&
+        !broker_find(broker, spec->name)) {
         struct error err; /* Made now, it could have too few partitions. */
         error_set(&err, ERROR_MISSING, "the topic %s does not exist", spec->name);
         request_fail(request, &err);

@@ -163,7 +163,9 @@ static void tour_use_survey(struct tour *tour)
         const struct surveyed_topic *surveyed = surveyed_of(node);
         bool is_read = tour->group && properties_get(&surveyed->groups, tour->group);
         for (int32_t i = 0; is_read && i < surveyed->partitions; i++) {
-            tour_add_stop(tour, (struct partition_offset){.topic = surveyed->topic->name, .partition = i, .offset = POSITION_NONE});
+            tour_add_stop(tour, (struct partition_offset){.topic = surveyed->topic->name,
+                                                          .partition = i,
+                                                          .offset = POSITION_NONE});
         }
     }
     tour_go_on(tour);
@@ -446,7 +448,9 @@ static struct request *admin_first_offsets(struct transport *transport, const ch
     static const struct tour_kind kind = {.answer = ends_answer};
     struct tour *tour = tour_new(transport, &kind, NULL, NULL, 0, data);
     for (size_t i = 0; i < count; i++) {
-        tour_add_stop(tour, (struct partition_offset){.topic = topic, .partition = partitions[i], .offset = POSITION_FIRST});
+        tour_add_stop(tour, (struct partition_offset){.topic = topic,
+                                                      .partition = partitions[i],
+                                                      .offset = POSITION_FIRST});
     }
     tour->done.ends = done;
     return &tour->base.request;

@@ -37,7 +37,9 @@ local COLUMNS = {
 ---@param topic string
 ---@return boolean
 local function is_own_log(group, topic)
-  return topic == host.schedules_topic or group == "neap.scheduler." .. topic or topic == state.topic(group)
+  return topic == host.schedules_topic
+    or group == "neap.scheduler." .. topic
+    or topic == state.topic(group)
 end
 
 ---The committed offsets in each topic that a group reads, or has read.

@@ -61,5 +61,8 @@ keyed:on_timer("ring", function(timer, ctx)
   elseif timer.data and ctx.state.rings < (timer.data.times or 0) then
     ctx:set_timer("ring", { delay = "1h", data = timer.data })
   end
-  ctx:emit("rings", { type = timer.name, key = ctx.key, data = { at = timer.at, now = neap.now() } })
+  ctx:emit(
+    "rings",
+    { type = timer.name, key = ctx.key, data = { at = timer.at, now = neap.now() } }
+  )
 end)

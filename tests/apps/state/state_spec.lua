@@ -49,7 +49,10 @@ describe("an ordered retry", function()
   end)
 
   it("lets its key go on once it is dead-lettered, and stops again at the next failure", function()
-    app:deliver_all("plain", { event("1", "a", 9), event("2", "a"), event("3", "a", 1), event("4", "a") })
+    app:deliver_all(
+      "plain",
+      { event("1", "a", 9), event("2", "a"), event("3", "a", 1), event("4", "a") }
+    )
     app:advance("2m")
     assert.equal("2", seen())
     assert.same({ "1", 3 }, { app:dead_letters()[1].event.id, app:dead_letters()[1].attempt })

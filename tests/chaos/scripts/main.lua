@@ -7,7 +7,7 @@ local RUN = assert(os.getenv("CHAOS_RUN"))
 local VERSION = require "lib.version"
 
 -- In "hot", the hot key nearly always has an event that is backing off, with a queue behind it.
-local RETRY_DELAYS = { durable = 0.7, in_place = 0.06, hot = 0.5 }
+local RETRY_DELAYS = { durable = 0.7, in_place = 0.06, hot = 0.5, ordered = 0.3, ledger = 0.3 }
 
 local history = assert(io.open(assert(os.getenv("CHAOS_HISTORY")), "a"))
 
@@ -22,7 +22,7 @@ neap.on_start(function()
 end)
 
 local function subscribe(name, options)
-  options.group, options.topics = RUN .. "." .. name, { RUN .. ".in" }
+  options.group, options.topics = RUN .. "." .. name, options.topics or { RUN .. ".in" }
   options.max_attempts = tonumber(os.getenv("CHAOS_MAX_ATTEMPTS"))
   options.backoff = { min = "10ms", max = "50ms" }
   return neap.subscribe(options)
@@ -53,7 +53,7 @@ local function follow_outcomes(name)
   end
 end
 
-subscribe("durable", { ordering = "key" }):on("*", follow_outcomes("durable"))
+subscribe("durable", { ordering = "key", retry = "durable" }):on("*", follow_outcomes("durable"))
 subscribe("in_place", { retry = "in_place" }):on("*", follow_outcomes("in_place"))
 subscribe("hot", { ordering = "key", retry = "in_place" }):on("*", follow_outcomes("hot"))
 
@@ -107,4 +107,57 @@ subscribe("timers", { ordering = "key" }):on("*", function(event, ctx)
   elseif plan.timer then
     call_timer(plan, ctx.key)
   end
+end)
+
+if not os.getenv("CHAOS_STATE") then
+  return
+end
+
+subscribe("ordered", { ordering = "key" }):on("*", follow_outcomes("ordered"))
+
+-- Copies each record once, so that the ledger has a second topic.
+subscribe("relay", { exactly_once = true }):batch({ size = 20, wait = "50ms" }, function(batch, ctx)
+  for i, event in ipairs(batch) do
+    local record = ctx.records[i]
+    local message = { type = "t", id = event.id, data = event.data, key = record.key }
+    record:emit(RUN .. ".relayed", message)
+  end
+end)
+
+local ledger = subscribe("ledger", {
+  topics = { RUN .. ".in", RUN .. ".relayed" },
+  ordering = "key",
+  state = true,
+})
+
+local function post(ctx, id, entry)
+  ctx.state.entries = (ctx.state.entries or 0) + 1
+  entry.entries, entry.sum = ctx.state.entries, ctx.state.sum
+  ctx:emit(RUN .. ".ledger.out", { type = "t", id = id, key = ctx.key, data = entry })
+end
+
+-- It changes the state in every attempt, and only one that acks may count.
+ledger:on("*", function(event, ctx)
+  local plan, topic = event.data, ctx.topic:match("[^.]*$")
+  note { kind = "ledger", id = event.id, topic = topic, attempt = ctx.attempt }
+  ctx.state.sum = (ctx.state.sum or 0) + tonumber(event.id)
+  local due = plan.timer == "put" and neap.now() + plan.timer_delay or nil
+  if due then
+    ctx:set_timer("tick", { at = due, data = ctx.state.entries or 0 })
+  elseif plan.timer then
+    ctx:clear_timer("tick")
+  end
+  post(ctx, event.id, { topic = topic, due = due, attempt = ctx.attempt })
+  if plan.work then
+    neap.sleep(plan.work)
+  end
+  local outcome = plan.outcomes[ctx.attempt]
+  if outcome == "error" then
+    error("as planned")
+  end
+  return outcome == "retry_later" and neap.retry { delay = RETRY_DELAYS.ledger } or neap[outcome]()
+end)
+
+ledger:on_timer("tick", function(timer, ctx)
+  post(ctx, "tick", { set_after = timer.data })
 end)

@@ -48,6 +48,7 @@ describe("neap lag", function()
         committed = kafka.committed(reader, topic)[partition],
         ["end"] = last,
         lag = behind,
+        waiting = 0,
         retry = topic == app.retry_topic,
       }
     end
@@ -58,8 +59,8 @@ describe("neap lag", function()
     local over = lag(app.group, app.scheduler_group, "--max", "154")
     assert.equal(1, over.code)
     assert.equal(("neap: %s has a lag of 155, above 154"):format(app.group), over.errors)
-    assert.matches("^GROUP +TOPIC +PARTITION +COMMITTED +END +LAG$", over.stdout[1])
-    assert.matches(" 0 +1 +151 +150$", over.stdout[2])
+    assert.matches("^GROUP +TOPIC +PARTITION +COMMITTED +END +LAG +WAITING$", over.stdout[1])
+    assert.matches(" 0 +1 +151 +150 +0$", over.stdout[2])
     assert.equal(4, #over.stdout)
 
     assert.same(members, kafka.members(app.group))

@@ -122,7 +122,7 @@ describe("neap.testing", function()
       assert.same({ kind = "retry", reason = "busy", delay = 30 }, retry)
 
       local pending = app:scheduled()[1]
-      assert.same({ "retry", "g.__retry", start + 30, 2, "r" },
+      assert.same({ "retry", "in", start + 30, 2, "r" },
         { pending.kind, pending.topic, pending.due, pending.attempt, pending.event.id })
       app:advance("29999ms")
       assert.equal(1, #app:dead_letters())

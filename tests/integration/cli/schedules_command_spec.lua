@@ -286,7 +286,7 @@ describe("neap schedules, beside a scheduler,", function()
     local out = app:add_topic("out")
     topics = app
     local host = app:run [[
-      neap.subscribe { group = $group, topics = { $topic } }:on("*", function()
+      neap.subscribe { group = $group, retry = "durable", topics = { $topic } }:on("*", function()
         return neap.retry { delay = "1h" }
       end)
     ]]

@@ -8,7 +8,8 @@ local uv = require("luv")
 local wait = require("support.wait")
 
 local SCRIPT = [[
-  neap.subscribe { group = $group, topics = { $topic } }:on("*", function(event, ctx)
+  neap.subscribe { group = $group, retry = "durable", topics = { $topic } }
+    :on("*", function(event, ctx)
     report { id = event.id, type = event.type }
     ctx:emit($out, { type = "caused" })
   end)
@@ -167,7 +168,7 @@ describe("a topic that is deleted and made again", function()
   it("keeps apart the retries of two records that had the same place", function()
     local app = App.new()
     local host = app:run [[
-      neap.subscribe { group = $group, topics = { $topic } }:on("*", function()
+      neap.subscribe { group = $group, retry = "durable", topics = { $topic } }:on("*", function()
         return neap.retry { delay = "1h" }
       end)
     ]]

@@ -42,11 +42,13 @@ local function retry_lag(group)
   return lag
 end
 
+local DURABLE = 'retry = "durable"'
 local ONLY_HANDLERS = { flags = { role = "handlers" } }
 
 describe("a retry that is still in the scheduler", function()
   local NAMED = 'retry_topic = $group .. "-%s-old"'
   local CHANGES = {
+    ordered = {},
     batch = { handler = BATCH },
     in_place = { after = 'retry = "in_place"' },
     listed = { after = "partitions = { 0 }" },
@@ -59,16 +61,16 @@ describe("a retry that is still in the scheduler", function()
     local app = App.new()
     local before, after = "", ""
     for name, change in pairs(CHANGES) do
-      before = before .. subscription(name, change.before)
+      before = before .. subscription(name, change.before or DURABLE)
       after = after .. subscription(name, change.after, change.handler)
     end
     local first = app:run(before, ONLY_HANDLERS)
     app:send { { id = "a" } }
-    first:wait_reports(6)
+    first:wait_reports(7)
     first:stop()
 
     local second = app:run(after)
-    second:wait_reports(6, { attempt = 3 })
+    second:wait_reports(7, { attempt = 3 })
     second:stop()
     for name in pairs(CHANGES) do
       local reports = second:reports { group = app.group .. name, id = "a", topic = app.topic }
@@ -82,7 +84,7 @@ describe("a retry that is still in the scheduler", function()
     local app = App.new()
     local properties = { ["group.instance.id"] = "only", ["session.timeout.ms"] = 3000 }
     local host =
-      app:run(subscription(""), { flags = { role = "handlers" }, properties = properties })
+      app:run(subscription("", DURABLE), { flags = { role = "handlers" }, properties = properties })
     app:send { { id = "a" } }
     host:wait_report { attempt = 1 }
     local changed = app:folder(subscription("", 'retry_topic = $group .. "-new"'))
@@ -142,7 +144,7 @@ end)
 describe("an empty retry topic", function()
   it("gets no consumer, until a retry that another host scheduled arrives", function()
     local app = App.new()
-    local first = app:run(subscription(""), ONLY_HANDLERS)
+    local first = app:run(subscription("", DURABLE), ONLY_HANDLERS)
     app:send { { id = "a" } }
     first:wait_report { attempt = 1 }
     first:stop()

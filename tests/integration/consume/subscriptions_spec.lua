@@ -140,7 +140,8 @@ end)
 describe("topic creation", function()
   local TOPICS = { "topic", "retry_topic", "dead_letter_topic", "schedules", "history" }
   local SCRIPT = [[
-    neap.subscribe { group = $group, topics = { $topic } }:on("*", function(event)
+    neap.subscribe { group = $group, retry = "durable", topics = { $topic } }
+      :on("*", function(event)
       report { id = event.id }
     end)
   ]]

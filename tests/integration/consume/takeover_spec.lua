@@ -20,7 +20,9 @@ end
 
 -- An event of the type "cancel" or "replace" does that to the schedule with its id.
 local SCRIPT = [[
-  local sub = neap.subscribe { group = $group, topics = { $topic }, max_attempts = 3 }
+  local sub = neap.subscribe {
+    group = $group, retry = "durable", topics = { $topic }, max_attempts = 3,
+  }
   sub:on("*", function(event, ctx)
     report { id = event.id, attempt = ctx.attempt }
     if event.id == "retry_delayed" then return neap.retry { delay = 0 } end

@@ -38,6 +38,7 @@ describe("a handler", function()
         ["a bad payload"] = function(event) report { unreachable = event.data } end,
       }
       local sub = neap.subscribe {
+        retry = "durable",
         group = $group, topics = { $topic }, timeout = "2s", backoff = { min = "10ms" },
       }
       for name, ending in pairs(endings) do

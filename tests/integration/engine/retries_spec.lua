@@ -22,7 +22,8 @@ describe("a durable retry", function()
   it("brings every one of 1,000 events to its third attempt, once", function()
     local app = App.new { partitions = 3 }
     local host = app:run [[
-      neap.subscribe { group = $group, topics = { $topic } }:on("*", function(event, ctx)
+      neap.subscribe { group = $group, retry = "durable", topics = { $topic } }
+        :on("*", function(event, ctx)
         report { id = event.id, attempt = ctx.attempt }
         if ctx.attempt < 3 then
           return neap.retry { delay = ctx.attempt == 1 and 0 or "500ms" }
@@ -45,7 +46,8 @@ describe("a durable retry", function()
     local host = app:run [[
       local plans = { a = { attempts = 3, delay = 0.3 }, b = { attempts = 2, delay = 0.5 } }
       for name, plan in pairs(plans) do
-        neap.subscribe { group = $group .. name, topics = { $topic } }:on("*", function(_, ctx)
+        neap.subscribe { group = $group .. name, retry = "durable", topics = { $topic } }
+          :on("*", function(_, ctx)
           report { group = name, attempt = ctx.attempt }
           if ctx.attempt < plan.attempts then return neap.retry { delay = plan.delay } end
         end)
@@ -63,7 +65,8 @@ describe("a durable retry", function()
   it("keeps apart two records that have the same id", function()
     local app = App.new()
     local host = app:run [[
-      neap.subscribe { group = $group, topics = { $topic } }:on("*", function(_, ctx)
+      neap.subscribe { group = $group, retry = "durable", topics = { $topic } }
+        :on("*", function(_, ctx)
         if ctx.attempt == 1 then return neap.retry { delay = "300ms" } end
         report { offset = ctx.offset }
       end)
@@ -98,7 +101,9 @@ describe("a durable retry", function()
   it("of an event with no value comes back, even if it fell due with no handler running", function()
     local app = App.new()
     local script = [[
-      local sub = neap.subscribe { group = $group, topics = { $topic }, start = "latest" }
+      local sub = neap.subscribe {
+        group = $group, retry = "durable", topics = { $topic }, start = "latest",
+      }
       sub:on("*", function(event, ctx)
         report { id = event.id, attempt = ctx.attempt, empty = event.raw == nil }
         if ctx.attempt == 1 then return neap.retry { delay = 0 } end

@@ -249,7 +249,8 @@ describe("given that library's inputs, neap writes", function()
   it("the same dead letters and retries", function()
     local app = new_app()
     app:run [[
-      neap.subscribe { group = $group, max_attempts = 3 }:service("billing.v1.BillingEvents", {
+      neap.subscribe { group = $group, retry = "durable", max_attempts = 3 }
+        :service("billing.v1.BillingEvents", {
         InvoiceCreated = function(event)
           if event.id == "retry_exhausted" then return neap.retry { delay = 0 } end
           return event.id == "dead_letter" and neap.dead_letter() or neap.reject()

@@ -8,7 +8,8 @@ local neap = require("support.neap")
 local scratch = require("support.scratch")
 local wait = require("support.wait")
 
-local IDLE = [[ neap.subscribe { group = $group, topics = $topic }:on("*", function() end) ]]
+local IDLE = [[ neap.subscribe { group = $group, retry = "durable", topics = $topic }
+  :on("*", function() end) ]]
 local WEEK_MS = 7 * 24 * 3600 * 1000
 
 -- As earlier releases created them, with the broker's retention.
@@ -35,7 +36,8 @@ describe("a topic of retries, dead letters or parked schedules", function()
     app.watched, app.written = scratch.name("a.__deadletter"), scratch.name("b.__deadletter")
     local typed = scratch.name("c.__retry")
     local host = app:run [[
-      neap.subscribe { group = $group, topics = { $topic, $watched } }:on("*", function() end)
+      neap.subscribe { group = $group, retry = "durable", topics = { $topic, $watched } }
+        :on("*", function() end)
       neap.on_start(function() neap.publish($written, { type = "t" }) end)
     ]]
     neap.command({ "publish", typed, "--type=t", "--brokers", kafka.BROKERS }):wait_exit(0)
@@ -136,11 +138,11 @@ describe("a retry", function()
     local kept = kafka.create_topic(app.keeper .. ".__retry", 1, { ["retention.ms"] = -1 })
     app:send({ { id = "kept", timestamp = long_ago } }, kept)
     app:run [[
-      neap.subscribe { group = $group, topics = $topic }:on("*", function(event)
+      neap.subscribe { group = $group, retry = "durable", topics = $topic }:on("*", function(event)
         await(event.id)
       end)
       neap.topic { name = $keeper .. ".__retry", config = { ["retention.ms"] = -1 } }
-      neap.subscribe { group = $keeper, topics = $topic }:on("*", function() end)
+      neap.subscribe { group = $keeper, retry = "durable", topics = $topic }:on("*", function() end)
     ]]
     kafka.wait_caught_up(kept, kept)
     app:open("handled")

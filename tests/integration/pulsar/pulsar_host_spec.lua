@@ -52,7 +52,8 @@ describe("a host on Pulsar", function()
     local app = new_app()
     app:add_topic("out")
     local script = [[
-      neap.subscribe({ group = $group, topics = { $topic } }):on("*", function(event, ctx)
+      neap.subscribe({ group = $group, retry = "durable", topics = { $topic } })
+        :on("*", function(event, ctx)
         if event.type == "cancel" then
           ctx:cancel(event.id)
         elseif event.type ~= "retry" then

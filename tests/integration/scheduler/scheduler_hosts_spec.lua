@@ -15,7 +15,8 @@ local SCRIPT = [[
       return next(ctx)
     end
   end)
-  neap.subscribe { group = $group, topics = { $topic } }:on("*", function(event, ctx)
+  neap.subscribe { group = $group, retry = "durable", topics = { $topic } }
+    :on("*", function(event, ctx)
     if ctx.attempt == 1 then return neap.retry { delay = "100ms" } end
     report { handled = true, id = event.id }
   end)

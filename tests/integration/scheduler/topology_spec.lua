@@ -181,7 +181,8 @@ describe("a schedule", function()
     local app = App.new()
     app:add_topic("out")
     local script = [[
-      neap.subscribe { group = $group, topics = { $topic } }:on("*", function(event, ctx)
+      neap.subscribe { group = $group, retry = "durable", topics = { $topic } }
+        :on("*", function(event, ctx)
         if ctx.attempt > 1 then
           return report { retried = event.id }
         end

@@ -99,7 +99,8 @@ describe("exactly once", function()
 
   it("reads only the log's tail after a crash, and all of it with no local copy", function()
     local app = new_app()
-    local options = { properties = App.MORTAL.properties, flags = { ["state-dir"] = scratch.folder() } }
+    local options =
+      { properties = App.MORTAL.properties, flags = { ["state-dir"] = scratch.folder() } }
     local first = app:run(counter(), options)
     app:send(events.numbered(500, function(n)
       return { key = "k" .. n }
@@ -160,8 +161,13 @@ describe("exactly once", function()
     app:wait_dead_letters(1)
     app:open("mend")
     local replay = neap.command {
-      "dlq", "replay", app.dead_letter_topic,
-      "--brokers", kafka.BROKERS, "--schedules-topic", app.schedules,
+      "dlq",
+      "replay",
+      app.dead_letter_topic,
+      "--brokers",
+      kafka.BROKERS,
+      "--schedules-topic",
+      app.schedules,
     }
     assert.equal(0, replay.code, replay.errors)
     assert.equal("a1=1 a3=2 bad2=3", counts(app, 3))
@@ -170,14 +176,21 @@ describe("exactly once", function()
     hosts[2]:stop()
 
     -- As if the worker that forwarded it had died before it committed.
-    local forwarded = list.where(kafka.read(app.state_topic), "key", wait.till("the forward", function()
-      for _, record in ipairs(kafka.read(app.state_topic)) do
-        if record.key:find("^w/") then
-          return record.key
+    local forwarded = list.where(
+      kafka.read(app.state_topic),
+      "key",
+      wait.till("the forward", function()
+        for _, record in ipairs(kafka.read(app.state_topic)) do
+          if record.key:find("^w/") then
+            return record.key
+          end
         end
-      end
-    end))[1]
-    kafka.produce(app.state_topic, { { key = forwarded.key, value = forwarded.value, partition = forwarded.partition } })
+      end)
+    )[1]
+    kafka.produce(
+      app.state_topic,
+      { { key = forwarded.key, value = forwarded.value, partition = forwarded.partition } }
+    )
     app:run(counter()):wait_for("the repeat to be removed", function()
       local records = list.where(kafka.read(app.state_topic), "key", forwarded.key)
       return records[#records].value == nil
@@ -194,7 +207,8 @@ describe("exactly once", function()
     local found = json.decode(state_command("get", app.group, "a", "--json").output)
     assert.same({ { count = 1 }, "ring" }, { found.state, found.timers[1].name })
 
-    local handled = counter() .. [[:on_timer("ring", function(timer, ctx)
+    local handled = counter()
+      .. [[:on_timer("ring", function(timer, ctx)
       ctx:emit($out, { type = "count", id = timer.name, data = ctx.state, format = "ce_json" })
     end)]]
     assert(os.rename(app:folder(handled) .. "/main.lua", folder .. "/main.lua"))
@@ -207,7 +221,7 @@ describe("exactly once", function()
     app:run(counter())
     app:send(list.join(of_key("a", "a1", "a2"), of_key("b\n", "b1")))
     counts(app, 3)
-    assert.equal('{"count":2}\n', state_command("get", app.group, "a").output)
+    assert.equal('{"count":2}', state_command("get", app.group, "a").output)
     assert.matches('\nb\\n +%d +%S+ +0 +{"count":1}', state_command("list", app.group).output)
     assert.matches("the first 1 key", state_command("list", app.group, "--limit", "1").errors)
     local missing = state_command("get", app.group, "z")
@@ -264,9 +278,12 @@ describe("exactly once", function()
       local both = counter():gsub("{ $topic }", "{ $topic, $other }")
       local function send(prefix)
         for _, topic in ipairs { app.topic, app.other } do
-          app:send(events.numbered(300, function(n)
-            return { id = prefix .. topic .. n, key = "k" .. n % 10 }
-          end), topic)
+          app:send(
+            events.numbered(300, function(n)
+              return { id = prefix .. topic .. n, key = "k" .. n % 10 }
+            end),
+            topic
+          )
         end
       end
       local first = app:run(both, { properties = properties })

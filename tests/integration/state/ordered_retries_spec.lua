@@ -90,7 +90,8 @@ describe("ordered retries", function()
 
   it("keep their attempts and order across a crash, with or without the local copy", function()
     local app = App.new()
-    local options = { properties = App.MORTAL.properties, flags = { ["state-dir"] = scratch.folder() } }
+    local options =
+      { properties = App.MORTAL.properties, flags = { ["state-dir"] = scratch.folder() } }
     local first = app:run(script(), options)
     app:send(ONE_BAD_KEY)
     first:wait_report { failed = "a1", attempt = 4 }

@@ -70,6 +70,8 @@ describe("the alert rules", function()
       neap.sink { name = "stored", topic = $topic, store_and_forward = { path = $queue } }
       neap.sink { name = "held", topic = $topic, delay = "handoff" }
       local sub = neap.subscribe { group = $group, topics = { $topic } }
+      neap.subscribe { group = $group .. "-state", topics = { $topic }, state = true }
+        :on("*", function() end)
       sub:on("soon", function(_, ctx) ctx:emit($topic, { type = "due", delay = "10ms" }) end)
       sub:on("due", function(_, ctx) ctx:emit($missing, { type = "blocked" }) end)
     ]])

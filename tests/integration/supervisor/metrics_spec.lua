@@ -28,7 +28,7 @@ describe("/metrics", function()
       local seen = neap.metrics.counter("seen_total", {
         help = 'A "line"\nand \\ \255', labels = { "text" },
       })
-      local sub = neap.subscribe { group = $group, topics = { $topic } }
+      local sub = neap.subscribe { group = $group, retry = "durable", topics = { $topic } }
       sub:on("flaky", function(_, ctx) return ctx.attempt > 1 or neap.retry { delay = "1ms" } end)
       sub:on("bad", function() return neap.reject("no") end)
       sub:on("later", function(_, ctx) ctx:emit($out, { type = "due", delay = "1h" }) end)

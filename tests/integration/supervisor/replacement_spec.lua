@@ -15,7 +15,9 @@ local SESSION_MS = 280000
 local SCRIPT = [[
   local ffi = require "ffi"
   ffi.cdef "int raise(int);"
-  neap.subscribe { group = $group, topics = { $topic }, backoff = { min = "1ms" } }
+  neap.subscribe {
+    group = $group, retry = "durable", topics = { $topic }, backoff = { min = "1ms" },
+  }
     :on("*", function(event, ctx)
       if event.type == "crash" then
         ffi.C.raise(14)

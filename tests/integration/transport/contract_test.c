@@ -338,7 +338,9 @@ static void test_a_reader_starts_at_a_position_or_at_the_end(void **state)
     struct reader last;
     reader_catch_up(&from, (struct consumer_spec){
                                .start = START_BEGINNING,
-                               .positions = &(struct partition_offset){.topic = rig.topic, .partition = 0, .offset = written_at(2)},
+                               .positions = &(struct partition_offset){.topic = rig.topic,
+                                                                       .partition = 0,
+                                                                       .offset = written_at(2)},
                                .position_count = 1});
     reader_catch_up(&last, (struct consumer_spec){.start = START_END});
     write_records(1);

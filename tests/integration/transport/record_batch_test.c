@@ -394,7 +394,9 @@ static int64_t read_from(int64_t offset, void (*interrupt)(struct reader *reader
     properties_set(&properties, "fetch.wait.max.ms", "5"); /* A resume waits out a fetch. */
     struct consumer_spec spec = {
         .start = START_BEGINNING,
-        .positions = &(struct partition_offset){.topic = rig.topic, .partition = 0, .offset = position_of_number(offset)},
+        .positions = &(struct partition_offset){.topic = rig.topic,
+                                                .partition = 0,
+                                                .offset = position_of_number(offset)},
         .position_count = 1,
         .properties = &properties,
         .callbacks = &callbacks,

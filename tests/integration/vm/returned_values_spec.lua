@@ -22,7 +22,9 @@ describe("a handler that returns", function()
     app.url, app.redis = server.url, store.url
     app:run(
       [[
-      local sub = neap.subscribe { group = $group, topics = { $topic }, backoff = { max = "1ms" } }
+      local sub = neap.subscribe {
+        group = $group, retry = "durable", topics = { $topic }, backoff = { max = "1ms" },
+      }
       sub:on("post", function(event) return neap.http.post($url .. "/" .. event.id) end)
       sub:on("count", function() return neap.redis.connect($redis):call("INCR", "n") end)
     ]],

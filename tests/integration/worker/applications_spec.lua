@@ -15,7 +15,8 @@ local wait = require("support.wait")
 local UNNAMED = "neap.schedules"
 
 local REMINDERS = [[
-  neap.subscribe { group = $group, topics = { $topic } }:on("*", function(event, ctx)
+  neap.subscribe { group = $group, retry = "durable", topics = { $topic } }
+    :on("*", function(event, ctx)
     local id = "remind-" .. event.id
     if event.type == "cancel" then
       ctx:cancel(id)

@@ -90,7 +90,7 @@ describe("a reload", function()
     local retry_once = "return ctx.attempt > 1 or neap.retry { delay = 0 }"
     reload(script("new", 'ordering = "key", concurrency = 2, timeout = 30', retry_once))
     host:wait_report { began = "b1", attempt = 2 }
-    assert.equal(1, #kafka.read(app.retry_topic))
+    assert.equal("w", kafka.read(app.group .. ".__state")[1].key:sub(1, 1))
     assert.same({}, host:reports { began = "a2" })
 
     app:open("go")

@@ -20,7 +20,7 @@ local UNKNOWN_GROUP = "%s has no members and no offsets; if it is a broadcast, n
 ---@return boolean
 local function is_group(name)
   local members = cluster.members(name)
-  return (members and members.count > 0) or next(cluster.positions(name)) ~= nil
+  return (members and members.count > 0) or next((cluster.positions(name))) ~= nil
 end
 
 ---A group that is stopped is trusted to come back as it was. One that is running is asked.

@@ -37,6 +37,8 @@ return function(arguments)
   end
   commands.print(output.safe(assert(json.encode(found.state or {}))))
   for _, timer in ipairs(found.timers) do
-    commands.note(output.safe(("the timer %s is set for %s"):format(timer.name, time.format(timer.at))))
+    commands.note(
+      output.safe(("the timer %s is set for %s"):format(timer.name, time.format(timer.at)))
+    )
   end
 end

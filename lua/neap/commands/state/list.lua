@@ -21,5 +21,7 @@ return function(arguments)
     end
   end
   listing:flush()
-  commands.note((listing.count == limit and "the first " or "") .. output.count(listing.count, "key"))
+  commands.note(
+    (listing.count == limit and "the first " or "") .. output.count(listing.count, "key")
+  )
 end

@@ -18,7 +18,7 @@
 #include "transport/transaction.h"
 
 enum {
-    GROUP_BYTES_MAX = 8 * 1024 * 1024, /* So that it is written well within its timeout. */
+    GROUP_BYTES_MAX = 6 * 1024 * 1024, /* One is written while the next waits, both in memory. */
     PAUSE_MS_MIN = 5,
     PAUSE_MS_MAX = 1000,
     PATIENCE_MS = 5000,    /* Aborts are usual in a rebalance, and are logged only if they go on. */
@@ -93,11 +93,18 @@ static struct job *job_at(const struct list *link)
 
 /* ---- Gathering ---- */
 
+static struct attempt_group *group_after(const struct transaction *transaction,
+                                         const struct list *link)
+{
+    return link->next == &transaction->groups
+               ? NULL
+               : CONTAINER_OF(link->next, struct attempt_group, link);
+}
+
 /* The oldest, or NULL. */
 static struct attempt_group *transaction_first(const struct transaction *transaction)
 {
-    const struct list *groups = &transaction->groups;
-    return list_is_empty(groups) ? NULL : CONTAINER_OF(groups->next, struct attempt_group, link);
+    return group_after(transaction, &transaction->groups);
 }
 
 static struct attempt_group *transaction_gathering(struct transaction *transaction)
@@ -161,6 +168,11 @@ void transaction_add(struct transaction *transaction, struct job *const *jobs, s
             jobs[i]->abandon = transaction_abandon;
             jobs[i]->attempt_number = number;
             list_append(&group->jobs, &jobs[i]->link);
+            group->bytes += jobs[i]->entry.bytes;
+            if (group->bytes >=
+                GROUP_BYTES_MAX) { /* Reading further ahead would only take memory. */
+                consumer_hold(jobs[i]->owner->consumer, true);
+            }
         }
     }
     if (transaction->phase == TRANSACTION_IDLE) {
@@ -192,10 +204,12 @@ static void group_add_keyspace(struct attempt_group *group, struct keyspace *key
 {
     keyspace->is_committing = true;
     keyspace->committing_from = keyspace->log.read;
+    const struct attempt_group *next = group_after(keyspace->engine->transaction, &group->link);
     LIST_EACH (link, &keyspace->sources) {
         struct partition_state *source = keyspace_source_of(link);
         struct transaction_offset offset = {source->partition,
                                             checkpoint_add(&group->effects, source)};
+        consumer_hold(source->consumer, next && next->bytes >= GROUP_BYTES_MAX);
         if (position_is_known(offset.offset)) {
             source->checkpointed = offset.offset;
             buffer_append(&group->offsets, (struct slice){(const char *)&offset, sizeof offset});

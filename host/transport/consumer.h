@@ -127,6 +127,7 @@ struct consumer {
 
 struct consumer_ops {
     void (*pause)(struct consumer *consumer, struct partition *partition, bool paused);
+    void (*hold)(struct consumer *consumer, bool held); /* May be NULL. */
     void (*store)(struct consumer *consumer, struct partition *partition, struct position offset);
     bool (*can_record)(struct consumer *consumer, size_t open_count, struct position from,
                        struct position end); /* NULL if there is no limit. */
@@ -143,6 +144,15 @@ static inline void consumer_pause(struct consumer *consumer, struct partition *p
                                   bool paused)
 {
     consumer->ops->pause(consumer, partition, paused);
+}
+
+/* For a dynamic consumer whose owner has enough to do: what has been fetched is kept, and waits.
+ * This is a hint, which lapses within a second. */
+static inline void consumer_hold(struct consumer *consumer, bool held)
+{
+    if (consumer->ops->hold) {
+        consumer->ops->hold(consumer, held);
+    }
 }
 
 /* Everything below `offset` is settled. It is committed soon, with `partition->finished`, and at

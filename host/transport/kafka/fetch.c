@@ -197,7 +197,7 @@ static void fetch_on_message(struct kafka_consumer *consumer, rd_kafka_message_t
 
 void fetch_serve(struct kafka_consumer *consumer)
 {
-    while (consumer->closed == NULL) {
+    while (consumer->closed == NULL && !consumer->is_held) {
         rd_kafka_message_t *message = rd_kafka_consumer_poll(consumer->client.rk, 0);
         if (message == NULL) {
             break;

@@ -61,6 +61,15 @@ static void kafka_consumer_pause(struct consumer *base, struct partition *partit
     kafka_partition_set_paused(kafka_consumer_of(base), kafka_partition_of(partition), paused);
 }
 
+static void kafka_consumer_hold(struct consumer *base, bool held)
+{
+    struct kafka_consumer *consumer = kafka_consumer_of(base);
+    if (consumer->is_held && !held && consumer->closed == NULL) {
+        timer_soon(&consumer->client.serve);
+    }
+    consumer->is_held = held;
+}
+
 static void kafka_consumer_store(struct consumer *base, struct partition *partition,
                                  struct position offset)
 {
@@ -205,6 +214,7 @@ static void kafka_consumer_on_tick(void *data)
         return;
     }
     password_apply(consumer->kafka, &consumer->client);
+    consumer->is_held = false;
     timer_soon(&consumer->client.serve);
     timer_start_aligned(&consumer->tick, KAFKA_CONSUMER_TICK_MS);
     kafka_consumer_review_fetch_wait(consumer);
@@ -236,6 +246,7 @@ static void kafka_consumer_close(struct consumer *base, void (*closed)(void *dat
 
 static const struct consumer_ops kafka_consumer_ops = {
     .pause = kafka_consumer_pause,
+    .hold = kafka_consumer_hold,
     .store = kafka_consumer_store,
     .can_record = kafka_consumer_can_record,
     .lag = kafka_consumer_lag,

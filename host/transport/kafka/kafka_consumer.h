@@ -77,6 +77,7 @@ struct kafka_consumer {
     struct timer tick;
     int64_t quiet_ticks;   /* Since its last record or rebalance. */
     int64_t fetch_wait_ms; /* As configured. */
+    bool is_held;          /* See consumer_hold(). */
     bool is_idle;
     bool has_let_go;     /* While closing. A second answer could wait for ever. */
     int64_t close_by_ms; /* 0 until it begins to leave the group. */

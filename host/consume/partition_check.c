@@ -143,7 +143,9 @@ void partition_check_keyspace(struct partition_check *check, struct keyspace *ke
         has_checkpoint = has_checkpoint || is_found;
         has_commit = has_commit || position_is_known(partition->committed);
     }
-    if (check->is_log_new && has_commit && !has_checkpoint) {
+    /* A worker that had not yet noticed may have gone on writing to the new topic. */
+    if ((has_checkpoint || (check->is_log_new && has_commit)) && !checkpoint_has_origin(keyspace) &&
+        engine->spec->has_state) {
         const char *topic = state_log_topic(engine->state_log);
         check->is_final = true;
         error_set(&check->fault, ERROR_INVALID,

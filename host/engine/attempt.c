@@ -93,7 +93,7 @@ static void job_retry(struct job *job, struct retry_action action, struct list *
         job_set_reason(job, slice_of(reason));
         free(reason);
         effects_add_dead_letter(effects, job, EFFECT_DEAD_LETTER);
-    } else if (waiting_can_keep(job) && job->hook && logged_of(job)->kind == STATE_TIMER) {
+    } else if (job->hook && logged_of(job)->kind == STATE_TIMER) {
         timers_retry(effects, logged_of(job), action);
     } else if (waiting_can_keep(job)) {
         waiting_keep_failed(effects, job, EFFECT_RETRY, action);
@@ -382,8 +382,36 @@ static void attempt_end_handler(struct attempt *attempt)
     }
 }
 
+/* An ack behind a retry in its lane is taken back. What the batch as a whole has emitted may count
+ * that event, and would count it again when it next runs. */
+static bool attempt_may_count_twice(const struct attempt *attempt, const struct outcome *outcomes)
+{
+    bool has_follower = false;
+    bool has_ack = false;
+    for (size_t i = 0; i < attempt->size; i++) {
+        const struct job *job = attempt->jobs[i];
+        if (job && job->exclusion == EXCLUDED_NOT) {
+            const struct job *behind = job_behind(job);
+            has_ack = has_ack || outcomes[i].disposition == DISPOSITION_ACK;
+            has_follower = has_follower || (outcomes[i].disposition == DISPOSITION_RETRY &&
+                                            behind && behind->attempt == attempt);
+        }
+    }
+    LIST_EACH (link, &attempt->effects) {
+        if (effect_of(link)->job == NULL) {
+            return has_follower && has_ack;
+        }
+    }
+    return false;
+}
+
 void attempt_finish(struct attempt *attempt, const struct outcome *outcomes)
 {
+    if (attempt->size > 1 && attempt->engine->transaction &&
+        attempt_may_count_twice(attempt, outcomes)) {
+        attempt_split(attempt);
+        return;
+    }
     const struct outcome rerun = {
         .disposition = DISPOSITION_RETRY,
         .reason = SLICE("an earlier event of its lane is retried"),

@@ -33,6 +33,20 @@ bool checkpoint_find(struct keyspace *keyspace, const char *topic, const struct 
                           slice_equal(checkpoint->topic_id, slice_of(id->text)));
 }
 
+bool checkpoint_has_origin(struct keyspace *keyspace)
+{
+    struct state_record origin;
+    return checkpoint_find(keyspace, keyspace->due_partition.topic, &(struct topic_id){0}, &origin);
+}
+
+void checkpoint_add_origin(struct list *effects, struct keyspace *keyspace)
+{
+    if (!checkpoint_has_origin(keyspace)) {
+        changes_add(effects, keyspace, NULL, EFFECT_CHANGE, buffer_slice(&keyspace->key),
+                    &(struct state_record){0});
+    }
+}
+
 void checkpoint_adopt(struct partition_state *source)
 {
     struct partition *partition = source->partition;

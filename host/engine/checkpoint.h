@@ -12,6 +12,11 @@ struct position checkpoint_add(struct list *effects, struct partition_state *sou
 bool checkpoint_find(struct keyspace *keyspace, const char *topic, const struct topic_id *id,
                      struct state_record *checkpoint);
 
+/* A keyspace's first transaction also writes its *origin*: a checkpoint under the state topic's own
+ * name. A log that has checkpoints and no origin has lost its beginning. */
+void checkpoint_add_origin(struct list *effects, struct keyspace *keyspace);
+bool checkpoint_has_origin(struct keyspace *keyspace);
+
 /* For a source that has just been added: has it pass over what its checkpoint lists, unless someone
  * has moved the group since. */
 void checkpoint_adopt(struct partition_state *source);

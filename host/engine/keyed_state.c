@@ -19,7 +19,7 @@ static bool state_has_expired(const struct keyspace *keyspace, const struct stat
                               int64_t now_ms)
 {
     int64_t ttl_ms = keyspace->engine->spec->state_ttl_ms;
-    return ttl_ms > 0 && state->time_ms + ttl_ms <= now_ms;
+    return ttl_ms > 0 && state->ttl_ms > 0 && state->time_ms + ttl_ms <= now_ms;
 }
 
 /* A key that two producers place differently has two states. Neither owner can see the other's, but
@@ -111,7 +111,12 @@ int64_t keyed_state_sweep(struct list *effects, struct keyspace *keyspace, int64
             break;
         }
         struct state_record state = state_record_of(entry.key, entry.value);
-        if (!state_has_expired(keyspace, &state, now_ms)) {
+        if (state.ttl_ms == 0 && changes_find(keyspace, entry.key) == NULL) {
+            /* With no ttl its time was of its last change, and events may have come since. */
+            state.time_ms = now_ms;
+            state.ttl_ms = ttl_ms;
+            changes_add(effects, keyspace, NULL, EFFECT_CHANGE, entry.key, &state);
+        } else if (!state_has_expired(keyspace, &state, now_ms)) {
             keyspace->oldest_saved_ms = state.time_ms < keyspace->oldest_saved_ms
                                             ? state.time_ms
                                             : keyspace->oldest_saved_ms;

@@ -143,10 +143,38 @@ static void keyspace_load_due(struct keyspace *keyspace)
     }
 }
 
+/* The group's commit counts the events that wait. If those cannot be read, later ones would
+ * overtake them. Returns false if they are gone for good. */
+static bool keyspace_awaits_rights(struct keyspace *keyspace, const struct partition *partition)
+{
+    struct state_log *log = keyspace->engine->state_log;
+    bool is_denied = state_log_describe(log)->is_denied;
+    if (!is_denied || !keyspace->has_reported_rights) {
+        LOG(LOG_ERROR,
+            is_denied ? "a partition is held, as its waiting events cannot be read; grant this "
+                        "user Read and Write on the state topic"
+                      : "waiting events were deleted with the state topic, and will not be handled",
+            log_text("group", keyspace->engine->group), log_text("topic", partition->topic),
+            log_integer("partition", partition->index),
+            log_text("state_topic", state_log_topic(log)),
+            log_integer("events", partition->waiting_count));
+    }
+    if (is_denied) {
+        keyspace->has_reported_rights = true;
+        state_log_require(log, partition->index + 1); /* So that it is looked at again. */
+    }
+    return is_denied;
+}
+
 static void keyspace_review_sources(struct keyspace *keyspace)
 {
     LIST_EACH (link, &keyspace->sources) {
         struct partition_state *source = keyspace_source_of(link);
+        if (keyspace->log.phase == STATE_ABSENT && source->awaits_restore &&
+            source->partition->waiting_count > 0 &&
+            keyspace_awaits_rights(keyspace, source->partition)) {
+            continue;
+        }
         partition_state_on_restored(
             source, keyspace->log.phase == STATE_OPEN
                         ? state_copy_count_waiting(keyspace->log.copy, source->partition->topic)

@@ -21,6 +21,7 @@ struct keyspace {
     struct timer review;
     struct timer *on_change;
     bool is_started; /* Every source has been added. */
+    bool has_reported_rights;
     bool is_draining;
     bool is_drained;
     int64_t drain_by_ms;

@@ -57,7 +57,12 @@ void timers_finish(struct list *effects, struct logged *timer)
 static bool timers_are_behind_events(const struct keyspace *keyspace, int64_t due_ms)
 {
     LIST_EACH (link, &keyspace->sources) {
-        if (keyspace_source_of(link)->read_until_ms < due_ms) {
+        const struct partition_state *source = keyspace_source_of(link);
+        const struct job *held = list_is_empty(&source->unadmitted)
+                                     ? NULL
+                                     : CONTAINER_OF(source->unadmitted.next, struct job, link);
+        if (source->read_until_ms < due_ms ||
+            (held && held->received.record.timestamp_ms < due_ms)) {
             return true;
         }
     }

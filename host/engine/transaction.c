@@ -190,7 +190,7 @@ bool transaction_involves(const struct keyspace *keyspace)
 
 static bool keyspace_has_news(const struct keyspace *keyspace)
 {
-    bool has_news = transaction_involves(keyspace);
+    bool has_news = keyspace->is_committing;
     LIST_EACH (link, &keyspace->sources) {
         const struct partition_state *source = keyspace_source_of(link);
         has_news =
@@ -211,6 +211,7 @@ static void group_add_keyspace(struct attempt_group *group, struct keyspace *key
                                             checkpoint_add(&group->effects, source)};
         consumer_hold(source->consumer, next && next->bytes >= GROUP_BYTES_MAX);
         if (position_is_known(offset.offset)) {
+            checkpoint_add_origin(&group->effects, keyspace);
             source->checkpointed = offset.offset;
             buffer_append(&group->offsets, (struct slice){(const char *)&offset, sizeof offset});
             buffer_append(&group->sources,
@@ -230,6 +231,11 @@ static struct attempt_group *transaction_seal(struct transaction *transaction)
     LIST_EACH (link, &group->jobs) {
         job_at(link)->entry.is_finished = true;
         job_at(link)->owner->keyspace->is_committing = true;
+    }
+    LIST_EACH (link, &group->effects) {
+        if (effect_of(link)->hook) {
+            change_of(effect_of(link))->keyspace->is_committing = true;
+        }
     }
     LIST_EACH (link, &transaction->engine->keyspaces) {
         if (keyspace_has_news(keyspace_of(link))) {

@@ -346,11 +346,9 @@ bool waiting_can_keep(const struct job *job)
 {
     struct keyspace *keyspace = job->owner->keyspace;
     const struct engine *engine = job->engine;
-    if (keyspace == NULL || !engine->spec->retries_in_log) {
-        return job->hook && logged_of(job)->kind == STATE_WAITING;
-    }
     return job->hook ||
-           (state_partition_prepare_write(&keyspace->log, engine->source_partition_count) &&
+           (keyspace && engine->spec->retries_in_log &&
+            state_partition_prepare_write(&keyspace->log, engine->source_partition_count) &&
             keyspace->has_due);
 }
 

@@ -15,6 +15,7 @@
 
 #include "base/file.h"
 #include "base/memory.h"
+#include "format/protobuf/wire.h"
 #include "store/store.h"
 #include "transport/placement.h"
 
@@ -117,19 +118,28 @@ static void name_due(struct name *name, struct slice key, int64_t time_ms)
 
 /* ---- Records ---- */
 
-static struct state_entry entry_of(struct slice name, struct slice stored)
+static struct state_entry entry_of(struct state_copy *copy, struct slice name, struct slice stored)
 {
-    if (stored.data == NULL || name.size != NAME_DIGESTED_BYTES) {
-        return (struct state_entry){stored.data ? name : SLICE_NULL, stored};
+    struct state_entry entry = {name, stored};
+    bool is_whole = true;
+    if (stored.data && name.size == NAME_DIGESTED_BYTES) {
+        is_whole = wire_take_bytes(&entry.value, sizeof(uint64_t), &entry.key) &&
+                   wire_take_bytes(&entry.value, number_at(stored.data), &entry.key);
     }
-    struct slice key = {stored.data + sizeof(uint64_t), number_at(stored.data)};
-    return (struct state_entry){key,
-                                {key.data + key.size, stored.size - sizeof(uint64_t) - key.size}};
+    struct state_record record;
+    struct error err;
+    if (stored.data && is_whole && state_record_read(&record, entry.key, entry.value, &err)) {
+        return entry;
+    }
+    if (stored.data) {
+        store_fail_as_damaged(copy->store);
+    }
+    return (struct state_entry){0};
 }
 
 static struct state_entry copy_find(struct state_copy *copy, struct slice name)
 {
-    return entry_of(name, name.data ? store_get(copy->store, name) : SLICE_NULL);
+    return entry_of(copy, name, name.data ? store_get(copy->store, name) : SLICE_NULL);
 }
 
 struct slice state_copy_get(struct state_copy *copy, struct slice key)
@@ -172,7 +182,7 @@ static struct state_entry copy_next(struct state_copy *copy, struct slice prefix
         buffer_append(cursor, name);
         buffer_append_byte(cursor, '\0');
     }
-    return entry_of(name, stored);
+    return entry_of(copy, name, stored);
 }
 
 struct state_entry state_copy_next_value(struct state_copy *copy, struct buffer *cursor)

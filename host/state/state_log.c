@@ -131,6 +131,7 @@ static void log_take_look(struct state_log *log, const struct topic_info *info,
         .is_known = true,
         .partition_count = info ? info->partitions : 0,
         .id = info ? info->id : (struct topic_id){""},
+        .is_denied = info ? info->denies_read : err->code == ERROR_DENIED,
         .obstacle = is_clear || (err && err->code == ERROR_MISSING && log->required_count == 0)
                         ? NULL
                         : log->obstacle.message,

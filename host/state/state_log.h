@@ -66,6 +66,7 @@ struct state_log_info {
     bool is_known;           /* The broker has answered. */
     int32_t partition_count; /* 0 if the topic is missing. */
     struct topic_id id;
+    bool is_denied;       /* This user may not read it, if it exists. */
     const char *obstacle; /* Why nothing may be written there, with the remedy, or NULL. */
 };
 

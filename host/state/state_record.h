@@ -1,10 +1,10 @@
 /* The records of a group's state log, in format 1. A null value removes what its key names.
+ *     s/KEY             a key's state
+ *     t/SIZE/KEY/NAME   a key's timer, where SIZE counts the bytes of KEY
+ *     w/TOPIC/SOURCE    an event of TOPIC that waits. SOURCE says where it was read
+ *     r/TOPIC/SOURCE    a receipt: the forwarded event of that name has been handled
+ *     c/TOPIC           a checkpoint: which of that topic's records the log reflects
  *
- *     s/KEY                 a key's state
- *     t/SIZE/KEY/NAME       a key's timer, where SIZE counts the bytes of KEY
- *     w/TOPIC/SOURCE        an event of TOPIC that waits. SOURCE is the position that it was read
- * at r/TOPIC/SOURCE        a receipt: the forwarded event of that name has been handled c/TOPIC a
- * checkpoint: which of that topic's records the log reflects
  *
  * A value is a protobuf message, whose fields state_record.c numbers. */
 #pragma once

@@ -308,6 +308,13 @@ void store_free(struct store *store)
     free(store);
 }
 
+void store_fail_as_damaged(struct store *store)
+{
+    if (store_await_writer(store)) {
+        store_check(store, MDB_CORRUPTED);
+    }
+}
+
 const struct error *store_failure(const struct store *store)
 {
     return store->has_failed ? &store->failure : NULL;

@@ -33,6 +33,9 @@ void store_sync(struct store *store);
 
 void store_clear(struct store *store);
 
+/* For an owner that has read what it cannot have written. */
+void store_fail_as_damaged(struct store *store);
+
 /* NULL while all is well. */
 const struct error *store_failure(const struct store *store);
 

@@ -15,7 +15,8 @@ local wait = require("support.wait")
 local MIB, HOUR_MS = 1024 * 1024, 3600 * 1000
 
 local FAILING = [[
-  neap.subscribe { group = $group, topics = $topic, max_attempts = 2 }:on("*", function(_, ctx)
+  neap.subscribe { group = $group, topics = $topic, max_attempts = 2, retry = "durable" }
+  :on("*", function(_, ctx)
     report { attempt = ctx.attempt }
     return neap.retry { delay = 0, reason = "broken" }
   end)

@@ -32,6 +32,30 @@ neap
   .subscribe({ group = "unordered", topics = { "unordered" }, ordering = "none", exactly_once = true })
   :on("*", echo)
 
+neap
+  .subscribe({ group = "totals", topics = { "totals" }, ordering = "key", exactly_once = true })
+  :batch({ size = 100 }, function(events, ctx)
+    local verdicts, acked = {}, {}
+    for i, event in ipairs(events) do
+      verdicts[i] = fails(event, ctx.records[i]) and neap.retry { delay = "1m" } or nil
+      acked[#acked + 1] = not verdicts[i] and event.id or nil
+    end
+    ctx:emit("out", { type = "total", id = table.concat(acked, " ") })
+    return verdicts
+  end)
+
+neap
+  .subscribe({ group = "in_place", topics = { "in_place" }, state = true, retry = "in_place" })
+  :on("*", function(event, ctx)
+    if event.id == "set" then
+      ctx:set_timer("ring", { delay = 1 })
+    end
+    return echo(event, ctx)
+  end)
+  :on_timer("ring", function()
+    return neap.retry { delay = "1h" }
+  end)
+
 local keyed = neap.subscribe {
   group = "keyed",
   topics = { "left", "right" },

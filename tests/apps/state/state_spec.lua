@@ -84,6 +84,12 @@ describe("an ordered retry", function()
     assert.equal("b1 a1 a2", seen())
   end)
 
+  it("counts no event twice in what a batch emits as a whole, with exactly_once", function()
+    app:deliver_all("totals", { event("a1", "a", 1), event("a2", "a"), event("b1", "b") })
+    app:advance("2m")
+    assert.equal("b1 a1 a2", seen())
+  end)
+
   it("holds its key in every topic of a subscription with state", function()
     app:deliver("left", event("x", "other"))
     for n = 1, 3 do
@@ -206,6 +212,13 @@ describe("a timer", function()
       { letter.event.type, letter.event.key, letter.event.data.name }
     )
     assert.same({}, app:timers("keyed", "fails"))
+  end)
+
+  it("holds no event back when it fails, even where retries are in place", function()
+    app:deliver("in_place", event("set", "a"))
+    app:advance("1m")
+    app:deliver("in_place", event("later", "a"))
+    assert.equal("set later", seen())
   end)
 
   it("waits behind a retry of its key", function()

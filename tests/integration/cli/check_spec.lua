@@ -77,6 +77,51 @@ describe("neap check", function()
       with_option('properties = { ["fetch.wiat"] = 1 }'),
       "fetch.wiat",
     },
+    {
+      "state with no ordering",
+      with_option('state = true, ordering = "none"'),
+      'ordering = "key"',
+    },
+    {
+      "state outside transactions",
+      with_option("state = true, exactly_once = false"),
+      "remove exactly_once",
+    },
+    { "a misspelt state option", with_option("state = { tll = 5 }"), 'did you mean "ttl"' },
+    { "state in a batch", with_option("state = true") .. ":batch({}, print)", "no ctx.state" },
+    { "a timer with no state", SUBSCRIBE:format("") .. ':on_timer("t", print)', "state = true" },
+    {
+      "ordered retries with no ordering",
+      with_option('retry = "ordered", ordering = "none"'),
+      "no order to keep",
+    },
+    {
+      "exactly once with a retry topic",
+      with_option('exactly_once = true, retry = "durable"'),
+      "can repeat an event",
+    },
+    {
+      "exactly once on another cluster",
+      with_option('exactly_once = true, brokers = "127.0.0.1:1"'),
+      "two clusters",
+    },
+    {
+      "exactly once on fixed partitions",
+      with_option("exactly_once = true, partitions = { 0 }"),
+      "remove partitions",
+    },
+    {
+      "exactly once in a broadcast",
+      'neap.subscribe { topics = { "t" }, broadcast = true, exactly_once = true }',
+      "use a group",
+    },
+    {
+      "exactly once to a sink with its own producer",
+      'local far = neap.sink { name = "far", topic = "o", brokers = "127.0.0.1:1" } '
+        .. with_option("exactly_once = true")
+        .. ':on("*", function(event, ctx) ctx:emit(far, event) end)',
+      "the sink far",
+    },
     { "a missing group", 'neap.subscribe { topics = { "t" } }', "group" },
     { "an illegal topic name", 'neap.subscribe { group = "g", topics = { "a b" } }', "a b" },
     {

@@ -2,6 +2,8 @@
 
 local App = require("support.app")
 local events = require("support.events")
+local json = require("dkjson")
+local list = require("support.list")
 local neap = require("support.neap")
 local process = require("support.process")
 
@@ -11,6 +13,30 @@ describe("neap dev", function()
     for _, message in ipairs({ "invoice booked", "retrying", "reminder sent", "dead letter" }) do
       host:wait_log(message)
     end
+  end)
+
+  it("keeps the ledger's balances, and shows them as its README says", function()
+    local host = neap.dev("scripts/ledger"):ready()
+    local function command(...)
+      local result = neap.command(list.join({ ... }, { "-b", "127.0.0.1:" .. host.flags.port }))
+      assert.equal(0, result.code, result.errors)
+      return result
+    end
+    command("publish", "ledger.deposits", "--type=deposit.made", "--key=a", '--data={"cents":9}')
+    command(
+      "publish",
+      "ledger.withdrawals",
+      "--type=withdrawal.made",
+      "--key=a",
+      '--data={"cents":2}'
+    )
+    local tail = command("tail", "ledger.balances", "--from=beginning", "--count=2")
+    assert.same({ cents = 7, entries = 2 }, tail:reports()[2].data)
+    assert.same(
+      { cents = 7, entries = 2 },
+      json.decode(command("state", "get", "ledger", "a").output)
+    )
+    assert.same({}, host:logs(nil, "error"))
   end)
 
   it("has a broker that other clients can write to and read from", function()

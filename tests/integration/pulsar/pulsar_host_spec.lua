@@ -33,6 +33,17 @@ local function succeed(...)
   return result
 end
 
+describe("exactly once on Pulsar", function()
+  it("is refused as the scripts load", function()
+    local folder = App.new { partitions = false }:folder [[
+      neap.subscribe { group = $group, topics = { $topic }, exactly_once = true }:on("*", print)
+    ]]
+    local result = pulsar.command { "check", folder }
+    assert.equal(2, result.code, result.errors)
+    assert.matches("no transactions on Pulsar; use Kafka", result.errors)
+  end)
+end)
+
 local function replace(topic, config)
   pulsar.delete_topic(topic)
   pulsar.create_topic(topic, 1, config)

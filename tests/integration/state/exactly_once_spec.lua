@@ -6,6 +6,8 @@ local kafka = require("support.kafka")
 local list = require("support.list")
 local neap = require("support.neap")
 local scratch = require("support.scratch")
+local tablex = require("pl.tablex")
+local utils = require("pl.utils")
 local wait = require("support.wait")
 
 -- Counts each key's events, and emits each count under the event's id.
@@ -125,6 +127,44 @@ describe("exactly once", function()
     assert.matches(" again=2$", counts(app, sent + 1))
   end)
 
+  for damage, harm in
+    tablex.sort {
+      ["is cut short"] = function(copy)
+        assert(utils.writefile(copy .. ".mdb", utils.readfile(copy .. ".mdb"):sub(1, 8192)))
+      end,
+      ["is not a database"] = function(copy)
+        assert(utils.writefile(copy .. ".mdb", ("x"):rep(50000)))
+      end,
+      ["has a damaged record"] = function(copy)
+        local bytes = utils.readfile(copy .. ".mdb"):gsub("s/a\8\1", "s/a\255\255")
+        assert(utils.writefile(copy .. ".mdb", bytes))
+      end,
+      ["was open when the machine went down"] = function(copy)
+        assert(utils.writefile(copy .. ".lock", ("0"):rep(36)))
+      end,
+    }
+  do
+    it("rebuilds a local copy that " .. damage, function()
+      local app, folder = new_app(), scratch.folder()
+      local options = { flags = { ["state-dir"] = folder } }
+      local first = app:run(counter(), options)
+      app:send(of_key("a", "a1"))
+      counts(app, 1)
+      first:stop()
+      app:run(counter(), options):stop() -- It reads the first one's writes back.
+      local sound = app:run(counter(), options)
+      assert.is_true(sound:wait_log("state restored").from > 0)
+      sound:stop()
+
+      harm(("%s/state/%s/0"):format(folder, app.state_topic))
+      local host = app:run(counter(), options)
+      app:send(of_key("a", "a2"))
+      assert.equal("a1=1 a2=2", counts(app, 2))
+      local restores = host:logs("state restored")
+      assert.equal(0, restores[#restores].from)
+    end)
+  end
+
   it("goes on from the checkpoint when offsets expire, but from an operator's reset", function()
     local app = new_app()
     local first = app:run(counter())
@@ -214,6 +254,40 @@ describe("exactly once", function()
     assert(os.rename(app:folder(handled) .. "/main.lua", folder .. "/main.lua"))
     assert.equal("t=1 ring=1", counts(app, 2))
     assert.same({}, host:logs("partitions revoked"))
+  end)
+
+  it("counts a new ttl from when it is added", function()
+    local app = new_app()
+    local first = app:run(counter())
+    app:send(of_key("a", "a1"))
+    counts(app, 1)
+    first:stop()
+    local function saves()
+      return list.where(kafka.read(app.state_topic), "key", "s/a")
+    end
+    app:run((counter():gsub("state = true", 'state = { ttl = "1ms" }')))
+    wait.till("the state is deleted", function()
+      local records = saves()
+      return records[#records].value == nil
+    end)
+    assert.equal(3, #saves()) -- It was saved again, with the ttl, before that.
+  end)
+
+  it("commits nothing while a handler that has set a timer only waits", function()
+    local app = new_app()
+    local host =
+      app:run((counter():gsub('await%("go"%)', 'ctx:set_timer("t", { delay = "1d" }) %0')))
+    app:send(list.join(of_key("a", "slow1"), of_key("b", "b1")))
+    counts(app, 1)
+    for n = 2, 4 do
+      host:status()
+      app:send(of_key("b", "b" .. n))
+      counts(app, n)
+    end
+    app:open("go")
+    counts(app, 5)
+    -- The first position, each event, and at most as many for the ends of the partition.
+    assert.is_true(#list.where(kafka.read(app.state_topic), "key", "c/" .. app.topic) <= 7)
   end)
 
   it("shows state with neap state", function()
@@ -340,6 +414,28 @@ describe("exactly once", function()
       kafka.delete_group(app.group)
       app:run(counter())
       assert.equal("a1=1 a1=1", counts(app, 2))
+    end)
+
+    it("when a new state topic has only what was written last, but not when it has all", function()
+      local app = new_app()
+      local host = app:run(counter())
+      app:send(of_key("a", "a1"))
+      counts(app, 1)
+      host:stop()
+      local records = tablex.imap(function(record)
+        return { key = record.key, value = record.value }
+      end, kafka.read(app.state_topic))
+      kafka.delete_topic(app.state_topic)
+      kafka.create_topic(app.state_topic, 1, { ["cleanup.policy"] = "compact" })
+      kafka.produce(app.state_topic, list.where(records, "key", "c/" .. app.topic))
+      host = app:start(counter())
+      wait_fault(host, "was deleted with the group's state")
+      host:stop()
+
+      kafka.produce(app.state_topic, records)
+      app:run(counter())
+      app:send(of_key("a", "a2"))
+      assert.equal("a1=1 a2=2", counts(app, 2))
     end)
 
     it("when its state topic would delete state by age", function()

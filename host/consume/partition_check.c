@@ -103,12 +103,12 @@ bool partition_check_review(struct partition_check *check)
             return check_fail_moved(check, engine->source_partition_count, own);
         }
         if (own != count) {
-            return FAIL(
-                &check->fault, ERROR_INVALID,
-                "%s has %" PRId32 " partitions and %s has %" PRId32
-                ", but with exactly_once or state a group's topics must have equal "
-                "partition counts. Add partitions to the smaller, or read them in two groups",
-                spec->topics[0], count, spec->topics[i], own);
+            return FAIL(&check->fault, ERROR_INVALID,
+                        "%s has %" PRId32 " partitions and %s has %" PRId32
+                        ", but with exactly_once or state a group's topics must have equal "
+                        "partition counts. Read them in two groups, or add partitions to the "
+                        "smaller if it is empty and the group has no state yet",
+                        spec->topics[0], count, spec->topics[i], own);
         }
     }
     state_log_require(engine->state_log, count);

@@ -227,12 +227,18 @@ static void partition_state_retract(struct partition_state *state, struct job *j
     partition_state_forget(state, job);
 }
 
-static void partition_state_retract_from(struct partition_state *state, struct position offset)
+/* NULL unless it is at or above `offset`. */
+static struct job *partition_state_last_from(const struct partition_state *state,
+                                             struct position offset)
 {
     struct job *job = job_at(window_last(&state->window));
-    while (job && !position_less(job->entry.offset, offset)) {
+    return job && !position_less(job->entry.offset, offset) ? job : NULL;
+}
+
+static void partition_state_retract_all(struct partition_state *state)
+{
+    for (struct job *job; (job = job_at(window_last(&state->window)));) {
         partition_state_retract(state, job);
-        job = job_at(window_last(&state->window));
     }
 }
 
@@ -331,35 +337,6 @@ void partition_state_on_end(struct partition_state *state, struct position end_o
     }
 }
 
-void partition_state_on_reset(struct partition_state *state, struct position lost_offset,
-                              struct position offset)
-{
-    if (!partition_state_takes_records(state)) {
-        return;
-    }
-    bool went_back = position_less(offset, lost_offset);
-    state->engine->metrics.reset_count++;
-    series_add(state->engine->metrics.resets, 1);
-    LOG(LOG_ERROR,
-        went_back
-            ? "offset reset: the log no longer reaches the group's position, and is read again"
-            : "offset reset: records were deleted before the group had read them",
-        log_text("group", state->engine->group), log_text("topic", state->partition->topic),
-        log_integer("partition", state->partition->index), LOG_POSITION("from", lost_offset),
-        LOG_POSITION("to", offset));
-    if (went_back) {
-        /* From `offset` up, other records are coming. Those below it will not be read again, so
-         * their jobs go on, and hold the commit. */
-        partition_state_retract_from(state, offset);
-        receipts_drop_from(&state->receipts, offset);
-        window_rewind(&state->window, offset);
-        finished_cut(&state->partition->finished, offset);
-        state->gap_end = position_min(state->gap_end, offset);
-        state->stored = POSITION_NONE;
-        partition_state_store(state);
-    }
-}
-
 /* For a drain: the job is left for the partition's next owner. */
 static void partition_state_hold(struct partition_state *state, struct job *job)
 {
@@ -382,11 +359,17 @@ void partition_state_run_again(struct partition_state *state, struct job *job, i
     }
 }
 
-/* Settles the job, if it is done and at the front of its lane, and so on with those behind it. */
-static void partition_state_settle_lane(struct partition_state *state, struct job *job)
+static bool job_can_settle(const struct job *job)
+{
+    return job && job->state == JOB_DONE && (!job->is_in_lane || job->lane_item.is_front);
+}
+
+/* Settles the job if it can be, and so on with those behind it, for as long as they are this
+ * partition's. Returns the first that is left. */
+static struct job *partition_state_settle_own(struct partition_state *state, struct job *job)
 {
     struct engine *engine = state->engine;
-    while (job && job->state == JOB_DONE && (!job->is_in_lane || job->lane_item.is_front)) {
+    while (job_can_settle(job) && job->owner == state) {
         struct job *behind = job_behind(job);
         if (notifier_wants(engine->runtime->notifier, NOTICE_COMMITTED) && !engine->is_broadcast &&
             job->exclusion < EXCLUDED_REPEAT) {
@@ -404,6 +387,18 @@ static void partition_state_settle_lane(struct partition_state *state, struct jo
     if (state->phase == PARTITION_DRAINING) {
         timer_soon(&state->review);
     }
+    return job;
+}
+
+/* A keyspace's lane has the jobs of several partitions. */
+static void partition_state_settle_lane(struct partition_state *state, struct job *job)
+{
+    job = partition_state_settle_own(state, job);
+    while (job_can_settle(job)) {
+        struct partition_state *other = job->owner;
+        job = partition_state_settle_own(other, job);
+        partition_state_admit(other);
+    }
 }
 
 void partition_state_settle(struct partition_state *state, struct job *job)
@@ -417,6 +412,41 @@ void partition_state_settle(struct partition_state *state, struct job *job)
     if (state->held_count > 0) {
         partition_state_admit(state);
         engine_wake(state->engine);
+    }
+}
+
+void partition_state_on_reset(struct partition_state *state, struct position lost_offset,
+                              struct position offset)
+{
+    if (!partition_state_takes_records(state)) {
+        return;
+    }
+    bool went_back = position_less(offset, lost_offset);
+    state->engine->metrics.reset_count++;
+    series_add(state->engine->metrics.resets, 1);
+    LOG(LOG_ERROR,
+        went_back
+            ? "offset reset: the log no longer reaches the group's position, and is read again"
+            : "offset reset: records were deleted before the group had read them",
+        log_text("group", state->engine->group), log_text("topic", state->partition->topic),
+        log_integer("partition", state->partition->index), LOG_POSITION("from", lost_offset),
+        LOG_POSITION("to", offset));
+    if (went_back) {
+        /* From `offset` up, other records are coming. Those below it will not be read again, so
+         * their jobs go on, and hold the commit. */
+        for (struct job *job; (job = partition_state_last_from(state, offset));) {
+            struct job *behind = job_behind(job); /* Another partition's, if there is one. */
+            partition_state_retract(state, job);
+            if (job_can_settle(behind)) {
+                partition_state_settle_lane(behind->owner, behind);
+            }
+        }
+        receipts_drop_from(&state->receipts, offset);
+        window_rewind(&state->window, offset);
+        finished_cut(&state->partition->finished, offset);
+        state->gap_end = position_min(state->gap_end, offset);
+        state->stored = POSITION_NONE;
+        partition_state_store(state);
     }
 }
 
@@ -501,7 +531,7 @@ static void partition_state_commit_last(struct partition_state *state)
         partition_state_store_finished(state);
     }
     timer_stop(&state->gap);
-    partition_state_retract_from(state, POSITION_NONE);
+    partition_state_retract_all(state);
     partition_state_await_commit(state);
 }
 
@@ -643,7 +673,7 @@ void partition_state_init(struct partition_state *state, struct engine *engine,
 
 void partition_state_free(struct partition_state *state)
 {
-    partition_state_retract_from(state, POSITION_NONE);
+    partition_state_retract_all(state);
     receipts_drop_from(&state->receipts, POSITION_NONE);
     watchdog_page_forget_names();
     lanes_free(&state->own_lanes);

@@ -93,6 +93,10 @@ function M.describe(err)
     "attempt to index global 'neap' %(a nil value%)",
     '"neap" is not defined; add local neap = require "neap"'
   )
+  message = message:gsub(
+    "attempt to index field 'state' %(a nil value%)",
+    "%0; for ctx.state, give neap.subscribe the option state = true"
+  )
   return has_position(message) and message or M.where() .. message
 end
 

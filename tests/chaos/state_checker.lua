@@ -18,7 +18,7 @@ local function by_key(records)
 end
 
 local function is_acked(event)
-  local outcomes = event.data.outcomes
+  local outcomes = event.data.ordered_outcomes
   return #outcomes <= workload.MAX_ATTEMPTS and outcomes[#outcomes] == "ack"
 end
 
@@ -79,7 +79,7 @@ local function check_account(key, entries, plans, report)
       if plan.timer then
         timer = data.due and { due = data.due, set_after = number - 1 }
       end
-      if data.attempt ~= #plan.outcomes then
+      if data.attempt ~= #plan.ordered_outcomes then
         report("ledger: %s was acked on attempt %d", entry.id, data.attempt)
       end
     elseif not timer or timer.set_after ~= data.set_after then

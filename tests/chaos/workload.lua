@@ -34,8 +34,11 @@ function M.line(dice, n)
       or nil,
     timer_delay = dice:between(0, DELAY_SECONDS_MAX),
   }
+  local key = dice:chance(HOT_SHARE) and 0 or dice:roll(KEYS)
+  -- A key's ordered retries come one after another, so the hot key has fewer of them.
+  plan.ordered_outcomes = (key > 0 or n % 8 == 0) and plan.outcomes or { "ack" }
   local event = { specversion = "1.0", id = tostring(n), source = "chaos", type = "t", data = plan }
-  return ("k%d\t%s\n"):format(dice:chance(HOT_SHARE) and 0 or dice:roll(KEYS), json.encode(event))
+  return ("k%d\t%s\n"):format(key, json.encode(event))
 end
 
 return M

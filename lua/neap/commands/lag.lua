@@ -42,6 +42,10 @@ local function is_own_log(group, topic)
     or topic == state.topic(group)
 end
 
+---What ends the command with status 1, once all is listed.
+---@type string[]
+local faults = {}
+
 ---The committed offsets in each topic that a group reads, or has read.
 ---@param group string
 ---@return table<string, neap.Offsets> topics
@@ -54,10 +58,15 @@ local function topics_of(group)
   end
   ---@cast members -nil
   local topics, waiting = cluster.positions(group)
+  local has_transactions = false
   for _, held in ipairs(members.held) do
+    has_transactions = has_transactions or held.topic == state.topic(group)
     if not topics[held.topic] and not is_own_log(group, held.topic) then
       topics[held.topic] = {}
     end
+  end
+  if has_transactions and next(topics) == nil then -- Only a commit tells what such a group reads.
+    table.insert(faults, group .. " has committed nothing, so its lag is unknown; see its /status")
   end
   return topics, members.count > 0 or next(topics) ~= nil, waiting
 end
@@ -150,7 +159,8 @@ local function is_foreign(topic)
   return reason ~= nil
 end
 
----Lists a group and then its retry group. Returns their lag and waiting events together, or nil if neither is known.
+---Lists a group and then its retry group. Returns their lag and waiting events together, or nil if
+---neither is known.
 ---@param listing neap.Listing
 ---@param group string
 ---@param is_named boolean
@@ -225,7 +235,7 @@ return function(arguments)
   end
   local named = named_groups(arguments)
   local groups = check.sorted_keys(named or all_groups())
-  local listing, faults = output.listing(COLUMNS, arguments), {}
+  local listing = output.listing(COLUMNS, arguments)
   for i, group in ipairs(groups) do
     output.progress("groups", i - 1, #groups)
     local lag = list_group(listing, group, named ~= nil)

@@ -1,5 +1,6 @@
 ---Reads a testbed's state logs: keyed state, timers and waiting events.
 
+local errors = require "neap.errors"
 local json = require "neap.host.json"
 local native = require "neap.host.testing"
 local state = require "neap.host.state"
@@ -10,6 +11,7 @@ local M = {}
 ---@param testbed neap.Testbed
 ---@param topic string? Only that log.
 ---@return neap.StoredRecord[]
+---@return boolean has_log
 local function standing(testbed, topic)
   local all, last = {}, {}
   for position = 1, native.count(testbed) do
@@ -24,7 +26,7 @@ local function standing(testbed, topic)
   for _, record in ipairs(all) do
     kept[#kept + 1] = last[record.place] == record and record.state.time_ms > 0 and record or nil
   end
-  return kept
+  return kept, #all > 0
 end
 
 ---@param testbed neap.Testbed
@@ -34,7 +36,11 @@ end
 ---@return table<string, neap.Timer> timers
 function M.of_key(testbed, group, key)
   local saved, timers = nil, {}
-  for _, record in ipairs(standing(testbed, state.topic(group))) do
+  local records, has_log = standing(testbed, state.topic(group))
+  if not has_log then
+    errors.raise("no subscription with state = true has the group %s", errors.show(group))
+  end
+  for _, record in ipairs(records) do
     local own = record.state --[[@as neap.StateRecord]]
     local has_expired = own.ttl_ms > 0 and own.time_ms + own.ttl_ms <= native.now_ms(testbed)
     if own.kind == "s" and own.key == key and not has_expired then

@@ -119,6 +119,13 @@ describe("state", function()
     assert.same({}, app:timers("keyed", "k"))
   end)
 
+  it("is nil for a new key, and an error for a group that has none", function()
+    assert.is_nil(app:state("keyed", "k"))
+    assert.error_matches(function()
+      app:state("keyd", "k")
+    end, 'has the group "keyd"')
+  end)
+
   it("keeps nested tables, empty lists and 64-bit integers", function()
     run("ctx.state = { big = loadstring('return 9007199254740993LL')(), list = { 0.1, {} } }")
     assert.equal("ack", run("assert(neap.str(ctx.state.big) == '9007199254740993')").kind)

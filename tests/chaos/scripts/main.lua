@@ -41,7 +41,7 @@ local function follow_outcomes(name)
     if plan.work then
       neap.sleep(plan.work)
     end
-    local outcome = plan.outcomes[ctx.attempt]
+    local outcome = (name == "ordered" and plan.ordered_outcomes or plan.outcomes)[ctx.attempt]
     local delay = outcome == "retry_later" and RETRY_DELAYS[name] or nil
     note { kind = "end", group = name, id = event.id, attempt = ctx.attempt, delay = delay }
     if outcome == "error" then
@@ -151,7 +151,7 @@ ledger:on("*", function(event, ctx)
   if plan.work then
     neap.sleep(plan.work)
   end
-  local outcome = plan.outcomes[ctx.attempt]
+  local outcome = plan.ordered_outcomes[ctx.attempt]
   if outcome == "error" then
     error("as planned")
   end

@@ -300,8 +300,36 @@ describe("exactly once", function()
     assert.matches("the first 1 key", state_command("list", app.group, "--limit", "1").errors)
     local missing = state_command("get", app.group, "z")
     assert.same({ 1, "" }, { missing.code, missing.output })
-    assert.matches("no topic nobody.__state", state_command("list", "nobody").errors)
+    local nobody = state_command("list", "nobody")
+    assert.matches("no topic nobody.__state", nobody.errors)
+    assert.equal(2, nobody.code)
     assert.equal(2, state_command("get", app.group).code)
+  end)
+
+  it("shows a key that is not text, and both halves of one that is split", function()
+    local app = new_app(2)
+    app:run(counter())
+    app:send {
+      { id = "0", key = "a", partition = 0 },
+      { id = "1", key = "a", partition = 1 },
+      { id = "2", key = "\255" },
+    }
+    counts(app, 3)
+    local split = state_command("get", app.group, "a", "--json")
+    assert.same({ 1, 2 }, { split.code, #split:reports() })
+    assert.matches("split between 2 partitions", split.errors)
+    assert.equal(1, #state_command("list", app.group, "--json"):reports { key_base64 = "/w==" })
+  end)
+
+  it("has neap lag fail for a group that is stuck before its first commit", function()
+    local app = new_app()
+    app.out = scratch.name("missing")
+    app:send(of_key("a", "a1"))
+    local host = app:start(counter())
+    host:wait_report { ran = "a1" }
+    local lag = neap.command { "lag", app.group, "--max", "0", "--brokers", kafka.BROKERS }
+    assert.equal(1, lag.code, lag.output)
+    host:kill()
   end)
 
   it("puts a batch's emits, delayed emits and cancels in its transaction", function()
@@ -385,7 +413,7 @@ describe("exactly once", function()
       local app = new_app(2)
       app:add_topic("other", 3)
       local host = app:start((counter():gsub("{ $topic }", "{ $topic, $other }")))
-      wait_fault(host, "has 2 partitions and .* has 3.*Add partitions")
+      wait_fault(host, "has 2 partitions and .* has 3.*add partitions")
       kafka.add_partitions(app.topic, 3)
       host:ready()
     end)

@@ -78,6 +78,29 @@ describe("ordered retries", function()
     end)
   end
 
+  it("share a lane with the records that follow, and both are committed", function()
+    local app = App.new()
+    local host = app:run [[
+      neap.subscribe { group = $group, topics = { $topic } }:on("*", function(event, ctx)
+        if event.type == "bad" and ctx.attempt == 1 then return neap.retry { delay = 0 } end
+        if event.type == "bad" then await("go") end
+        report { done = true, id = event.id }
+      end)
+    ]]
+    app:send { { id = "a1", key = "a", type = "bad" } }
+    wait_waiting(app, host, 1)
+    app:send { { id = "b1", key = "b" } }
+    host:wait_partition(app.topic, 0, "b1 has come", function(partition)
+      return partition.open == 1 or #done(host) > 0
+    end)
+    app:open("go")
+    wait_done(host, 2)
+    app:wait_caught_up()
+    host:wait_partition(app.topic, 0, "nothing is left", function(partition)
+      return partition.open == 0 and partition.waiting == 0
+    end)
+  end)
+
   it("cost a group that never fails no topic", function()
     local app = App.new()
     local host = app:run(script())

@@ -2,25 +2,24 @@
 
 local commands = require "neap.commands"
 local errors = require "neap.errors"
-local host = require "neap.host"
+
 local json = require "neap.host.json"
 local keys = require "neap.commands.state.keys"
 local output = require "neap.commands.output"
 local time = require "neap.time"
 
+---Producers that place keys differently can give one key a state in several partitions.
 ---@param extent neap.Extent
 ---@param key string
----@return neap.KeyState?
+---@return neap.KeyState[]
 local function find(extent, key)
-  local likeliest, found = host.partition_for(key, extent.partition_count), nil
-  for step = 0, extent.partition_count - 1 do
-    keys.each(extent, (likeliest + step) % extent.partition_count, key, function(own)
-      found = own
+  local all = {}
+  for partition = 0, extent.partition_count - 1 do
+    keys.each(extent, partition, key, function(found)
+      all[#all + 1] = found
     end)
-    if found then
-      return found
-    end
   end
+  return all
 end
 
 ---@type neap.Command
@@ -28,8 +27,18 @@ return function(arguments)
   if arguments.key == nil or arguments.more then
     errors.raise("state get takes a group and one key, as in: neap state get accounts acct-1042")
   end
-  local found = find(keys.extent(arguments.group), arguments.key)
-  if not found then
+  local all = find(keys.extent(arguments.group), arguments.key)
+  local found = all[1]
+  if #all > 1 then
+    local listing = output.listing(keys.COLUMNS, arguments)
+    for _, part in ipairs(all) do
+      listing:add(part)
+    end
+    listing:flush()
+    local text =
+      "the key's state is split between %d partitions; give all producers one partitioner"
+    return commands.fail(text:format(#all))
+  elseif not found then
     local text = "%s has no state for the key %s; neap state list shows those that it has"
     return commands.fail(output.safe(text:format(arguments.group, errors.show(arguments.key))))
   elseif arguments.json then

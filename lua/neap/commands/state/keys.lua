@@ -2,7 +2,9 @@
 
 local check = require "neap.check"
 local cluster = require "neap.commands.cluster"
-local commands = require "neap.commands"
+local encoding = require "neap.encoding"
+local errors = require "neap.errors"
+local host = require "neap.host"
 local json = require "neap.host.json"
 local native = require "neap.host.state"
 local reader = require "neap.host.reader"
@@ -12,6 +14,7 @@ local M = {}
 
 ---@class neap.KeyState
 ---@field key string
+---@field key_base64 string? If the key is not UTF-8.
 ---@field partition integer
 ---@field state any
 ---@field saved string?
@@ -21,6 +24,7 @@ local M = {}
 ---@type neap.Column[]
 M.COLUMNS = {
   { name = "key" },
+  { name = "key_base64", is_json_only = true },
   { name = "partition", is_number = true },
   { name = "saved" },
   { name = "timer_count", is_number = true },
@@ -34,8 +38,9 @@ function M.extent(group)
   local topic = native.topic(check.text("the group", group))
   local extent = cluster.extent(topic)
   if not extent then
-    commands.fail(
-      ("there is no topic %s, so the group has no state; neap lag lists the groups"):format(topic)
+    errors.raise(
+      "there is no topic %s, so the group has no state; neap lag lists the groups",
+      topic
     )
   end
   return extent --[[@as neap.Extent]]
@@ -56,6 +61,7 @@ local function describe(partition, key, saved, timers)
   end)
   return {
     key = key,
+    key_base64 = not host.is_utf8(key) and encoding.base64.encode(key) or nil,
     partition = partition,
     state = saved and json.decode(saved.data),
     saved = saved and time.format(saved.time_ms / 1000),

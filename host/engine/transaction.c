@@ -133,6 +133,13 @@ static void group_free(struct attempt_group *group)
     free(group);
 }
 
+static void transaction_drop_groups(struct transaction *transaction)
+{
+    for (struct list *link; (link = list_shift(&transaction->groups));) {
+        group_free(CONTAINER_OF(link, struct attempt_group, link));
+    }
+}
+
 /* Others may have built on it. */
 static void transaction_abandon(struct job *job)
 {
@@ -271,9 +278,7 @@ void transaction_roll_back(struct transaction *transaction)
 {
     struct engine *engine = transaction->engine;
     transaction_abandon_writes(transaction);
-    for (struct attempt_group *group; (group = transaction_first(transaction));) {
-        group_free(group);
-    }
+    transaction_drop_groups(transaction);
     LIST_EACH (link, &engine->keyspaces) {
         keyspace_of(link)->is_committing = false;
     }
@@ -576,9 +581,7 @@ static void transaction_free(struct transaction *transaction)
 {
     void (*closed)(void *data) = transaction->closed;
     void *closed_data = transaction->closed_data;
-    for (struct attempt_group *group; (group = transaction_first(transaction));) {
-        group_free(group);
-    }
+    transaction_drop_groups(transaction);
     metadata_reader_close(&transaction->metadata);
     table_free(&transaction->refused_keys);
     free(transaction);

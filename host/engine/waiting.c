@@ -213,7 +213,7 @@ int64_t waiting_load_due(struct keyspace *keyspace, int64_t now_ms)
             return now_ms;
         }
         if (!list_is_empty(&keyspace->flowing_holds)) {
-            hold = CONTAINER_OF(keyspace->flowing_holds.next, struct hold, link);
+            hold = CONTAINER_OF(list_shift(&keyspace->flowing_holds), struct hold, link);
         } else {
             struct state_entry first = state_copy_first_due(keyspace->log.copy, STATE_WAITING);
             if (first.value.data == NULL) {

@@ -18,7 +18,7 @@ local M = {}
 ---@field key string?
 ---@field headers table<string, string> The last value under each name. A null one is nil.
 ---@field tombstone true? The record has a null value. `event` then only describes it.
----@field state table? With `state`: the key's. It is saved if the handler acks.
+---@field state table With `state`: the key's. It is saved if the handler acks.
 ---@field timer string? The name of the timer that is handled. `event` then only describes it.
 ---@field values table Shared with interceptors, for this attempt.
 ---@field [1] neap.Event Private: the event as it came, whatever `event` is set to.

@@ -263,13 +263,13 @@ local function run_with_state(ctx, chain)
   local outcome = chain(ctx)
   if outcome.kind == "ack" then
     local state = rawget(ctx, "state")
-    local ok, err = false, "it must be a table, or nil to delete it; got "
+    local problem
     if type(state) == "table" or rawequal(state, nil) then
-      ok, err = native_state.save(state) --[[@as boolean, string]]
+      problem = select(2, native_state.save(state))
     else
-      err = err .. errors.show(state)
+      problem = "it must be a table, or nil to delete it; got " .. errors.show(state)
     end
-    outcome = ok and outcome or failure(ctx, "ctx.state cannot be saved: " .. err)
+    outcome = problem and failure(ctx, "ctx.state cannot be saved: " .. problem) or outcome
   end
   return conclude(ctx, outcome)
 end

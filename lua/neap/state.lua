@@ -127,7 +127,10 @@ function M.set_timer(ctx, name, options)
   local due_ms = due_ms_of(options)
   local ok, err =
     native.set_timer(name, due_ms, { name = name, at = due_ms / 1000, data = options.data })
-  return ok or raise("the timer %s cannot be set: %s", show(name), err)
+  if not ok then
+    raise("the timer %s cannot be set: %s", show(name), err)
+  end
+  return true
 end
 
 ---Removes the key's timer of that name, if it has one and the handler acks.
@@ -137,7 +140,10 @@ end
 function M.clear_timer(ctx, name)
   check_call("ctx:clear_timer", ctx, name)
   local ok, err = native.set_timer(name)
-  return ok or raise("the timer %s cannot be cleared: %s", show(name), err)
+  if not ok then
+    raise("the timer %s cannot be cleared: %s", show(name), err)
+  end
+  return true
 end
 
 ---In place of those two, where there is no state.

@@ -131,6 +131,21 @@ local function count_pending(broker, schedules)
   return tablex.size(pending)
 end
 
+-- With no transactions, a former owner may write a waiting event late. That stays in the log until
+-- the partition next moves, so only the count in the group's commit can be expected to reach 0.
+local function find_pending(run, group, may_have_late_writes)
+  local broker = run.cluster.broker
+  if may_have_late_writes then
+    local lag = neap.command { "lag", group, "--max", "0", "--brokers", broker.BROKERS }
+    return lag.code ~= 0 and lag.errors
+  end
+  local pending = {}
+  for _, record in ipairs(broker.read(group .. ".__state")) do
+    pending[record.partition .. record.key] = record.value and record.key:find("^[wt]/") or nil
+  end
+  return next(pending)
+end
+
 -- Once a group has no lag, only its waiting events and timers can make more work.
 local function is_state_drained(run)
   local broker = run.cluster.broker
@@ -142,12 +157,9 @@ local function is_state_drained(run)
     then
       return false, "a lag in " .. name
     end
-    local pending = {}
-    for _, record in ipairs(broker.read(group .. ".__state")) do
-      pending[record.partition .. record.key] = record.value and record.key:find("^[wt]/") or nil
-    end
-    if next(pending) then
-      return false, ("%s in the state log of %s"):format(next(pending), name)
+    local pending = find_pending(run, group, name == "ordered" and not run.is_clean)
+    if pending then
+      return false, pending .. " in the state log of " .. name
     end
   end
   return true

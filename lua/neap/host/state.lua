@@ -16,7 +16,7 @@
 ---@class neap.HostState
 ---@field load fun(): table
 ---@field save fun(state: table?): true?, string?
----@field set_timer fun(name: string, due_ms: integer?, timer: table?): true?, string? Nil clears it.
+---@field set_timer fun(name: string, due_ms: integer?, timer: table?): true?, string?
 ---@field now_ms fun(): integer Rounded up.
 ---@field topic fun(group: string): string
 ---@field TIMER_NAME_BYTES_MAX integer

@@ -33,7 +33,7 @@ local FIELDS = {
 ---@field schedule_id string
 ---@field topic string Where it will go.
 ---@field due number Unix seconds.
----@field kind "schedule"|"retry"|"behind" The last is an event that waits behind a retry of its key.
+---@field kind "schedule"|"retry"|"behind" The last waits behind a retry of its key.
 ---@field attempt integer The one that its delivery begins.
 ---@field event neap.testing.Event
 

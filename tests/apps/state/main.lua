@@ -28,9 +28,13 @@ neap
     return verdicts
   end)
 
-neap
-  .subscribe({ group = "unordered", topics = { "unordered" }, ordering = "none", exactly_once = true })
-  :on("*", echo)
+local unordered = neap.subscribe {
+  group = "unordered",
+  topics = { "unordered" },
+  ordering = "none",
+  exactly_once = true,
+}
+unordered:on("*", echo)
 
 neap
   .subscribe({ group = "totals", topics = { "totals" }, ordering = "key", exactly_once = true })

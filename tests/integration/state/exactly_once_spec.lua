@@ -28,7 +28,9 @@ local function counter(options)
       elseif event.type == "timer" then
         ctx:set_timer(event.subject, { delay = 0.2 })
       end
-      ctx:emit($out, { type = "count", id = event.id, key = ctx.key, data = ctx.state, format = "ce_json" })
+      ctx:emit($out, {
+        type = "count", id = event.id, key = ctx.key, data = ctx.state, format = "ce_json",
+      })
     end)
   ]]):format(options or "")
 end

@@ -19,7 +19,9 @@ local function script(options)
         report { failed = event.id, attempt = ctx.attempt }
         return neap.retry()
       end
-      report { done = true, id = event.id, key = ctx.key, attempt = ctx.attempt, offset = ctx.offset }
+      report {
+        done = true, id = event.id, key = ctx.key, attempt = ctx.attempt, offset = ctx.offset,
+      }
     end)
   ]]):format(options or "")
 end

@@ -73,7 +73,9 @@ describe("a login", function()
     local script = [[
       neap.subscribe { group = $group, topics = $topic, dead_letter_topic = false }
         :on("*", function(event)
-          if event.id == "a1" and not os.getenv("MENDED") then return neap.retry { delay = 0.1, count = false } end
+          if event.id == "a1" and not os.getenv("MENDED") then
+            return neap.retry { delay = 0.1, count = false }
+          end
           report { id = event.id }
         end)
     ]]

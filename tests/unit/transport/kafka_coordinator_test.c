@@ -13,7 +13,7 @@
 
 enum { DEADLINE_MS = 60000, API_OFFSET_FETCH = 9, COMMITTED = 7 };
 
-static const struct partition_offset partition = {"t", 0, {.index = COMMITTED}};
+static const struct partition_offset partition = {.topic = "t", .offset = {.index = COMMITTED}};
 
 static struct {
     rd_kafka_t *owner;

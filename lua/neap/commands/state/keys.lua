@@ -70,7 +70,7 @@ local function describe(partition, key, saved, timers)
   }
 end
 
----Calls `visit` for the partition's keys that have state or timers, in order, until it returns true.
+---Calls `visit` for each key there that has state or timers, in order, until it returns true.
 ---@param extent neap.Extent
 ---@param partition integer
 ---@param wanted string? The only key to look for.

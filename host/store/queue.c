@@ -18,7 +18,7 @@ enum { BATCH_BYTES = 4 * 1024 * 1024, BATCH_APPENDS = 4096 };
 
 enum { GROWN_BYTES = 2 * 1024 * 1024 }; /* The first record takes over half of this. */
 
-struct change {
+struct queue_change {
     struct list link;
     queue_callback *done;
     void *data;
@@ -68,9 +68,9 @@ struct queue {
     void *closed_data;
 };
 
-static struct change *change_of(struct list *link)
+static struct queue_change *change_of(struct list *link)
 {
-    return CONTAINER_OF(link, struct change, link);
+    return CONTAINER_OF(link, struct queue_change, link);
 }
 
 static void changes_move(struct list *to, struct list *from)
@@ -82,7 +82,7 @@ static void changes_move(struct list *to, struct list *from)
 
 static void changes_finish_first(struct list *changes, const struct error *err)
 {
-    struct change *change = change_of(list_shift(changes));
+    struct queue_change *change = change_of(list_shift(changes));
     change->done(change->data, err);
     free(change);
 }
@@ -151,7 +151,7 @@ static void queue_begin_batch(struct queue *queue)
     batch->appended = 0;
     size_t bytes = 0;
     while (!list_is_empty(&queue->appends) && batch->count < BATCH_APPENDS && bytes < BATCH_BYTES) {
-        struct change *change = change_of(list_shift(&queue->appends));
+        struct queue_change *change = change_of(list_shift(&queue->appends));
         list_append(&batch->appends, &change->link);
         batch->entries[batch->count++] =
             (struct queue_entry){{change->entry, change->size}, change->max_bytes};
@@ -273,7 +273,7 @@ static void queue_on_written(uv_async_t *handle)
     timer_soon(&queue->step);
 }
 
-static void queue_ask(struct queue *queue, struct list *changes, struct change *change)
+static void queue_ask(struct queue *queue, struct list *changes, struct queue_change *change)
 {
     CHECK(!uv_is_closing((uv_handle_t *)&queue->written));
     list_append(changes, &change->link);
@@ -363,8 +363,9 @@ void queue_append(struct queue *queue, const struct record *record, uint64_t max
                   queue_callback *done, void *data)
 {
     size_t size = queue_format_record_bytes(record);
-    struct change *change = memory_alloc(sizeof *change + size);
-    *change = (struct change){.done = done, .data = data, .max_bytes = max_bytes, .size = size};
+    struct queue_change *change = memory_alloc(sizeof *change + size);
+    *change =
+        (struct queue_change){.done = done, .data = data, .max_bytes = max_bytes, .size = size};
     queue_format_put_record(change->entry, record);
     queue_ask(queue, list_is_empty(&queue->refused) ? &queue->appends : &queue->refused, change);
 }
@@ -391,7 +392,7 @@ uint64_t queue_read(struct queue *queue, uint64_t after, struct record *record,
 
 void queue_remove(struct queue *queue, uint64_t number, queue_callback *done, void *data)
 {
-    struct change *change = memory_alloc(sizeof *change);
-    *change = (struct change){.done = done, .data = data, .number = number};
+    struct queue_change *change = memory_alloc(sizeof *change);
+    *change = (struct queue_change){.done = done, .data = data, .number = number};
     queue_ask(queue, &queue->removals, change);
 }

@@ -7,6 +7,7 @@ local chaos = require("chaos.run")
 local cluster = require("chaos.kafka_cluster")
 local kafka = require("support.kafka")
 local list = require("support.list")
+local state_checker = require("chaos.state_checker")
 local tablex = require("pl.tablex")
 local wait = require("support.wait")
 
@@ -19,6 +20,26 @@ describe("three hosts on three brokers", function()
     local brokers = cluster.start(#chaos.WORKERS)
     local history = chaos.perform { cluster = brokers, seed = 1, seconds = 10 }
     assert.same({}, list.pluck(checker.check(history), "text"))
+    assert.same({}, list.pluck(state_checker.check(history), "text"))
+
+    -- The same history fails with a record lost or repeated, or with a key's records reversed.
+    for _, topic in ipairs { "ordered.out", "relayed", "ledger.out" } do
+      local sound = history.topics[topic]
+      local harms = {
+        lost = tablex.filter(sound, function(record)
+          return record.id ~= sound[1].id
+        end),
+        repeated = topic ~= "ordered.out" and list.join(sound, { sound[1] }) or nil,
+        reversed = tablex.imap(function(i)
+          return sound[i]
+        end, tablex.range(#sound, 1, -1)),
+      }
+      for harm, records in pairs(harms) do
+        history.topics[topic] = records
+        assert.is_true(#state_checker.check(history) > 0, harm .. " in " .. topic)
+      end
+      history.topics[topic] = sound
+    end
   end)
 end)
 

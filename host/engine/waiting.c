@@ -20,9 +20,10 @@ enum {
 struct hold {
     struct table_node node;
     struct keyspace *keyspace;
-    size_t user_count;  /* Its jobs from the log, and its writes. */
-    size_t write_count; /* Of events, not yet durable. */
-    uint64_t last_rank; /* As in a place. */
+    size_t user_count;                /* Its jobs from the log, and its writes. */
+    size_t write_count;               /* Of events, not yet durable. */
+    struct queue_place first_written; /* The earliest of those, or of any since there were none. */
+    uint64_t last_rank;               /* As in a place. */
 
     bool is_flowing;  /* Its first event is due, and none has failed since. */
     struct list link; /* Among the flowing, when it is ready for another chunk. */
@@ -183,7 +184,9 @@ static void hold_load(struct hold *hold)
         struct queue_place place = hold->loaded;
         struct state_entry entry =
             state_copy_queue_next(keyspace->log.copy, hold->node.key, &place);
-        if (entry.value.data == NULL) {
+        /* After a crash, a record that comes again may be written between two that wait. */
+        if (entry.value.data == NULL ||
+            (hold->write_count > 0 && queue_place_less(hold->first_written, place))) {
             hold->is_flowing = bytes > 0 || hold->write_count > 0;
             break;
         }
@@ -391,7 +394,9 @@ static void waiting_keep(struct list *effects, struct job *job, enum effect_kind
     struct change *change = changes_add(effects, keyspace, job, kind, key, waiting);
     change->on_end = hold_on_write_ended;
     change->data = hold;
-    hold->write_count++;
+    if (hold->write_count++ == 0 || queue_place_less(place, hold->first_written)) {
+        hold->first_written = place;
+    }
     hold->user_count++;
     job->state = JOB_RETRYING;
     hold_review(hold);

@@ -158,6 +158,7 @@ static void log_take_look(struct state_log *log, const struct topic_info *info,
 
 static void log_on_topic(void *data, const struct topic_info *info, const struct error *err)
 {
+    CHECK((info == NULL) != (err == NULL));
     struct state_log *log = data;
     bool was_look = log->is_looking;
     log->is_looking = false;

@@ -31,7 +31,7 @@ describe("neap dev", function()
       '--data={"cents":2}'
     )
     local tail = command("tail", "ledger.balances", "--from=beginning", "--count=2")
-    assert.same({ cents = 7, entries = 2 }, tail:reports()[2].data)
+    assert.same({ cents = 7, entries = 2 }, tail:reports()[2].event.data)
     assert.same(
       { cents = 7, entries = 2 },
       json.decode(command("state", "get", "ledger", "a").output)

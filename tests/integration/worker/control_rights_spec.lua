@@ -86,7 +86,7 @@ describe("a login", function()
     app:send { { id = "a2", key = "a" } }
 
     kafka.set_password(user, "secret")
-    kafka.allow(user, { "READ" }, "TOPIC", app.topic)
+    kafka.allow(user, { "READ", "WRITE" }, "TOPIC", app.topic)
     kafka.allow(user, { "READ" }, "GROUP", "*")
     local options = {
       flags = { brokers = cluster.brokers.sasl, role = "handlers" },

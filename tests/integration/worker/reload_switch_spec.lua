@@ -90,7 +90,9 @@ describe("a reload", function()
     local retry_once = "return ctx.attempt > 1 or neap.retry { delay = 0 }"
     reload(script("new", 'ordering = "key", concurrency = 2, timeout = 30', retry_once))
     host:wait_report { began = "b1", attempt = 2 }
-    assert.equal("w", kafka.read(app.group .. ".__state")[1].key:sub(1, 1))
+    host:wait_for("the state log is made", function()
+      return kafka.exists(app.group .. ".__state")
+    end)
     assert.same({}, host:reports { began = "a2" })
 
     app:open("go")

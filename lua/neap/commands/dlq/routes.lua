@@ -20,7 +20,11 @@ local UNKNOWN_GROUP = "%s has no members and no offsets; if it is a broadcast, n
 ---@return boolean
 local function is_group(name)
   local members = cluster.members(name)
-  return (members and members.count > 0) or next((cluster.positions(name))) ~= nil
+  if members and members.count > 0 then
+    return true
+  end
+  -- The broker of neap dev can show neither members nor all of a group's offsets.
+  return next((cluster.positions(name))) ~= nil or members == nil
 end
 
 ---A group that is stopped is trusted to come back as it was. One that is running is asked.

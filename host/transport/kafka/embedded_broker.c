@@ -1,6 +1,8 @@
 /* librdkafka's mock cluster. It picks its own port, so a proxy gives it a known one. */
 #include "transport/kafka/embedded_broker.h"
 
+#include <signal.h>
+
 #include <librdkafka/rdkafka.h>
 #include <librdkafka/rdkafka_mock.h>
 
@@ -23,7 +25,12 @@ static bool embedded_broker_start(struct embedded_broker *broker, struct error *
         rd_kafka_conf_destroy(conf);
         return FAIL(err, ERROR_FAILED, "%s", cause);
     }
+    sigset_t all;
+    sigset_t usual;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &usual); /* A signal would end the cluster's thread. */
     broker->cluster = rd_kafka_mock_cluster_new(broker->owner, 1);
+    pthread_sigmask(SIG_SETMASK, &usual, NULL);
     if (broker->cluster == NULL) {
         return FAIL(err, ERROR_FAILED, "it cannot listen on the loopback interface");
     }

@@ -4,6 +4,7 @@
 --   history.topics    by name, its records as { id, key, partition, at, data }, in log order
 --   history.is_clean  true if there were only clean stops and reloads
 
+local list = require("support.list")
 local workload = require("chaos.workload")
 
 local M = {}
@@ -12,12 +13,7 @@ local GROUPS = { "durable", "in_place", "hot" }
 local TIMESTAMP_SECONDS = 0.001 -- A broker rounds its time down to this.
 
 local function by_id(records)
-  local found = {}
-  for _, record in ipairs(records) do
-    found[record.id] = found[record.id] or {}
-    table.insert(found[record.id], record)
-  end
-  return found
+  return list.group(records, "id")
 end
 
 -- Events of one lane must keep their order.

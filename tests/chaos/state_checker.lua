@@ -9,12 +9,7 @@ local M = {}
 local TIMESTAMP_SECONDS = 0.001 -- A broker rounds its time down to this.
 
 local function by_key(records)
-  local found = {}
-  for _, record in ipairs(records) do
-    found[record.key] = found[record.key] or {}
-    table.insert(found[record.key], record)
-  end
-  return found
+  return list.group(records, "key")
 end
 
 local function is_acked(event)

@@ -39,6 +39,16 @@ function M.where(items, field, value)
   return matches
 end
 
+-- The items by the value of their `field`, each list in their order.
+function M.group(items, field)
+  local groups = {}
+  for _, item in ipairs(items) do
+    groups[item[field]] = groups[item[field]] or {}
+    table.insert(groups[item[field]], item)
+  end
+  return groups
+end
+
 -- How often each value occurs.
 function M.tally(values)
   local counts = {}

@@ -266,7 +266,7 @@ static void partition_state_admit(struct partition_state *state)
     }
 }
 
-struct job *partition_state_add_job(struct partition_state *state, const struct record *record,
+inline struct job *partition_state_add_job(struct partition_state *state, const struct record *record,
                                     struct position position)
 {
     struct job *job = job_new(state->engine, state, record, state->is_for_retries);

@@ -62,8 +62,12 @@ void headers_append_integer(struct buffer *headers, struct slice name, int64_t v
 static inline struct slice headers_take_part(const char **at)
 {
     uint8_t byte = (uint8_t)*(*at)++;
+    if (__builtin_expect((byte & 0x81) == 0, 1)) { /* It is not null, and its size takes a byte. */
+        *at += byte / 2;
+        return (struct slice){*at - byte / 2, byte / 2};
+    }
     uint64_t zigzag = byte & 0x7f;
-    for (unsigned bits = 7; __builtin_expect(byte >= 0x80, 0); bits += 7) {
+    for (unsigned bits = 7; byte >= 0x80; bits += 7) {
         byte = (uint8_t)*(*at)++;
         zigzag |= (uint64_t)(byte & 0x7f) << bits;
     }

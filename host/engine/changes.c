@@ -14,6 +14,11 @@ static void change_on_durable(struct effect_hook *hook)
     state_partition_apply(&keyspace->log, record->key, record->value,
                           keyspace->engine->transaction ? POSITION_NONE : record->offset);
     keyspace->waiting_count = state_copy_progress(keyspace->log.copy)->waiting_count;
+    const struct job *job = change->effect->job;
+    if (keyspace->engine->transaction == NULL && job && job->hook == NULL) {
+        /* Its record is about to be settled, and no commit may then leave its key out. */
+        job->owner->partition->waiting_keys.size = 0;
+    }
     timer_soon(&keyspace->review);
 }
 

@@ -127,7 +127,7 @@ static void committer_on_written(struct write *write, const struct error *err)
         committer_resume(job, kind, err);
         return;
     }
-    for (bool has_more = err || list_is_empty(&shared->effects); has_more;) {
+    for (bool has_more = shared && (err || list_is_empty(&shared->effects)); has_more;) {
         job = CONTAINER_OF(shared->jobs.next, struct job, link);
         has_more = committer_leave_shared(job, shared);
         committer_resume(job, kind, err);
@@ -146,6 +146,13 @@ static void committer_send(struct effect *effect, struct list *owner)
     publisher_send(effect->kind >= EFFECT_DEAD_LETTER ? engine->source->publisher
                                                       : engine->runtime->publisher,
                    effect->write, committer_on_written);
+}
+
+void committer_send_unawaited(struct list *effects, struct list *owner)
+{
+    for (struct list *link; (link = list_shift(effects));) {
+        committer_send(effect_of(link), owner);
+    }
 }
 
 /* Lets the log know of those that came from there and are done with. Returns the transaction that

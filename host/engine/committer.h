@@ -11,3 +11,6 @@ void committer_commit(struct job *const *jobs, size_t count, struct list *effect
 
 /* Why the job's effects are not getting through, or NULL. */
 const char *committer_blocked_reason(const struct job *job);
+
+/* For effects that belong to no job, and may fail. Each is in `owner` until it has ended. */
+void committer_send_unawaited(struct list *effects, struct list *owner);

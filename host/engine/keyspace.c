@@ -7,6 +7,7 @@
 #include "engine/changes.h"
 #include "engine/committer.h"
 #include "engine/keyed_state.h"
+#include "engine/late_writes.h"
 #include "engine/timers.h"
 #include "engine/transaction.h"
 #include "engine/waiting.h"
@@ -75,6 +76,9 @@ static void keyspace_open_due(struct keyspace *keyspace)
     static const struct consumer_ops ops = {.pause = due_pause, .store = due_store};
     keyspace->due_consumer.ops = &ops;
     keyspace->has_due = true;
+    if (keyspace->engine->transaction == NULL) {
+        late_writes_remove(keyspace, keyspace_source_of(keyspace->sources.next));
+    }
     keyspace->waiting_count = state_copy_progress(keyspace->log.copy)->waiting_count;
     keyspace_init_state(keyspace, &keyspace->due,
                         (struct partition_setup){.consumer = &keyspace->due_consumer,
@@ -166,6 +170,25 @@ static bool keyspace_awaits_rights(struct keyspace *keyspace, const struct parti
     return is_denied;
 }
 
+/* Has the source's commits say what waits. */
+static void keyspace_report_waiting(struct keyspace *keyspace, struct partition_state *source)
+{
+    struct partition *partition = source->partition;
+    int64_t count = keyspace->log.phase == STATE_OPEN
+                        ? state_copy_count_waiting(keyspace->log.copy, partition->topic)
+                        : 0;
+    bool has_changed = count != partition->waiting_count;
+    partition->waiting_count = count;
+    if (keyspace->engine->transaction == NULL &&
+        (has_changed || partition->waiting_keys.size == 0)) {
+        late_writes_list_keys(keyspace, &partition->waiting_keys);
+        has_changed = has_changed || partition->waiting_keys.size > 0;
+    }
+    if (has_changed) {
+        partition_state_commit_again(source);
+    }
+}
+
 static void keyspace_review_sources(struct keyspace *keyspace)
 {
     LIST_EACH (link, &keyspace->sources) {
@@ -175,10 +198,8 @@ static void keyspace_review_sources(struct keyspace *keyspace)
             keyspace_awaits_rights(keyspace, source->partition)) {
             continue;
         }
-        partition_state_on_restored(
-            source, keyspace->log.phase == STATE_OPEN
-                        ? state_copy_count_waiting(keyspace->log.copy, source->partition->topic)
-                        : 0);
+        partition_state_on_restored(source);
+        keyspace_report_waiting(keyspace, source);
     }
 }
 
@@ -254,6 +275,7 @@ struct keyspace *keyspace_new(struct engine *engine, int32_t index, const char *
         .topic = state_log_topic(engine->state_log), .index = index, .is_revoked = true};
     list_init(&keyspace->sources);
     list_init(&keyspace->flowing_holds);
+    list_init(&keyspace->removals);
     list_append(&engine->keyspaces, &keyspace->link);
     timer_init(&keyspace->review, engine->runtime->loop, keyspace_on_review, keyspace);
     state_partition_open(&keyspace->log, engine->state_log, index, topic, &keyspace->review);
@@ -273,6 +295,7 @@ void keyspace_add_source(struct keyspace *keyspace, struct partition_state *stat
                             .on_stored = transaction ? transaction_timer(transaction) : NULL,
                         });
     list_append(&keyspace->sources, &state->keyspace_link);
+    late_writes_inherit(keyspace, partition);
 }
 
 void keyspace_start(struct keyspace *keyspace)
@@ -308,6 +331,7 @@ void keyspace_free(struct keyspace *keyspace)
     if (keyspace->has_due) {
         partition_state_free(&keyspace->due);
     }
+    effects_free(&keyspace->removals);
     waiting_free(keyspace);
     state_partition_close(&keyspace->log);
     timer_stop(&keyspace->review);
@@ -316,6 +340,7 @@ void keyspace_free(struct keyspace *keyspace)
     lanes_free(&keyspace->changes);
     finished_free(&keyspace->due_partition.finished);
     properties_free(&keyspace->topics);
+    buffer_free(&keyspace->inherited_keys);
     buffer_free(&keyspace->key);
     buffer_free(&keyspace->value);
     buffer_free(&keyspace->queue);

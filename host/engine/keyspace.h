@@ -4,6 +4,7 @@
  *
  *     changes       what has been decided for the state log, and is not yet committed
  *     waiting       events that wait in the log for a retry, and those behind them
+ *     late_writes   what a former owner wrote too late
  *     timers        and keyed_state: what handlers keep for a key
  *     keyspace      opens and drains it all, and makes jobs of what is due */
 #pragma once
@@ -42,6 +43,11 @@ struct keyspace {
     int64_t waiting_count; /* Committed, as the log's copy has it. */
     struct table holds;
     struct list flowing_holds;
+
+    /* These are late_writes'. */
+    struct buffer inherited_keys;
+    struct position inherited_offset;
+    struct list removals; /* Effects. */
 
     bool has_reported_timer;
 

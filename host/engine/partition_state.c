@@ -266,8 +266,8 @@ static void partition_state_admit(struct partition_state *state)
     }
 }
 
-inline struct job *partition_state_add_job(struct partition_state *state, const struct record *record,
-                                    struct position position)
+inline struct job *partition_state_add_job(struct partition_state *state,
+                                           const struct record *record, struct position position)
 {
     struct job *job = job_new(state->engine, state, record, state->is_for_retries);
     window_open(&state->window, &job->entry, position, sizeof *job + record_size(record));
@@ -298,17 +298,17 @@ static void partition_state_begin(struct partition_state *state)
     ownership_review_soon(state->ownership);
 }
 
-void partition_state_on_restored(struct partition_state *state, int64_t waiting_count)
+void partition_state_on_restored(struct partition_state *state)
 {
-    struct partition *partition = state->partition;
     if (state->awaits_restore) {
         state->awaits_restore = false;
         partition_state_begin(state);
     }
-    if (waiting_count == partition->waiting_count) {
-        return;
-    }
-    partition->waiting_count = waiting_count;
+}
+
+void partition_state_commit_again(struct partition_state *state)
+{
+    struct partition *partition = state->partition;
     if (state->phase == PARTITION_DRAINED || !position_is_known(state->stored)) {
         return;
     }

@@ -92,8 +92,11 @@ void partition_state_on_committed(struct partition_state *state);
 struct job *partition_state_add_job(struct partition_state *state, const struct record *record,
                                     struct position position);
 
-/* Its keyspace knows which of its events wait in the state log, and that they are so many. */
-void partition_state_on_restored(struct partition_state *state, int64_t waiting_count);
+/* Its keyspace knows which of its events wait in the state log. */
+void partition_state_on_restored(struct partition_state *state);
+
+/* What goes with its commit has changed. */
+void partition_state_commit_again(struct partition_state *state);
 
 /* A transaction has committed that offset, and its jobs have been settled. */
 void partition_state_on_transaction(struct partition_state *state, struct position offset);

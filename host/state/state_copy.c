@@ -25,6 +25,7 @@ enum {
     NAME_PLAIN_BYTES_MAX = 400,
     NAME_DIGESTED_BYTES = NAME_PLAIN_BYTES_MAX + SHA256_DIGEST_LENGTH,
     DUE_PREFIX_BYTES = 2 + sizeof(uint64_t),
+    PLACE_BYTES = 2 * sizeof(uint64_t),
 };
 
 enum index { INDEX_QUEUE = 'Q', INDEX_DUE = 'D', INDEX_TAKEN = 'T', INDEX_UNHANDLED = 'U' };
@@ -105,8 +106,8 @@ static void name_place(struct name *name, struct slice queue, struct queue_place
 
 static struct queue_place place_in(struct slice name)
 {
-    const char *end = name.data + name.size;
-    return (struct queue_place){number_at(end - 16), number_at(end - 8)};
+    const char *place = name.data + name.size - PLACE_BYTES;
+    return (struct queue_place){number_at(place), number_at(place + sizeof(uint64_t))};
 }
 
 static void name_due(struct name *name, struct slice key, int64_t time_ms)
@@ -297,7 +298,8 @@ struct state_entry state_copy_queue_next(struct state_copy *copy, struct slice q
     struct name name;
     name_place(&name, queue, (struct queue_place){place->rank, place->tie + 1});
     struct slice found = name_slice(&name);
-    struct slice event = copy_seek(copy, (struct slice){name.data, name.size - 16}, &found);
+    struct slice event =
+        copy_seek(copy, (struct slice){name.data, name.size - PLACE_BYTES}, &found);
     if (event.data) {
         *place = place_in(found);
     }
@@ -310,8 +312,21 @@ struct queue_place state_copy_queue_last(struct state_copy *copy, struct slice q
     name_place(&name, queue, (struct queue_place){UINT64_MAX, UINT64_MAX});
     struct slice found = name_slice(&name);
     bool has_any = store_seek_before(copy->store, &found).data &&
-                   slice_starts_with(found, (struct slice){name.data, name.size - 16});
+                   slice_starts_with(found, (struct slice){name.data, name.size - PLACE_BYTES});
     return has_any ? place_in(found) : (struct queue_place){0};
+}
+
+struct state_entry state_copy_next_queue(struct state_copy *copy, struct buffer *cursor)
+{
+    const struct slice prefix = {&(char){INDEX_QUEUE}, 1};
+    struct slice name = cursor->size > 0 ? buffer_slice(cursor) : prefix;
+    struct slice event = copy_seek(copy, prefix, &name);
+    if (event.data) {
+        cursor->size = 0;
+        buffer_append(cursor, (struct slice){name.data, name.size - PLACE_BYTES});
+        memset(buffer_extend(cursor, PLACE_BYTES), 0xff, PLACE_BYTES);
+    }
+    return copy_find(copy, event);
 }
 
 static struct state_entry queue_first(struct state_copy *copy)

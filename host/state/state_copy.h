@@ -82,6 +82,9 @@ struct state_entry state_copy_queue_next(struct state_copy *copy, struct slice q
 
 struct queue_place state_copy_queue_last(struct state_copy *copy, struct slice queue);
 
+/* The first event of the next queue, in no useful order. An empty `cursor` is before the first. */
+struct state_entry state_copy_next_queue(struct state_copy *copy, struct buffer *cursor);
+
 /* ---- What is due ----
  *
  * That is each timer, each receipt, and the first event of each queue. One that has been taken is

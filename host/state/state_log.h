@@ -30,6 +30,7 @@ struct state_partition {
     struct state_copy *copy; /* While it is restoring or open. */
     struct state_mark read;  /* How far the log has been read. */
     struct position end;     /* Where restoring ends. */
+    bool was_empty;          /* The broker has said that it had nothing, since it was opened. */
     char *fault;             /* What keeps it from being restored, or NULL. */
 
     /* The rest is private. */

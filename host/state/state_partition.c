@@ -164,6 +164,7 @@ void state_partition_restore(struct state_partition *partition, struct position 
     struct error err;
     partition->end = end;
     if (partition->topic && position_equal(end, POSITION_FIRST)) {
+        partition->was_empty = true;
         partition->phase = STATE_ABSENT;
         timer_soon(partition->on_change);
         if (!partition->is_wanted) {

@@ -2,6 +2,7 @@
  * back. Its callbacks may call anything here. */
 #pragma once
 
+#include "base/buffer.h"
 #include "base/list.h"
 #include "base/properties.h"
 #include "runtime/record.h"
@@ -30,6 +31,7 @@ struct partition {
     struct finished finished;
     bool has_new_finished;
     int64_t waiting_count; /* Likewise: how many of its records wait in the group's state log. */
+    struct buffer waiting_keys; /* Likewise, and may be dropped: see engine/late_writes.h. */
 
     /* The consumer's: why it cannot read past a batch, such as a corrupt one, or NULL. It keeps
      * trying, for another replica may have the batch intact. */

@@ -497,6 +497,7 @@ static void sim_drop(struct consumer *consumer, struct partition *partition)
 {
     (void)consumer;
     finished_free(&partition->finished);
+    buffer_free(&partition->waiting_keys);
     sim_cursor_of(partition)->phase = CURSOR_UNUSED;
 }
 

@@ -101,11 +101,11 @@ static void assignment_inherit_finished(const struct kafka_consumer *consumer,
                                                                  partition->topic, partition->index)
                             : NULL;
     if (commit) {
-        commit_metadata_read_finished((struct slice){commit->metadata, commit->metadata_size},
-                                      commit->offset, &partition->finished,
+        struct slice text = {commit->metadata, commit->metadata_size};
+        commit_metadata_read_finished(text, commit->offset, &partition->finished,
                                       &assigned->finished_epoch);
-        partition->waiting_count =
-            commit_metadata_read_waiting((struct slice){commit->metadata, commit->metadata_size});
+        partition->waiting_count = commit_metadata_read_waiting(text);
+        commit_metadata_read_keys(text, commit->offset, &partition->waiting_keys);
     }
 }
 

@@ -21,6 +21,8 @@ static void commit_write_metadata(struct kafka_partition *assigned, int64_t offs
                           offset, finished, assigned->finished_epoch);
     commit_metadata_write_waiting(&assigned->metadata, bytes_max,
                                   assigned->partition.waiting_count);
+    commit_metadata_write_keys(&assigned->metadata, bytes_max, offset,
+                               buffer_slice(&assigned->partition.waiting_keys));
 }
 
 static void commit_add_to(rd_kafka_topic_partition_list_t *list, struct kafka_partition *assigned,

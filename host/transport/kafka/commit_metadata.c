@@ -10,6 +10,7 @@
 
 #define ID_PREFIX "neap.topic.id="
 #define WAITING_PREFIX "neap.waiting="
+#define KEYS_PREFIX "neap.keys="
 #define FINISHED_PREFIX "neap.finished=1:"
 
 enum {
@@ -92,6 +93,17 @@ void commit_metadata_write_waiting(struct buffer *out, size_t bytes_max, int64_t
     out->size = out->size <= bytes_max ? out->size : size;
 }
 
+void commit_metadata_write_keys(struct buffer *out, size_t bytes_max, int64_t offset,
+                                struct slice keys)
+{
+    size_t size = out->size;
+    if (keys.size > 0) {
+        buffer_printf(out, "%s" KEYS_PREFIX "%" PRId64 ":", size > 0 ? " " : "", offset);
+        base64_encode(out, keys);
+    }
+    out->size = out->size <= bytes_max ? out->size : size;
+}
+
 /* ---- Reading ---- */
 
 /* What follows `prefix` in the first word that has it, or null. */
@@ -120,6 +132,16 @@ int64_t commit_metadata_read_waiting(struct slice text)
 {
     int64_t count = 0;
     return text_to_integer(find_word(text, SLICE(WAITING_PREFIX)), &count) && count > 0 ? count : 0;
+}
+
+void commit_metadata_read_keys(struct slice text, int64_t offset, struct buffer *keys)
+{
+    struct slice rest = find_word(text, SLICE(KEYS_PREFIX));
+    int64_t stated = 0;
+    if (!text_to_integer(slice_take(&rest, ':'), &stated) || stated != offset ||
+        !base64_decode(keys, rest)) {
+        keys->size = 0;
+    }
 }
 
 static bool bit_at(struct slice bytes, uint64_t bit)

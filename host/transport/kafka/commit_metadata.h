@@ -1,8 +1,9 @@
-/* The text that goes with a committed offset. It has up to three words:
+/* The text that goes with a committed offset. It has up to four words:
  *
  *     neap.topic.id=ID                              the topic that the offset belongs to
  *     neap.finished=1:OFFSET:END:EPOCH:SHIFT:OPEN   the records from OFFSET to END that are settled
  *     neap.waiting=COUNT                            how many records wait in the state log
+ *     neap.keys=OFFSET:KEYS                         which keys those have, as base64
  *
  * 1 is the format, and EPOCH is a leader epoch that none of those records is newer than. OPEN lists
  * the records in that range that are not settled, as base64 of a Rice code. For each, the number of
@@ -29,7 +30,14 @@ void commit_metadata_write(struct buffer *out, size_t bytes_max, const struct to
 /* Appends the word for a count that is not 0, if there is room. */
 void commit_metadata_write_waiting(struct buffer *out, size_t bytes_max, int64_t count);
 
+/* Likewise, for keys that are not empty. */
+void commit_metadata_write_keys(struct buffer *out, size_t bytes_max, int64_t offset,
+                                struct slice keys);
+
 int64_t commit_metadata_read_waiting(struct slice text);
+
+/* Fills in `keys`, which must be empty, if the text has them for a commit of `offset`. */
+void commit_metadata_read_keys(struct slice text, int64_t offset, struct buffer *keys);
 
 /* Not known for a commit that another kind of client made. */
 struct topic_id commit_metadata_read_id(struct slice text);

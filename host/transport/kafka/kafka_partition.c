@@ -53,6 +53,7 @@ void kafka_partition_free(struct kafka_consumer *consumer, struct kafka_partitio
     table_remove(&consumer->partitions, &assigned->node);
     leader_epochs_free(&assigned->epochs);
     finished_free(&assigned->partition.finished);
+    buffer_free(&assigned->partition.waiting_keys);
     buffer_free(&assigned->metadata);
     free(assigned->partition.unreadable);
     free(assigned);

@@ -161,6 +161,7 @@ static void cursor_let_go(struct cursor *cursor, struct group_offsets *offsets)
         finished_copy(&commit->finished, &cursor->partition.finished);
     }
     finished_free(&cursor->partition.finished);
+    buffer_free(&cursor->partition.waiting_keys);
     *cursor = (struct cursor){.stored = POSITION_NONE};
 }
 
@@ -250,6 +251,7 @@ static void member_add(struct consumer *consumer, const struct partition_offset 
         int32_t index = positions[i].partition;
         struct cursor *cursor = &interest->cursors[index];
         finished_free(&cursor->partition.finished);
+        buffer_free(&cursor->partition.waiting_keys);
         *cursor = cursor_at_start(member, interest, index);
         finished_copy(&cursor->partition.finished, &interest->offsets->commits[index].finished);
         if (!position_is_known(cursor->partition.committed) &&

@@ -106,6 +106,26 @@ static void test_the_format_stays_as_it_is_stored(void **state)
     finished_free(&finished);
 }
 
+static void test_waiting_keys_are_read_only_with_their_offset(void **state)
+{
+    (void)state;
+    struct buffer text = {0};
+    struct buffer keys = {0};
+    commit_metadata_write_keys(&text, 16, 10, SLICE("\1ab"));
+    assert_int_equal(text.size, 0);
+    commit_metadata_write_keys(&text, 17, 10, SLICE("\1ab"));
+    assert_true(slice_equal(buffer_slice(&text), SLICE("neap.keys=10:AWFi")));
+
+    commit_metadata_read_keys(buffer_slice(&text), 11, &keys);
+    commit_metadata_read_keys(SLICE("neap.keys=10"), 10, &keys);
+    commit_metadata_read_keys(SLICE("neap.keys=10:AWFi!!!!"), 10, &keys);
+    assert_int_equal(keys.size, 0);
+    commit_metadata_read_keys(buffer_slice(&text), 10, &keys);
+    assert_true(slice_equal(buffer_slice(&keys), SLICE("\1ab")));
+    buffer_free(&text);
+    buffer_free(&keys);
+}
+
 static void test_text_that_is_not_ours_finishes_nothing(void **state)
 {
     (void)state;
@@ -135,6 +155,7 @@ int main(void)
         cmocka_unit_test(test_whatever_was_promised_to_fit_is_written_whole),
         cmocka_unit_test(test_a_list_that_is_too_long_is_cut_and_claims_no_open_record),
         cmocka_unit_test(test_the_format_stays_as_it_is_stored),
+        cmocka_unit_test(test_waiting_keys_are_read_only_with_their_offset),
         cmocka_unit_test(test_text_that_is_not_ours_finishes_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

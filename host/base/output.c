@@ -22,6 +22,7 @@
 #include <unistd.h>
 
 #include "base/buffer.h"
+#include "base/thread.h"
 
 enum {
     OUTPUT_LOCK_TIMEOUT_S = 1,
@@ -321,13 +322,8 @@ static void output_start_queue(struct output_queue *queue, int fd, struct stat *
           pthread_mutex_init(&queue->adding, &kind) == 0 &&
           pthread_mutex_init(&queue->sending, &kind) == 0 && sem_init(&queue->wake, true, 0) == 0);
 
-    pthread_attr_t attributes;
     pthread_t thread = 0;
-    sigset_t all;
-    CHECK(sigfillset(&all) == 0 && pthread_attr_init(&attributes) == 0 &&
-          pthread_attr_setsigmask_np(&attributes, &all) == 0 &&
-          pthread_create(&thread, &attributes, output_run_thread, queue) == 0);
-    pthread_attr_destroy(&attributes);
+    CHECK(thread_start(&thread, output_run_thread, queue) == 0);
 }
 
 static void output_on_abort(int number)

@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "engine/attempt.h"
+#include "engine/back_pressure.h"
 #include "engine/committer.h"
 #include "engine/keyspace.h"
 
@@ -32,7 +33,7 @@ static void stall_find_hot_key(struct assigned *assigned)
 {
     const struct partition_state *state = &assigned->state;
     assigned->hot_count = 0;
-    if (state->engine->spec->ordering != ORDERING_KEY || !partition_state_is_nearly_full(state)) {
+    if (state->engine->spec->ordering != ORDERING_KEY || !back_pressure_is_near(state)) {
         return;
     }
     size_t count = 0;

@@ -7,6 +7,7 @@
 
 #include "base/memory.h"
 #include "engine/attempt.h"
+#include "engine/back_pressure.h"
 #include "engine/quarantine.h"
 #include "engine/waiting.h"
 
@@ -189,10 +190,10 @@ void batcher_on_record(struct batcher *batcher, struct partition_state *state,
     partition_state_on_record(state, record);
     if (spec->batch.size == 0) {
         batcher_pump(batcher);
-        partition_state_check_pressure(state); /* Last, as the record may be settled by now. */
+        back_pressure_review(state); /* Last, as the record may be settled by now. */
         return;
     }
-    partition_state_check_pressure(state);
+    back_pressure_review(state);
     batcher->count++;
     batcher->bytes += record_size(record);
     if (!timer_is_running(&batcher->wait) || batcher->count >= spec->batch.size ||

@@ -72,14 +72,16 @@ void partition_state_free(struct partition_state *state);
 /* The oldest job, which holds the commit, or NULL. */
 struct job *partition_state_first(const struct partition_state *state);
 
+static inline bool partition_state_takes_records(const struct partition_state *state)
+{
+    return state->phase <= PARTITION_ACTIVE;
+}
+
 /* No more of its records can run until some are settled. */
 static inline bool partition_state_is_full(const struct partition_state *state)
 {
     return state->phase == PARTITION_ACTIVE && (state->is_paused || state->held_count > 0);
 }
-
-/* Or its window is over half full, as it is while it is topped up. */
-bool partition_state_is_nearly_full(const struct partition_state *state);
 
 /* These take in the consumer's callbacks of the same names. */
 void partition_state_on_record(struct partition_state *state, const struct record *record);
@@ -104,10 +106,6 @@ void partition_state_on_transaction(struct partition_state *state, struct positi
 /* Sorts its jobs into lanes again, after the ordering has changed. Handlers that are running go on.
  */
 void partition_state_reorder(struct partition_state *state);
-
-/* Pauses the partition if its window is full or memory is short, and resumes it once there is room
- * again. */
-void partition_state_check_pressure(struct partition_state *state);
 
 /* Starts no more of its jobs. It finishes those that have started and commits them, within
  * `patience_ms`, and then tells the ownership. A second call can only bring that forward. */

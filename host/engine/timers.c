@@ -1,6 +1,7 @@
 /* A timer's job borrows the state log's topic as its own, and has the timer's JSON as its value. */
 #include "engine/timers.h"
 
+#include "engine/back_pressure.h"
 #include "engine/changes.h"
 #include "engine/waiting.h"
 #include "transport/placement.h"
@@ -121,7 +122,7 @@ int64_t timers_load_due(struct keyspace *keyspace, int64_t now_ms)
             changes_load(keyspace, first, &record, timer.attempt);
         }
         state_copy_take_due(keyspace->log.copy, STATE_TIMER, !has_handler);
-        partition_state_check_pressure(&keyspace->due);
+        back_pressure_review(&keyspace->due);
     }
     return INT64_MAX;
 }

@@ -8,8 +8,8 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
-#include "engine/changes.h"
-#include "engine/checkpoint.h"
+#include "engine/attempt_group.h"
+#include "engine/keyspace.h"
 #include "engine/refusals.h"
 #include "produce/publisher.h"
 #include "runtime/settings.h"
@@ -18,22 +18,10 @@
 #include "transport/transaction.h"
 
 enum {
-    GROUP_BYTES_MAX = 6 * 1024 * 1024, /* One is written while the next waits, both in memory. */
     PAUSE_MS_MIN = 5,
     PAUSE_MS_MAX = 1000,
     PATIENCE_MS = 5000,    /* Aborts are usual in a rebalance, and are logged only if they go on. */
     REFUSED_WAIT_MS = 250, /* For more refusals, since one rollback serves them all. */
-};
-
-/* The attempts of one transaction. */
-struct attempt_group {
-    struct list link;
-    struct list effects;
-    struct list jobs;
-    size_t bytes;
-    bool is_sealed;
-    struct buffer offsets; /* Of struct transaction_offset. */
-    struct buffer sources; /* Their partition states, in the same order. */
 };
 
 struct transaction {
@@ -86,59 +74,7 @@ static int64_t transaction_now_ms(const struct transaction *transaction)
     return loop_now_ms(transaction->step.loop);
 }
 
-static struct job *job_at(const struct list *link)
-{
-    return CONTAINER_OF(link, struct job, link);
-}
-
 /* ---- Gathering ---- */
-
-static struct attempt_group *group_after(const struct transaction *transaction,
-                                         const struct list *link)
-{
-    return link->next == &transaction->groups
-               ? NULL
-               : CONTAINER_OF(link->next, struct attempt_group, link);
-}
-
-/* The oldest, or NULL. */
-static struct attempt_group *transaction_first(const struct transaction *transaction)
-{
-    return group_after(transaction, &transaction->groups);
-}
-
-static struct attempt_group *transaction_gathering(struct transaction *transaction)
-{
-    struct attempt_group *group =
-        CONTAINER_OF(transaction->groups.prev, struct attempt_group, link);
-    if (list_is_empty(&transaction->groups) || group->is_sealed ||
-        group->bytes >= GROUP_BYTES_MAX) {
-        group = memory_zeroed(1, sizeof *group);
-        list_init(&group->effects);
-        list_init(&group->jobs);
-        list_append(&transaction->groups, &group->link);
-    }
-    return group;
-}
-
-static void group_free(struct attempt_group *group)
-{
-    effects_free(&group->effects);
-    for (struct list *link; (link = list_shift(&group->jobs));) {
-        job_at(link)->abandon = NULL;
-    }
-    list_remove(&group->link);
-    buffer_free(&group->offsets);
-    buffer_free(&group->sources);
-    free(group);
-}
-
-static void transaction_drop_groups(struct transaction *transaction)
-{
-    for (struct list *link; (link = list_shift(&transaction->groups));) {
-        group_free(CONTAINER_OF(link, struct attempt_group, link));
-    }
-}
 
 /* Others may have built on it. */
 static void transaction_abandon(struct job *job)
@@ -153,33 +89,10 @@ void transaction_add(struct transaction *transaction, struct job *const *jobs, s
         effects_free(effects);
         return;
     }
-    struct attempt_group *group = transaction_gathering(transaction);
-    uint64_t number = ++transaction->attempt_count;
-    for (struct list *link; (link = list_shift(effects));) {
-        struct effect *effect = effect_of(link);
-        effect->group = group;
-        effect->attempt_number = number;
-        group->bytes += effect->bytes;
-        list_append(&group->effects, link);
-        /* Only a record's last value in a transaction can ever be seen. */
-        const struct change *previous = effect->hook ? change_previous(change_of(effect)) : NULL;
-        if (previous && previous->effect->group == group &&
-            previous->effect->kind == EFFECT_STATE) {
-            group->bytes -= previous->effect->bytes;
-            effect_free(previous->effect);
-        }
-    }
+    attempt_groups_add(&transaction->groups, ++transaction->attempt_count, jobs, count, effects);
     for (size_t i = 0; i < count; i++) {
         if (jobs[i]) {
-            CHECK(jobs[i]->state > JOB_RUNNING);
             jobs[i]->abandon = transaction_abandon;
-            jobs[i]->attempt_number = number;
-            list_append(&group->jobs, &jobs[i]->link);
-            group->bytes += jobs[i]->entry.bytes;
-            if (group->bytes >=
-                GROUP_BYTES_MAX) { /* Reading further ahead would only take memory. */
-                consumer_hold(jobs[i]->owner->consumer, true);
-            }
         }
     }
     if (transaction->phase == TRANSACTION_IDLE) {
@@ -191,67 +104,6 @@ bool transaction_involves(const struct keyspace *keyspace)
 {
     return keyspace->engine->transaction &&
            (keyspace->is_committing || keyspace->changes.fronts.count > 0);
-}
-
-/* ---- Sealing ---- */
-
-static bool keyspace_has_news(const struct keyspace *keyspace)
-{
-    bool has_news = keyspace->is_committing;
-    LIST_EACH (link, &keyspace->sources) {
-        const struct partition_state *source = keyspace_source_of(link);
-        has_news =
-            has_news || (position_is_known(source->stored) && source->phase != PARTITION_DRAINED &&
-                         !position_equal(source->stored, source->checkpointed));
-    }
-    return has_news && keyspace->is_started;
-}
-
-static void group_add_keyspace(struct attempt_group *group, struct keyspace *keyspace)
-{
-    keyspace->is_committing = true;
-    keyspace->committing_from = keyspace->log.read;
-    const struct attempt_group *next = group_after(keyspace->engine->transaction, &group->link);
-    LIST_EACH (link, &keyspace->sources) {
-        struct partition_state *source = keyspace_source_of(link);
-        struct transaction_offset offset = {source->partition,
-                                            checkpoint_add(&group->effects, source)};
-        consumer_hold(source->consumer, next && next->bytes >= GROUP_BYTES_MAX);
-        if (position_is_known(offset.offset)) {
-            checkpoint_add_origin(&group->effects, keyspace);
-            source->checkpointed = offset.offset;
-            buffer_append(&group->offsets, (struct slice){(const char *)&offset, sizeof offset});
-            buffer_append(&group->sources,
-                          (struct slice){(const char *)&source, sizeof(struct partition_state *)});
-        }
-    }
-}
-
-/* Returns the group to be sent, or NULL if there is nothing to commit. */
-static struct attempt_group *transaction_seal(struct transaction *transaction)
-{
-    transaction_gathering(transaction);
-    struct attempt_group *group = transaction_first(transaction);
-    if (group->is_sealed) {
-        return group;
-    }
-    LIST_EACH (link, &group->jobs) {
-        job_at(link)->entry.is_finished = true;
-        job_at(link)->owner->keyspace->is_committing = true;
-    }
-    LIST_EACH (link, &group->effects) {
-        if (effect_of(link)->hook) {
-            change_of(effect_of(link))->keyspace->is_committing = true;
-        }
-    }
-    LIST_EACH (link, &transaction->engine->keyspaces) {
-        if (keyspace_has_news(keyspace_of(link))) {
-            group_add_keyspace(group, keyspace_of(link));
-        }
-    }
-    group->is_sealed = group->offsets.size > 0;
-    CHECK(group->is_sealed || (list_is_empty(&group->jobs) && list_is_empty(&group->effects)));
-    return group->is_sealed ? group : NULL;
 }
 
 /* ---- Failing ---- */
@@ -278,7 +130,7 @@ void transaction_roll_back(struct transaction *transaction)
 {
     struct engine *engine = transaction->engine;
     transaction_abandon_writes(transaction);
-    transaction_drop_groups(transaction);
+    attempt_groups_drop(&transaction->groups);
     LIST_EACH (link, &engine->keyspaces) {
         keyspace_of(link)->is_committing = false;
     }
@@ -372,7 +224,7 @@ static void transaction_refuse(struct transaction *transaction, const struct eff
         transaction_refuse_job(transaction, effect->job, effect->kind, err);
     } else if (effect->kind == EFFECT_EMIT) { /* It belongs to a whole batch. */
         LIST_EACH (link, &effect->group->jobs) {
-            const struct job *job = job_at(link);
+            const struct job *job = CONTAINER_OF(link, struct job, link);
             if (job->attempt_number == effect->attempt_number && job->state == JOB_ACKED) {
                 transaction_refuse_job(transaction, job, effect->kind, err);
             }
@@ -409,11 +261,10 @@ static bool transaction_confirm_topics(struct transaction *transaction,
                                        const struct attempt_group *group)
 {
     const struct engine *engine = transaction->engine;
-    const struct transaction_offset *offsets = (const void *)group->offsets.data;
     bool are_confirmed = true;
-    for (size_t i = 0; engine->spec->has_state && i < group->offsets.size / sizeof *offsets; i++) {
-        const struct topic_metadata *topic =
-            metadata_find(&transaction->metadata, offsets[i].partition->topic, transaction->mark);
+    for (size_t i = 0; engine->spec->has_state && i < group->source_count; i++) {
+        const struct topic_metadata *topic = metadata_find(
+            &transaction->metadata, group->offsets[i].partition->topic, transaction->mark);
         are_confirmed =
             are_confirmed && topic && topic->partitions <= engine->source_partition_count;
     }
@@ -437,36 +288,6 @@ static void transaction_send(struct transaction *transaction, struct attempt_gro
 
 /* ---- Committing ---- */
 
-static void transaction_finish(struct transaction *transaction, struct attempt_group *group)
-{
-    struct engine *engine = transaction->engine;
-    for (struct list *link; (link = list_shift(&group->effects));) {
-        effect_report(effect_of(link));
-        effect_free(effect_of(link));
-    }
-    LIST_EACH (link, &engine->keyspaces) {
-        struct keyspace *keyspace = keyspace_of(link);
-        if (keyspace->is_committing && state_partition_is_sound(&keyspace->log)) {
-            state_partition_advance(&keyspace->log, keyspace->committing_from);
-        }
-        keyspace->is_committing = false;
-    }
-    for (struct list *link; (link = list_shift(&group->jobs));) {
-        struct job *job = job_at(link);
-        if (job->exclusion == EXCLUDED_REFUSED) {
-            refusals_remove(&engine->refusals, job);
-        }
-        job->abandon = NULL;
-        partition_state_settle(job->owner, job);
-    }
-    const struct transaction_offset *offsets = (const void *)group->offsets.data;
-    struct partition_state *const *sources = (struct partition_state *const *)group->sources.data;
-    for (size_t i = 0; i < group->offsets.size / sizeof *offsets; i++) {
-        partition_state_on_transaction(sources[i], offsets[i].offset);
-    }
-    group_free(group);
-}
-
 static void transaction_on_committed(void *data, const struct error *err)
 {
     struct transaction *transaction = data;
@@ -480,9 +301,9 @@ static void transaction_on_committed(void *data, const struct error *err)
     }
     transaction_on_success(transaction);
     transaction->phase = TRANSACTION_IDLE;
-    struct attempt_group *group = transaction_first(transaction);
+    struct attempt_group *group = attempt_groups_first(&transaction->groups);
     if (group && group->is_sealed) { /* Or else it was rolled back, and is read from the log. */
-        transaction_finish(transaction, group);
+        attempt_group_finish(group, transaction->engine);
     }
     timer_soon(&transaction->step);
 }
@@ -500,7 +321,7 @@ static bool transaction_copies_are_sound(const struct transaction *transaction)
 
 static void transaction_commit_if_written(struct transaction *transaction)
 {
-    const struct attempt_group *group = transaction_first(transaction);
+    const struct attempt_group *group = attempt_groups_first(&transaction->groups);
     bool is_written = list_is_empty(&transaction->writes);
     int64_t wait_ms = transaction->refused_ms + REFUSED_WAIT_MS - transaction_now_ms(transaction);
     if (transaction->refused_ms && !is_written && wait_ms > 0) {
@@ -510,9 +331,9 @@ static void transaction_commit_if_written(struct transaction *transaction)
     } else if (is_written && transaction_confirm_topics(transaction, group)) {
         const struct transaction_commit commit = {
             .member = transaction->member->consumer,
-            .source = (*(struct partition_state *const *)group->sources.data)->consumer,
-            .offsets = (const void *)group->offsets.data,
-            .count = group->offsets.size / sizeof *commit.offsets,
+            .source = group->sources[0]->consumer,
+            .offsets = group->offsets,
+            .count = group->source_count,
         };
         transaction->phase = TRANSACTION_COMMITTING;
         transaction->transport->ops->transaction->commit(transaction->transport, &commit,
@@ -581,7 +402,7 @@ static void transaction_free(struct transaction *transaction)
 {
     void (*closed)(void *data) = transaction->closed;
     void *closed_data = transaction->closed_data;
-    transaction_drop_groups(transaction);
+    attempt_groups_drop(&transaction->groups);
     metadata_reader_close(&transaction->metadata);
     table_free(&transaction->refused_keys);
     free(transaction);
@@ -615,7 +436,7 @@ static void transaction_on_step(void *data)
     } else if (transaction->phase == TRANSACTION_CLOSED) {
         transaction_connect(transaction);
     } else if (transaction->phase == TRANSACTION_IDLE && !transaction->engine->is_rolling_back &&
-               (group = transaction_seal(transaction))) {
+               (group = attempt_groups_seal(&transaction->groups, transaction->engine))) {
         transaction_send(transaction, group);
     }
 }

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
+#include "engine/back_pressure.h"
 #include "engine/changes.h"
 #include "transport/placement.h"
 
@@ -205,7 +206,7 @@ static void hold_load(struct hold *hold)
             hold->done = place;
         }
     }
-    partition_state_check_pressure(&keyspace->due);
+    back_pressure_review(&keyspace->due);
 }
 
 int64_t waiting_load_due(struct keyspace *keyspace, int64_t now_ms)

@@ -4,12 +4,12 @@
 #include "store/queue.h"
 
 #include <pthread.h>
-#include <signal.h>
 #include <stdatomic.h>
 
 #include "base/list.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/thread.h"
 #include "store/queue_database.h"
 #include "store/queue_folder.h"
 
@@ -122,12 +122,7 @@ static void *queue_run_writer(void *data)
 static bool queue_start_writer(struct queue *queue, struct error *err)
 {
     CHECK(uv_sem_init(&queue->writer_wake, 0) == 0);
-    sigset_t all;
-    sigset_t usual;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &usual); /* Signals are for the loop's thread. */
-    int status = pthread_create(&queue->writer, NULL, queue_run_writer, queue);
-    pthread_sigmask(SIG_SETMASK, &usual, NULL);
+    int status = thread_start(&queue->writer, queue_run_writer, queue);
     if (status != 0) {
         uv_sem_destroy(&queue->writer_wake);
         return FAIL(err, ERROR_FAILED, "cannot start a thread: %s", strerror(status));

@@ -20,6 +20,7 @@
 #include "base/buffer.h"
 #include "base/file.h"
 #include "base/memory.h"
+#include "base/thread.h"
 #include "store/boot_lock.h"
 
 /* A batch's pages are in the heap until its commit. */
@@ -186,12 +187,7 @@ static void store_write_behind(struct store *store)
     store->writer_queue = store->queue;
     store->queue = emptied;
 
-    sigset_t all;
-    sigset_t usual;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &usual); /* Signals are for the loop's thread. */
-    store->has_writer = pthread_create(&store->writer, NULL, store_run_writer, store) == 0;
-    pthread_sigmask(SIG_SETMASK, &usual, NULL);
+    store->has_writer = thread_start(&store->writer, store_run_writer, store) == 0;
     if (!store->has_writer) {
         store_check(store, database_put_all(&store->database, &store->writer_queue));
     }

@@ -34,6 +34,7 @@ local function leave(_, _, status)
     end
   end
   if first_error then
+    io.stderr:write("clean-up failed: ", tostring(first_error), "\n") -- TAP has no place for it.
     error(first_error, 0)
   end
   return nil, true

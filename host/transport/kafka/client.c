@@ -9,6 +9,7 @@
 #include <openssl/x509_vfy.h>
 
 #include "base/log.h"
+#include "base/thread.h"
 #include "transport/kafka/diagnosis.h"
 #include "transport/kafka/property.h"
 
@@ -318,7 +319,7 @@ static void client_on_abandoned(uv_handle_t *handle)
     struct client *client = CONTAINER_OF(handle, struct client, wake);
     client->closed(client->serve.data);
     pthread_t thread;
-    CHECK(pthread_create(&thread, NULL, client_destroy_abandoned, client) == 0);
+    CHECK(thread_start(&thread, client_destroy_abandoned, client) == 0);
     CHECK(pthread_detach(thread) == 0);
 }
 

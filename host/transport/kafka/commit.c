@@ -1,5 +1,6 @@
 /* A member's commits: gives librdkafka what was stored, and asks what the group has. */
 #include "transport/kafka/commit.h"
+#include "base/thread.h"
 #include "transport/kafka/commit_metadata.h"
 
 enum {
@@ -289,7 +290,7 @@ void commit_ask(struct kafka_consumer *consumer, const rd_kafka_topic_partition_
     query->done = done;
     query->found = offset_list_like(partitions);
     offset_mark_unanswered(query->found);
-    CHECK(pthread_create(&query->thread, NULL, commit_query_run, consumer) == 0);
+    CHECK(thread_start(&query->thread, commit_query_run, consumer) == 0);
     timer_start(&query->poll, COMMIT_POLL_MS);
 }
 

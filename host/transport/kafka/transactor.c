@@ -2,10 +2,10 @@
 #include "transport/kafka/transactor.h"
 
 #include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
 
 #include "base/memory.h"
+#include "base/thread.h"
 #include "transport/kafka/commit.h"
 #include "transport/kafka/internal.h"
 #include "transport/kafka/kafka_consumer.h"
@@ -160,12 +160,7 @@ static void transactor_start_next(struct transactor *transactor)
     transactor->next = (struct order){0};
     transactor->has_next = transactor->has_ended = false;
     transactor->has_thread = true;
-    sigset_t all;
-    sigset_t usual;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &usual); /* Signals are for the loop's thread. */
-    CHECK(pthread_create(&transactor->thread, NULL, transactor_run, transactor) == 0);
-    pthread_sigmask(SIG_SETMASK, &usual, NULL);
+    CHECK(thread_start(&transactor->thread, transactor_run, transactor) == 0);
 }
 
 static void transactor_order(struct transactor *transactor, const struct order *order)

@@ -153,6 +153,30 @@ describe("ordered retries", function()
     assert.same({ "a0", "a1", "a2", "a3" }, done(second, "a"))
   end)
 
+  it("wait for a record that is being written between two that are in the log", function()
+    local app = App.new()
+    local once = [[
+      neap.subscribe { group = $group, topics = { $topic } }:on("*", function(event, ctx)
+        if event.type == "bad" and ctx.attempt == 1 then return neap.retry { delay = 5 } end
+        report { done = true, id = event.id, key = ctx.key }
+      end)
+    ]]
+    local first = app:run(once)
+    app:send(ONE_BAD_KEY)
+    app:wait_caught_up()
+    first:stop()
+
+    -- As a crash can leave it: a2 is neither in the log nor committed. Its write is then slow.
+    local log = app.group .. ".__state"
+    kafka.produce(log, { { key = kafka.read(log)[2].key, partition = 0 } })
+    kafka.commit(app.group, app.topic, 0)
+    local second = app:run(once, { properties = { ["linger.ms"] = 5000 } })
+    app:wait_caught_up()
+    wait_waiting(app, second, 0)
+    local ids = done(second, "a")
+    assert.same({ "a2", "a3" }, { ids[#ids - 1], ids[#ids] })
+  end)
+
   it("go on after the options have changed, and so do retries from before", function()
     local app = App.new()
     local durable = app:run(script('retry = "durable"'))

@@ -41,23 +41,34 @@ static bool failure_read_integer(const struct record *record, struct slice name,
     return text_to_integer(headers_find(record->headers, name), value);
 }
 
+/* Returns false, having spoilt `*origin`, if the retry does not say. */
+static bool retry_read_origin(const struct record *retry, struct origin *origin)
+{
+    int64_t partition = -1;
+    origin->topic = headers_find(retry->headers, RETRY_TOPIC);
+    bool has_partition = failure_read_integer(retry, RETRY_PARTITION, &partition) &&
+                         partition >= 0 && partition <= INT32_MAX;
+    origin->partition = (int32_t)partition;
+    return has_partition &&
+           position_parse(headers_find(retry->headers, RETRY_OFFSET), &origin->offset) &&
+           failure_read_integer(retry, RETRY_TIMESTAMP, &origin->timestamp_ms) &&
+           topic_path_check(origin->topic, &(struct error){0});
+}
+
+/* Each record takes this path, and returning the origin would stall the copy that follows. */
+static void origin_read(struct origin *origin, const struct record *record, bool is_retry)
+{
+    if (!is_retry || !retry_read_origin(record, origin)) {
+        *origin = (struct origin){slice_of(record->topic), record->partition, record->offset,
+                                  record->timestamp_ms};
+    }
+}
+
 struct origin failure_read_origin(const struct record *record, bool is_retry)
 {
-    struct origin origin = {0};
-    int64_t partition = 0;
-    if (is_retry && failure_read_integer(record, RETRY_PARTITION, &partition) && partition >= 0 &&
-        partition <= INT32_MAX &&
-        position_parse(headers_find(record->headers, RETRY_OFFSET), &origin.offset) &&
-        failure_read_integer(record, RETRY_TIMESTAMP, &origin.timestamp_ms)) {
-        struct error ignored;
-        origin.topic = headers_find(record->headers, RETRY_TOPIC);
-        origin.partition = (int32_t)partition;
-        if (topic_path_check(origin.topic, &ignored)) {
-            return origin;
-        }
-    }
-    return (struct origin){slice_of(record->topic), record->partition, record->offset,
-                           record->timestamp_ms};
+    struct origin origin;
+    origin_read(&origin, record, is_retry);
+    return origin;
 }
 
 static int32_t failure_read_attempt(const struct record *record, bool is_retry)
@@ -74,7 +85,7 @@ static int32_t failure_read_attempt(const struct record *record, bool is_retry)
 
 void failure_read_history(struct received *received, bool is_retry)
 {
-    received->origin = failure_read_origin(&received->record, is_retry);
+    origin_read(&received->origin, &received->record, is_retry);
     received->attempt = failure_read_attempt(&received->record, is_retry);
 }
 

@@ -62,18 +62,26 @@ static bool list_may_have(struct slice queues, const struct state_record *waitin
 
 /* What a commit says, or would say now. */
 struct verdict {
+    const struct partition *partition;
     struct position offset;
-    const struct finished *finished;
     struct slice queues;
 };
 
-/* A forwarded event is written by a worker that need not own its partition. */
-static bool verdict_is_handled(const struct verdict *verdict, const struct state_record *waiting)
+/* A commit says nothing of an event that was read in another topic, or an earlier one of its name.
+ */
+static bool verdict_is_handled(const struct verdict *verdict, struct state_entry entry,
+                               struct buffer *scratch)
 {
-    struct position offset = position_of_number(waiting->offset);
-    return !waiting->is_forwarded &&
-           (position_less(offset, verdict->offset) || finished_has(verdict->finished, offset)) &&
-           !list_may_have(verdict->queues, waiting);
+    const struct partition *partition = verdict->partition;
+    struct state_record waiting = state_record_of(entry.key, entry.value);
+    const struct record record = {.topic = partition->topic,
+                                  .offset = position_of_number(waiting.offset),
+                                  .timestamp_ms = waiting.timestamp_ms};
+    state_key_of_waiting(scratch, slice_of(partition->topic), &record, &partition->topic_id);
+    return slice_equal(entry.key, buffer_slice(scratch)) &&
+           (position_less(record.offset, verdict->offset) ||
+            finished_has(&partition->finished, record.offset)) &&
+           !list_may_have(verdict->queues, &waiting);
 }
 
 /* The copy does not wait for the log. If a removal is lost, the next owner makes it again. */
@@ -83,11 +91,7 @@ static int64_t queue_remove_handled(struct keyspace *keyspace, struct slice queu
     struct queue_place place = {0};
     for (int64_t count = 0;; count++) {
         struct state_entry entry = state_copy_queue_next(keyspace->log.copy, queue, &place);
-        if (entry.value.data == NULL) {
-            return count;
-        }
-        struct state_record waiting = state_record_of(entry.key, entry.value);
-        if (!verdict_is_handled(verdict, &waiting)) {
+        if (entry.value.data == NULL || !verdict_is_handled(verdict, entry, &keyspace->key)) {
             return count;
         }
         const struct change *removal =
@@ -106,8 +110,9 @@ void late_writes_remove(struct keyspace *keyspace, const struct partition_state 
         return;
     }
     const struct verdict verdict = {
+        .partition = partition,
         .offset = source->awaits_restore ? keyspace->inherited_offset : source->stored,
-        .finished = &partition->finished,
+
         .queues = buffer_from(list, 1),
     };
     struct list effects;

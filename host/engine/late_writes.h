@@ -1,7 +1,7 @@
 /* With no transactions, nothing keeps a former owner from writing a waiting event to the state log
- * after its successor has handled that event and later ones of its key. A commit is fenced, though.
- * So each lists the keys that have waiting events, and where those begin. Any other event that it
- * has settled is handled, and the next owner removes it from the log.
+ * after its successor has handled that event and later ones of its key. So each commit lists the
+ * keys that have waiting events, and where those begin. Any other event that it has settled is
+ * handled, and the next owner removes it from the log.
  *
  * The list is a byte for its format, which is 1, and then two varints for each queue: where its key
  * is placed among 2^21 partitions, and the offset of its first event. */

@@ -8,9 +8,28 @@ local list = require("support.list")
 local tablex = require("pl.tablex")
 
 describe("a broker with a low offset.metadata.max.bytes", function()
+  setup(function()
+    kafka.use(Broker.new({ "offset.metadata.max.bytes=600" }):start().address)
+  end)
+
+  it("still takes commits when the keys that wait do not fit", function()
+    local app = App.new()
+    local host = app:run [[
+      neap.subscribe { group = $group, topics = { $topic } }:on("*", function()
+        return neap.retry { delay = "1h" }
+      end)
+    ]]
+    app:send(events.numbered(120, function(n)
+      return { key = "k" .. n }
+    end))
+    app:wait_caught_up()
+    host:wait_for("a commit that counts them", function()
+      return kafka.commit_metadata(app.group, app.topic):find("waiting=120$")
+    end)
+  end)
+
   it("still takes commits, with as many finished records as fit, and none is lost", function()
     local COUNT = 10000
-    kafka.use(Broker.new({ "offset.metadata.max.bytes=600" }):start().address)
     local app = App.new()
     local script = [[
       neap.subscribe { group = $group, topics = { $topic }, ordering = "key", retry = "in_place",

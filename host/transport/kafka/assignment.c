@@ -144,8 +144,10 @@ static void assignment_take(struct kafka_consumer *consumer,
         rd_kafka_topic_partition_set_leader_epoch(entry, assigned->epoch);
         partitions[i] = &assigned->partition;
         if (committed != OFFSET_NONE) {
-            /* Given no number, the library first waits for any commit of its own. */
-            entry->offset = kafka_consumer_commits(consumer) ? RD_KAFKA_OFFSET_STORED : committed;
+            /* Given no number, the library first waits for any commit of its own. Only a member is
+             * sure that nobody else has committed since it asked. */
+            entry->offset =
+                kafka_consumer_joins_group(consumer) ? RD_KAFKA_OFFSET_STORED : committed;
         } else {
             entry->offset = start != OFFSET_NONE ? start : RD_KAFKA_OFFSET_BEGINNING;
         }

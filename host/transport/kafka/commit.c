@@ -211,8 +211,7 @@ bool commit_on_result(struct kafka_consumer *consumer, rd_kafka_resp_err_t code,
         }
         if (assigned && fault == RD_KAFKA_RESP_ERR_NO_ERROR) {
             commit_on_confirmed(consumer, assigned, entry);
-        } else if (assigned && fault == RD_KAFKA_RESP_ERR_OFFSET_METADATA_TOO_LARGE &&
-                   position_number(assigned->partition.finished.end) > entry->offset) {
+        } else if (assigned && fault == RD_KAFKA_RESP_ERR_OFFSET_METADATA_TOO_LARGE) {
             commit_on_too_large(consumer, assigned, entry->metadata_size);
         } else if (assigned && fault == RD_KAFKA_RESP_ERR_UNKNOWN_MEMBER_ID) {
             is_member = false;

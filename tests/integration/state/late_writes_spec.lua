@@ -107,6 +107,19 @@ describe("a former owner's late write", function()
     third:wait_report { done = true, id = "b1" }
   end)
 
+  it("still runs if its event came from an earlier topic of that name", function()
+    local app = App.new()
+    local first = app:run(SCRIPT)
+    send(app, "a1 soon")
+    local late = read_log(app)
+    app:open("soon")
+    wait_waiting(app, first, 0)
+    first:stop()
+    late[1].key = late[1].key:gsub("^(w/[^/]+/)[^/]+", "%1another-id")
+    kafka.produce(app.group .. ".__state", late)
+    app:run(SCRIPT):wait_report { done = true, id = "a1" }
+  end)
+
   it("is not suspected when more keys wait than a commit can list", function()
     local app = App.new()
     local first = app:run(SCRIPT)

@@ -37,7 +37,7 @@ describe("topics that move between two brokers", function()
     local hosts = { app:run(SCRIPT, options), app:run(SCRIPT, options) }
     local producer = pulsar.spawn_producer(app.topic)
 
-    local began, sent, owners = wait.now(), 0, {}
+    local began, sent = wait.now(), 0
     local function feed()
       while sent < (wait.now() - began) * EVENTS_PER_SECOND do
         sent = sent + 1
@@ -45,18 +45,18 @@ describe("topics that move between two brokers", function()
         producer:write(("k%d\t%s\n"):format(sent % KEYS, json.encode(event)))
       end
     end
-    for move = 0, MOVES - 1 do
+    -- A bundle does not always go where it is sent, so the moves go on until enough have counted.
+    local move, changes, owner = 0, 0, owner_of(app.topic)
+    while move < MOVES or changes < MOVES / 4 - 1 do
+      assert.is_true(move < 4 * MOVES, "its owner changed only " .. changes .. " times")
       local bundles = pulsar_cluster.BUNDLES
       local broker = math.floor(move / #bundles) % 2 + 1
       local _, status = pulsar.try("PUT", cluster:move_path(bundles[move % #bundles + 1], broker))
       assert.is_true(status == 204 or status == 412, status) -- That is, it is there already.
       wait.spin(2, feed)
-      table.insert(owners, owner_of(app.topic))
+      local now = owner_of(app.topic)
+      move, changes, owner = move + 1, changes + (now == owner and 0 or 1), now
     end
-    local changes = #tablex.filter(tablex.range(2, MOVES), function(i)
-      return owners[i] ~= owners[i - 1]
-    end)
-    assert.is_true(changes >= MOVES / 4 - 1, "its owner changed only " .. changes .. " times")
     producer.stdin:shutdown()
     assert.equal(0, producer:wait())
     app:wait_caught_up()
@@ -84,6 +84,6 @@ describe("topics that move between two brokers", function()
       assert.equal(0, host:ready():status().workers[1].restarts)
       assert.same({}, host:logs(nil, "error"))
     end
-    print(("# %d events, %d moves, %d repeats"):format(sent, MOVES, #records - sent))
+    print(("# %d events, %d moves, %d repeats"):format(sent, move, #records - sent))
   end)
 end)

@@ -1,7 +1,7 @@
 -- On several brokers, librdkafka can keep writing to the old leaders of a topic that was replaced.
 
 local App = require("support.app")
-local cluster = require("chaos.cluster")
+local cluster = require("chaos.kafka_cluster")
 local events = require("support.events")
 local kafka = require("support.kafka")
 local uv = require("luv")

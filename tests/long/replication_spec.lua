@@ -6,21 +6,34 @@ local kafka = require("support.kafka")
 local scratch = require("support.scratch")
 local wait = require("support.wait")
 
+-- One group has durable retries, and the other a state log.
+local SCRIPT = [[
+  neap.subscribe { group = $group, topics = $topic, retry = "durable" }:on("*", function() end)
+  neap.subscribe { group = $group .. ".ordered", topics = $topic }:on("*", function()
+    return neap.retry { delay = "1h" }
+  end)
+]]
+
+local function run(app, flags)
+  app.state = app.group .. ".ordered.__state"
+  local host = app:run(SCRIPT, { flags = flags })
+  app:send { { id = "1", key = "k" } }
+  kafka.wait_caught_up(app.group .. ".ordered", app.topic)
+  return host
+end
+
 describe("--replication-factor 1", function()
   it("lowers min.insync.replicas for the topics that neap creates", function()
     local broker = Broker.new({ "min.insync.replicas=2" }):start()
     kafka.use(broker.address)
 
     local app = App.new { partitions = false }
-    app:run(
-      [[ neap.subscribe { group = $group, topics = { $topic } }:on("*", function() end) ]],
-      { flags = { ["replication-factor"] = 1 } }
-    )
+    run(app, { ["replication-factor"] = 1 })
     local function minimum(topic)
       return kafka.describe(topic).config["min.insync.replicas"]
     end
     assert.equal("2", minimum(app:add_topic("theirs")))
-    for _, name in ipairs { "topic", "retry_topic", "schedules", "history" } do
+    for _, name in ipairs { "topic", "retry_topic", "state", "schedules", "history" } do
       assert.equal("1", minimum(app[name]), name)
     end
   end)
@@ -30,10 +43,10 @@ describe("on a cluster whose default is one replica, neap's own topics", functio
   local function assert_replicas(replicas, in_sync, flags)
     local app = App.new()
     app.parking, app.control = app.schedules .. ".__deadletter", app.schedules .. ".__control"
-    local script = [[ neap.subscribe { group = $group, topics = $topic }:on("*", function() end) ]]
-    local host = app:run(script, { flags = flags })
+    local host = run(app, flags)
     for _, name in ipairs {
       "retry_topic",
+      "state",
       "dead_letter_topic",
       "schedules",
       "history",

@@ -16,6 +16,7 @@ enum {
     /* Timers are monotonic and due times are not. This bounds how long a step goes unnoticed. */
     CLOCK_CHECK_MS = 1000,
     DRAIN_COMMIT_MS = 3000,
+    REPLAY_CHECK_MS = 20,
     RECEIPTS_AT_ONCE = 1000,
 };
 
@@ -78,6 +79,7 @@ static void keyspace_open_due(struct keyspace *keyspace)
     keyspace->has_due = true;
     if (keyspace->engine->transaction == NULL) {
         late_writes_remove(keyspace, keyspace_source_of(keyspace->sources.next));
+        keyspace->replay_end = state_copy_progress(keyspace->log.copy)->waiting_end;
     }
     keyspace->waiting_count = state_copy_progress(keyspace->log.copy)->waiting_count;
     keyspace_init_state(keyspace, &keyspace->due,
@@ -117,6 +119,20 @@ static bool keyspace_has_position(const struct keyspace *keyspace)
     return false;
 }
 
+/* With no transactions, the log may be ahead of the commit. The records in between come again, and
+ * must be in their lanes before a waiting event is, or it could overtake an earlier one of its key.
+ */
+static bool keyspace_awaits_replay(struct keyspace *keyspace)
+{
+    if (keyspace->replay_end > 0) {
+        const struct partition_state *source = keyspace_source_of(keyspace->sources.next);
+        if (partition_state_has_admitted(source, position_of_number(keyspace->replay_end))) {
+            keyspace->replay_end = 0;
+        }
+    }
+    return keyspace->replay_end > 0;
+}
+
 static void keyspace_load_due(struct keyspace *keyspace)
 {
     struct loop *loop = keyspace->review.loop;
@@ -124,6 +140,10 @@ static void keyspace_load_due(struct keyspace *keyspace)
     int64_t now_ms = loop_wall_ms(loop);
     if (transaction && !keyspace_has_position(keyspace)) {
         timer_start(&keyspace->review, CLOCK_CHECK_MS);
+        return;
+    }
+    if (keyspace_awaits_replay(keyspace)) {
+        timer_start(&keyspace->review, REPLAY_CHECK_MS);
         return;
     }
     int64_t due_ms = waiting_load_due(keyspace, now_ms);

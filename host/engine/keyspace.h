@@ -41,6 +41,7 @@ struct keyspace {
 
     /* These are waiting's. */
     int64_t waiting_count; /* Committed, as the log's copy has it. */
+    int64_t replay_end;    /* The source must be read up to here before any is loaded, or else 0. */
     struct table holds;
     struct list flowing_holds;
 

@@ -67,8 +67,7 @@ struct verdict {
     struct slice queues;
 };
 
-/* A commit says nothing of an event that was read in another topic, or an earlier one of its name.
- */
+/* A commit says nothing of an event from another topic, or an earlier one of its name. */
 static bool verdict_is_handled(const struct verdict *verdict, struct state_entry entry,
                                struct buffer *scratch)
 {
@@ -112,7 +111,6 @@ void late_writes_remove(struct keyspace *keyspace, const struct partition_state 
     const struct verdict verdict = {
         .partition = partition,
         .offset = source->awaits_restore ? keyspace->inherited_offset : source->stored,
-
         .queues = buffer_from(list, 1),
     };
     struct list effects;

@@ -121,6 +121,15 @@ static void partition_state_admit(struct partition_state *state)
     }
 }
 
+bool partition_state_has_admitted(const struct partition_state *state, struct position end)
+{
+    if (!list_is_empty(&state->unadmitted)) {
+        return !position_less(CONTAINER_OF(state->unadmitted.next, struct job, link)->entry.offset,
+                              end);
+    }
+    return !position_less(state->window.end, end) || state->read_until_ms == INT64_MAX;
+}
+
 inline struct job *partition_state_add_job(struct partition_state *state,
                                            const struct record *record, struct position position)
 {

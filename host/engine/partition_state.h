@@ -83,6 +83,9 @@ static inline bool partition_state_is_full(const struct partition_state *state)
     return state->phase == PARTITION_ACTIVE && (state->is_paused || state->held_count > 0);
 }
 
+/* Whether each record below `end` has entered its lane, or the partition has no more. */
+bool partition_state_has_admitted(const struct partition_state *state, struct position end);
+
 /* These take in the consumer's callbacks of the same names. */
 void partition_state_on_record(struct partition_state *state, const struct record *record);
 void partition_state_on_end(struct partition_state *state, struct position end_offset);

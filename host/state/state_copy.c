@@ -20,7 +20,7 @@
 #include "transport/placement.h"
 
 enum {
-    LAYOUT = 1,
+    LAYOUT = 2,
     /* A longer key is named by its start and its digest, and is kept in front of its value. */
     NAME_PLAIN_BYTES_MAX = 400,
     NAME_DIGESTED_BYTES = NAME_PLAIN_BYTES_MAX + SHA256_DIGEST_LENGTH,
@@ -378,6 +378,11 @@ static void queue_change(struct state_copy *copy, struct slice key, struct slice
         store_delete(copy->store, name_slice(&entry));
     }
     topic_count_add(copy, waiting.name, adds ? 1 : -1);
+    if (copy->progress.waiting_count == 0) {
+        copy->progress.waiting_end = 0;
+    } else if (adds && waiting.offset >= copy->progress.waiting_end) {
+        copy->progress.waiting_end = waiting.offset + 1;
+    }
     if (changes_head) {
         due_set(copy, queue_first(copy), true);
     }

@@ -18,6 +18,7 @@ struct state_progress {
     int64_t timer_count;
     int64_t unhandled_count; /* Timers that have been set aside for want of a handler. */
     int64_t waiting_count;
+    int64_t waiting_end; /* Above the offset at which each of those was read. */
 };
 
 struct state_copy_spec {

@@ -171,9 +171,10 @@ static bool state_record_is_sound(const struct state_record *record)
     const int64_t time_ms_max = INT64_MAX / 4; /* So that sums of times cannot overflow. */
     bool has_json = record->kind == STATE_VALUE || record->kind == STATE_TIMER;
     return record->time_ms >= 0 && record->time_ms < time_ms_max && record->ttl_ms >= 0 &&
-           record->ttl_ms < time_ms_max && record->offset >= 0 && record->rank >= 0 &&
-           record->rank < INT64_MAX && record->attempt >= 0 && record->attempt <= INT32_MAX &&
-           (!has_json || record->data.data) && headers_are_whole(record->headers) &&
+           record->ttl_ms < time_ms_max && record->offset >= 0 && record->offset < INT64_MAX &&
+           record->rank >= 0 && record->rank < INT64_MAX && record->attempt >= 0 &&
+           record->attempt <= INT32_MAX && (!has_json || record->data.data) &&
+           headers_are_whole(record->headers) &&
            (record->kind != STATE_CHECKPOINT || gaps_read(record, NULL) != SIZE_MAX);
 }
 

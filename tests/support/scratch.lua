@@ -31,7 +31,7 @@ end
 function M.folder(files, parent)
   local root = assert(uv.fs_mkdtemp((parent or uv.os_tmpdir()) .. "/neap-test-XXXXXX"))
   cleanup.defer(function()
-    os.execute(("chmod -R u+w '%s' && rm -rf '%s'"):format(root, root))
+    os.execute(("chmod -Rf u+w '%s'; rm -rf '%s'"):format(root, root))
   end)
   for name, text in pairs(files or {}) do
     M.write(root .. "/" .. name, text)

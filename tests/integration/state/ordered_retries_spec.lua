@@ -153,6 +153,26 @@ describe("ordered retries", function()
     assert.same({ "a0", "a1", "a2", "a3" }, done(second, "a"))
   end)
 
+  it("do not overtake earlier records that come again, however late those come", function()
+    local app = App.new()
+    local busy = script():gsub('if event.type == "bad"', 'if ctx.key == "x" then return end %0')
+    local first = app:run(busy)
+    app:send(events.numbered(15000, function()
+      return { key = "x" }
+    end))
+    app:send { { id = "a0", key = "a" } }
+    app:send(ONE_BAD_KEY)
+    app:wait_caught_up()
+    first:stop()
+
+    kafka.commit(app.group, app.topic, 0)
+    app:open("mend")
+    local second = app:run(busy)
+    app:wait_caught_up()
+    wait_waiting(app, second, 0)
+    assert.same({ "a0", "a1", "a2", "a3" }, done(second, "a"))
+  end)
+
   it("wait for a record that is being written between two that are in the log", function()
     local app = App.new()
     local once = [[

@@ -61,14 +61,14 @@ static bool list_may_have(struct slice queues, const struct state_record *waitin
 /* ---- Removing ---- */
 
 /* What a commit says, or would say now. */
-struct verdict {
+struct late_verdict {
     const struct partition *partition;
     struct position offset;
     struct slice queues;
 };
 
 /* A commit says nothing of an event from another topic, or an earlier one of its name. */
-static bool verdict_is_handled(const struct verdict *verdict, struct state_entry entry,
+static bool verdict_is_handled(const struct late_verdict *verdict, struct state_entry entry,
                                struct buffer *scratch)
 {
     const struct partition *partition = verdict->partition;
@@ -85,7 +85,7 @@ static bool verdict_is_handled(const struct verdict *verdict, struct state_entry
 
 /* The copy does not wait for the log. If a removal is lost, the next owner makes it again. */
 static int64_t queue_remove_handled(struct keyspace *keyspace, struct slice queue,
-                                    const struct verdict *verdict, struct list *effects)
+                                    const struct late_verdict *verdict, struct list *effects)
 {
     struct queue_place place = {0};
     for (int64_t count = 0;; count++) {
@@ -108,7 +108,7 @@ void late_writes_remove(struct keyspace *keyspace, const struct partition_state 
     if (list->size == 0 || list->data[0] != LIST_FORMAT) {
         return;
     }
-    const struct verdict verdict = {
+    const struct late_verdict verdict = {
         .partition = partition,
         .offset = source->awaits_restore ? keyspace->inherited_offset : source->stored,
         .queues = buffer_from(list, 1),

@@ -109,6 +109,12 @@ function App:wait_caught_up(seconds)
   self.broker.wait_caught_up(self.group, self.topic, seconds)
 end
 
+function App:wait_waiting(host, count)
+  host:wait_partition(self.topic, 0, count .. " waiting events", function(partition)
+    return partition.waiting == count
+  end)
+end
+
 function App:wait_dead_letters(count)
   return self.broker.wait_records(self.dead_letter_topic, count)
 end

@@ -36,12 +36,6 @@ local function wait_done(host, count)
   end)
 end
 
-local function wait_waiting(app, host, count)
-  host:wait_partition(app.topic, 0, count .. " waiting events", function(partition)
-    return partition.waiting == count
-  end)
-end
-
 local ONE_BAD_KEY = {
   { id = "a1", key = "a", type = "bad" },
   { id = "b1", key = "b" },
@@ -75,7 +69,7 @@ describe("ordered retries", function()
       wait_done(host, 5)
       assert.same({ "a1", "a2", "a3" }, done(host, "a"))
       assert.same({ 0, 2, 4 }, list.pluck(host:reports { done = true, key = "a" }, "offset"))
-      wait_waiting(app, host, 0)
+      app:wait_waiting(host, 0)
       assert.equal("compact", kafka.describe(app.group .. ".__state").config["cleanup.policy"])
     end)
   end
@@ -90,7 +84,7 @@ describe("ordered retries", function()
       end)
     ]]
     app:send { { id = "a1", key = "a", type = "bad" } }
-    wait_waiting(app, host, 1)
+    app:wait_waiting(host, 1)
     app:send { { id = "b1", key = "b" } }
     host:wait_partition(app.topic, 0, "b1 has come", function(partition)
       return partition.open == 1 or #done(host) > 0
@@ -149,7 +143,7 @@ describe("ordered retries", function()
     app:wait_caught_up()
     app:open("mend")
     wait_done(second, 6)
-    wait_waiting(app, second, 0)
+    app:wait_waiting(second, 0)
     assert.same({ "a0", "a1", "a2", "a3" }, done(second, "a"))
   end)
 
@@ -169,7 +163,7 @@ describe("ordered retries", function()
     app:open("mend")
     local second = app:run(busy)
     app:wait_caught_up()
-    wait_waiting(app, second, 0)
+    app:wait_waiting(second, 0)
     assert.same({ "a0", "a1", "a2", "a3" }, done(second, "a"))
   end)
 
@@ -192,7 +186,7 @@ describe("ordered retries", function()
     kafka.commit(app.group, app.topic, 0)
     local second = app:run(once, { properties = { ["linger.ms"] = 5000 } })
     app:wait_caught_up()
-    wait_waiting(app, second, 0)
+    app:wait_waiting(second, 0)
     local ids = done(second, "a")
     assert.same({ "a2", "a3" }, { ids[#ids - 1], ids[#ids] })
   end)
@@ -234,7 +228,7 @@ describe("ordered retries", function()
     local app = App.new()
     local first = app:run(script())
     app:send(ONE_BAD_KEY)
-    wait_waiting(app, first, 3)
+    app:wait_waiting(first, 3)
     first:stop()
     kafka.delete_topic(app.group .. ".__state")
     assert.equal(3, app:run(script()):wait_log("waiting events were deleted", "error").events)

@@ -18,6 +18,7 @@ struct topic_request {
     struct properties overrides;
     bool tried_to_create;
     bool tried_to_grow;
+    bool has_grown; /* The controller says so, but a broker may not know it yet. */
     struct topic_config wanted;
     struct topic_offer offer;
     struct error refusal; /* The cluster's words for the first offer that it refused. */
@@ -333,11 +334,22 @@ static void topic_alter(struct topic_request *topic)
     rd_kafka_ConfigResource_destroy(resource);
 }
 
-/* Whatever the answer, the asker learns how many partitions there are. */
+/* If it is refused, the asker learns how many partitions there are. Another host may have been
+ * first. */
 static bool topic_on_grown(struct kafka_request *request, rd_kafka_event_t *result)
 {
-    (void)result;
-    return topic_describe(topic_request_of(request));
+    struct topic_request *topic = topic_request_of(request);
+    size_t count = 0;
+    const rd_kafka_topic_result_t **answers =
+        request_succeeded(result, &(struct error){0})
+            ? rd_kafka_CreatePartitions_result_topics(result, &count)
+            : NULL;
+    if (count == 1) {
+        const char *refusal = rd_kafka_topic_result_error_string(answers[0]);
+        topic->has_grown = rd_kafka_topic_result_error(answers[0]) == RD_KAFKA_RESP_ERR_NO_ERROR ||
+                           (refusal && strstr(refusal, "already has"));
+    }
+    return topic_describe(topic);
 }
 
 static bool topic_grow(struct topic_request *topic)
@@ -407,6 +419,11 @@ static bool topic_on_described(struct topic_question *question, rd_kafka_event_t
             if (topic->spec.mode == TOPIC_GROW && topic->info.partitions < topic->spec.partitions &&
                 !topic->tried_to_grow && topic->request.kafka->cluster == CLUSTER_REAL) {
                 return topic_grow(topic);
+            }
+            if (topic->has_grown && topic->info.partitions < topic->spec.partitions) {
+                error_set(&err, ERROR_UNAVAILABLE,
+                          "the topic %s does not have its new partitions yet", topic->name);
+                return topic_fail(topic, &err);
             }
             if (count > 0) {
                 rd_kafka_TopicPartitionInfo_replicas(partitions[0], &count);

@@ -407,7 +407,8 @@ describe("exactly once", function()
     local function wait_fault(host, pattern)
       assert.matches(pattern, host:wait_log("computes nothing wrong").cause)
       host:wait_status("the fault", function(status)
-        return not status.ready and status.workers[1].subscriptions[1].error
+        local subscription = status.workers[1] and status.workers[1].subscriptions[1]
+        return not status.ready and subscription and subscription.error
       end)
     end
 

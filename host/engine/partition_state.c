@@ -422,8 +422,9 @@ static void partition_state_on_deadline(void *data)
     if (state->phase == PARTITION_CONFIRMING) {
         /* Nothing can be committed while the group waits for another member to drain, which may
          * take as long as we were given. A revoked partition is itself what the group waits for. */
-        if (!state->partition->is_revoked &&
-            loop_now_ms(state->deadline.loop) < state->drain_by_ms) {
+        int64_t now_ms = loop_now_ms(state->deadline.loop);
+        if (!state->partition->is_revoked && now_ms < state->drain_by_ms &&
+            now_ms < state->release_by_ms) {
             partition_state_log_wait(state->engine);
             partition_state_await_commit(state);
         } else {

@@ -10,12 +10,6 @@ enum { LIST_FORMAT = 1, LIST_QUEUES_MAX = 128, KEY_PLACES = 1 << 21 };
 
 /* ---- The list ---- */
 
-static void list_append_number(struct buffer *list, int64_t number)
-{
-    char bytes[WIRE_VARINT_BYTES_MAX];
-    buffer_append(list, (struct slice){bytes, wire_put_varint(bytes, (uint64_t)number)});
-}
-
 /* Returns false if there are too many, or the copy has failed. */
 static bool list_append_queues(struct buffer *list, struct state_partition *log)
 {
@@ -27,8 +21,8 @@ static bool list_append_queues(struct buffer *list, struct state_partition *log)
             break;
         }
         struct state_record waiting = state_record_of(first.key, first.value);
-        list_append_number(list, placement_of_key(waiting.key, KEY_PLACES));
-        list_append_number(list, waiting.offset);
+        wire_append_bare_varint(list, (uint64_t)placement_of_key(waiting.key, KEY_PLACES));
+        wire_append_bare_varint(list, (uint64_t)waiting.offset);
     }
     buffer_free(&cursor);
     return count <= LIST_QUEUES_MAX && state_partition_is_sound(log);

@@ -217,10 +217,8 @@ void state_record_set_finished(struct state_record *checkpoint, const struct fin
     scratch->size = 0;
     for (size_t i = finished_count_below(finished, position_of_number(next)); i < finished->count;
          i++) {
-        char bytes[WIRE_VARINT_BYTES_MAX];
         int64_t offset = position_number(finished->open[i]);
-        buffer_append(scratch,
-                      (struct slice){bytes, wire_put_varint(bytes, (uint64_t)(offset - next))});
+        wire_append_bare_varint(scratch, (uint64_t)(offset - next));
         next = offset + 1;
     }
     checkpoint->end = position_number(position_max(finished->end, position_of_number(next)));

@@ -150,6 +150,12 @@ WIRE_INLINE bool wire_next_varint(struct slice *rest, uint32_t number, uint64_t 
 /* Writes a varint with no tag, where there is room for the longest. Returns the bytes written. */
 size_t wire_put_varint(char *at, uint64_t value);
 
+static inline void wire_append_bare_varint(struct buffer *out, uint64_t value)
+{
+    char bytes[WIRE_VARINT_BYTES_MAX];
+    buffer_append(out, (struct slice){bytes, wire_put_varint(bytes, value)});
+}
+
 /* A negative int32 or int64 is given sign-extended. */
 void wire_append_varint(struct buffer *out, uint32_t number, uint64_t value);
 void wire_append_bytes(struct buffer *out, uint32_t number, struct slice bytes);

@@ -9,11 +9,9 @@
 
 static void note_append(struct buffer *bytes, struct position *last, struct position position)
 {
-    char digits[2 * WIRE_VARINT_BYTES_MAX];
     int64_t base = position.segment == last->segment ? last->index : 0;
-    size_t size = wire_put_varint(digits, (uint64_t)(position.segment - last->segment));
-    size += wire_put_varint(digits + size, (uint64_t)(position.index - base));
-    buffer_append(bytes, (struct slice){digits, size});
+    wire_append_bare_varint(bytes, (uint64_t)(position.segment - last->segment));
+    wire_append_bare_varint(bytes, (uint64_t)(position.index - base));
     *last = position;
 }
 

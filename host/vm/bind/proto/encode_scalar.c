@@ -218,15 +218,9 @@ static bool read_bits(struct proto_encoder *encoder, const struct schema_field *
     }
 }
 
-static void append_varint(struct buffer *out, uint64_t value)
-{
-    char varint[WIRE_VARINT_BYTES_MAX];
-    buffer_append(out, (struct slice){varint, wire_put_varint(varint, value)});
-}
-
 void proto_encode_tag(struct buffer *out, uint32_t number, enum wire_type type)
 {
-    append_varint(out, (uint64_t)number << WIRE_TYPE_BITS | type);
+    wire_append_bare_varint(out, (uint64_t)number << WIRE_TYPE_BITS | type);
 }
 
 void proto_encode_bits(struct buffer *out, const struct schema_field *field, uint64_t bits,
@@ -258,7 +252,7 @@ void proto_encode_bits(struct buffer *out, const struct schema_field *field, uin
         proto_encode_tag(out, field->number, type);
     }
     if (type == WIRE_VARINT) {
-        append_varint(out, bits);
+        wire_append_bare_varint(out, bits);
     } else {
         bits = htole64(bits);
         buffer_append(out, (struct slice){(const char *)&bits, type == WIRE_FIXED64 ? 8 : 4});

@@ -286,6 +286,14 @@ static void attempt_detach(struct job *job)
     job->abandon = NULL;
 }
 
+/* One that the state log has keeps its place in its lane, and ends with the batch. Were it settled
+ * before an earlier record of its key, a crash could repeat that one and pass over this one. */
+static bool job_leaves_batch(const struct job *job)
+{
+    return job->exclusion != EXCLUDED_NOT && job->exclusion != EXCLUDED_SPENT &&
+           job->exclusion != EXCLUDED_BEHIND;
+}
+
 static void attempt_skip_excluded(void *data)
 {
     struct attempt *attempt = data;
@@ -296,7 +304,7 @@ static void attempt_skip_excluded(void *data)
     }
     for (size_t i = 0; i < attempt->size; i++) {
         struct job *job = attempt->jobs[i];
-        if (job && job->exclusion != EXCLUDED_NOT) {
+        if (job && job_leaves_batch(job)) {
             attempt->jobs[i] = NULL;
             attempt_detach(job);
             job_skip_excluded(job);
@@ -423,8 +431,8 @@ void attempt_finish(struct attempt *attempt, const struct outcome *outcomes)
     bool any_acked = false;
     for (size_t i = 0; i < attempt->size; i++) {
         struct job *job = attempt->jobs[i];
-        if (job && i > 0 &&
-            waiting_concerns(job)) { /* An earlier event of its key may have failed. */
+        /* An earlier event of its key may have failed. */
+        if (job && i > 0 && job->exclusion == EXCLUDED_NOT && waiting_concerns(job)) {
             job->exclusion = job_exclusion_for_turn(job);
         }
         if (job && job->exclusion != EXCLUDED_NOT) {

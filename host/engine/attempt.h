@@ -51,7 +51,7 @@ void attempt_skip(struct job *job, const struct outcome *outcome);
 
 /* ---- For the handler ---- */
 
-/* NULL once the record has been excluded, and the handler has first waited. */
+/* May be NULL once the record has been excluded, and the handler has first waited. */
 const struct received *attempt_record(const struct attempt *attempt, size_t index);
 
 /* Reads one event of a batch, or returns false for a record that is none, which is then excluded.

@@ -267,6 +267,13 @@ static bool job_is_alone(const struct job *job)
     return job->received.record.key.size == 0 || job->engine->spec->ordering == ORDERING_NONE;
 }
 
+/* After a crash, records come again that are older than some or all of their queue. */
+static bool job_precedes(const struct job *job, struct queue_place place)
+{
+    return job->engine->transaction == NULL &&
+           (uint64_t)position_number(job->received.record.offset) + 1 < place.rank;
+}
+
 static struct slice job_log_key(const struct job *job, struct buffer *key)
 {
     state_key_of_waiting(key, job->received.origin.topic, &job->received.record,
@@ -301,10 +308,7 @@ enum turn waiting_turn(const struct job *job)
     if (!state_partition_is_sound(&keyspace->log)) {
         return TURN_LATER;
     }
-    /* After a crash, records come again that are older than the queue, or that it has already. */
-    bool is_older = keyspace->engine->transaction == NULL && (!hold || hold->write_count == 0) &&
-                    (uint64_t)position_number(job->received.record.offset) + 1 < first.rank;
-    if (!is_held || is_older) {
+    if (!is_held || ((!hold || hold->write_count == 0) && job_precedes(job, first))) {
         return TURN_RUN;
     }
     struct slice key = job_log_key(job, &keyspace->key);
@@ -332,8 +336,9 @@ void waiting_let_ahead(struct job *job)
         hold_load(hold);
     }
     LIST_EACH (link, &hold->unfinished) {
-        if (logged_at(link)->job->state == JOB_WAITING) {
-            job_move_ahead(logged_at(link)->job, job, &keyspace->lanes);
+        const struct logged *logged = logged_at(link);
+        if (logged->job->state == JOB_WAITING && !job_precedes(job, logged->place)) {
+            job_move_ahead(logged->job, job, &keyspace->lanes);
         }
     }
     if (job_ahead(job) == NULL) {

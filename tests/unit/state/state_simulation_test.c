@@ -10,37 +10,13 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "base/file.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "consume/subscription.h"
 #include "engine/keyed_state.h"
 #include "engine/timers.h"
-#include "produce/control_topic.h"
-#include "produce/publisher.h"
-#include "runtime/settings.h"
-#include "support/simulated_kafka.h"
-#include "transport/memory/memory.h"
+#include "support/simulated_workers.h"
 
 enum { KEYS = 8, EVENTS = 600, EVENT_MS = 25, CALM_MS = 60000, SEEDS = 40 };
-
-struct worker {
-    struct settings settings;
-    struct runtime runtime;
-    struct notifier notifier;
-    struct subscription *subscription;
-    struct timer on_change;
-    bool must_wipe;
-};
-
-static struct {
-    char folder[32];
-    struct transport *memory; /* For the control topic. */
-    struct publisher *memory_publisher;
-    struct control_topic *control;
-    struct worker workers[SIM_CLIENTS];
-    bool is_over;
-} rig;
 
 /* ---- The handler. An event's value is its number. It counts, and emits "NUMBER COUNT". ---- */
 
@@ -101,76 +77,18 @@ static void handler_cancel(struct attempt *attempt)
     free(attempt->task);
 }
 
-/* ---- Workers ---- */
+/* ---- A run ---- */
 
-static void worker_subscribe(struct worker *worker)
+static void describe(struct subscription_spec *spec)
 {
-    static struct handler handler = {handler_start, handler_cancel};
-    struct subscription_spec spec = {
-        .group = memory_strdup("g"),
-        .topics = (char **)memory_zeroed(2, sizeof(char *)),
-        .topic_count = 2,
-        .engine = {.reading.codec = &codec_raw,
-                   .ordering = ORDERING_KEY,
-                   .concurrency = 4,
-                   .retries_in_log = true,
-                   .is_transactional = true,
-                   .has_state = true},
-    };
-    spec.topics[0] = memory_strdup("left");
-    spec.topics[1] = memory_strdup("right");
-    properties_set(&spec.engine.timers, "t", "");
-    worker->subscription = subscription_open(&worker->runtime, &spec, &handler, &worker->on_change);
-}
-
-static void worker_on_change(void *data)
-{
-    struct worker *worker = data;
-    if (worker->subscription == NULL || !subscription_is_stopped(worker->subscription)) {
-        return;
-    }
-    subscription_free(worker->subscription);
-    worker->subscription = NULL;
-    sim.clients[worker - rig.workers].is_dead = false;
-    if (worker->must_wipe && worker->settings.copies_dir) {
-        folder_remove(worker->settings.copies_dir);
-    }
-    if (!rig.is_over) {
-        worker_subscribe(worker);
-    }
-}
-
-static void worker_start(int index)
-{
-    struct worker *worker = &rig.workers[index];
-    sim_client_init(&sim.clients[index]);
-    worker->settings = (struct settings){
-        .host_id = index + 1,
-        .state_dir = rig.folder,
-        /* A copy that is kept would have the checkpoints that its owner wrote. */
-        .copies_dir = sim.hides_checkpoints ? NULL : memory_printf("%s/%d", rig.folder, index),
-        .drain_timeout_ms = 400,
-        .create_topics = true,
-    };
-    worker->runtime = (struct runtime){
-        .loop = sim.loop,
-        .settings = &worker->settings,
-        .metrics = metrics_new(),
-        .notifier = &worker->notifier,
-        .transport = &sim.clients[index].main.transport,
-        .control = rig.control,
-    };
-    worker->runtime.publisher =
-        publisher_new(sim.loop, worker->runtime.transport, &worker->settings);
-    timer_init(&worker->on_change, sim.loop, worker_on_change, worker);
-    worker_subscribe(worker);
+    spec->topics[spec->topic_count++] = memory_strdup("right");
+    spec->engine.is_transactional = spec->engine.has_state = true;
+    properties_set(&spec->engine.timers, "t", "");
 }
 
 static void disturb(void)
 {
     int64_t index = sim_roll(SIM_CLIENTS);
-    struct sim_client *client = &sim.clients[index];
-    struct worker *worker = &rig.workers[index];
     switch (sim_roll(6)) {
     case 0:
         sim.turn++;
@@ -179,28 +97,14 @@ static void disturb(void)
         memset(sim.offsets, 0, sizeof sim.offsets);
         break;
     case 2:
-        subscription_stop(worker->subscription);
+        subscription_stop(rig.workers[index].subscription);
         break;
     case 3:
-        client->is_dead = true;
-        worker->must_wipe = sim_roll(2);
-        sim_evict(client);
-        subscription_stop_within(worker->subscription, 0);
+        worker_crash(index);
         break;
     default:
-        client->deaf_until_ms = sim_now_ms() + sim_roll(2000);
-        sim_evict(client);
+        worker_evict(index);
     }
-}
-
-/* ---- A run ---- */
-
-static void run_for(int64_t duration_ms)
-{
-    int64_t until_ms = sim_now_ms() + duration_ms;
-    while (loop_fire_next(sim.loop, until_ms)) {
-    }
-    loop_skip_to(sim.loop, until_ms);
 }
 
 /* What a reader of committed records has seen so far. */
@@ -240,63 +144,17 @@ static struct tally tally_output(void)
     return tally;
 }
 
-static void on_closed(void *data)
-{
-    (void)data;
-}
-
-static void rig_free(void)
-{
-    rig.is_over = true;
-    for (int i = 0; i < SIM_CLIENTS; i++) {
-        subscription_stop(rig.workers[i].subscription);
-    }
-    run_for(10000);
-    control_topic_stop(rig.control, on_closed, NULL);
-    for (int i = 0; i < SIM_CLIENTS; i++) {
-        assert_null(rig.workers[i].subscription);
-        publisher_free(rig.workers[i].runtime.publisher);
-        metadata_free(rig.workers[i].runtime.transport);
-        metrics_free(rig.workers[i].runtime.metrics);
-        free(rig.workers[i].settings.copies_dir);
-    }
-    run_for(100);
-    control_topic_free(rig.control);
-    publisher_free(rig.memory_publisher);
-    transport_close(rig.memory, on_closed, NULL);
-    run_for(100);
-    sim_free();
-    loop_free(sim.loop);
-    folder_remove(rig.folder);
-}
-
 /* Returns how many promises were broken. */
 static int simulate(uint64_t seed, bool ignores_generations, bool hides_checkpoints)
 {
-    static const struct settings memory_settings = {.partitions = 1};
+    static struct handler handler = {handler_start, handler_cancel};
     memset(&sim, 0, sizeof sim);
-    memset(&rig, 0, sizeof rig);
     sim.random = seed;
     sim.ignores_generations = ignores_generations;
     sim.hides_checkpoints = hides_checkpoints;
-    sim.loop = loop_new_virtual(INT64_C(1800000000000));
-    (void)snprintf(rig.folder, sizeof rig.folder, "/tmp/neap-state-XXXXXX");
-    assert_non_null(mkdtemp(rig.folder));
-    rig.memory = memory_driver.open(sim.loop, &memory_settings, &(struct error){0});
-    rig.memory_publisher = publisher_new(sim.loop, rig.memory, &memory_settings);
-    rig.control = control_topic_new(sim.loop, rig.memory, rig.memory_publisher,
-                                    &(struct topic_spec){.name = "control"});
-    for (int i = 0; i < SIM_CLIENTS; i++) {
-        worker_start(i);
-    }
+    rig_start(&handler, describe);
     for (int number = 1; number <= EVENTS; number++) {
-        char text[16];
-        (void)snprintf(text, sizeof text, "%d", number);
-        sim_append(&(struct record){.topic = sim_topics[number % 2],
-                                    .partition = PARTITION_ANY,
-                                    .key = {&(char){(char)('a' + sim_roll(KEYS))}, 1},
-                                    .value = slice_of(text)},
-                   NULL);
+        send_event(number % 2, number, (char)('a' + sim_roll(KEYS)));
         if (sim_roll(30) == 0) {
             disturb();
         }

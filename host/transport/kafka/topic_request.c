@@ -346,8 +346,9 @@ static bool topic_on_grown(struct kafka_request *request, rd_kafka_event_t *resu
             : NULL;
     if (count == 1) {
         const char *refusal = rd_kafka_topic_result_error_string(answers[0]);
-        topic->has_grown = rd_kafka_topic_result_error(answers[0]) == RD_KAFKA_RESP_ERR_NO_ERROR ||
-                           (refusal && strstr(refusal, "already has"));
+        topic->has_grown =
+            rd_kafka_topic_result_error(answers[0]) == RD_KAFKA_RESP_ERR_NO_ERROR ||
+            (refusal && (strstr(refusal, "already has") || strstr(refusal, "currently has")));
     }
     return topic_describe(topic);
 }

@@ -171,6 +171,7 @@ static void consumer_on_end(void *data, struct partition *partition, struct posi
 {
     (void)data;
     state_of(partition)->read_until_ms = INT64_MAX;
+    state_of(partition)->has_reached_end = true;
     partition_state_on_end(state_of(partition), end_offset);
 }
 

@@ -61,10 +61,11 @@ static bool batcher_must_let_ahead(const struct job *job)
 
 static void batcher_take_lane(struct batcher *batcher, struct selection *selection, struct job *job)
 {
-    for (;
+    for (uint64_t arrival = 0;
          job && job->state == JOB_WAITING && !timer_is_running(&job->timer) && !selection->is_full;
-         job = job_behind(job)) {
-        if (quarantine_concerns(job) || batcher_must_let_ahead(job)) {
+         arrival = job->arrival, job = job_behind(job)) {
+        /* A batch is sorted by arrival, and what was moved ahead in a lane must stay ahead. */
+        if (job->arrival < arrival || quarantine_concerns(job) || batcher_must_let_ahead(job)) {
             selection->due_ms = 0; /* Out of its way. */
             return;
         }

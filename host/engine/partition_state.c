@@ -127,7 +127,7 @@ bool partition_state_has_admitted(const struct partition_state *state, struct po
         return !position_less(CONTAINER_OF(state->unadmitted.next, struct job, link)->entry.offset,
                               end);
     }
-    return !position_less(state->window.end, end) || state->read_until_ms == INT64_MAX;
+    return !position_less(state->window.end, end) || state->has_reached_end;
 }
 
 inline struct job *partition_state_add_job(struct partition_state *state,
@@ -442,7 +442,7 @@ static void partition_state_on_deadline(void *data)
 void partition_state_drain(struct partition_state *state, int64_t patience_ms)
 {
     int64_t now_ms = loop_now_ms(state->deadline.loop);
-    if (now_ms + patience_ms >= state->release_by_ms) {
+    if (state->phase == PARTITION_DRAINED || now_ms + patience_ms >= state->release_by_ms) {
         return;
     }
     state->release_by_ms = now_ms + patience_ms;

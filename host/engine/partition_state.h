@@ -35,6 +35,7 @@ struct partition_state {
     struct timer *on_stored;
     struct position checkpointed; /* The transaction's. POSITION_NONE has it commit again. */
     int64_t read_until_ms; /* The last record's timestamp, or INT64_MAX at the partition's end. */
+    bool has_reached_end;
     bool is_paused;
     int64_t toggled_ms; /* When it was last paused or resumed. */
 
@@ -83,7 +84,7 @@ static inline bool partition_state_is_full(const struct partition_state *state)
     return state->phase == PARTITION_ACTIVE && (state->is_paused || state->held_count > 0);
 }
 
-/* Whether each record below `end` has entered its lane, or the partition has no more. */
+/* Whether each record below `end` has entered its lane, or the partition has had no more. */
 bool partition_state_has_admitted(const struct partition_state *state, struct position end);
 
 /* These take in the consumer's callbacks of the same names. */

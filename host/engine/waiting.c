@@ -22,6 +22,7 @@ struct hold {
     struct table_node node;
     struct keyspace *keyspace;
     size_t user_count;                /* Its jobs from the log, and its writes. */
+    size_t finished_count;            /* Of those jobs. */
     size_t write_count;               /* Of events, not yet durable. */
     struct queue_place first_written; /* The earliest of those, or of any since there were none. */
     uint64_t last_rank;               /* As in a place. */
@@ -109,6 +110,7 @@ static void hold_on_job_freed(struct job_hook *hook)
     struct logged *logged = CONTAINER_OF(hook, struct logged, hook);
     struct hold *hold = logged->hold;
     list_remove(&logged->link);
+    hold->finished_count -= logged->is_finished;
     free(logged);
     hold->user_count--;
     hold_review(hold);
@@ -332,7 +334,8 @@ void waiting_let_ahead(struct job *job)
     state_queue_of_key(&keyspace->queue, job->received.record.key);
     struct hold *hold = hold_find(keyspace, buffer_slice(&keyspace->queue));
     /* With no room, a queue still goes on: what fills the room may be behind this job. */
-    if (list_is_empty(&hold->unfinished) && !(keyspace->due.is_paused && hold->user_count > 0)) {
+    bool will_wake = hold->finished_count > 0 || hold->write_count > 0;
+    if (list_is_empty(&hold->unfinished) && !(keyspace->due.is_paused && will_wake)) {
         hold_load(hold);
     }
     LIST_EACH (link, &hold->unfinished) {
@@ -455,6 +458,7 @@ void waiting_finish(struct list *effects, struct logged *logged)
     struct hold *hold = logged->hold;
     struct keyspace *keyspace = hold->keyspace;
     list_remove(&logged->link);
+    hold->finished_count++;
     if (!logged->is_stale && queue_place_less(hold->done, logged->place)) {
         hold->done = logged->place;
     }

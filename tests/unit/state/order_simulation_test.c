@@ -14,15 +14,28 @@
 #include "engine/attempt.h"
 #include "support/simulated_workers.h"
 
-enum { KEYS = 4, EVENTS = 1000, EVENT_MS = 20, BATCH_SIZE = 5, CALM_MS = 120000, SEEDS = 30 };
+enum { KEYS = 4, EVENTS = 400, EVENT_MS = 20, BATCH_SIZE = 5, CALM_MS = 120000, SEEDS = 80 };
+enum { SMALL_WINDOW_BYTES = 2000 }; /* A few records fill it. */
 
-/* ---- The handler. It emits each event as it is, and fails at random. ---- */
+static uint64_t current_seed;
+
+/* ---- The handler. It emits each event as it is, some to two topics, and fails at random. ---- */
 
 struct running {
     struct attempt *attempt;
     struct timer timer;
     bool is_read[BATCH_SIZE];
 };
+
+static void handler_emit(struct attempt *attempt, size_t index, int topic)
+{
+    const struct record *record = &attempt_record(attempt, index)->record;
+    struct write *write = write_new(&(struct record){.topic = sim_topics[topic],
+                                                     .partition = PARTITION_ANY,
+                                                     .key = record->key,
+                                                     .value = record->value});
+    assert_true(attempt_emit(attempt, index, write, &(struct error){0}));
+}
 
 static void handler_on_done(void *data)
 {
@@ -31,12 +44,10 @@ static void handler_on_done(void *data)
     struct outcome outcomes[BATCH_SIZE] = {0};
     for (size_t i = 0; i < attempt->size; i++) {
         if (running->is_read[i]) {
-            const struct record *record = &attempt_record(attempt, i)->record;
-            struct write *write = write_new(&(struct record){.topic = "out",
-                                                             .partition = PARTITION_ANY,
-                                                             .key = record->key,
-                                                             .value = record->value});
-            assert_true(attempt_emit(attempt, i, write, &(struct error){0}));
+            handler_emit(attempt, i, SIM_OUT);
+            if (sim_roll(10) == 0) {
+                handler_emit(attempt, i, SIM_LETTERS);
+            }
             outcomes[i].disposition = sim_roll(4) == 0 ? DISPOSITION_RETRY : DISPOSITION_ACK;
             outcomes[i].retry = (struct retry_request){sim_roll(120), true};
         }
@@ -52,6 +63,9 @@ static void handler_start(struct handler *handler, struct attempt *attempt,
     struct running *running = attempt->task = memory_zeroed(1, sizeof *running);
     bool has_event = false;
     running->attempt = attempt;
+    if (current_seed % 5 < 2) {
+        attempt->engine->window_bytes = SMALL_WINDOW_BYTES;
+    }
     for (size_t i = 0; i < attempt->size; i++) {
         running->is_read[i] =
             attempt->kind != ATTEMPT_BATCH || attempt_read(attempt, i, &(struct cloudevent){0});
@@ -73,12 +87,10 @@ static void handler_cancel(struct attempt *attempt)
 
 /* ---- A run ---- */
 
-static uint64_t current_seed;
-
 static void describe(struct subscription_spec *spec)
 {
     spec->engine.ordering = current_seed % 2 ? ORDERING_KEY : ORDERING_PARTITION;
-    if (current_seed % 3 == 0) {
+    if (current_seed % 4 < 2) {
         spec->engine.batch.size = BATCH_SIZE;
         spec->engine.batch.max_bytes = 1 << 20;
         spec->engine.batch.wait_ms = 10;
@@ -91,7 +103,8 @@ static void disturb(void)
     int64_t index = owner ? owner->client - sim.clients : 0;
     int64_t choice = sim_roll(8);
     if (choice < 4) {
-        sim.stalled_until_ms[choice ? SIM_OUT : SIM_STATE] = sim_now_ms() + sim_roll(1200);
+        static const int topics[] = {SIM_STATE, SIM_OUT, SIM_OUT, SIM_LETTERS};
+        sim.stalled_until_ms[topics[choice]] = sim_now_ms() + sim_roll(1200);
     } else if (choice == 4) {
         sim.turn++;
     } else if (choice == 5) {
@@ -110,6 +123,7 @@ struct outputs {
     int early_count; /* Came before an earlier event of their key ever had. */
     int leap_count;  /* Came after a repeat, without those in between. */
     int repeat_count;
+    bool has_passed_over;
 };
 
 static struct outputs read_outputs(void)
@@ -131,6 +145,24 @@ static struct outputs read_outputs(void)
     return outputs;
 }
 
+/* Counts the records that a commit passes over, though an earlier one of their key comes again. */
+static int count_passed_over(void)
+{
+    int count = 0;
+    for (int partition = 0; partition < SIM_PARTITIONS; partition++) {
+        const struct finished *finished = &sim.metadata[partition].finished;
+        bool is_open[KEYS] = {0};
+        for (int64_t offset = sim.offsets[SIM_LEFT][partition] - 1;
+             offset >= 0 && offset < position_number(finished->end); offset++) {
+            int key = sim.logs[SIM_LEFT][partition].records[offset]->key.data[0] - 'a';
+            bool is_finished = finished_has(finished, position_of_number(offset));
+            count += is_finished && is_open[key];
+            is_open[key] = is_open[key] || !is_finished;
+        }
+    }
+    return count;
+}
+
 static struct outputs simulate(uint64_t seed, bool loses_late_writes, int64_t sent[KEYS])
 {
     static struct handler handler = {handler_start, handler_cancel};
@@ -138,6 +170,7 @@ static struct outputs simulate(uint64_t seed, bool loses_late_writes, int64_t se
     sim.random = current_seed = seed;
     sim.loses_late_writes = loses_late_writes;
     rig_start(&handler, describe);
+    bool has_passed_over = false;
     for (int i = 0; i < EVENTS; i++) {
         int64_t key = sim_roll(KEYS);
         send_event(SIM_LEFT, (int)++sent[key], (char)('a' + key));
@@ -145,6 +178,7 @@ static struct outputs simulate(uint64_t seed, bool loses_late_writes, int64_t se
             disturb();
         }
         run_for(EVENT_MS);
+        has_passed_over = has_passed_over || count_passed_over() > 0;
     }
     sim.is_calm = true;
     for (int waited_ms = 0;
@@ -154,6 +188,7 @@ static struct outputs simulate(uint64_t seed, bool loses_late_writes, int64_t se
     }
     run_for(5000); /* For whatever should not come. */
     struct outputs outputs = read_outputs();
+    outputs.has_passed_over = has_passed_over;
     rig_free();
     return outputs;
 }
@@ -170,12 +205,16 @@ static void run_seeds(bool loses_late_writes)
         int64_t sent[KEYS] = {0};
         struct outputs outputs = simulate((uint64_t)seed, loses_late_writes, sent);
         bool is_whole = memcmp(outputs.highest, sent, sizeof sent) == 0;
-        bool is_stale = outputs.leap_count > 0 || memcmp(outputs.last, sent, sizeof sent) != 0;
+        bool ends_stale = memcmp(outputs.last, sent, sizeof sent) != 0;
+        bool is_stale = ends_stale || outputs.leap_count > 0;
         repeat_count += outputs.repeat_count;
-        if (!is_whole || outputs.early_count > 0 || (loses_late_writes && is_stale)) {
+        if (!is_whole || outputs.has_passed_over || outputs.early_count > 0 ||
+            (loses_late_writes && is_stale)) {
             failed_count++;
-            print_error("seed %" PRId64 ": %s events came, %d early and %d after a leap\n", seed,
-                        is_whole ? "all" : "not all", outputs.early_count, outputs.leap_count);
+            print_error("seed %" PRId64 ": %s events came, %d early and %d after a leap%s%s\n",
+                        seed, is_whole ? "all" : "not all", outputs.early_count, outputs.leap_count,
+                        ends_stale ? ", and a stale one came last" : "",
+                        outputs.has_passed_over ? ", and a commit passed over one" : "");
         }
     }
     assert_int_equal(failed_count, 0);

@@ -16,26 +16,35 @@ local FIRST, COUNT = setting("SEED", 1), setting("SEEDS", 20)
 local cluster = require(("chaos.%s_cluster"):format(os.getenv("BROKER") or "kafka"))
 local SECONDS = setting("CHAOS_SECONDS", 25)
 local CLEAN_EVERY = 4
+-- Each seed leaves a hundred partitions behind, and brokers with thousands miss their deadlines.
+local SEEDS_PER_CLUSTER = 4
 
-describe("chaos", function()
-  local brokers
+local function check_seed(brokers, seed, is_clean)
+  local run = { cluster = brokers, seed = seed, seconds = SECONDS, is_clean = is_clean }
+  local history, fault_count = chaos.perform(run)
+  local violations, repeats = checker.check(history)
+  violations = list.join(violations, brokers.has_state and state_checker.check(history) or {})
+  local summary = "# seed %d: %d events, %d disturbances, %d repeats, %d violations"
+  print(summary:format(seed, #history.topics["in"], fault_count, repeats, #violations))
+  local texts = list.pluck(violations, "text")
+  scratch.write(run.folder .. "/violations.log", table.concat(texts, "\n"))
+  assert.equal("", table.concat(texts, "\n", 1, math.min(#texts, 20)))
+end
 
-  setup(function()
-    brokers = cluster.start(#chaos.WORKERS)
-  end)
+local last = FIRST + COUNT - 1
+for first = FIRST, last, SEEDS_PER_CLUSTER do
+  describe("chaos", function()
+    local brokers
 
-  for seed = FIRST, FIRST + COUNT - 1 do
-    local is_clean = seed % CLEAN_EVERY == 0
-    it(("seed %d, %s"):format(seed, is_clean and "clean" or "with faults"), function()
-      local run = { cluster = brokers, seed = seed, seconds = SECONDS, is_clean = is_clean }
-      local history, fault_count = chaos.perform(run)
-      local violations, repeats = checker.check(history)
-      violations = list.join(violations, brokers.has_state and state_checker.check(history) or {})
-      local summary = "# seed %d: %d events, %d disturbances, %d repeats, %d violations"
-      print(summary:format(seed, #history.topics["in"], fault_count, repeats, #violations))
-      local texts = list.pluck(violations, "text")
-      scratch.write(run.folder .. "/violations.log", table.concat(texts, "\n"))
-      assert.equal("", table.concat(texts, "\n", 1, math.min(#texts, 20)))
+    setup(function()
+      brokers = cluster.start(#chaos.WORKERS)
     end)
-  end
-end)
+
+    for seed = first, math.min(first + SEEDS_PER_CLUSTER - 1, last) do
+      local is_clean = seed % CLEAN_EVERY == 0
+      it(("seed %d, %s"):format(seed, is_clean and "clean" or "with faults"), function()
+        check_seed(brokers, seed, is_clean)
+      end)
+    end
+  end)
+end

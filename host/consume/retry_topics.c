@@ -133,8 +133,9 @@ static void retry_topics_ask_firsts(struct retry_topics *topics, int32_t count)
     for (int32_t i = 0; i < count; i++) {
         partitions[i] = i;
     }
-    topics->offsets_request = transport->ops->admin->first_offsets(
-        transport, topics->default_name, partitions, (size_t)count, retry_topics_on_firsts, topics);
+    topics->offsets_request =
+        transport->ops->admin->first_offsets(transport, topics->default_name, partitions,
+                                             (size_t)count, 0, retry_topics_on_firsts, topics);
     free(partitions);
 }
 

@@ -213,13 +213,18 @@ static int admin_offsets(lua_State *L)
     int count = luaL_checkint(L, 2);
     luaL_argcheck(L, count > 0, 2, "no partitions");
     bool wants_ends = lua_toboolean(L, 3);
+    int64_t since_ms = luaL_optinteger(L, 4, 0);
     int32_t *partitions = lua_newuserdata(L, (size_t)count * sizeof *partitions);
     for (int32_t i = 0; i < count; i++) {
         partitions[i] = i;
     }
     struct admin_call *call = admin_call_new(L);
-    call->request = (wants_ends ? transport_end_offsets : admin_call_ops(call)->first_offsets)(
-        call->transport, topic, partitions, (size_t)count, admin_on_offsets, call);
+    call->request =
+        wants_ends
+            ? transport_end_offsets(call->transport, topic, partitions, (size_t)count,
+                                    admin_on_offsets, call)
+            : admin_call_ops(call)->first_offsets(call->transport, topic, partitions, (size_t)count,
+                                                  since_ms, admin_on_offsets, call);
     return 0;
 }
 

@@ -33,9 +33,11 @@ struct admin_ops {
                              const struct partition_offset *positions, size_t count,
                              positions_callback *done, void *data);
 
-    /* Like transport_end_offsets(), for the other end: where the records that are kept begin. */
+    /* Like transport_end_offsets(), for the other end: where the records that are kept begin.
+     * Unless `since_ms` is 0, a driver that can passes over those that are older, and gives
+     * POSITION_NONE if all are. */
     struct request *(*first_offsets)(struct transport *transport, const char *topic,
-                                     const int32_t *partitions, size_t count,
+                                     const int32_t *partitions, size_t count, int64_t since_ms,
                                      end_offsets_callback *done, void *data);
 
     /* How many batches a partition has from `from` on. NULL where positions count records. */

@@ -169,7 +169,8 @@ struct request *offset_request_topic_ends(struct transport *transport, const cha
 
 struct request *offset_request_topic_firsts(struct transport *transport, const char *topic,
                                             const int32_t *partitions, size_t count,
-                                            end_offsets_callback *done, void *data);
+                                            int64_t since_ms, end_offsets_callback *done,
+                                            void *data);
 
 /* ---- trim_request.c ---- */
 

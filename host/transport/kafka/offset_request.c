@@ -5,6 +5,7 @@
 struct offset_request {
     struct kafka_request request;
     rd_kafka_topic_partition_list_t *partitions; /* As asked for; the answer fills them in. */
+    bool is_timed;                               /* No record may be so recent. */
     offsets_callback *done;
     end_offsets_callback *ends_done; /* In place of `done`, for the transport's own caller. */
     void *data;
@@ -77,7 +78,7 @@ static bool offset_on_ends(struct kafka_request *request, rd_kafka_event_t *resu
     for (size_t i = 0; i < count; i++) {
         const rd_kafka_topic_partition_t *end =
             rd_kafka_ListOffsetsResultInfo_topic_partition(infos[i]);
-        if (end->offset >= 0 || end->err != RD_KAFKA_RESP_ERR_NO_ERROR) {
+        if (end->offset >= 0 || end->err != RD_KAFKA_RESP_ERR_NO_ERROR || offsets->is_timed) {
             offset_take(offsets, end);
         }
     }
@@ -103,12 +104,12 @@ void offset_mark_unanswered(rd_kafka_topic_partition_list_t *partitions)
 
 static struct request *offset_request_edges(struct kafka *kafka,
                                             const rd_kafka_topic_partition_list_t *partitions,
-                                            rd_kafka_OffsetSpec_t edge, offsets_callback *done,
-                                            void *data)
+                                            int64_t edge, offsets_callback *done, void *data)
 {
     struct offset_request *offsets = request_new(kafka, sizeof *offsets, offset_on_ends);
     offsets->request.release = offset_release;
     offsets->partitions = offset_list_like(partitions);
+    offsets->is_timed = edge > 0;
     offsets->done = done;
     offsets->data = data;
     for (int i = 0; i < partitions->cnt; i++) {
@@ -130,8 +131,8 @@ struct request *offset_request_ends(struct kafka *kafka,
 
 static struct request *offset_request_topic_edges(struct transport *transport, const char *topic,
                                                   const int32_t *partitions, size_t count,
-                                                  rd_kafka_OffsetSpec_t edge,
-                                                  end_offsets_callback *done, void *data)
+                                                  int64_t edge, end_offsets_callback *done,
+                                                  void *data)
 {
     rd_kafka_topic_partition_list_t *list = rd_kafka_topic_partition_list_new((int)count);
     for (size_t i = 0; i < count; i++) {
@@ -153,8 +154,11 @@ struct request *offset_request_topic_ends(struct transport *transport, const cha
 
 struct request *offset_request_topic_firsts(struct transport *transport, const char *topic,
                                             const int32_t *partitions, size_t count,
-                                            end_offsets_callback *done, void *data)
+                                            int64_t since_ms, end_offsets_callback *done,
+                                            void *data)
 {
+    bool is_timed = since_ms > 0 && kafka_of(transport)->cluster != CLUSTER_MOCK;
     return offset_request_topic_edges(transport, topic, partitions, count,
-                                      RD_KAFKA_OFFSET_SPEC_EARLIEST, done, data);
+                                      is_timed ? since_ms : RD_KAFKA_OFFSET_SPEC_EARLIEST, done,
+                                      data);
 }

@@ -443,8 +443,9 @@ static void ends_answer(struct tour *tour, const struct error *err)
 /* No record comes before the first position, which is also where an empty partition ends. */
 static struct request *admin_first_offsets(struct transport *transport, const char *topic,
                                            const int32_t *partitions, size_t count,
-                                           end_offsets_callback *done, void *data)
+                                           int64_t since_ms, end_offsets_callback *done, void *data)
 {
+    (void)since_ms;
     static const struct tour_kind kind = {.answer = ends_answer};
     struct tour *tour = tour_new(transport, &kind, NULL, NULL, 0, data);
     for (size_t i = 0; i < count; i++) {

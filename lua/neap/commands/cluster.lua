@@ -78,6 +78,20 @@ function M.extent(topic)
   }
 end
 
+---Where the records from a time on begin. On a broker that cannot look times up, older records may
+---follow.
+---@param extent neap.Extent
+---@param since_ms integer
+---@return neap.Offsets
+function M.offsets_at(extent, since_ms)
+  local topic, count = extent.topic, extent.partition_count
+  local found = demand("look at " .. topic, admin.offsets, topic, count, false, since_ms)
+  for partition, last in pairs(extent.ends) do
+    found[partition] = offsets.read(found[partition]) or last
+  end
+  return found
+end
+
 ---For a topic that a command can do without. An outage is left for the next question to meet.
 ---@param topic string
 ---@return string? reason It does not exist, or may not be read.

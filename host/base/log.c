@@ -7,6 +7,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/log_repeats.h"
 #include "base/output.h"
 #include "base/recent_errors.h"
 #include "base/text.h"
@@ -20,13 +21,15 @@ static struct {
     enum log_level level;
     enum log_format format;
     int worker;
-} config = {LOG_INFO, LOG_TEXT, -1};
+    bool folds;
+} config = {LOG_INFO, LOG_TEXT, -1, false};
 
 void log_configure(enum log_level level, enum log_format format, int worker)
 {
     config.level = level;
     config.format = format;
     config.worker = worker;
+    config.folds = worker >= 0 && level > LOG_DEBUG;
 }
 
 bool log_is_on(enum log_level level)
@@ -119,8 +122,9 @@ static bool log_is_literal(struct slice text)
     return address >= (uintptr_t)__executable_start && address < (uintptr_t)__data_start;
 }
 
-/* Only a few fields go to /status, as scripts may put payloads in any. */
-static void log_remember(const char *time, enum log_level level, struct slice message,
+/* Only a few fields go to /status, as scripts may put payloads in any. Returns false if the
+ * line is to be left out, which one of a script's own never is. */
+static bool log_remember(const char *time, enum log_level level, struct slice message,
                          const struct log_field *fields, size_t field_count)
 {
     struct error_report report = {time, level_names[level], message,
@@ -138,19 +142,12 @@ static void log_remember(const char *time, enum log_level level, struct slice me
         }
     }
     recent_errors_add(&report);
+    return !config.folds || !report.is_builtin || log_repeats_admit(&report);
 }
 
-void log_write(enum log_level level, struct slice message, const struct log_field *fields,
-               size_t field_count)
+static void log_print(const char *time, enum log_level level, struct slice message,
+                      const struct log_field *fields, size_t field_count)
 {
-    if (!log_is_on(level)) {
-        return;
-    }
-    char time[TIMESTAMP_TEXT_BYTES];
-    log_format_now(time);
-    if (level >= LOG_WARN) {
-        log_remember(time, level, message, fields, field_count);
-    }
     bool json = config.format == LOG_JSON;
     struct buffer line = {0};
     buffer_printf(&line, json ? "{\"time\":\"%s\",\"level\":\"%s\",\"message\":" : "%s %-5s ", time,
@@ -165,4 +162,33 @@ void log_write(enum log_level level, struct slice message, const struct log_fiel
     buffer_append(&line, json ? SLICE("}\n") : SLICE("\n"));
     output_write(STDERR_FILENO, buffer_slice(&line));
     buffer_free(&line);
+}
+
+void log_write(enum log_level level, struct slice message, const struct log_field *fields,
+               size_t field_count)
+{
+    if (!log_is_on(level)) {
+        return;
+    }
+    char time[TIMESTAMP_TEXT_BYTES];
+    log_format_now(time);
+    if (level < LOG_WARN || log_remember(time, level, message, fields, field_count)) {
+        log_print(time, level, message, fields, field_count);
+    }
+}
+
+void log_report_repeats(bool is_last)
+{
+    for (struct log_repeats repeats; log_repeats_take(&repeats, is_last);) {
+        const struct log_field fields[] = {
+            log_integer("count", repeats.count),
+            log_text("line", repeats.message),
+            log_text("cause", *repeats.detail ? repeats.detail : NULL),
+            log_text("group", *repeats.group ? repeats.group : NULL),
+        };
+        char time[TIMESTAMP_TEXT_BYTES];
+        log_format_now(time);
+        log_print(time, config.level > LOG_WARN ? config.level : LOG_WARN,
+                  SLICE("repeated lines were left out"), fields, COUNT_OF(fields));
+    }
 }

@@ -38,6 +38,10 @@ bool log_is_on(enum log_level level);
 void log_write(enum log_level level, struct slice message, const struct log_field *fields,
                size_t field_count);
 
+/* A worker folds the warnings and errors of neap's own that repeat: see log_repeats.h. It must call
+ * this every second or so, to have their counts logged, and with `is_last` before it exits. */
+void log_report_repeats(bool is_last);
+
 static inline struct log_field log_slice(const char *name, struct slice text)
 {
     return (struct log_field){.name = slice_of(name), .kind = LOG_FIELD_TEXT, .text = text};

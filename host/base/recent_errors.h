@@ -19,9 +19,16 @@ struct error_report {
     struct slice type;
 };
 
-/* Copies the report, cut short if need be. A repeat is counted, and moves to the front. */
+/* A hash that is the same for reports that differ only in words with digits, such as ids. */
+uint64_t error_report_cause(const struct error_report *report);
+
+/* Copies the report, cut short if need be. One with the same cause is counted with it, and gives
+ * way to its text and its time. No one message takes more than a few places. */
 void recent_errors_add(const struct error_report *report);
 
-/* An array of {"time", "level", "message", "builtin", "detail"?, "group"?, "type"?, "count"},
- * newest first. */
+/* Adds what recent_errors_to_json() gave in a worker that has ended. `errors` may be NULL. */
+void recent_errors_adopt(yyjson_mut_val *errors, int worker);
+
+/* An array of {"time", "level", "message", "builtin", "detail"?, "group"?, "type"?, "worker"?,
+ * "count"}, newest first. */
 yyjson_mut_val *recent_errors_to_json(yyjson_mut_doc *doc);

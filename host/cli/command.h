@@ -24,6 +24,14 @@ enum command_id {
     COMMAND_SCHEDULES_HISTORY = 1 << 15,
     COMMAND_STATE_GET = 1 << 16,
     COMMAND_STATE_LIST = 1 << 17,
+    COMMAND_PAUSE = 1 << 18,
+    COMMAND_RESUME = 1 << 19,
+    COMMAND_SKIP = 1 << 20,
+    COMMAND_RETRY = 1 << 21,
+    COMMAND_OFFSETS = 1 << 22,
+    COMMAND_DLQ_SHOW = 1 << 23,
+    COMMAND_TRY = 1 << 24,
+
 };
 
 /* A command line with its variables and defaults, checked. */
@@ -56,4 +64,5 @@ extern const struct command command_run, command_dev, command_check, command_ini
     command_publish, command_tail, command_lag, command_dlq_list, command_dlq_replay,
     command_schedules_list, command_schedules_show, command_schedules_cancel,
     command_schedules_reschedule, command_schedules_history, command_state_get, command_state_list,
-    command_health;
+    command_health, command_pause, command_resume, command_skip, command_retry, command_offsets,
+    command_dlq_show, command_try;

@@ -94,6 +94,7 @@ static int dev_serve(struct invocation *invocation, const struct listener *boots
     }
     LOG(LOG_INFO, "embedded broker listening", log_text("address", bootstrap->address));
     dev_aim_at(&invocation->settings, broker);
+    invocation->settings.rolls_back = false;
 
     const struct supervisor_spec spec = {
         .settings = &invocation->settings,

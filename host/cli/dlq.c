@@ -1,4 +1,4 @@
-/* neap dlq list and neap dlq replay. Their work is done in lua/neap/commands/dlq. */
+/* The commands of neap dlq. Their work is done in lua/neap/commands/dlq. */
 #include "cli/command.h"
 #include "tools/command.h"
 
@@ -13,6 +13,11 @@ static int dlq_list_main(struct invocation *invocation)
     return dlq_run(invocation, "neap.commands.dlq.list");
 }
 
+static int dlq_show_main(struct invocation *invocation)
+{
+    return dlq_run(invocation, "neap.commands.dlq.show");
+}
+
 static int dlq_replay_main(struct invocation *invocation)
 {
     return dlq_run(invocation, "neap.commands.dlq.replay");
@@ -25,6 +30,15 @@ const struct command command_dlq_list = {
     .summary = "List a topic's dead letters, with their reasons",
     .example = "neap dlq list billing-workers.__deadletter --since 2h",
     .run = dlq_list_main,
+};
+
+const struct command command_dlq_show = {
+    .name = "dlq show",
+    .id = COMMAND_DLQ_SHOW,
+    .operand = "TOPIC",
+    .summary = "Print a dead letter's payload",
+    .example = "neap dlq show billing-workers.__deadletter --id inv-1042 > payload.json",
+    .run = dlq_show_main,
 };
 
 const struct command command_dlq_replay = {

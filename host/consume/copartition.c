@@ -376,6 +376,11 @@ void copartition_stop(struct copartition *copartition, int64_t patience_ms)
     ownership_stop(&copartition->member, patience_ms);
 }
 
+struct ownership *copartition_member(struct copartition *copartition)
+{
+    return &copartition->member;
+}
+
 void copartition_free(struct copartition *copartition)
 {
     if (copartition == NULL) {

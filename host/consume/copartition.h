@@ -40,3 +40,6 @@ const char *copartition_fault(const struct copartition *copartition);
 
 /* Likewise, but also what will pass by itself. */
 const char *copartition_explain(const struct copartition *copartition);
+
+/* The consumer that is the group's member. */
+struct ownership *copartition_member(struct copartition *copartition);

@@ -58,6 +58,16 @@ void stall_measure(struct assigned *assigned)
     stall_find_hot_key(assigned);
 }
 
+void stall_excuse(struct assigned *assigned)
+{
+    const struct job *first = partition_state_first(&assigned->state);
+    stall_measure(assigned);
+    if (first && first->state == JOB_WAITING) {
+        assigned->still_ms = 0;
+        assigned->hot_count = 0;
+    }
+}
+
 /* All that comes before a batch that cannot be read is settled. */
 static bool stall_is_at_unreadable(const struct partition_state *state)
 {

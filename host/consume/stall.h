@@ -13,6 +13,9 @@ int64_t assigned_lag(const struct assigned *assigned);
 /* Call it at that interval. */
 void stall_measure(struct assigned *assigned);
 
+/* In place of that, while attempts are held back on purpose. */
+void stall_excuse(struct assigned *assigned);
+
 /* It has had lag, and no progress, for some seconds. */
 bool stall_is_on(const struct assigned *assigned);
 void stall_explain(const struct assigned *assigned, const struct batcher *batcher,

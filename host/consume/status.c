@@ -81,6 +81,22 @@ static void status_add_keyspace(yyjson_mut_doc *doc, yyjson_mut_val *entry,
     }
 }
 
+static void status_add_breaker(yyjson_mut_doc *doc, yyjson_mut_val *status,
+                               const struct engine *engine)
+{
+    const struct breaker *breaker = &engine->breaker;
+    yyjson_mut_val *entry = yyjson_mut_obj_add_obj(doc, status, "breaker");
+    yyjson_mut_obj_add_str(doc, entry, "state",
+                           breaker->is_open                  ? "open"
+                           : engine->spec->breaker_after > 0 ? "closed"
+                                                             : "off");
+    if (breaker->is_open) {
+        int64_t open_ms = loop_now_ms(engine->runtime->loop) - breaker->opened_ms;
+        yyjson_mut_obj_add_int(doc, entry, "seconds", open_ms / 1000);
+        status_add_text(doc, entry, "reason", breaker->reason);
+    }
+}
+
 void status_add_engine(yyjson_mut_doc *doc, yyjson_mut_val *status, const struct engine *engine)
 {
     if (engine->is_broadcast) {
@@ -90,6 +106,7 @@ void status_add_engine(yyjson_mut_doc *doc, yyjson_mut_val *status, const struct
     if (engine->source->publisher != engine->runtime->publisher) {
         status_add_text(doc, status, "outage", transport_outage(engine->source->transport));
     }
+    status_add_breaker(doc, status, engine);
     yyjson_mut_obj_add_uint(doc, status, "in_flight", engine->running_count);
     yyjson_mut_obj_add_uint(doc, status, "tombstones", engine->metrics.tombstone_count);
     yyjson_mut_obj_add_uint(doc, status, "resets", engine->metrics.reset_count);

@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "consume/operator.h"
 #include "consume/status.h"
 #include "consume/subscription_consumer.h"
 #include "engine/keyspace.h"
@@ -17,6 +18,7 @@ struct subscription {
     struct engine engine;
     struct batcher batcher;
     struct retry_topics retry_topics;
+    struct operator_link operator_link;
 
     /* Of its topics, then of its retry topics, if it has any. */
     struct subscription_consumer *consumers[2];
@@ -30,6 +32,7 @@ struct subscription {
         SUBSCRIPTION_STOPPED,
     } state;
     bool must_stop;
+    bool has_left;
     bool is_held;
     bool is_excused; /* Its cluster was out of reach as it started, so nothing waits for it. */
     int64_t stop_patience_ms;
@@ -52,7 +55,9 @@ static void subscription_each_partition(struct subscription *subscription,
 static void subscription_on_measure(void *data)
 {
     struct subscription *subscription = data;
-    subscription_each_partition(subscription, stall_measure);
+    subscription_each_partition(subscription, batcher_is_holding_back(&subscription->batcher)
+                                                  ? stall_excuse
+                                                  : stall_measure);
     timer_start_aligned(&subscription->measure, STALL_INTERVAL_MS);
 }
 
@@ -160,6 +165,21 @@ static void subscription_on_retried(void *data)
     }
 }
 
+/* So that an operator can move its offsets. Its retries go on. */
+static bool subscription_leave(void *data, bool must_leave)
+{
+    struct subscription *subscription = data;
+    struct ownership *member = subscription_consumer_member(subscription->consumers[0]);
+    if (must_leave != subscription->has_left) {
+        LOG(LOG_INFO,
+            must_leave ? "leaving the group while an operator moves it" : "joining the group again",
+            log_text("group", subscription->spec.group));
+    }
+    subscription->has_left = must_leave;
+    ownership_suspend(member, must_leave);
+    return member->consumer == NULL;
+}
+
 static void subscription_prepare_for_failures(struct subscription *subscription)
 {
     const struct engine *engine = &subscription->engine;
@@ -214,6 +234,10 @@ struct subscription *subscription_open(const struct runtime *runtime,
                       subscription_on_retry_topics, subscription);
     subscription->engine.default_retry_topic = subscription->retry_topics.default_name;
     subscription_prepare_for_failures(subscription);
+    probation_inherit(&subscription->engine, subscription->spec.probation,
+                      &subscription->spec.predecessor);
+    operator_link_init(&subscription->operator_link, &subscription->engine, subscription_leave,
+                       subscription);
     timer_soon(&subscription->review);
     return subscription;
 }
@@ -224,11 +248,16 @@ static void assigned_reorder(struct assigned *assigned)
 }
 
 bool subscription_update(struct subscription *subscription, struct subscription_spec *spec,
-                         struct handler *handler)
+                         struct handler *handler, enum probation_kind probation)
 {
     if (subscription->must_stop || !subscription_spec_reads_the_same(&subscription->spec, spec)) {
         return false;
     }
+    if (probation_begin(&subscription->engine, probation) || spec->engine.breaker_after == 0) {
+        breaker_reset(&subscription->engine);
+    }
+    breaker_probe_now(&subscription->engine); /* These scripts may be the cure. */
+
     /* Receipts point to the group's name, so that string stays, and so does a broadcast's place. */
     struct subscription_spec old = subscription->spec;
     subscription->spec = *spec;
@@ -249,6 +278,7 @@ bool subscription_update(struct subscription *subscription, struct subscription_
         subscription_each_partition(subscription, assigned_reorder);
     }
     subscription_spec_free(&old);
+    subscription_consumer_update(subscription->consumers[0]);
     engine_wake(&subscription->engine);
     return true;
 }
@@ -274,9 +304,12 @@ void subscription_hold(struct subscription *subscription, bool is_held)
     subscription_review_hold(subscription);
 }
 
-void subscription_bequeath(struct subscription *subscription, struct subscription_spec *heir)
+void subscription_bequeath(struct subscription *subscription, struct subscription_spec *heir,
+                           enum probation_kind probation)
 {
     CHECK(subscription_is_stopped(subscription));
+    heir->probation = probation;
+    probation_bequeath(&subscription->engine, &heir->predecessor);
     bool goes_on =
         heir->is_broadcast && source_shares_cluster(&subscription->spec.source, &heir->source);
     for (size_t i = 0; goes_on && i < heir->topic_count; i++) {
@@ -300,6 +333,11 @@ bool subscription_is_halted(const struct subscription *subscription)
     return copartition && !subscription->must_stop && copartition_fault(copartition);
 }
 
+bool subscription_is_on_probation(const struct subscription *subscription)
+{
+    return subscription->engine.probation.kind != PROBATION_NONE && !subscription->must_stop;
+}
+
 bool subscription_is_placed(const struct subscription *subscription)
 {
     return subscription_is_ready(subscription) ||
@@ -319,6 +357,14 @@ bool subscription_is_stopping(const struct subscription *subscription)
 bool subscription_is_stopped(const struct subscription *subscription)
 {
     return subscription->state == SUBSCRIPTION_STOPPED;
+}
+
+/* If not, the partitions that it will be given are missing from its status. */
+static bool subscription_has_joined(const struct subscription *subscription)
+{
+    struct subscription_consumer *consumer = subscription->consumers[0];
+    return consumer->copartition ? copartition_is_ready(consumer->copartition)
+                                 : consumer->ownership.has_joined;
 }
 
 static const char *subscription_state_name(const struct subscription *subscription)
@@ -348,6 +394,9 @@ yyjson_mut_val *subscription_status(const struct subscription *subscription, yyj
         yyjson_mut_obj_add_val(doc, status, "error",
                                text_to_json(doc, slice_of(copartition_explain(copartition))));
     }
+    yyjson_mut_obj_add_bool(doc, status, "paused", subscription->operator_link.is_paused);
+    yyjson_mut_obj_add_bool(doc, status, "probation", subscription_is_on_probation(subscription));
+    yyjson_mut_obj_add_bool(doc, status, "joined", subscription_has_joined(subscription));
     status_add_engine(doc, status, &subscription->engine);
     yyjson_mut_val *partitions = yyjson_mut_obj_add_arr(doc, status, "partitions");
     for (size_t i = 0; i < subscription->consumer_count; i++) {
@@ -365,6 +414,7 @@ void subscription_free(struct subscription *subscription)
     }
     timer_stop(&subscription->review);
     timer_stop(&subscription->retried);
+    operator_link_free(&subscription->operator_link);
     retry_topics_free(&subscription->retry_topics);
     batcher_free(&subscription->batcher);
     engine_free(&subscription->engine);

@@ -19,7 +19,7 @@ struct subscription *subscription_open(const struct runtime *runtime,
  * Returns false and takes nothing if that cannot be done: it is stopping, or the topics, the
  * partitions, the source or the consumer's properties differ. */
 bool subscription_update(struct subscription *subscription, struct subscription_spec *spec,
-                         struct handler *handler);
+                         struct handler *handler, enum probation_kind probation);
 
 /* Drains and leaves the group, beginning after this call. Harmless when repeated. */
 void subscription_stop(struct subscription *subscription);
@@ -30,9 +30,10 @@ void subscription_stop_within(struct subscription *subscription, int64_t patienc
 /* While it is held, it starts no handlers. */
 void subscription_hold(struct subscription *subscription, bool is_held);
 
-/* Has the broadcast that `heir` describes go on from where this one has stopped, if it reads the
- * same cluster. */
-void subscription_bequeath(struct subscription *subscription, struct subscription_spec *heir);
+/* Has the subscription that `heir` describes be judged against this one, which has stopped. A
+ * broadcast also goes on from where this one was, if it reads the same cluster. */
+void subscription_bequeath(struct subscription *subscription, struct subscription_spec *heir,
+                           enum probation_kind probation);
 
 /* It must have stopped. */
 void subscription_free(struct subscription *subscription);
@@ -44,6 +45,8 @@ const char *subscription_group(const struct subscription *subscription);
 bool subscription_is_ready(const struct subscription *subscription);
 /* It handles nothing, as its topics no longer fit its state. */
 bool subscription_is_halted(const struct subscription *subscription);
+
+bool subscription_is_on_probation(const struct subscription *subscription);
 
 bool subscription_is_stopping(const struct subscription *subscription); /* Or has stopped. */
 bool subscription_is_stopped(const struct subscription *subscription);

@@ -17,6 +17,8 @@ struct topic_search {
     struct lookup *lookup;
     struct first_start *first_start; /* NULL until the topic is found, or found missing. */
     struct retry_trimmer *trimmer;   /* NULL unless it is a retry topic. */
+    size_t partition_count;          /* That the group reads. 0 until the topic is found. */
+    bool is_followable;
     bool is_answered;
 };
 
@@ -376,6 +378,19 @@ static void search_review_share(struct topic_search *search, const struct topic_
     }
 }
 
+/* A rate is shared out by partitions, so their number must be followed. */
+void subscription_consumer_update(struct subscription_consumer *consumer)
+{
+    consumer->engine->group_partition_count = 0;
+    for (size_t i = 0; i < consumer->search_count; i++) {
+        const struct topic_search *search = &consumer->searches[i];
+        consumer->engine->group_partition_count += search->partition_count;
+        if (search->is_followable && consumer->spec->engine.rate > 0) {
+            lookup_repeat(search->lookup, PARTITIONS_WATCH_MS);
+        }
+    }
+}
+
 /* A topic that is missing does not keep the others waiting. The consumer notices when it comes. */
 static void search_on_topic(void *data, const struct topic_info *info, const struct error *err)
 {
@@ -388,6 +403,12 @@ static void search_on_topic(void *data, const struct topic_info *info, const str
             search_review_share(search, info);
         }
         search_look_up_start(search, info);
+    }
+    if (info && !consumer->retry_topics) {
+        size_t listed = consumer->spec->partition_count;
+        search->partition_count = listed > 0 ? listed : (size_t)info->partitions;
+        search->is_followable = !info->is_imitation;
+        subscription_consumer_update(consumer);
     }
     if (info && consumer->copartition) {
         copartition_on_topic(consumer->copartition, search->topic, info);
@@ -501,6 +522,11 @@ bool subscription_consumer_is_ready(const struct subscription_consumer *consumer
                        subscription_consumer_has_nothing(consumer) ||
                        (consumer_is_idle(consumer) && consumer_is_answered(consumer));
     return consumer->ownership.has_joined || (consumer->retry_topics && is_optional);
+}
+
+struct ownership *subscription_consumer_member(struct subscription_consumer *consumer)
+{
+    return consumer->copartition ? copartition_member(consumer->copartition) : &consumer->ownership;
 }
 
 void subscription_consumer_stop(struct subscription_consumer *consumer, int64_t patience_ms)

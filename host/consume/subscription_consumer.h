@@ -51,6 +51,12 @@ bool subscription_consumer_is_ready(const struct subscription_consumer *consumer
 /* Each of its topics has been looked for, and none is there. */
 bool subscription_consumer_has_nothing(const struct subscription_consumer *consumer);
 
+/* Call it when the spec has changed. */
+void subscription_consumer_update(struct subscription_consumer *consumer);
+
+/* The ownership that holds the consumer's place in its group. */
+struct ownership *subscription_consumer_member(struct subscription_consumer *consumer);
+
 /* Drains within `patience_ms`, and leaves the group. Its ownership says when it has stopped. */
 void subscription_consumer_stop(struct subscription_consumer *consumer, int64_t patience_ms);
 

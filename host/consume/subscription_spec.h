@@ -13,7 +13,9 @@ struct subscription_spec {
     int32_t *partitions; /* Rising. If there are any, the host's workers read only these. */
     size_t partition_count;
     bool is_broadcast;
-    struct saved_positions *saved; /* See subscription_bequeath(). */
+    struct saved_positions *saved; /* For these three, see subscription_bequeath(). */
+    enum probation_kind probation;
+    struct predecessor predecessor;
     bool start_at_end;
     struct properties properties; /* Of its consumers. */
     struct source source;

@@ -11,6 +11,7 @@
 #include "engine/committer.h"
 #include "engine/partition_state.h"
 #include "engine/quarantine.h"
+#include "engine/rate.h"
 #include "engine/refusals.h"
 #include "engine/timers.h"
 #include "engine/waiting.h"
@@ -19,7 +20,8 @@ enum {
 
     /* Lua has a running record as a string, as what that decodes to, and then as garbage. */
     ATTEMPT_RECORD_COPIES = 3,
-    ATTEMPT_FORWARD_PAUSE_MS = 250, /* Until it is known where keys belong. */
+    ATTEMPT_SUSPECT_PAUSE_MS = 1000, /* After a failure that probation spares. */
+    ATTEMPT_FORWARD_PAUSE_MS = 250,  /* Until it is known where keys belong. */
 };
 
 /* ---- Outcomes ---- */
@@ -29,20 +31,6 @@ static void job_observe(const struct job *job, const struct outcome *outcome)
     const struct outcome_observer *observer = job->engine->runtime->observer;
     if (observer) {
         observer->on_outcome(observer->data, job->engine->group, &job->received.record, outcome);
-    }
-}
-
-static void job_count(struct job *job, enum disposition disposition)
-{
-    struct engine_metrics *metrics = &job->engine->metrics;
-    if (job->type == NULL) {
-        struct slice type = job_notice(job, NOTICE_DEAD_LETTERED).type;
-        job->type = engine_metrics_type(metrics, type.data ? type : SLICE(""));
-    }
-    metrics->dispositions[disposition]++;
-    series_add(job->type->events[disposition], 1);
-    if (disposition != DISPOSITION_ACK) {
-        engine_metrics_forget_lap(metrics); /* Notices may run before the next handler. */
     }
 }
 
@@ -58,8 +46,11 @@ static struct retry_action job_decide_retry(struct job *job, struct retry_reques
                                             double chance)
 {
     const struct retry_policy *policy = &job->engine->spec->retry;
-    struct retry_action action = retry_decide(policy, job->received.attempt, request, chance);
-    if (job->attempt->kind == ATTEMPT_BATCH && !request.counts &&
+    bool is_open = job->engine->breaker.is_open;
+    struct retry_action action = is_open
+                                     ? breaker_decide_retry(job, request)
+                                     : retry_decide(policy, job->received.attempt, request, chance);
+    if (job->attempt->kind == ATTEMPT_BATCH && !is_open && !request.counts &&
         request.delay_ms == RETRY_DELAY_BACKOFF) {
         /* An outage spends no attempts, but the back-off must grow all the same. */
         int64_t tries = job->received.attempt + job->free_retries++;
@@ -84,9 +75,27 @@ static const char *job_retry_topic(const struct job *job)
                                                         : engine->spec->retry_topic;
 }
 
-static void job_retry(struct job *job, struct retry_action action, struct list *effects)
+static void job_retry_in_place(struct job *job, struct retry_action action)
 {
-    if (action.kind == RETRY_GIVE_UP) {
+    job_notify(job, NOTICE_RETRIED);
+    job_count(job, DISPOSITION_RETRY);
+    job->is_uncounted = false;
+    job->received.attempt = action.attempt;
+    partition_state_run_again(job->owner, job, action.delay_ms);
+}
+
+/* Scripts under suspicion must not cost an event its place: it waits in the log, or else in its
+ * lane. */
+static void job_retry(struct job *job, struct retry_action action, bool is_spared,
+                      struct list *effects)
+{
+    const struct outcome_observer *observer = job->engine->runtime->observer;
+    bool must_stay = is_spared && job->engine->probation.has_regressed;
+    if (observer && observer->ends_retries) {
+        job->state = JOB_DEAD_LETTERING;
+        job->cause = CAUSE_ATTEMPTS;
+    } else if (action.kind == RETRY_GIVE_UP) {
+        job->cause = CAUSE_ATTEMPTS;
         job_notify(job, NOTICE_RETRY_EXHAUSTED);
         char *reason = memory_printf("gave up after attempt %" PRId32 "%s%s", action.attempt,
                                      job->reason ? ": " : "", job->reason ? job->reason : "");
@@ -95,15 +104,37 @@ static void job_retry(struct job *job, struct retry_action action, struct list *
         effects_add_dead_letter(effects, job, EFFECT_DEAD_LETTER);
     } else if (job->hook && logged_of(job)->kind == STATE_TIMER) {
         timers_retry(effects, logged_of(job), action);
-    } else if (waiting_can_keep(job)) {
+    } else if (!must_stay && waiting_can_keep(job)) {
         waiting_keep_failed(effects, job, EFFECT_RETRY, action);
-    } else if (job_retry_topic(job)) {
+    } else if (!is_spared && job_retry_topic(job)) {
         effects_add_retry(effects, job, job_retry_topic(job), action);
     } else {
-        job_notify(job, NOTICE_RETRIED);
-        job->received.attempt = action.attempt;
-        partition_state_run_again(job->owner, job, action.delay_ms);
+        job_retry_in_place(job, action);
     }
+}
+
+static void job_fail(struct job *job, const struct outcome *outcome, struct list *effects,
+                     double *chance)
+{
+    job_find_type(job);
+    job_set_reason(job, outcome->reason);
+    engine_metrics_forget_lap(&job->engine->metrics); /* Notices may run before the next handler. */
+    bool is_spared = job->attempt && probation_on_failure(job, outcome);
+    if (!is_spared && outcome->disposition != DISPOSITION_RETRY) {
+        job->cause = outcome->disposition == DISPOSITION_REJECT ? CAUSE_REJECTED : outcome->cause;
+        effects_add_dead_letter(effects, job, EFFECT_DEAD_LETTER);
+        return;
+    }
+    struct retry_request request = outcome->retry;
+    if (is_spared) {
+        request = (struct retry_request){
+            job->engine->probation.has_regressed ? 0 : ATTEMPT_SUSPECT_PAUSE_MS, false};
+    } else if (outcome_is_failure(outcome)) {
+        breaker_on_failure(job);
+    }
+    job->has_failed = true;
+    *chance = *chance < 0 ? random_unit() : *chance;
+    job_retry(job, job_decide_retry(job, request, *chance), is_spared, effects);
 }
 
 /* Adds the effects that the outcome needs. A retry in place needs none.
@@ -112,17 +143,15 @@ static void job_conclude(struct job *job, const struct outcome *outcome, struct 
                          double *chance)
 {
     job_observe(job, outcome);
-    job_count(job, outcome->disposition);
-    if (outcome->disposition == DISPOSITION_ACK) {
-        job->state = JOB_ACKED;
-    } else if (outcome->disposition == DISPOSITION_RETRY) {
-        *chance = *chance < 0 ? random_unit() : *chance;
-        job_set_reason(job, outcome->reason);
-        job_retry(job, job_decide_retry(job, outcome->retry, *chance), effects);
+    job->is_uncounted = true;
+    if (outcome->disposition != DISPOSITION_ACK) {
+        job_fail(job, outcome, effects, chance);
     } else {
-        job_set_reason(job, outcome->reason);
-        job->is_rejection = outcome->disposition == DISPOSITION_REJECT;
-        effects_add_dead_letter(effects, job, EFFECT_DEAD_LETTER);
+        job->state = JOB_ACKED;
+        probation_on_ack(job);
+        if (job->engine->breaker.failure_count > 0) {
+            breaker_reset(job->engine);
+        }
     }
     if (job->state > JOB_RUNNING) {
         job_make_way(job, job->owner->lanes);
@@ -185,6 +214,13 @@ static enum exclusion job_exclusion_for_state(struct job *job, enum attempt_kind
     return exclusion;
 }
 
+bool job_is_skipped(const struct job *job)
+{
+    const struct skip *skip = skips_find(&job->engine->skips, &job->received.origin);
+    bool may_be_replay = job->owner->is_for_retries || (job->hook && logged_of(job)->is_forwarded);
+    return skip && (skip->state == SKIP_PENDING || !may_be_replay);
+}
+
 /* Returns false, having marked the job as excluded, unless its record is one for this handler. */
 static bool job_screen(struct job *job, enum attempt_kind kind, struct cloudevent *event)
 {
@@ -192,6 +228,11 @@ static bool job_screen(struct job *job, enum attempt_kind kind, struct cloudeven
     int64_t deliver_at_ms = job->received.record.deliver_at_ms;
     if (job->engine->spec->is_transactional || waiting_concerns(job)) {
         job->exclusion = job_exclusion_for_state(job, kind);
+    }
+    if (job->engine->skips.count > 0 &&
+        (job->exclusion == EXCLUDED_NOT || job->exclusion == EXCLUDED_BEHIND) &&
+        job_is_skipped(job)) {
+        job->exclusion = EXCLUDED_SKIPPED;
     }
     if (job->exclusion != EXCLUDED_NOT) {
         return false;
@@ -242,12 +283,13 @@ static void job_stand_aside(struct job *job, struct list *effects)
                                       .reason = SLICE("an earlier event of its key is retried"),
                                       .retry = {RETRY_DELAY_BACKOFF, false}});
         waiting_keep_behind(effects, job);
+        breaker_on_set_aside(job->engine);
     } else if (job->exclusion == EXCLUDED_FORWARDED) {
         waiting_forward(effects, job);
     } else if (job->exclusion == EXCLUDED_REFUSED) {
         const struct refusal *refusal = refusals_find(&job->engine->refusals, job);
         job_set_reason(job, slice_of(refusal->reason));
-        job->is_rejection = refusal->is_rejection;
+        job->cause = refusal->cause;
         effects_add_dead_letter(effects, job, refusal->kind);
     }
     job_make_way(job, job->owner->lanes);
@@ -269,6 +311,12 @@ static void job_skip_excluded(struct job *job)
     }
     if (job->exclusion == EXCLUDED_EARLY) {
         job_defer(job);
+        return;
+    }
+    if (job->exclusion == EXCLUDED_SKIPPED) {
+        attempt_skip(job, &(struct outcome){.disposition = DISPOSITION_DEAD_LETTER,
+                                            .cause = CAUSE_SKIPPED,
+                                            .reason = SLICE("an operator skipped it")});
         return;
     }
     if (job->exclusion == EXCLUDED_UNREADABLE) {
@@ -383,7 +431,8 @@ static void attempt_abandon(struct job *job)
 static void attempt_end_handler(struct attempt *attempt)
 {
     struct engine *engine = attempt->engine;
-    engine_metrics_end_handler(&engine->metrics, engine->runtime->loop, attempt->began_ns);
+    engine_metrics_end_handler(&engine->metrics, engine->runtime->loop, attempt->began_ns,
+                               attempt->kind == ATTEMPT_BATCH ? NULL : attempt->jobs[0]->type);
     if (attempt->kind == ATTEMPT_BATCH) {
         engine_metrics_forget_lap(&engine->metrics);
         attempt_skip_excluded(attempt);
@@ -490,6 +539,8 @@ void attempt_start(struct job *const *jobs, size_t count, enum attempt_kind kind
     attempt->ranges = count > 1 ? quarantine_ranges_new(jobs, count, &attempt->range_count) : NULL;
     attempt->engine = engine;
     attempt->effect_bytes = 0;
+    attempt->failure_count = 0;
+    attempt->reload_count = engine->probation.reload_count;
     attempt->bytes = 0;
     list_init(&attempt->effects);
     timer_init(&attempt->exclusions, engine->runtime->loop, attempt_skip_excluded, attempt);
@@ -509,14 +560,24 @@ void attempt_start(struct job *const *jobs, size_t count, enum attempt_kind kind
     if (kind == ATTEMPT_BATCH) {
         engine_metrics_batch(&engine->metrics, count);
     }
+    if (engine->spec->rate > 0) {
+        rate_on_start(engine);
+    }
+    engine->starting = attempt;
     attempt->began_ns = engine_metrics_begin_handler(&engine->metrics, engine->runtime->loop);
     engine->handler->start(engine->handler, attempt, kind == ATTEMPT_BATCH ? NULL : &event);
+    engine->starting = NULL;
 }
 
 const struct received *attempt_record(const struct attempt *attempt, size_t index)
 {
     CHECK(index < attempt->size);
     return attempt->jobs[index] ? &attempt->jobs[index]->received : NULL;
+}
+
+struct slice attempt_type(const struct attempt *attempt)
+{
+    return attempt->jobs[0]->type->node.key;
 }
 
 bool attempt_emit(struct attempt *attempt, size_t index, struct write *write, struct error *err)

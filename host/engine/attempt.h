@@ -26,6 +26,8 @@ struct attempt {
     size_t effect_bytes;
     size_t bytes;
     int64_t began_ns;
+    uint64_t reload_count;   /* The probation's. */
+    size_t failure_count;    /* The breaker's. */
     struct timer exclusions; /* They send notices, and so cannot be carried out inside Lua. */
     struct job *jobs[];      /* NULL for one that has left. */
 };
@@ -46,6 +48,9 @@ struct handler {
  * array is borrowed for the call. */
 void attempt_start(struct job *const *jobs, size_t count, enum attempt_kind kind, bool is_alone);
 
+/* An attempt at it would reach no handler, since an operator has skipped it. */
+bool job_is_skipped(const struct job *job);
+
 /* Ends a waiting job as `outcome` says, with no handler. */
 void attempt_skip(struct job *job, const struct outcome *outcome);
 
@@ -53,6 +58,9 @@ void attempt_skip(struct job *job, const struct outcome *outcome);
 
 /* May be NULL once the record has been excluded, and the handler has first waited. */
 const struct received *attempt_record(const struct attempt *attempt, size_t index);
+
+/* For an attempt that is no batch: its event's type, as the metrics have it. */
+struct slice attempt_type(const struct attempt *attempt);
 
 /* Reads one event of a batch, or returns false for a record that is none, which is then excluded.
  * Call it once for each, inside the handler's `start`. `event` is valid until the next call. */

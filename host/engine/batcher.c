@@ -9,6 +9,7 @@
 #include "engine/attempt.h"
 #include "engine/back_pressure.h"
 #include "engine/quarantine.h"
+#include "engine/rate.h"
 #include "engine/waiting.h"
 
 /* The batch that could start now. Its jobs are in `batcher.jobs`. */
@@ -54,18 +55,13 @@ static bool batcher_runs_apart(const struct job *job)
     return job->engine->spec->handles_tombstones && job_is_tombstone(job);
 }
 
-static bool batcher_must_let_ahead(const struct job *job)
-{
-    return waiting_concerns(job) && job->hook == NULL && waiting_turn(job) == TURN_LATER;
-}
-
 static void batcher_take_lane(struct batcher *batcher, struct selection *selection, struct job *job)
 {
     for (uint64_t arrival = 0;
          job && job->state == JOB_WAITING && !timer_is_running(&job->timer) && !selection->is_full;
          arrival = job->arrival, job = job_behind(job)) {
         /* A batch is sorted by arrival, and what was moved ahead in a lane must stay ahead. */
-        if (job->arrival < arrival || quarantine_concerns(job) || batcher_must_let_ahead(job)) {
+        if (job->arrival < arrival || quarantine_concerns(job) || waiting_must_let_ahead(job)) {
             selection->due_ms = 0; /* Out of its way. */
             return;
         }
@@ -117,10 +113,28 @@ static void batcher_start_alone(struct job *job, enum attempt_kind kind)
     }
     if (suspect && suspect->verdict) {
         attempt_skip(job, &(struct outcome){.disposition = DISPOSITION_DEAD_LETTER,
+                                            .cause = CAUSE_CRASH,
                                             .reason = slice_of(suspect->verdict)});
     } else {
         attempt_start(&job, 1, kind, suspect != NULL);
     }
+}
+
+static enum attempt_kind batcher_kind_for(const struct job *job)
+{
+    if (batcher_runs_apart(job)) {
+        return ATTEMPT_TOMBSTONE;
+    }
+    return job->engine->spec->batch.size > 0 ? ATTEMPT_BATCH : ATTEMPT_EVENT;
+}
+
+static bool batcher_start_probe(struct engine *engine)
+{
+    struct job *probe = breaker_take_probe(engine);
+    if (probe) {
+        batcher_start_alone(probe, batcher_kind_for(probe));
+    }
+    return probe != NULL;
 }
 
 /* False if nothing is due yet. */
@@ -128,13 +142,11 @@ static bool batcher_start_next(struct batcher *batcher)
 {
     struct engine *engine = batcher->engine;
     struct job *first = CONTAINER_OF(engine->runnable.next, struct job, link);
-    if (batcher_must_let_ahead(first)) {
+    if (waiting_must_let_ahead(first)) {
         waiting_let_ahead(first);
         return true;
     }
-    enum attempt_kind kind = batcher_runs_apart(first)      ? ATTEMPT_TOMBSTONE
-                             : engine->spec->batch.size > 0 ? ATTEMPT_BATCH
-                                                            : ATTEMPT_EVENT;
+    enum attempt_kind kind = batcher_kind_for(first);
     if (kind != ATTEMPT_BATCH || quarantine_concerns(first)) {
         batcher_start_alone(first, kind);
         return true;
@@ -161,12 +173,21 @@ static bool batcher_is_crowded(const struct engine *engine)
 static bool batcher_may_start(const struct engine *engine)
 {
     return !list_is_empty(&engine->runnable) && !engine->is_held && !engine->is_rolling_back &&
+           !engine->is_paused && !engine->probation.has_regressed &&
            engine->running_count < engine->spec->concurrency;
 }
 
-static void batcher_pump(void *data)
+static bool batcher_must_pace(struct batcher *batcher)
 {
-    struct batcher *batcher = data;
+    int64_t wait_ms = batcher->engine->spec->rate > 0 ? rate_wait_ms(batcher->engine) : 0;
+    if (wait_ms > 0) {
+        timer_start(&batcher->pace, wait_ms);
+    }
+    return wait_ms > 0;
+}
+
+static void batcher_start_all(struct batcher *batcher)
+{
     struct engine *engine = batcher->engine;
     timer_stop(&batcher->wait);
     while (batcher_may_start(engine)) {
@@ -174,7 +195,9 @@ static void batcher_pump(void *data)
             budget_wait(&batcher->memory, BUDGET_START);
             break;
         }
-        if (!batcher_start_next(batcher)) {
+        if (batcher_must_pace(batcher) ||
+            !(engine->breaker.is_open ? batcher_start_probe(engine)
+                                      : batcher_start_next(batcher))) {
             break;
         }
         if (!list_is_empty(&engine->runnable) && loop_turn_is_over(engine->runtime->loop)) {
@@ -184,13 +207,43 @@ static void batcher_pump(void *data)
     }
 }
 
+bool batcher_is_holding_back(const struct batcher *batcher)
+{
+    const struct engine *engine = batcher->engine;
+    return engine->is_paused || engine->breaker.is_open || timer_is_running(&batcher->pace);
+}
+
+/* A record that is skipped reaches no handler, so nothing need hold it back. */
+static void batcher_start_skipped(struct engine *engine)
+{
+    LIST_EACH (link, &engine->runnable) {
+        struct job *job = CONTAINER_OF(link, struct job, link);
+        if (job_is_skipped(job)) {
+            attempt_start(&job, 1, ATTEMPT_EVENT, false);
+            timer_soon(&engine->pump);
+            return;
+        }
+    }
+}
+
+static void batcher_pump(void *data)
+{
+    struct batcher *batcher = data;
+    struct engine *engine = batcher->engine;
+    if (engine->skips.count > 0 && batcher_is_holding_back(batcher) && !engine->is_held &&
+        !engine->is_rolling_back) {
+        batcher_start_skipped(engine);
+    }
+    batcher_start_all(batcher);
+}
+
 void batcher_on_record(struct batcher *batcher, struct partition_state *state,
                        const struct record *record)
 {
     const struct engine_spec *spec = batcher->engine->spec;
     partition_state_on_record(state, record);
     if (spec->batch.size == 0) {
-        batcher_pump(batcher);
+        batcher_start_all(batcher);
         back_pressure_review(state); /* Last, as the record may be settled by now. */
         return;
     }
@@ -224,13 +277,19 @@ void batcher_init(struct batcher *batcher, struct engine *engine)
     *batcher = (struct batcher){.engine = engine};
     budget_waiter_init(&batcher->memory, engine->runtime->loop, batcher_pump, batcher);
     timer_init(&batcher->wait, engine->runtime->loop, batcher_pump, batcher);
+    timer_init(&batcher->pace, engine->runtime->loop, batcher_pump, batcher);
     timer_init(&engine->pump, engine->runtime->loop, batcher_pump, batcher);
+    breaker_init(engine);
+    probation_init(engine);
 }
 
 void batcher_free(struct batcher *batcher)
 {
     timer_stop(&batcher->wait);
+    timer_stop(&batcher->pace);
     timer_stop(&batcher->engine->pump);
+    breaker_free(&batcher->engine->breaker);
+    probation_free(&batcher->engine->probation);
     budget_waiter_stop(&batcher->memory);
     free((void *)batcher->jobs);
 }

@@ -99,6 +99,7 @@ static void committer_on_refused(struct job *job, enum effect_kind kind, const s
         char *reason = effect_explain_refusal(kind, job, err);
         job_set_reason(job, slice_of(reason));
         free(reason);
+        job->cause = CAUSE_REFUSED;
         committer_dead_letter(job, EFFECT_DEAD_LETTER);
     }
 }

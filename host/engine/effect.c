@@ -67,9 +67,9 @@ void effects_add_dead_letter(struct list *effects, struct job *job, enum effect_
     struct engine *engine = job->engine;
     const struct engine_spec *spec = engine->spec;
     job->state = JOB_DEAD_LETTERING;
+    job->is_uncounted = true;
     if (spec->dead_letter_topic == NULL) {
         job_log(job, LOG_WARN, "event dropped, as there is no dead-letter topic", job->reason);
-        series_add(engine->metrics.dead_letters, 1);
         return;
     }
     const struct record *original = &job->received.record;
@@ -78,7 +78,7 @@ void effects_add_dead_letter(struct list *effects, struct job *job, enum effect_
         .group = engine->group,
         .retry_topic = spec->retry_topic,
         .attempt = job->received.attempt,
-        .is_rejection = job->is_rejection,
+        .is_rejection = job->cause == CAUSE_REJECTED,
         .reason = slice_of(job->reason ? job->reason : "no reason was given"),
         .format = codec_plain_name(job->hook && job->hook->is_timer ? &codec_json_object
                                                                     : spec->reading.codec),
@@ -106,7 +106,7 @@ static void effect_report_dead_letter(const struct job *job, enum log_level leve
                                       const char *message)
 {
     job_log(job, level, message, job->reason);
-    series_add(job->engine->metrics.dead_letters, 1);
+
     job_notify(job, NOTICE_DEAD_LETTERED);
 }
 

@@ -7,6 +7,7 @@ void engine_spec_free(struct engine_spec *spec)
     free(spec->reading.type_from);
     free(spec->reading.id_from);
     free(spec->retry_topic);
+    properties_free(&spec->routes);
     properties_free(&spec->timers);
     free(spec->dead_letter_topic);
 }

@@ -6,13 +6,18 @@
  *     attempt          runs the handler, and turns its outcomes into effects
  *     committer        makes the effects durable, and then settles the jobs
  *     transaction      does the same for exactly once
- *     keyspace         has what a partition's owner keeps in the state log */
+ *     keyspace         has what a partition's owner keeps in the state log
+ *     breaker          stops attempts that keep failing
+ *     probation        judges reloaded scripts */
 #pragma once
 
 #include "base/budget.h"
 #include "base/properties.h"
 #include "base/table.h"
+#include "engine/breaker.h"
 #include "engine/engine_metrics.h"
+#include "engine/probation.h"
+#include "engine/skips.h"
 #include "format/codec.h"
 #include "produce/connection.h"
 #include "runtime/runtime.h"
@@ -36,6 +41,8 @@ struct engine_spec {
     enum ordering ordering;
     size_t concurrency;
     struct batch_spec batch;
+    double rate;           /* Attempts a second in the whole group, or 0 for no limit. */
+    int64_t breaker_after; /* 0 for no breaker. */
     struct retry_policy retry;
     bool retries_in_log;     /* In order, or else in place where there can be no state log. */
     char *retry_topic;       /* NULL unless retries go through the scheduler. */
@@ -43,6 +50,7 @@ struct engine_spec {
     bool is_transactional;
     bool has_state;
     int64_t state_ttl_ms;     /* 0 for no limit. */
+    struct properties routes; /* See routes.h. */
     struct properties timers; /* The names that have handlers. */
 };
 
@@ -59,6 +67,9 @@ struct engine {
     struct handler *handler;
     struct timer *on_retry; /* Gets timer_soon() when a durable retry is made. */
     bool is_held;           /* No attempt may start. */
+    bool is_paused;         /* Likewise, by an operator. */
+    struct skips skips;
+    size_t group_partition_count; /* Of all its topics, or 0 while that is unknown. */
     const char *default_retry_topic;
     struct state_log *state_log;     /* NULL where there can be none. */
     struct transaction *transaction; /* NULL unless the spec is transactional. */
@@ -68,6 +79,12 @@ struct engine {
     struct list keyspaces;
     struct table refusals;
     bool is_rolling_back; /* No attempt may start, and those that end are forgotten. */
+
+    struct breaker breaker;
+    struct probation probation;
+    bool has_paced;
+    int64_t paced_ns;               /* When the last attempt was due by the rate. */
+    const struct attempt *starting; /* The one whose handler has yet to wait, or NULL. */
 
     struct list runnable; /* Jobs that are next in their lanes, oldest first. */
     struct timer pump;    /* The batcher's. */

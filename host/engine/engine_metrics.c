@@ -7,9 +7,21 @@
 
 const char *const disposition_names[DISPOSITION_COUNT] = {"ack", "retry", "reject", "dead_letter"};
 
-static const double handler_buckets[] = {0.00001, 0.0001, 0.00025, 0.001, 0.0025, 0.005,
-                                         0.01,    0.025,  0.05,    0.1,   0.25,   0.5,
-                                         1,       2.5,    5,       10,    30,     60};
+static const char *const cause_names[CAUSE_COUNT] = {
+    "handler", "no_route", "bad_result", "rejected", "attempts", "refused", "crash", "skipped"};
+
+/* From 0.1 ms on, the geometric middle of a bucket is within 20% of all that it holds. */
+/* clang-format off */
+static const double handler_buckets[] = {
+    0.00001, 0.000025, 0.00005,
+    0.0001, 0.00014, 0.00018, 0.00025, 0.00035, 0.0005, 0.0007,
+    0.001,  0.0014,  0.0018,  0.0025,  0.0035,  0.005,  0.007,
+    0.01,   0.014,   0.018,   0.025,   0.035,   0.05,   0.07,
+    0.1,    0.14,    0.18,    0.25,    0.35,    0.5,    0.7,
+    1,      1.4,     1.8,     2.5,     3.5,     5,      7,
+    10,     14,      20,      25,      30,      42,     60,
+};
+/* clang-format on */
 
 static const struct metric_spec events = {
     .name = "neap_events_total",
@@ -22,6 +34,15 @@ static const struct metric_spec handler_seconds = {
     .help = "How long attempts took, with their interceptors and waits.",
     .kind = METRIC_HISTOGRAM,
     .labels = "group",
+    .buckets = handler_buckets,
+    .bucket_count = COUNT_OF(handler_buckets),
+};
+
+static const struct metric_spec type_seconds = {
+    .name = "neap_event_seconds",
+    .help = "How long attempts at single events took, by the event's type.",
+    .kind = METRIC_HISTOGRAM,
+    .labels = "group,type",
     .buckets = handler_buckets,
     .bucket_count = COUNT_OF(handler_buckets),
 };
@@ -41,6 +62,12 @@ static const struct metric_spec dead_letters = {
     .name = "neap_dead_letters_total",
     .help = "Events that were given up on, for any reason.",
     .labels = "group",
+};
+
+static const struct metric_spec causes = {
+    .name = "neap_dead_letter_causes_total",
+    .help = "Events that were given up on, by their type and the cause.",
+    .labels = "group,type,cause",
 };
 
 static const struct metric_spec tombstones = {
@@ -81,6 +108,7 @@ void engine_metrics_free(struct engine_metrics *metrics)
     for (struct table_node *node = table_next(&metrics->types, NULL); node;) {
         struct type_metrics *type = CONTAINER_OF(node, struct type_metrics, node);
         node = table_next(&metrics->types, node);
+        free(type->history.reason);
         free(type);
     }
     table_free(&metrics->types);
@@ -95,6 +123,26 @@ void engine_metrics_batch(struct engine_metrics *metrics, size_t size)
     series_observe(metrics->batch_size, (double)size);
 }
 
+void engine_metrics_dead_letter(struct engine_metrics *metrics, struct type_metrics *type,
+                                enum cause cause)
+{
+    if (type->dead_letters[cause] == NULL) {
+        struct slice labels[] = {slice_of(metrics->group), type->node.key,
+                                 slice_of(cause_names[cause])};
+        type->dead_letters[cause] = metrics_series(metrics->registry, &causes, labels);
+    }
+    series_add(type->dead_letters[cause], 1);
+    series_add(metrics->dead_letters, 1);
+}
+
+struct series *engine_metrics_type_seconds(struct engine_metrics *metrics,
+                                           struct type_metrics *type)
+{
+    struct slice labels[] = {slice_of(metrics->group), type->node.key};
+    type->seconds = metrics_series(metrics->registry, &type_seconds, labels);
+    return type->seconds;
+}
+
 static struct type_metrics *engine_metrics_find(const struct engine_metrics *metrics,
                                                 struct slice type)
 {
@@ -104,7 +152,7 @@ static struct type_metrics *engine_metrics_find(const struct engine_metrics *met
 
 static struct type_metrics *engine_metrics_add(struct engine_metrics *metrics, struct slice type)
 {
-    struct type_metrics *added = memory_alloc(sizeof *added + type.size);
+    struct type_metrics *added = memory_zeroed(1, sizeof *added + type.size);
     for (size_t i = 0; i < DISPOSITION_COUNT; i++) {
         struct slice labels[] = {slice_of(metrics->group), type, slice_of(disposition_names[i])};
         added->events[i] = metrics_series(metrics->registry, &events, labels);

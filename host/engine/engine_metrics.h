@@ -4,6 +4,7 @@
 #include "base/loop.h"
 #include "base/metrics.h"
 #include "engine/outcome.h"
+#include "engine/probation.h"
 
 enum { EVENT_TYPES_MAX = 200 };
 
@@ -13,6 +14,9 @@ extern const char *const disposition_names[DISPOSITION_COUNT];
 struct type_metrics {
     struct table_node node; /* Keyed by the event type. */
     struct series *events[DISPOSITION_COUNT];
+    struct series *seconds; /* These are NULL until they are needed. */
+    struct series *dead_letters[CAUSE_COUNT];
+    struct type_history history; /* The probation's. */
 };
 
 struct engine_metrics {
@@ -45,6 +49,12 @@ void engine_metrics_free(struct engine_metrics *metrics);
 /* Valid until the metrics are freed. */
 struct type_metrics *engine_metrics_type(struct engine_metrics *metrics, struct slice type);
 
+void engine_metrics_dead_letter(struct engine_metrics *metrics, struct type_metrics *type,
+                                enum cause cause);
+
+struct series *engine_metrics_type_seconds(struct engine_metrics *metrics,
+                                           struct type_metrics *type);
+
 void engine_metrics_batch(struct engine_metrics *metrics, size_t size);
 
 /* Returns the time, for engine_metrics_end_handler(). */
@@ -63,10 +73,17 @@ static inline void engine_metrics_forget_lap(struct engine_metrics *metrics)
     metrics->lap_ns = 0;
 }
 
+/* `type` is NULL for a batch. */
 static inline void engine_metrics_end_handler(struct engine_metrics *metrics,
-                                              const struct loop *loop, int64_t began_ns)
+                                              const struct loop *loop, int64_t began_ns,
+                                              struct type_metrics *type)
 {
     metrics->lap_ns = loop_precise_ns(loop);
     metrics->lap_turn = loop_turn(loop);
-    series_observe(metrics->handler_seconds, (double)(metrics->lap_ns - began_ns) * 1e-9);
+    double seconds = (double)(metrics->lap_ns - began_ns) * 1e-9;
+    series_observe(metrics->handler_seconds, seconds);
+    if (type) {
+        series_observe(type->seconds ? type->seconds : engine_metrics_type_seconds(metrics, type),
+                       seconds);
+    }
 }

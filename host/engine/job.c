@@ -28,7 +28,8 @@ struct job *job_new(struct engine *engine, struct partition_state *owner,
     job->exclusion = EXCLUDED_NOT;
     job->type = NULL;
     job->free_retries = 0;
-    job->is_rejection = false;
+    job->has_failed = false;
+    job->is_uncounted = false;
     job->reason = NULL;
     job->shared = NULL;
     job->refusal = NULL;
@@ -142,6 +143,12 @@ bool job_read(const struct job *job, struct cloudevent *event, struct error *err
                                 &engine->event_scratch, err);
 }
 
+bool job_is_new(const struct job *job)
+{
+    return !job->has_failed && job->hook == NULL &&
+           job->received.record.topic == job->received.origin.topic.data;
+}
+
 struct notice job_notice(const struct job *job, enum notice_kind kind)
 {
     const struct origin *origin = &job->received.origin;
@@ -168,6 +175,25 @@ struct notice job_notice(const struct job *job, enum notice_kind kind)
         notice.id = buffer_slice(place);
     }
     return notice;
+}
+
+void job_find_type(struct job *job)
+{
+    if (job->type == NULL) {
+        struct slice type = job_notice(job, NOTICE_DEAD_LETTERED).type;
+        job->type = engine_metrics_type(&job->engine->metrics, type.data ? type : SLICE(""));
+    }
+}
+
+void job_count(struct job *job, enum disposition disposition)
+{
+    struct engine_metrics *metrics = &job->engine->metrics;
+    job_find_type(job);
+    metrics->dispositions[disposition]++;
+    series_add(job->type->events[disposition], 1);
+    if (disposition >= DISPOSITION_REJECT) {
+        engine_metrics_dead_letter(metrics, job->type, job->cause);
+    }
 }
 
 void job_notify(const struct job *job, enum notice_kind kind)

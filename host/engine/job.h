@@ -53,6 +53,7 @@ struct job {
         EXCLUDED_TOMBSTONE,
         EXCLUDED_UNREADABLE,
         EXCLUDED_INVALID,
+        EXCLUDED_SKIPPED, /* See skips.h. */
         EXCLUDED_REFUSED, /* See refusals.h. */
         /* From here on, the state log has its event, or has had it. */
         EXCLUDED_REPEAT,
@@ -62,9 +63,11 @@ struct job {
     } exclusion;
     struct type_metrics *type; /* NULL until its event has been read. */
     int64_t free_retries;
-    int64_t hold_ms; /* How long its lane is held, up to and with it, by retries in place. */
-    bool is_rejection;
-    char *reason; /* Of its last failure. */
+    int64_t hold_ms;   /* How long its lane is held, up to and with it, by retries in place. */
+    bool has_failed;   /* In this worker. */
+    bool is_uncounted; /* Its last outcome is counted once that is durable. */
+    enum cause cause;  /* Of its dead letter. */
+    char *reason;      /* Of its last failure. */
 
     /* These are the committer's. */
     struct list effects;
@@ -123,6 +126,15 @@ static inline bool job_is_tombstone(const struct job *job)
     return record->value.data == NULL &&
            !tombstone_is_event(job->engine->spec->reading.codec, record);
 }
+
+/* No attempt at it is known to have failed. */
+bool job_is_new(const struct job *job);
+
+/* Sets its `type`, even if its record has not been read, or cannot be. */
+void job_find_type(struct job *job);
+
+/* Counts an attempt at it in the metrics. */
+void job_count(struct job *job, enum disposition disposition);
 
 /* `event` is valid until the engine next reads one, and so is a notice. */
 bool job_read(const struct job *job, struct cloudevent *event, struct error *err);

@@ -291,6 +291,7 @@ struct keyspace *keyspace_new(struct engine *engine, int32_t index, const char *
     keyspace->engine = engine;
     keyspace->on_change = on_change;
     keyspace->drain_by_ms = INT64_MAX;
+    keyspace->hurry = engine->skips.count > 0 ? HURRY_SKIPPED : HURRY_NONE;
     keyspace->due_partition = (struct partition){
         .topic = state_log_topic(engine->state_log), .index = index, .is_revoked = true};
     list_init(&keyspace->sources);
@@ -365,5 +366,6 @@ void keyspace_free(struct keyspace *keyspace)
     buffer_free(&keyspace->value);
     buffer_free(&keyspace->queue);
     buffer_free(&keyspace->sweep_cursor);
+    buffer_free(&keyspace->hurry_cursor);
     free(keyspace);
 }

@@ -13,6 +13,8 @@
 #include "engine/partition_state.h"
 #include "state/state_log.h"
 
+enum hurry { HURRY_NONE, HURRY_SKIPPED, HURRY_ALL };
+
 struct keyspace {
     struct engine *engine;
     struct list link; /* In the engine's keyspaces. */
@@ -44,6 +46,8 @@ struct keyspace {
     int64_t replay_end;    /* The source must be read up to here before any is loaded, or else 0. */
     struct table holds;
     struct list flowing_holds;
+    enum hurry hurry; /* Which queues a walk through them all is making due. */
+    struct buffer hurry_cursor;
 
     /* These are late_writes'. */
     struct buffer inherited_keys;

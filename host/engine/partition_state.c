@@ -265,8 +265,27 @@ static void partition_state_settle_lane(struct partition_state *state, struct jo
     }
 }
 
+static void job_count_settled(struct job *job)
+{
+    if (job->state != JOB_DEAD_LETTERING) {
+        job_count(job, job->state == JOB_ACKED ? DISPOSITION_ACK : DISPOSITION_RETRY);
+        return;
+    }
+    job_count(job, job->cause == CAUSE_REJECTED ? DISPOSITION_REJECT : DISPOSITION_DEAD_LETTER);
+    const struct skips *skips = &job->engine->skips;
+    struct skip *skip =
+        job->cause == CAUSE_SKIPPED ? skips_find(skips, &job->received.origin) : NULL;
+    if (skip) {
+        skip->state = SKIP_JUST_DONE;
+        timer_soon(skips->on_done);
+    }
+}
+
 void partition_state_settle(struct partition_state *state, struct job *job)
 {
+    if (job->is_uncounted) {
+        job_count_settled(job);
+    }
     if (job_is_tombstone(job) && job->state != JOB_RETRYING) {
         state->engine->metrics.tombstone_count++;
         series_add(state->engine->metrics.tombstones, 1);

@@ -50,7 +50,7 @@ bool refusals_add(struct table *refusals, const struct job *job, enum effect_kin
     char *place = job_place(job);
     struct refusal *refusal = memory_zeroed(1, sizeof *refusal + strlen(place));
     refusal->kind = needs_reference ? EFFECT_REFERENCE : EFFECT_DEAD_LETTER;
-    refusal->is_rejection = was_letter && job->is_rejection;
+    refusal->cause = was_letter ? job->cause : CAUSE_REFUSED;
     refusal->reason = !was_letter   ? effect_explain_refusal(refused, job, err)
                       : job->reason ? memory_strdup(job->reason)
                                     : NULL;

@@ -8,7 +8,7 @@
 struct refusal {
     struct table_node node;
     enum effect_kind kind; /* Of its dead letter. */
-    bool is_rejection;
+    enum cause cause;
     char *reason;
     char place[];
 };

@@ -29,6 +29,7 @@ struct hold {
 
     bool is_flowing;  /* Its first event is due, and none has failed since. */
     struct list link; /* Among the flowing, when it is ready for another chunk. */
+    bool is_hurried;  /* Its first event is due, whatever its time. */
     size_t chunk;
     struct queue_place done;   /* The events up to here are finished, */
     struct queue_place loaded; /* and up to here they are jobs. */
@@ -128,7 +129,7 @@ static void hold_stop_at(struct hold *hold, struct queue_place place)
     }
     hold->done = queue_place_less(before, hold->done) ? before : hold->done;
     hold->loaded = queue_place_less(before, hold->loaded) ? before : hold->loaded;
-    hold->is_flowing = false;
+    hold->is_flowing = hold->is_hurried = false;
     hold->chunk = 0;
 }
 
@@ -195,7 +196,8 @@ static void hold_load(struct hold *hold)
         }
         const struct change *change = changes_find(keyspace, entry.key);
         struct state_record waiting = state_record_of(entry.key, entry.value);
-        if (change ? change_value(change).data != NULL : waiting.time_ms > now_ms) {
+        if (change ? change_value(change).data != NULL
+                   : waiting.time_ms > now_ms && !(hold->is_hurried && bytes == 0)) {
             hold->is_flowing = bytes > 0;
             break;
         }
@@ -208,7 +210,36 @@ static void hold_load(struct hold *hold)
             hold->done = place;
         }
     }
+    hold->is_hurried = false;
     back_pressure_review(&keyspace->due);
+}
+
+void waiting_hurry(struct keyspace *keyspace, enum hurry which)
+{
+    keyspace->hurry = which > keyspace->hurry ? which : keyspace->hurry;
+    keyspace->hurry_cursor.size = 0;
+    timer_soon(&keyspace->review);
+}
+
+/* Takes that walk a step on. A queue that has a job is running already. */
+static void waiting_hurry_next(struct keyspace *keyspace)
+{
+    struct state_entry first = state_copy_next_queue(keyspace->log.copy, &keyspace->hurry_cursor);
+    if (first.value.data == NULL) {
+        keyspace->hurry = HURRY_NONE;
+        return;
+    }
+    struct state_record waiting = state_record_of(first.key, first.value);
+    const struct origin origin = {waiting.name, keyspace->log.index,
+                                  position_of_number(waiting.offset), 0};
+    if (keyspace->hurry == HURRY_ALL || skips_find(&keyspace->engine->skips, &origin)) {
+        state_queue_of(&keyspace->queue, &waiting, first.key);
+        struct hold *hold = hold_get(keyspace, buffer_slice(&keyspace->queue));
+        if (list_is_empty(&hold->unfinished)) {
+            hold->is_hurried = hold->is_flowing = true;
+            hold_review(hold);
+        }
+    }
 }
 
 int64_t waiting_load_due(struct keyspace *keyspace, int64_t now_ms)
@@ -220,6 +251,9 @@ int64_t waiting_load_due(struct keyspace *keyspace, int64_t now_ms)
         }
         if (!list_is_empty(&keyspace->flowing_holds)) {
             hold = CONTAINER_OF(list_shift(&keyspace->flowing_holds), struct hold, link);
+        } else if (keyspace->hurry != HURRY_NONE) {
+            waiting_hurry_next(keyspace);
+            continue;
         } else {
             struct state_entry first = state_copy_first_due(keyspace->log.copy, STATE_WAITING);
             if (first.value.data == NULL) {
@@ -322,6 +356,21 @@ enum turn waiting_turn(const struct job *job)
         }
     }
     return hold && hold->is_flowing ? TURN_LATER : TURN_BEHIND;
+}
+
+bool waiting_has_follower(const struct job *job)
+{
+    const struct engine *engine = job->engine;
+    const struct logged *logged = logged_of(job);
+    if (logged == NULL) {
+        bool is_logged =
+            engine->spec->retries_in_log && job->owner->keyspace && job->owner->keyspace->has_due;
+        return !is_logged && engine->spec->retry_topic == NULL && job_behind(job);
+    }
+    struct queue_place place = logged->place;
+    return logged->hold &&
+           state_copy_queue_next(logged->hold->keyspace->log.copy, logged->hold->node.key, &place)
+               .value.data;
 }
 
 void waiting_let_ahead(struct job *job)

@@ -26,6 +26,14 @@ enum turn waiting_turn(const struct job *job);
 
 bool waiting_holds_key(struct keyspace *keyspace, struct slice key);
 
+static inline bool waiting_must_let_ahead(const struct job *job)
+{
+    return waiting_concerns(job) && job->hook == NULL && waiting_turn(job) == TURN_LATER;
+}
+
+/* Whether other events cannot run before this one is done with, even if it is retried. */
+bool waiting_has_follower(const struct job *job);
+
 /* Puts older events ahead of a runnable job in its lane, or takes the job until it can. */
 void waiting_let_ahead(struct job *job);
 
@@ -46,6 +54,9 @@ void waiting_finish(struct list *effects, struct logged *logged);
 /* Otherwise it is removed only when its effects, and those of the events before it, are durable.
  * Returns a job whose removal it has added, or NULL. */
 struct job *waiting_next_removal(struct list *effects, struct logged *durable);
+
+/* Has the first event of each queue run now, or only those that are to be skipped. */
+void waiting_hurry(struct keyspace *keyspace, enum hurry which);
 
 /* Makes jobs of what is due. Returns when it next will be, or INT64_MAX. */
 int64_t waiting_load_due(struct keyspace *keyspace, int64_t now_ms);

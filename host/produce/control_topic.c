@@ -8,7 +8,7 @@
 #define CONTROL_FORMAT "\"format\":1"
 
 /* A login that loses its right to read the topic gets no records, and no error either. */
-enum { CONTROL_AGAIN_MS = 100, CONTROL_SILENCE_MS = 20000 };
+enum { CONTROL_AGAIN_MS = 100, CONTROL_SILENCE_MS = 20000, CONTROL_POLL_MS = 1000 };
 
 struct control_entry {
     struct table_node node;
@@ -39,6 +39,13 @@ struct control_topic {
     struct request *request;
     struct consumer *consumer; /* Also while it is closing. */
     bool is_reading;
+    bool is_synced;
+
+    struct list watchers;
+    struct timer poll;
+    struct request *poll_request;
+    struct control_sync catch_up;
+
     void (*stopped)(void *data);
     void *stopped_data;
     char name[];
@@ -188,6 +195,10 @@ void control_topic_copy(struct control_topic *topic, const char *key, yyjson_val
 /* A callback may cancel any other sync, or ask for the next round. */
 static void control_topic_end_round(struct control_topic *topic)
 {
+    topic->is_synced = true;
+    LIST_EACH (link, &topic->watchers) {
+        timer_soon(CONTAINER_OF(link, struct control_watcher, link)->on_change);
+    }
     timer_soon(&topic->step);
     for (struct list *link; (link = list_shift(&topic->serving));) {
         struct control_sync *sync = CONTAINER_OF(link, struct control_sync, link);
@@ -371,6 +382,56 @@ void control_sync_cancel(struct control_sync *sync)
     }
 }
 
+bool control_topic_is_synced(const struct control_topic *topic)
+{
+    return topic->is_synced;
+}
+
+/* ---- Following. To ask for the end costs far less than a consumer that stays open ---- */
+
+static void control_topic_on_caught_up(void *data)
+{
+    struct control_topic *topic = data;
+    topic->catch_up.done = NULL;
+}
+
+static void control_topic_on_polled(void *data, const struct end_offset *ends, size_t count,
+                                    const struct error *err)
+{
+    (void)count;
+    struct control_topic *topic = data;
+    topic->poll_request = NULL;
+    if (err == NULL && !position_equal(ends[0].offset, topic->end)) {
+        control_topic_sync(topic, &topic->catch_up, control_topic_on_caught_up, topic);
+    }
+}
+
+static void control_topic_on_poll(void *data)
+{
+    struct control_topic *topic = data;
+    if (list_is_empty(&topic->watchers) || topic->has_fault || topic->is_imitation) {
+        return;
+    }
+    timer_start_aligned(&topic->poll, CONTROL_POLL_MS);
+    if (topic->is_synced && topic->poll_request == NULL && topic->catch_up.done == NULL) {
+        topic->poll_request = transport_end_offsets(topic->transport, topic->name, &(int32_t){0}, 1,
+                                                    control_topic_on_polled, topic);
+    }
+}
+
+void control_topic_watch(struct control_topic *topic, struct control_watcher *watcher,
+                         struct timer *on_change)
+{
+    watcher->on_change = on_change;
+    list_append(&topic->watchers, &watcher->link);
+    timer_start_aligned(&topic->poll, CONTROL_POLL_MS);
+}
+
+void control_watcher_stop(struct control_watcher *watcher)
+{
+    list_remove(&watcher->link);
+}
+
 /* ---- Beginning and end ---- */
 
 struct control_topic *control_topic_new(struct loop *loop, struct transport *transport,
@@ -386,6 +447,8 @@ struct control_topic *control_topic_new(struct loop *loop, struct transport *tra
     list_init(&topic->queued);
     list_init(&topic->serving);
     list_init(&topic->writes);
+    list_init(&topic->watchers);
+    timer_init(&topic->poll, loop, control_topic_on_poll, topic);
     timer_init(&topic->step, loop, control_topic_on_step, topic);
     timer_init(&topic->silence, loop, control_topic_on_silence, topic);
     return topic;
@@ -393,6 +456,9 @@ struct control_topic *control_topic_new(struct loop *loop, struct transport *tra
 
 void control_topic_stop(struct control_topic *topic, void (*stopped)(void *data), void *data)
 {
+    control_sync_cancel(&topic->catch_up);
+    timer_stop(&topic->poll);
+    transport_abandon(topic->transport, topic->poll_request);
     CHECK(list_is_empty(&topic->queued) && list_is_empty(&topic->serving));
     topic->stopped = stopped;
     topic->stopped_data = data;
@@ -407,6 +473,7 @@ void control_topic_stop(struct control_topic *topic, void (*stopped)(void *data)
 
 void control_topic_free(struct control_topic *topic)
 {
+    timer_stop(&topic->poll);
     control_topic_forget(topic);
     table_free(&topic->by_key);
     properties_free(&topic->spec.config);

@@ -5,6 +5,7 @@
  * If the topic cannot be had, the copy holds only what this process sets. */
 #pragma once
 
+#include "base/loop.h"
 #include "produce/publisher.h"
 
 struct control_topic;
@@ -34,6 +35,21 @@ void control_topic_sync(struct control_topic *topic, struct control_sync *sync,
 
 /* Its callback will not run. Harmless for one that is zeroed or done. */
 void control_sync_cancel(struct control_sync *sync);
+
+/* While it has a watcher, the copy follows the topic, within a second or two. */
+struct control_watcher {
+    struct list link;
+    struct timer *on_change; /* Gets timer_soon() after each sync, whoever asked for it. */
+};
+
+void control_topic_watch(struct control_topic *topic, struct control_watcher *watcher,
+                         struct timer *on_change);
+
+/* Every watcher must have stopped before the topic is freed. */
+void control_watcher_stop(struct control_watcher *watcher);
+
+/* The first sync has ended. */
+bool control_topic_is_synced(const struct control_topic *topic);
 
 /* The calls below are for after the first sync. */
 

@@ -8,6 +8,14 @@
 #include "runtime/notice.h"
 #include "runtime/settings.h"
 
+/* How reloaded scripts are judged: see engine/probation.h. */
+enum probation_kind {
+    PROBATION_NONE,
+    PROBATION_ROUTES, /* They are being restored, and an outage must not send the host further back.
+                       */
+    PROBATION_FULL,
+};
+
 struct runtime {
     struct loop *loop;
     const struct settings *settings;
@@ -32,6 +40,9 @@ struct runtime {
     /* The schedules topic would lose data, or is another application's. If this is NULL, nothing is
      * refused. */
     void (*on_refusal)(void *data, const struct error *err);
+
+    /* The scripts on probation do worse than those before them. It must not act at once. */
+    void (*on_regression)(void *data, const struct error *finding);
 
     /* A script has called neap.stop(): the whole host should drain, and exit with `status`. */
     void (*on_stop_request)(void *data, int status);

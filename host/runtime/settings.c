@@ -35,6 +35,8 @@ static const struct field {
     FIELD(script_memory_bytes, FIELD_INTEGER),
     FIELD(script_stall_ms, FIELD_INTEGER),
     FIELD(watch, FIELD_BOOLEAN),
+    FIELD(is_offline, FIELD_BOOLEAN),
+    FIELD(rolls_back, FIELD_BOOLEAN),
     FIELD(source, FIELD_TEXT),
     FIELD(publish_timeout_ms, FIELD_INTEGER),
     FIELD(drain_timeout_ms, FIELD_INTEGER),

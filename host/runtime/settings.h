@@ -41,6 +41,8 @@ struct settings {
     int64_t script_memory_bytes; /* For each VM. 0 for no limit. */
     int64_t script_stall_ms;     /* Of Lua without yielding. 0 for no limit. */
     bool watch;
+    bool rolls_back;
+    bool is_offline; /* For `neap try`: the scripts must reach nothing outside the process. */
 
     char *source;
     int64_t publish_timeout_ms;

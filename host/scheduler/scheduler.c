@@ -275,6 +275,23 @@ bool scheduler_find_oldest(struct scheduler *scheduler, int32_t partition, struc
     return false;
 }
 
+bool scheduler_next_pending(struct scheduler *scheduler, struct schedule_cursor *cursor,
+                            struct record *put)
+{
+    LIST_EACH (link, &scheduler->shards) {
+        struct shard *shard = shard_of(link);
+        if (shard->partition->index > cursor->partition) {
+            *cursor = (struct schedule_cursor){shard->partition->index, POSITION_FIRST};
+        }
+        if (shard->partition->index == cursor->partition &&
+            schedule_table_next_pending(shard->table, cursor->version, put)) {
+            cursor->version = position_next(put->offset);
+            return true;
+        }
+    }
+    return false;
+}
+
 /* Nothing fires in such a partition, for the unread records may hold its cancel. */
 static void scheduler_add_stalled(const struct scheduler *scheduler, yyjson_mut_doc *doc,
                                   yyjson_mut_val *stalled, const struct partition *partition)

@@ -30,4 +30,14 @@ bool scheduler_is_ready(const struct scheduler *scheduler);
 bool scheduler_find_oldest(struct scheduler *scheduler, int32_t partition,
                            struct position *version);
 
+/* Zeroed, it is before the first. */
+struct schedule_cursor {
+    int32_t partition;
+    struct position version;
+};
+
+/* Walks through the pending puts. `put` is valid until the scheduler next runs. */
+bool scheduler_next_pending(struct scheduler *scheduler, struct schedule_cursor *cursor,
+                            struct record *put);
+
 yyjson_mut_val *scheduler_status(const struct scheduler *scheduler, yyjson_mut_doc *doc);

@@ -17,6 +17,8 @@ GAUGE(build_info, "version", "Always 1, with the version of neap.");
 GAUGE(ready, "", "1 when /readyz succeeds.");
 GAUGE(scripts_info, "version", "Always 1, with the version of the scripts that serve.");
 GAUGE(scripts_error, "", "1 while the scripts on disk are refused, and older ones serve.");
+GAUGE(scripts_probation, "", "1 while reloaded scripts may still be rolled back.");
+COUNTER(rollbacks, "", "Reloads that were undone, as the scripts failed their probation.");
 COUNTER(reloads, "result", "Reloads of the scripts.");
 COUNTER(dropped_lines, "stream", "Lines of output that were dropped, as nobody was reading them.");
 COUNTER(worker_restarts, "worker", "Times that the worker's process was replaced.");
@@ -28,6 +30,9 @@ GAUGE(partition_stalled, "group,topic,partition", "1 while there is lag but no p
 GAUGE(partition_hot_key_events, "group,topic,partition",
       "Events of one key that fill the partition's window, so that other keys wait. Otherwise 0.");
 GAUGE(subscription_error, "group", "1 while /status has an error for the subscription.");
+GAUGE(breaker_open, "group", "1 while the breaker lets only probes run in some worker.");
+GAUGE(paused, "group", "1 while an operator has the group paused.");
+GAUGE(unrouted_schedules, "group,type", "Pending delayed events whose route a reload has removed.");
 GAUGE(waiting_events, "group,topic,partition",
       "Events that wait for an ordered retry, or behind one.");
 GAUGE(state_keys, "group", "Keys that have state.");
@@ -117,6 +122,10 @@ static void read_subscription(struct metrics *levels, yyjson_mut_val *subscripti
     struct slice group = text(subscription, "group");
     raise_to(metrics_series(levels, &subscription_error, &group),
              text(subscription, "error").data != NULL);
+    raise_to(metrics_series(levels, &breaker_open, &group),
+             slice_equal(text(member(subscription, "breaker"), "state"), SLICE("open")));
+    raise_to(metrics_series(levels, &paused, &group),
+             yyjson_mut_is_true(member(subscription, "paused")));
     yyjson_mut_val *log = NULL;
     EACH_IN (log, subscription, "state_log") {
         add(levels, &state_keys, group, number(log, "keys"));
@@ -171,7 +180,7 @@ static void read_worker(struct metrics *levels, yyjson_mut_val *worker)
     add(levels, &lua_memory_bytes, index, number(worker, "lua_memory_bytes"));
     add(levels, &broker_reachable, index, text(worker, "outage").data == NULL);
     if (member(worker, "scheduler")) {
-        add(levels, &schedules_pending, SLICE_NULL, number(member(worker, "scheduler"), "pending"));
+
         read_partitions(levels, member(worker, "scheduler"), "stalled");
     }
     yyjson_mut_val *item = NULL;
@@ -181,6 +190,10 @@ static void read_worker(struct metrics *levels, yyjson_mut_val *worker)
     EACH_IN (item, worker, "sinks") {
         read_sink(levels, item);
         read_certificate(levels, item, index);
+    }
+    EACH_IN (item, worker, "unrouted") {
+        const struct slice labels[] = {text(item, "group"), text(item, "type")};
+        series_add(metrics_series(levels, &unrouted_schedules, labels), number(item, "events"));
     }
     EACH_IN (item, worker, "topic_faults") {
         const struct slice labels[] = {text(item, "topic"), text(item, "fault")};
@@ -194,6 +207,23 @@ static void read_worker(struct metrics *levels, yyjson_mut_val *worker)
     }
 }
 
+/* A sum that lacks a scheduler's share would pass for the whole, so it is left out. */
+static void read_schedules(struct metrics *levels, yyjson_mut_val *status)
+{
+    double pending = 0;
+    yyjson_mut_val *worker = NULL;
+    EACH_IN (worker, status, "workers") {
+        if (!yyjson_mut_is_true(member(member(worker, "scheduler"), "ready")) ||
+            member(worker, "outage")) {
+            return;
+        }
+        pending += number(member(worker, "scheduler"), "pending");
+    }
+    if (yyjson_mut_arr_size(member(status, "workers")) > 0) {
+        add(levels, &schedules_pending, SLICE_NULL, pending);
+    }
+}
+
 void metrics_page_write(struct buffer *page, yyjson_mut_val *status, const struct metrics *totals,
                         const struct properties *common)
 {
@@ -203,6 +233,8 @@ void metrics_page_write(struct buffer *page, yyjson_mut_val *status, const struc
     add(levels, &ready, SLICE_NULL, yyjson_mut_is_true(member(status, "ready")));
     add(levels, &scripts_info, text(scripts, "version"), 1);
     add(levels, &scripts_error, SLICE_NULL, text(scripts, "error").data != NULL);
+    add(levels, &scripts_probation, SLICE_NULL, yyjson_mut_is_true(member(scripts, "probation")));
+    add(levels, &rollbacks, SLICE_NULL, number(scripts, "rollbacks"));
     add(levels, &reloads, SLICE("ok"), number(scripts, "reloads"));
     add(levels, &reloads, SLICE("failed"), number(scripts, "refusals"));
     yyjson_mut_val *dropped = member(status, "dropped_lines");
@@ -212,6 +244,7 @@ void metrics_page_write(struct buffer *page, yyjson_mut_val *status, const struc
     EACH_IN (worker, status, "workers") {
         read_worker(levels, worker);
     }
+    read_schedules(levels, status);
     metrics_write(levels, common, page);
     metrics_free(levels);
     if (totals) {

@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/output.h"
+#include "base/recent_errors.h"
 #include "runtime/memberships.h"
 #include "supervisor/pool_internal.h"
 #include "worker/worker.h"
@@ -11,6 +12,7 @@
 enum {
     RESTART_DELAY_MIN_MS = 100,
     RESTART_DELAY_MAX_MS = 10000,
+    DEATH_PROBATION_MS = 60000,
     HEALTHY_LIFE_MS = 30000, /* A worker that lasts this long resets the back-off. */
 };
 
@@ -93,6 +95,9 @@ static void slot_on_message(void *data, enum control_type type, yyjson_val *body
             pool->callbacks->on_reload_refusal(pool->data, slot->index, yyjson_get_str(body));
         }
         pool->callbacks->on_change(pool->data);
+    } else if (type == CONTROL_REGRESSION && !pool->stopping) {
+        pool->callbacks->on_regression(pool->data, yyjson_get_str(yyjson_obj_get(body, "version")),
+                                       yyjson_get_str(yyjson_obj_get(body, "finding")));
     } else if (type == CONTROL_OUTAGE) {
         slot_on_outage(slot, body);
     } else if (type == CONTROL_REFUSAL) {
@@ -130,10 +135,38 @@ static bool exit_is_clean(const struct child_exit *outcome)
                                 : outcome->signal == SIGINT || outcome->signal == SIGTERM;
 }
 
+static bool slot_is_on_probation(const struct slot *slot)
+{
+    return slot->reloads_pending > 0 || yyjson_mut_is_true(yyjson_mut_obj_get(
+                                            yyjson_mut_doc_get_root(slot->status), "probation"));
+}
+
+bool pool_is_on_probation(const struct pool *pool)
+{
+    for (size_t i = 0; i < pool->count; i++) {
+        if (pool->slots[i].child && slot_is_on_probation(&pool->slots[i])) {
+            return true;
+        }
+    }
+    return loop_now_ms(pool->loop) < pool->probation_ends_ms;
+}
+
+/* The scripts are blamed before the event is. */
+static bool pool_rolls_back_for(struct pool *pool, const struct suspect *suspect)
+{
+    if (suspect->verdict == NULL || loop_now_ms(pool->loop) >= pool->probation_ends_ms) {
+        return false;
+    }
+    struct error finding;
+    error_set(&finding, ERROR_INVALID, "a handler of %s ends its worker: %s", suspect->place.group,
+              suspect->verdict);
+    return pool->callbacks->on_regression(pool->data, pool->scripts->version, finding.message);
+}
+
 static void slot_blame(struct slot *slot, const struct child_exit *outcome)
 {
     const struct suspect *suspect = watchdog_blame(slot->watchdog, outcome, &slot->pool->suspects);
-    if (suspect == NULL) {
+    if (suspect == NULL || pool_rolls_back_for(slot->pool, suspect)) {
         return;
     }
     const struct place *place = &suspect->place;
@@ -154,6 +187,11 @@ static void slot_on_exit(void *data, const struct child_exit *outcome)
 {
     struct slot *slot = data;
     struct pool *pool = slot->pool;
+    if (slot_is_on_probation(slot) && pool->scripts->probation == PROBATION_FULL) {
+        pool->probation_ends_ms = loop_now_ms(pool->loop) + DEATH_PROBATION_MS;
+    }
+    recent_errors_adopt(yyjson_mut_obj_get(yyjson_mut_doc_get_root(slot->status), "errors"),
+                        slot->index);
     slot->child = NULL;
     metrics_forget_worker(pool->metrics, slot->index);
     slot->cut_off = false;
@@ -285,6 +323,7 @@ struct pool *pool_open(struct loop *loop, const struct settings *settings,
 void pool_reload(struct pool *pool, const struct scripts *scripts)
 {
     pool->scripts = scripts;
+    pool->probation_ends_ms = 0;
     for (size_t i = 0; i < pool->count; i++) {
         struct slot *slot = &pool->slots[i];
         if (slot->child) {

@@ -24,6 +24,9 @@ struct pool_callbacks {
     /* Scripts that passed their trial did not load in one worker, which keeps its old ones. */
     void (*on_reload_refusal)(void *data, int index, const char *reason);
 
+    /* That version has failed its probation. Returns true if the workers are being sent another. */
+    bool (*on_regression)(void *data, const char *version, const char *finding);
+
     /* After pool_stop(), no worker is left. It was `clean` if each one drained and exited with 0.
      */
     void (*on_stopped)(void *data, bool clean);
@@ -39,6 +42,9 @@ void pool_reload(struct pool *pool, const struct scripts *scripts);
 
 /* False once no worker can need that version's snapshot again. */
 bool pool_may_use_version(const struct pool *pool, const char *version);
+
+/* False once no worker can find fault with the last reload. */
+bool pool_is_on_probation(const struct pool *pool);
 
 /* Drains the workers, and kills those that overrun the drain timeout. Call it once. */
 void pool_stop(struct pool *pool);

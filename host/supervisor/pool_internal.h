@@ -34,7 +34,8 @@ struct pool {
     void *data;
     bool stopping;
     bool clean;
-    struct outage outage; /* The last one reported. Its problem is empty if none. */
+    struct outage outage;      /* The last one reported. Its problem is empty if none. */
+    int64_t probation_ends_ms; /* For workers that died on probation, and so cannot say. */
     struct suspects suspects;
     struct metrics *metrics;
     struct signal_watch *wake;

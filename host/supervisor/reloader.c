@@ -9,7 +9,7 @@
 #include "supervisor/watcher.h"
 #include "vm/schemas.h"
 
-enum { LOGGED_FILES_MAX = 10, SNAPSHOT_RETRY_MS = 1000 };
+enum { LOGGED_FILES_MAX = 10, SNAPSHOT_RETRY_MS = 1000, PREDECESSORS_MAX = 3 };
 
 /* A snapshot on disk. */
 struct version {
@@ -30,6 +30,10 @@ struct reloader {
 
     struct list versions;
     struct version *serving;
+    /* What a rollback returns to is the last. The others are there as its own probation had not
+     * ended. */
+    struct version *predecessors[PREDECESSORS_MAX];
+    size_t predecessor_count;
     struct version *wanted;   /* What the folders hold, until it has a verdict. */
     struct version *on_trial; /* NULL when `trial` is. */
     struct trial_observer observer;
@@ -43,7 +47,9 @@ struct reloader {
 
     int64_t reloads;
     int64_t refusals;
-    char *error; /* Why the folders' contents do not serve, or NULL. */
+    int64_t rollbacks;
+    bool is_rolled_back; /* That is the error. */
+    char *error;         /* Why the folders' contents do not serve, or NULL. */
     void (*on_idle)(void *data);
     void *on_idle_data;
 };
@@ -107,6 +113,11 @@ static void version_free(struct version *version)
 
 static bool reloader_needs(const struct reloader *reloader, const struct version *version)
 {
+    for (size_t i = 0; i < reloader->predecessor_count; i++) {
+        if (version == reloader->predecessors[i]) {
+            return true;
+        }
+    }
     return version == reloader->serving || version == reloader->wanted ||
            version == reloader->on_trial ||
            (version->has_served && pool_may_use_version(reloader->pool, version->scripts.version));
@@ -114,6 +125,10 @@ static bool reloader_needs(const struct reloader *reloader, const struct version
 
 void reloader_sweep(struct reloader *reloader)
 {
+    if (reloader->predecessor_count > 0 && !pool_is_on_probation(reloader->pool)) {
+        reloader->predecessor_count = 0;
+        LOG(LOG_INFO, "probation is over", log_text("version", reloader->serving->scripts.version));
+    }
     LIST_EACH (link, &reloader->versions) {
         struct version *version = version_of(link);
         if (!reloader_needs(reloader, version)) {
@@ -178,6 +193,7 @@ static void reloader_set_error(struct reloader *reloader, const char *reason)
 {
     free(reloader->error);
     reloader->refusals += reason != NULL;
+    reloader->is_rolled_back = false;
     reloader->error = reason ? memory_strdup(reason) : NULL;
 }
 
@@ -204,6 +220,9 @@ yyjson_mut_val *reloader_status(const struct reloader *reloader, yyjson_mut_doc 
     yyjson_mut_obj_add_strcpy(doc, status, "version", reloader->serving->scripts.version);
     yyjson_mut_obj_add_int(doc, status, "reloads", reloader->reloads);
     yyjson_mut_obj_add_int(doc, status, "refusals", reloader->refusals);
+    yyjson_mut_obj_add_int(doc, status, "rollbacks", reloader->rollbacks);
+    yyjson_mut_obj_add_bool(doc, status, "rolled_back", reloader->is_rolled_back);
+    yyjson_mut_obj_add_bool(doc, status, "probation", reloader->predecessor_count > 0);
     yyjson_mut_obj_add_val(doc, status, "error",
                            reloader->error ? text_to_json(doc, slice_of(reloader->error))
                                            : yyjson_mut_null(doc));
@@ -212,6 +231,47 @@ yyjson_mut_val *reloader_status(const struct reloader *reloader, yyjson_mut_doc 
 
 /* ---- From a change to the workers ---- */
 
+static void reloader_serve(struct reloader *reloader, struct version *version,
+                           enum probation_kind probation)
+{
+    reloader->serving = version;
+    version->has_served = true;
+    version->scripts.probation = reloader->predecessor_count > 0 ? probation : PROBATION_NONE;
+    watcher_set_serving(reloader->watcher, &version->tree);
+    pool_reload(reloader->pool, &version->scripts);
+}
+
+static void reloader_drop_predecessor(struct reloader *reloader, size_t index)
+{
+    for (reloader->predecessor_count--; index < reloader->predecessor_count; index++) {
+        reloader->predecessors[index] = reloader->predecessors[index + 1];
+    }
+}
+
+bool reloader_roll_back(struct reloader *reloader, const char *version, const char *finding)
+{
+    for (size_t i = reloader->predecessor_count;
+         i-- > 0;) { /* A later reload may have overtaken it. */
+        if (strcmp(reloader->predecessors[i]->scripts.version, version) == 0) {
+            reloader_drop_predecessor(reloader, i);
+        }
+    }
+    if (reloader->predecessor_count == 0 || reloader->watcher == NULL ||
+        strcmp(reloader->serving->scripts.version, version) != 0) {
+        return false;
+    }
+    struct version *restored = reloader->predecessors[--reloader->predecessor_count];
+    struct error err;
+    error_set(&err, ERROR_INVALID, "rolled back, since %s", finding);
+    LOG(LOG_ERROR, "reload refused", log_text("version", version),
+        log_text("serving", restored->scripts.version), log_text("error", err.message));
+    reloader_set_error(reloader, err.message);
+    reloader->is_rolled_back = true;
+    reloader->rollbacks++;
+    reloader_serve(reloader, restored, PROBATION_ROUTES);
+    return true;
+}
+
 static void reloader_switch(struct reloader *reloader, yyjson_val *report)
 {
     trial_log_warnings(report);
@@ -219,13 +279,17 @@ static void reloader_switch(struct reloader *reloader, yyjson_val *report)
         reloader->observer.on_passed(reloader->observer.data, report);
     }
     log_reload(reloader->serving, reloader->wanted);
-    reloader->serving = reloader->wanted;
-    reloader->serving->has_served = true;
-    reloader->wanted = NULL;
+    if (reloader->settings->rolls_back && reloader->wanted != reloader->serving) {
+        if (reloader->predecessor_count == PREDECESSORS_MAX) {
+            reloader_drop_predecessor(reloader,
+                                      1); /* The oldest is the one that has proved itself. */
+        }
+        reloader->predecessors[reloader->predecessor_count++] = reloader->serving;
+    }
     reloader->reloads++;
     reloader_set_error(reloader, NULL);
-    watcher_set_serving(reloader->watcher, &reloader->serving->tree);
-    pool_reload(reloader->pool, &reloader->serving->scripts);
+    reloader_serve(reloader, reloader->wanted, PROBATION_FULL);
+    reloader->wanted = NULL;
 }
 
 static bool reloader_keeps_name(const struct reloader *reloader, yyjson_val *report)

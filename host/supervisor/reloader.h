@@ -30,10 +30,13 @@ void reloader_force(struct reloader *reloader);
 /* Records that scripts which passed their trial did not load in worker `index`. */
 void reloader_note_refusal(struct reloader *reloader, int index, const char *reason);
 
+/* Returns to the scripts before `version`, if that still serves and is on probation. */
+bool reloader_roll_back(struct reloader *reloader, const char *version, const char *finding);
+
 /* Removes the snapshots that no process can need again. Call it when a worker's status changes. */
 void reloader_sweep(struct reloader *reloader);
 
-/* {"version", "reloads", "refusals", "error"}. */
+/* {"version", "reloads", "refusals", "rollbacks", "probation", "error"}. */
 yyjson_mut_val *reloader_status(const struct reloader *reloader, yyjson_mut_doc *doc);
 
 /* Ends reloading. If a trial is running, `on_idle` follows when its process has gone. */

@@ -211,6 +211,12 @@ static void supervisor_on_reload_refusal(void *data, int index, const char *reas
     reloader_note_refusal(supervisor->reloader, index, reason);
 }
 
+static bool supervisor_on_regression(void *data, const char *version, const char *finding)
+{
+    struct supervisor *supervisor = data;
+    return reloader_roll_back(supervisor->reloader, version, finding);
+}
+
 static void supervisor_on_pool_stopped(void *data, bool clean)
 {
     struct supervisor *supervisor = data;
@@ -227,6 +233,7 @@ static const struct pool_callbacks pool_callbacks = {
     .on_refusal = supervisor_on_refusal,
     .on_outage = supervisor_on_outage,
     .on_reload_refusal = supervisor_on_reload_refusal,
+    .on_regression = supervisor_on_regression,
     .on_stopped = supervisor_on_pool_stopped,
 };
 

@@ -10,6 +10,7 @@
 #include "scheduler/schedule_writer.h"
 #include "scheduler/topic_check.h"
 #include "tools/command_bindings.h"
+#include "tools/testing.h"
 #include "transport/driver.h"
 
 static const int stop_signals[] = {SIGINT, SIGTERM};
@@ -139,7 +140,7 @@ static int command_is_interrupted(lua_State *L)
 
 static int command_has_terminal(lua_State *L)
 {
-    lua_pushboolean(L, isatty(STDERR_FILENO));
+    lua_pushboolean(L, isatty(lua_toboolean(L, 1) ? STDOUT_FILENO : STDERR_FILENO));
     return 1;
 }
 
@@ -196,14 +197,22 @@ static void command_on_returned(struct task *task, const struct error *err)
 static void command_start(struct command_run *command)
 {
     static const luaL_Reg modules[] = {
-        {"neap.host.admin", lua_admin_open},         {"neap.host.command", command_open},
-        {"neap.host.reader", lua_reader_open},       {"neap.host.replay", lua_replay_open},
-        {"neap.host.schedules", lua_schedules_open}, {NULL, NULL},
+        {"neap.host.admin", lua_admin_open},
+        {"neap.host.command", command_open},
+        {"neap.host.reader", lua_reader_open},
+        {"neap.host.replay", lua_replay_open},
+        {"neap.host.schedules", lua_schedules_open},
+        {"neap.host.testing", lua_testing_open},
+        {NULL, NULL},
     };
     char *proto = (char *)properties_get(command->arguments, "proto");
     struct scripts scripts = {.folders = &(struct script_folder){proto, proto},
                               .folder_count = proto != NULL,
                               .only_schemas = true};
+    if (command->state.testing) {
+        scripts = command->state.testing->scripts[0];
+        scripts.only_schemas = true;
+    }
     struct error err;
     command->generation = generation_new(
         &command->runtime, (struct generation_owner){.modules = modules}, &scripts, &err);
@@ -226,6 +235,12 @@ static void command_start(struct command_run *command)
 int lua_command_run(const struct settings *settings, const char *module,
                     const struct properties *arguments)
 {
+    return lua_command_run_testing(settings, module, arguments, NULL);
+}
+
+int lua_command_run_testing(const struct settings *settings, const char *module,
+                            const struct properties *arguments, struct testing *testing)
+{
     struct loop *loop = loop_new();
     struct error err;
     struct transport *transport = driver_open(loop, settings, &err);
@@ -246,6 +261,7 @@ int lua_command_run(const struct settings *settings, const char *module,
                 .notifier = &command.notifier,
                 .data = &command.state,
             },
+        .state = {.testing = testing},
         .module = module,
         .arguments = arguments,
     };

@@ -6,8 +6,9 @@
 
 /* What they keep between calls. It is the `data` of the command's runtime. */
 struct command_state {
-    struct reader *reader; /* NULL unless one is open. */
-    struct replay *replay; /* NULL until it is first used. */
+    struct reader *reader;   /* NULL unless one is open. */
+    struct replay *replay;   /* NULL until it is first used. */
+    struct testing *testing; /* NULL unless it runs scripts. */
 };
 
 static inline struct command_state *command_state(const struct generation *generation)

@@ -1,6 +1,7 @@
 /* The module `neap.host.replay`: writes dead letters out again, a batch at a time. Their bytes go
  * from the reader to the publisher without passing through Lua, so they stay exact. */
 #include "base/memory.h"
+#include "format/cloudevents/cloudevent.h"
 #include "tools/command_bindings.h"
 #include "transport/driver.h"
 
@@ -12,6 +13,9 @@ struct replay {
     struct list writes; /* Those that are not acknowledged, in order. */
     size_t count;
     size_t bytes;
+    struct buffer value; /* These three are for a correction. */
+    struct buffer headers;
+    struct buffer event_scratch;
 };
 
 /* A write's `data`. */
@@ -38,6 +42,9 @@ static void replay_free(struct task_cleanup *cleanup)
         free(replay_write_of(link));
     }
     command_state(replay->task->generation)->replay = NULL;
+    buffer_free(&replay->value);
+    buffer_free(&replay->headers);
+    buffer_free(&replay->event_scratch);
     free(replay);
 }
 
@@ -93,15 +100,55 @@ static void replay_on_written(struct write *write, const struct error *err)
     }
 }
 
+static bool letter_has_envelope(const struct record *letter, struct cloudevent *event,
+                                struct buffer *scratch)
+{
+    struct error ignored;
+    return failure_read_format(letter).data == NULL &&
+           cloudevent_read(event, letter, scratch, &ignored) &&
+           !(event->data.size == letter->value.size &&
+             (event->data.size == 0 || event->data.data == letter->value.data));
+}
+
+/* Makes `letter` one with that payload, and the same attributes. It then points into `replay`. */
+static bool replay_correct(struct replay *replay, struct record *letter, struct slice payload,
+                           struct error *err)
+{
+    struct cloudevent event;
+    if (!letter_has_envelope(letter, &event, &replay->event_scratch)) {
+        letter->value = payload;
+        return true;
+    }
+    bool is_json = letter->value.data[0] == '{' ||
+                   media_type_is_json(headers_find(letter->headers, SLICE("content-type")));
+    event.data = payload;
+    event.data_kind = event.data_kind == DATA_NONE ? DATA_JSON : event.data_kind;
+    event.parsed = (json_ticket){0};
+    replay->value.size = replay->headers.size = 0;
+    struct header header;
+    for (struct slice rest = letter->headers; headers_next(&rest, &header);) {
+        if (!cloudevent_owns_header(header.name)) {
+            headers_append(&replay->headers, header.name, header.value);
+        }
+    }
+    bool ok = cloudevent_write(&event, is_json ? &codec_ce_json : &codec_ce_protobuf,
+                               &replay->value, &replay->headers, err);
+    letter->value = buffer_slice(&replay->value);
+    letter->headers = buffer_slice(&replay->headers);
+    return ok;
+}
+
 static int replay_send(lua_State *L)
 {
     struct slice topic = vm_check_slice(L, 1);
-    const struct record *letter = lua_reader_current(L);
+    struct record current = *lua_reader_current(L);
+    const struct record *letter = &current;
     struct replay *replay = replay_get(L);
     struct generation *generation = replay->task->generation;
     struct scratch *scratch = vm_scratch(L);
     struct error err;
-    if (!driver_check_topic(vm_generation(L)->runtime->settings->brokers, topic, &err)) {
+    if (!driver_check_topic(vm_generation(L)->runtime->settings->brokers, topic, &err) ||
+        (lua_isstring(L, 4) && !replay_correct(replay, &current, vm_to_slice(L, 4), &err))) {
         return luaL_error(L, "%s", err.message);
     }
     scratch->headers.size = 0;
@@ -133,6 +180,12 @@ static int replay_send(lua_State *L)
     write->impatient = true;
     publisher_send(generation->runtime->publisher, write, replay_on_written);
     lua_pushnumber(L, (lua_Number)replay->bytes);
+    return 1;
+}
+
+static int replay_value(lua_State *L)
+{
+    vm_push_slice(L, lua_reader_current(L)->value);
     return 1;
 }
 
@@ -172,11 +225,9 @@ static int replay_default_retry_topic(lua_State *L)
 int lua_replay_open(lua_State *L)
 {
     static const luaL_Reg functions[] = {
-        {"send", replay_send},
-        {"digest", replay_digest},
-        {"default_retry_topic", replay_default_retry_topic},
-        {"flush", replay_flush},
-        {NULL, NULL},
+        {"send", replay_send},   {"digest", replay_digest},
+        {"value", replay_value}, {"default_retry_topic", replay_default_retry_topic},
+        {"flush", replay_flush}, {NULL, NULL},
     };
     vm_push_module(L, functions);
     return 1;

@@ -1,327 +1,22 @@
-/* The specs' VM, and its module `neap.host.testing`. It is a generation with the folder's schemas
- * and none of its scripts, so it encodes and decodes as they do. Only records pass between VMs. */
+/* The specs' VM is a generation with the folder's schemas and none of its scripts, so it encodes
+ * and decodes as they do. */
 #include "tools/specs.h"
 
 #include "base/exit_status.h"
-#include "produce/topics.h"
-#include "scheduler/schedule.h"
-#include "state/state_record.h"
-#include "tools/testbed.h"
-#include "transport/memory/memory.h"
-#include "vm/bind/bindings.h"
-#include "vm/bind/publish/draft.h"
+#include "tools/command_bindings.h"
+#include "tools/testing.h"
 #include "vm/shared_state.h"
-#include "vm/task.h"
-
-#define TESTBED_METATABLE "neap.testbed"
 
 struct specs {
-    struct runtime runtime;
-    struct generation *generation;
-    const struct settings *app_settings;
-    const struct scripts *scripts;
-    struct stubs stubs;
-    struct slice question;
-    struct buffer answer;
-    struct buffer schedule_scratch;
-    struct buffer event_scratch;
+    const char *folder;
     int status;
 };
-
-static struct specs *specs_of(lua_State *L)
-{
-    return vm_generation(L)->runtime->data;
-}
-
-/* ---- Stubs ---- */
-
-static int specs_answer(lua_State *L)
-{
-    struct specs *specs = lua_touserdata(L, 1);
-    vm_push_from_module(L, "neap.testing.stubs", "answer");
-    vm_push_slice(L, specs->question);
-    lua_call(L, 1, 1);
-    specs->answer.size = 0;
-    buffer_append(&specs->answer, vm_to_slice(L, -1));
-    return 0;
-}
-
-static struct slice specs_on_question(void *data, struct slice question)
-{
-    struct specs *specs = data;
-    struct error err;
-    specs->question = question;
-    bool ok = vm_call(specs->generation, specs_answer, specs, &err);
-    return ok ? buffer_slice(&specs->answer) : SLICE_NULL;
-}
-
-/* ---- Testbeds ---- */
-
-static struct testbed *testing_check(lua_State *L, int index)
-{
-    struct testbed **handle = luaL_checkudata(L, index, TESTBED_METATABLE);
-    luaL_argcheck(L, *handle != NULL, index, "it has been freed");
-    return *handle;
-}
-
-static int testing_new(lua_State *L)
-{
-    struct testbed **handle = (struct testbed **)lua_newuserdata(L, sizeof(struct testbed *));
-    *handle = NULL;
-    luaL_setmetatable(L, TESTBED_METATABLE);
-    *handle = testbed_new(specs_of(L)->app_settings, specs_of(L)->scripts, &specs_of(L)->stubs);
-    return 1;
-}
-
-static int testing_free(lua_State *L)
-{
-    struct testbed **handle = (struct testbed **)luaL_checkudata(L, 1, TESTBED_METATABLE);
-    if (*handle) {
-        testbed_free(*handle);
-        *handle = NULL;
-    }
-    return 0;
-}
-
-static int testing_start(lua_State *L)
-{
-    struct error err;
-    return vm_result(L, testbed_start(testing_check(L, 1), &err), &err);
-}
-
-static int testing_stop(lua_State *L)
-{
-    testbed_stop(testing_check(L, 1));
-    return 0;
-}
-
-static int testing_advance(lua_State *L)
-{
-    struct error err;
-    bool ok = testbed_advance(testing_check(L, 1), luaL_checkinteger(L, 2), &err);
-    return vm_result(L, ok, &err);
-}
-
-static int testing_now_ms(lua_State *L)
-{
-    lua_pushnumber(L, (lua_Number)testbed_wall_ms(testing_check(L, 1)));
-    return 1;
-}
-
-static void testing_push_verdict(lua_State *L, const struct verdict *verdict)
-{
-    static const char *const kinds[DISPOSITION_COUNT] = {
-        [DISPOSITION_ACK] = "ack",
-        [DISPOSITION_RETRY] = "retry",
-        [DISPOSITION_REJECT] = "reject",
-        [DISPOSITION_DEAD_LETTER] = "dead_letter",
-    };
-    lua_newtable(L);
-    vm_set_slice(L, "group", slice_of(verdict->group));
-    vm_set_slice(L, "kind", slice_of(kinds[verdict->disposition]));
-    vm_set_slice(L, "reason", verdict->has_reason ? buffer_slice(&verdict->reason) : SLICE_NULL);
-    if (verdict->disposition != DISPOSITION_RETRY) {
-        return;
-    }
-    if (verdict->retry.delay_ms != RETRY_DELAY_BACKOFF) {
-        vm_set_number(L, "delay", (double)verdict->retry.delay_ms / 1000);
-    }
-    if (!verdict->retry.counts) {
-        vm_set_boolean(L, "count", false);
-    }
-}
-
-/* Takes a route, its request, nil and the testbed. Returns its number in the next delivery. */
-static int testing_put(lua_State *L)
-{
-    struct testbed *testbed = testing_check(L, DRAFT_OWN_ARGUMENT);
-    struct write *write = draft_write_new(L, NULL);
-    luaL_argcheck(L, write, 1, "it is no route");
-    struct error err;
-    size_t number = 0;
-    bool ok = testbed_put(testbed, &write->send.record, &number, &err);
-    write_abandon(write);
-    if (!ok) {
-        return vm_fail(L, &err);
-    }
-    lua_pushinteger(L, (lua_Integer)number);
-    return 1;
-}
-
-static int testing_deliver(lua_State *L)
-{
-    struct error err;
-    return vm_result(L, testbed_deliver(testing_check(L, 1), &err), &err);
-}
-
-static int testing_verdicts(lua_State *L)
-{
-    size_t count = 0;
-    const struct verdict *verdicts =
-        testbed_verdicts(testing_check(L, 1), (size_t)luaL_checkinteger(L, 2), &count);
-    lua_newtable(L);
-    for (size_t i = 0; i < count; i++) {
-        testing_push_verdict(L, &verdicts[i]);
-        lua_rawseti(L, -2, (int)i + 1);
-    }
-    return 1;
-}
-
-/* A nil value unsets the variable. */
-static int testing_setenv(lua_State *L)
-{
-    const char *name = luaL_checkstring(L, 1);
-    const char *value = luaL_optstring(L, 2, NULL);
-    return luaL_fileresult(L, (value ? setenv(name, value, true) : unsetenv(name)) == 0, name);
-}
-
-/* ---- Records ---- */
-
-/* With no format, a dead letter is read as its group read it, and any other record as a CloudEvent
- * or else as its content type says. */
-static bool testing_read(struct cloudevent *event, const struct received *received,
-                         const struct codec *codec, struct buffer *scratch, struct error *err)
-{
-    const struct record *record = &received->record;
-    if (codec == NULL || !codec->is_plain) {
-        codec = codec_named(failure_read_format(record));
-    }
-    if (codec == NULL || codec->read == NULL) {
-        if (cloudevent_read(event, record, scratch, err)) {
-            return true;
-        }
-        codec = codec_guess_plain(record);
-    }
-    return codec->read(event, &(struct reading){.codec = codec}, record, &received->origin, scratch,
-                       err);
-}
-
-static void testing_push_record(lua_State *L, const struct record *record,
-                                const struct codec *codec)
-{
-    lua_newtable(L);
-    vm_set_slice(L, "topic", slice_of(record->topic));
-    vm_set_slice(L, "key", record->key);
-    lua_event_push_headers(L, record->headers);
-    lua_setfield(L, -2, "headers");
-
-    struct cloudevent event;
-    struct error err;
-    struct received received = {.record = *record, .origin = failure_read_origin(record, false)};
-    if (testing_read(&event, &received, codec, &specs_of(L)->event_scratch, &err)) {
-        lua_event_push(L, vm_generation(L), &event, &received);
-        lua_setfield(L, -2, "event");
-    } else {
-        vm_set_slice(L, "value", record->value);
-        vm_set_slice(L, "error", slice_of(err.message));
-    }
-}
-
-/* Adds what a record of the schedules topic says to the table on top of the stack. */
-static void testing_add_schedule(lua_State *L, const struct record *record)
-{
-    struct schedule schedule;
-    struct error err;
-    vm_set_position(L, "version", schedule_version(record));
-    if (record->value.data &&
-        schedule_read(&schedule, record, &specs_of(L)->schedule_scratch, &err)) {
-        testing_push_record(L, &schedule.record, NULL);
-        vm_set_slice(L, "kind",
-                     schedule.kind == SCHEDULE_RETRY ? SLICE("retry") : SLICE("schedule"));
-        vm_set_number(L, "due_ms", (double)schedule.due_ms);
-        vm_set_number(L, "attempt", schedule.attempt);
-        lua_setfield(L, -2, "schedule");
-    }
-}
-
-static int testing_count(lua_State *L)
-{
-    lua_pushnumber(L, (lua_Number)memory_transport_count(testbed_transport(testing_check(L, 1))));
-    return 1;
-}
-
-/* Takes a position, from 1, among all the testbed's records. Given a topic too, it returns nothing
- * for a record of any other. The name of a plain format may follow. */
-/* Likewise for a record of a state log. A waiting event is a record inside it. */
-static void testing_add_state(lua_State *L, const struct record *record)
-{
-    struct state_record state;
-    struct error ignored;
-    if (!state_record_read(&state, record->key, record->value, &ignored)) {
-        return;
-    }
-    lua_state_push_record(L, &state);
-    lua_setfield(L, -2, "state");
-    if (state.kind == STATE_WAITING) {
-        vm_push_slice(L, state.name);
-        const struct record waiting = {.topic = lua_tostring(L, -1),
-                                       .partition = record->partition,
-                                       .offset = position_of_number(state.offset),
-                                       .timestamp_ms = state.timestamp_ms,
-                                       .key = state.key,
-                                       .value = state.data,
-                                       .headers = state.headers};
-        testing_push_record(L, &waiting, NULL);
-        vm_set_number(L, "partition", waiting.partition);
-        vm_set_position(L, "offset", waiting.offset);
-        lua_setfield(L, -3, "waiting");
-        lua_pop(L, 1);
-    }
-}
-
-static int testing_record(lua_State *L)
-{
-    const struct transport *transport = testbed_transport(testing_check(L, 1));
-    lua_settop(L, 4);
-    size_t index = (size_t)luaL_checkinteger(L, 2) - 1;
-    const char *topic = luaL_optstring(L, 3, NULL);
-    luaL_argcheck(L, index < memory_transport_count(transport), 2, "no such record");
-    const struct record *record = memory_transport_at(transport, index);
-    if (topic && strcmp(topic, record->topic) != 0) {
-        return 0;
-    }
-    testing_push_record(L, record, codec_named(vm_to_slice(L, 4)));
-    vm_set_number(L, "partition", record->partition);
-    vm_set_position(L, "offset", record->offset);
-    if (strcmp(record->topic, specs_of(L)->app_settings->schedules_topic) == 0) {
-        testing_add_schedule(L, record);
-    } else if (topic_purpose_of(specs_of(L)->app_settings, record->topic) == TOPIC_FOR_STATE) {
-        testing_add_state(L, record);
-    }
-    return 1;
-}
-
-/* ---- The run ---- */
-
-static int testing_open(lua_State *L)
-{
-    static const luaL_Reg functions[] = {
-        {"new", testing_new},
-        {"free", testing_free},
-        {"start", testing_start},
-        {"stop", testing_stop},
-        {"advance", testing_advance},
-        {"now_ms", testing_now_ms},
-        {"put", testing_put},
-        {"deliver", testing_deliver},
-        {"verdicts", testing_verdicts},
-        {"setenv", testing_setenv},
-        {"count", testing_count},
-        {"record", testing_record},
-        {NULL, NULL},
-    };
-    luaL_newmetatable(L, TESTBED_METATABLE);
-    lua_pushcfunction(L, testing_free);
-    lua_setfield(L, -2, "__gc");
-    vm_push_module(L, functions);
-    return 1;
-}
 
 static int specs_main(lua_State *L)
 {
     struct specs *specs = lua_touserdata(L, 1);
     vm_push_from_module(L, "neap.testing.runner", "run");
-    lua_pushstring(L, specs->scripts->folders[0].origin);
+    lua_pushstring(L, specs->folder);
     lua_call(L, 1, 1);
     specs->status = (int)lua_tointeger(L, -1);
     return 0;
@@ -336,33 +31,28 @@ int specs_run(const struct settings *settings, const struct scripts *scripts)
     struct scripts schemas = *scripts;
     schemas.only_schemas = true;
 
-    struct specs specs = {
-        .runtime = {.loop = loop_new(),
-                    .settings = &unlimited,
-                    .metrics = metrics_new(),
-                    .shared_state = shared_state_new(),
-                    .data = &specs},
-        .app_settings = settings,
-        .scripts = scripts,
-        .stubs = {specs_on_question, &specs},
-    };
-    static const luaL_Reg modules[] = {{"neap.host.testing", testing_open}, {NULL, NULL}};
+    struct testing testing = {.settings = *settings, .scripts = scripts, .scripts_count = 1};
+    struct runtime runtime = {.loop = loop_new(),
+                              .settings = &unlimited,
+                              .metrics = metrics_new(),
+                              .shared_state = shared_state_new(),
+                              .data = &(struct command_state){.testing = &testing}};
+    static const luaL_Reg modules[] = {{"neap.host.testing", lua_testing_open}, {NULL, NULL}};
+    struct specs specs = {.folder = scripts->folders[0].origin};
     struct error err;
-    specs.generation = generation_new(&specs.runtime, (struct generation_owner){.modules = modules},
-                                      &schemas, &err);
-    if (specs.generation == NULL) {
+    struct generation *generation =
+        generation_new(&runtime, (struct generation_owner){.modules = modules}, &schemas, &err);
+    if (generation == NULL) {
         specs.status = exit_with_script_error(&err);
     } else {
-        if (!vm_call(specs.generation, specs_main, &specs, &err)) {
+        if (!vm_call(generation, specs_main, &specs, &err)) {
             specs.status = exit_with_error(&err);
         }
-        generation_free(specs.generation);
+        generation_free(generation);
     }
-    buffer_free(&specs.answer);
-    buffer_free(&specs.schedule_scratch);
-    buffer_free(&specs.event_scratch);
-    shared_state_free(specs.runtime.shared_state);
-    metrics_free(specs.runtime.metrics);
-    loop_free(specs.runtime.loop);
+    testing_free_buffers(&testing);
+    shared_state_free(runtime.shared_state);
+    metrics_free(runtime.metrics);
+    loop_free(runtime.loop);
     return specs.status;
 }

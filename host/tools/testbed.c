@@ -120,11 +120,12 @@ static bool testbed_settle(struct testbed *testbed, struct error *err)
 }
 
 struct testbed *testbed_new(const struct settings *settings, const struct scripts *scripts,
-                            const struct stubs *stubs)
+                            const struct stubs *stubs, int64_t wall_ms)
 {
     struct testbed *testbed = memory_zeroed(1, sizeof *testbed);
-    struct loop *loop = loop_new_virtual((int64_t)time(NULL) * 1000);
-    testbed->observer = (struct outcome_observer){testbed_on_outcome, testbed};
+    struct loop *loop = loop_new_virtual(wall_ms);
+    testbed->observer =
+        (struct outcome_observer){testbed_on_outcome, testbed, settings->is_offline};
     testbed->scripts = scripts;
     testbed->runtime = (struct runtime){
         .loop = loop,

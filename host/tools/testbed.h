@@ -16,9 +16,9 @@ struct verdict {
     bool has_reason;
 };
 
-/* Borrows its arguments, and starts the wall clock at the present second. */
+/* Borrows its arguments. If the settings are offline, as for `neap try`, nothing is retried. */
 struct testbed *testbed_new(const struct settings *settings, const struct scripts *scripts,
-                            const struct stubs *stubs);
+                            const struct stubs *stubs, int64_t wall_ms);
 
 /* Stops it first, if need be. */
 void testbed_free(struct testbed *testbed);

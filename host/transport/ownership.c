@@ -100,7 +100,7 @@ static void ownership_on_review(void *data)
     if (ownership->consumer == NULL) {
         if (ownership->is_stopping) {
             ownership->has_stopped = true;
-        } else if (ownership->needs_restart) {
+        } else if (ownership->needs_restart && !ownership->is_suspended) {
             ownership->needs_restart = false;
             ownership->ops->rejoin(ownership);
         }
@@ -134,6 +134,10 @@ bool ownership_consume(struct ownership *ownership, struct transport *transport,
     own.callbacks = &ownership->callbacks;
     own.data = ownership;
     ownership->consumer = transport_consume(transport, &own, err);
+    if (ownership->consumer && ownership->is_suspended) {
+        ownership->needs_restart = true;
+        ownership_review_soon(ownership);
+    }
     return ownership->consumer != NULL;
 }
 
@@ -167,6 +171,18 @@ void ownership_restart(struct ownership *ownership, int64_t patience_ms)
     ownership->needs_restart = true;
     ownership->has_joined = false;
     ownership_drain_all(ownership, patience_ms);
+}
+
+void ownership_suspend(struct ownership *ownership, bool is_suspended)
+{
+    if (ownership->is_suspended == is_suspended) {
+        return;
+    }
+    ownership->is_suspended = is_suspended;
+    if (is_suspended && ownership->consumer) {
+        ownership_restart(ownership, DURATION_MS_MAX);
+    }
+    ownership_review_soon(ownership);
 }
 
 void ownership_stop(struct ownership *ownership, int64_t patience_ms)

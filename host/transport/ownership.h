@@ -40,6 +40,7 @@ struct ownership {
     bool owes_release;
     bool needs_restart;
     bool is_closing;
+    bool is_suspended;
 };
 
 static inline struct partition *partition_of(const struct list *link)
@@ -68,6 +69,9 @@ void ownership_review_soon(struct ownership *ownership);
 
 /* Drains every partition and closes the consumer. `rejoin` follows. */
 void ownership_restart(struct ownership *ownership, int64_t patience_ms);
+
+/* Likewise, but `rejoin` waits until it is no longer suspended. Harmless when repeated. */
+void ownership_suspend(struct ownership *ownership, bool is_suspended);
 
 /* Likewise, but for good. */
 void ownership_stop(struct ownership *ownership, int64_t patience_ms);

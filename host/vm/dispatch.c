@@ -18,6 +18,7 @@ static void dispatch_fail(struct attempt *attempt, const struct error *err)
     } else {
         const struct origin *origin = &attempt_record(attempt, 0)->origin;
         LOG(LOG_ERROR, "handler failed", log_text("error", err->message),
+            log_text("group", attempt->group), log_slice("type", attempt_type(attempt)),
             log_slice("topic", origin->topic), log_integer("partition", origin->partition),
             LOG_POSITION("offset", origin->offset));
     }
@@ -33,7 +34,7 @@ static void dispatch_fail(struct attempt *attempt, const struct error *err)
     free(outcomes);
 }
 
-/* Reads a disposition's number at `index`, then for a failure: reason, delay_ms, is_free. */
+/* Reads a disposition's number at `index`, then for a failure: reason, delay_ms, is_free, cause. */
 static struct outcome dispatch_read_outcome(lua_State *L, int index)
 {
     int is_number = 0;
@@ -45,11 +46,14 @@ static struct outcome dispatch_read_outcome(lua_State *L, int index)
         outcome.retry.delay_ms =
             lua_isnumber(L, index + 2) ? lua_tointeger(L, index + 2) : RETRY_DELAY_BACKOFF;
         outcome.retry.counts = !lua_toboolean(L, index + 3);
+        lua_Integer cause = lua_tointeger(L, index + 4);
+        CHECK(cause >= CAUSE_HANDLER && cause <= CAUSE_BAD_RESULT);
+        outcome.cause = (enum cause)cause;
     }
     return outcome;
 }
 
-/* The table at index 1 has a list of four for each event that does not ack. It stays on the stack,
+/* The table at index 1 has a list of five for each event that does not ack. It stays on the stack,
  * and so keeps the reasons alive. */
 static void dispatch_finish_batch(lua_State *L, struct attempt *attempt)
 {
@@ -58,7 +62,7 @@ static void dispatch_finish_batch(lua_State *L, struct attempt *attempt)
         lua_settop(L, 1);
         lua_rawgeti(L, 1, (int)i + 1);
         if (lua_istable(L, 2)) {
-            for (int field = 1; field <= 4; field++) {
+            for (int field = 1; field <= 5; field++) {
                 lua_rawgeti(L, 2, field);
             }
             outcomes[i] = dispatch_read_outcome(L, 3);

@@ -157,6 +157,9 @@ static void manifest_read_declaration(lua_State *L, struct declaration *declarat
     spec->engine.has_state = manifest_flag(L, "state");
     spec->engine.state_ttl_ms = (int64_t)vm_field_number(L, -1, "state_ttl_ms", 0);
     manifest_read_properties(L, "timers", &spec->engine.timers);
+    manifest_read_properties(L, "routes", &spec->engine.routes);
+    spec->engine.rate = vm_field_number(L, -1, "rate", 0);
+    spec->engine.breaker_after = (int64_t)vm_field_number(L, -1, "breaker_after", 0);
     spec->engine.concurrency = (size_t)vm_field_number(L, -1, "concurrency", 1);
     spec->engine.retry = (struct retry_policy){
         .max_attempts = (int32_t)vm_field_number(L, -1, "max_attempts", 0),

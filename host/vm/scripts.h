@@ -4,6 +4,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+#include "runtime/runtime.h"
+
 struct script_folder {
     char *path;   /* The copy to load. */
     char *origin; /* The folder as the user named it, for messages. */
@@ -13,7 +15,8 @@ struct scripts {
     char *version; /* A hash of the contents. */
     struct script_folder *folders;
     size_t folder_count;
-    bool only_schemas; /* For a command, which runs none of the Lua. */
+    enum probation_kind probation; /* Of a reload. */
+    bool only_schemas;             /* For a command, which runs none of the Lua. */
 };
 
 /* Frees the strings, and leaves the files. Harmless for a zeroed struct. */

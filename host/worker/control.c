@@ -16,7 +16,7 @@ static const char *const type_names[] = {
     [CONTROL_METRICS] = "metrics",   [CONTROL_STOP_REQUEST] = "stop_request",
     [CONTROL_RELOADED] = "reloaded", [CONTROL_PASSED] = "passed",
     [CONTROL_REPORT] = "report",     [CONTROL_REFUSAL] = "refusal",
-    [CONTROL_OUTAGE] = "outage",
+    [CONTROL_OUTAGE] = "outage",     [CONTROL_REGRESSION] = "regression",
 };
 
 struct control {
@@ -180,6 +180,7 @@ void control_send_reload(struct control *control, const struct scripts *scripts)
     yyjson_mut_doc *doc = yyjson_mut_doc_new(NULL);
     yyjson_mut_val *body = yyjson_mut_obj(doc);
     add_scripts(doc, body, scripts);
+    yyjson_mut_obj_add_int(doc, body, "probation", scripts->probation);
     control_send(control, CONTROL_RELOAD, body);
     yyjson_mut_doc_free(doc);
 }
@@ -218,6 +219,7 @@ void control_scripts_read(struct scripts *scripts, yyjson_val *body)
     *scripts = (struct scripts){0};
     yyjson_val *folders = yyjson_obj_get(body, "folders");
     scripts->version = copy_member(body, "version");
+    scripts->probation = (enum probation_kind)yyjson_get_int(yyjson_obj_get(body, "probation"));
     scripts->folder_count = yyjson_arr_size(folders);
     scripts->folders = memory_zeroed(scripts->folder_count, sizeof *scripts->folders);
     for (size_t i = 0; i < scripts->folder_count; i++) {

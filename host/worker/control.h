@@ -28,6 +28,7 @@ enum control_type {
     CONTROL_METRICS,      /* What metrics_take_changes() gives. It comes just before a status. */
     CONTROL_STOP_REQUEST, /* The exit status that a script asks of the host. */
     CONTROL_RELOADED,     /* Answers each reload: null, or why the old scripts go on here. */
+    CONTROL_REGRESSION,   /* {"version", "finding"}: scripts on probation must be rolled back. */
     CONTROL_PASSED,       /* The place of a commit that has left suspects behind. */
     CONTROL_OUTAGE,       /* Why Kafka cannot be reached, or null when it can again. */
     CONTROL_REPORT,       /* What worker_check() gives. */

@@ -10,6 +10,7 @@
 #include "base/buffer.h"
 #include "base/descriptors.h"
 #include "base/exit_status.h"
+#include "base/offline.h"
 #include "base/output.h"
 #include "base/signal_watch.h"
 #include "engine/quarantine.h"
@@ -116,6 +117,7 @@ static void process_send_metrics(struct process *process, yyjson_mut_doc *doc)
 static void process_send_status(void *data)
 {
     struct process *process = data;
+    log_report_repeats(false);
     descriptors_review();
     yyjson_mut_doc *doc = yyjson_mut_doc_new(NULL);
     yyjson_mut_val *status = worker_status(process->worker, doc);
@@ -182,6 +184,17 @@ static void process_on_suspects_passed(void *data, const struct place *committed
     yyjson_mut_doc_free(doc);
 }
 
+static void process_on_regression(void *data, const struct error *finding)
+{
+    struct process *process = data;
+    yyjson_mut_doc *doc = yyjson_mut_doc_new(NULL);
+    yyjson_mut_val *body = yyjson_mut_obj(doc);
+    yyjson_mut_obj_add_str(doc, body, "version", process->start.scripts.version);
+    yyjson_mut_obj_add_str(doc, body, "finding", finding->message);
+    control_send(process->control, CONTROL_REGRESSION, body);
+    yyjson_mut_doc_free(doc);
+}
+
 static void process_on_vm_full(void *data)
 {
     struct process *process = data;
@@ -217,6 +230,7 @@ static void process_begin_worker(struct process *process)
         .transport = driver_open(process->loop, &process->start.settings, &err),
         .on_stop_request = process_on_stop_request,
         .on_failure = process_on_failure,
+        .on_regression = process_on_regression,
         /* A host that has begun to serve does more good by going on. */
         .on_refusal = process->start.is_replacement ? NULL : process_on_refusal,
         .data = process,
@@ -246,6 +260,7 @@ static void process_reload(struct process *process, yyjson_val *body)
     if (worker_reload(process->worker, &scripts, &err)) {
         scripts_free(&process->start.scripts);
         process->start.scripts = scripts;
+        process->start.scripts.probation = PROBATION_NONE; /* Should they be loaded afresh. */
         process_send_status(process); /* First, so that the new version is never unaccounted for. */
         control_send(process->control, CONTROL_RELOADED, NULL);
     } else {
@@ -260,7 +275,8 @@ static void process_begin_check(struct process *process)
 {
     struct error err;
     struct buffer report = {0};
-    if (worker_check(&process->start.settings, &process->start.scripts, &report, &err)) {
+    if ((!process->start.settings.is_offline || offline_enter(&err)) &&
+        worker_check(&process->start.settings, &process->start.scripts, &report, &err)) {
         const char *line = buffer_string(&report);
         yyjson_mut_val body = {0};
         yyjson_mut_set_raw(&body, line, strcspn(line, "\n"));
@@ -347,6 +363,7 @@ static int process_run(const char *name, void (*begin)(struct process *process))
 
     loop_run(process.loop);
 
+    log_report_repeats(true);
     reaper_stop();
     signal_watch_close(terminate);
     quarantine_close();

@@ -19,6 +19,7 @@ struct revision {
     struct reconciler *reconciler;
     struct generation *generation;
     char *version;
+    enum probation_kind probation;
     enum { REVISION_STARTING, REVISION_STARTED, REVISION_STOPPING } state;
 };
 
@@ -37,6 +38,7 @@ struct managed_subscription {
 struct reconciler {
     const struct runtime *runtime;
     struct application *application;
+    struct unrouted *unrouted;
     struct sinks *sinks; /* NULL once they are closing. */
     struct notifier notifier;
 
@@ -250,6 +252,7 @@ static struct revision *revision_new(struct reconciler *reconciler, const struct
         free(revision);
         return NULL;
     }
+    revision->probation = scripts->probation;
     revision->version = memory_strdup(scripts->version ? scripts->version : "");
     return revision;
 }
@@ -374,7 +377,7 @@ static void reconciler_bury(struct reconciler *reconciler, struct managed_subscr
     struct declaration *heir =
         revision_find_declaration(reconciler->newest, subscription_group(managed->subscription));
     if (heir && managed->fate == FATE_RESTARTING) {
-        subscription_bequeath(managed->subscription, &heir->spec);
+        subscription_bequeath(managed->subscription, &heir->spec, reconciler->newest->probation);
     }
     subscription_free(managed->subscription);
     list_remove(&managed->link);
@@ -414,8 +417,8 @@ static void reconciler_hand_over(struct reconciler *reconciler,
 {
     const char *group = subscription_group(managed->subscription);
     struct declaration *declaration = revision_find_declaration(reconciler->newest, group);
-    if (declaration &&
-        subscription_update(managed->subscription, &declaration->spec, &declaration->handler)) {
+    if (declaration && subscription_update(managed->subscription, &declaration->spec,
+                                           &declaration->handler, reconciler->newest->probation)) {
         managed->revision = reconciler->newest;
         managed->fate = FATE_STAYING;
         return;
@@ -440,6 +443,7 @@ static void reconciler_declare_groups(struct reconciler *reconciler)
         properties_set(&groups, declarations[i].spec.group, "");
     }
     application_declare(reconciler->application, &groups);
+    unrouted_declare(reconciler->unrouted, declarations, count);
     properties_free(&groups);
 }
 
@@ -482,11 +486,13 @@ bool reconciler_load(struct reconciler *reconciler, const struct scripts *script
 
 /* ---- Beginning and end ---- */
 
-struct reconciler *reconciler_new(struct runtime *runtime, struct application *application)
+struct reconciler *reconciler_new(struct runtime *runtime, struct application *application,
+                                  struct unrouted *unrouted)
 {
     struct reconciler *reconciler = memory_zeroed(1, sizeof *reconciler);
     reconciler->runtime = runtime;
     reconciler->application = application;
+    reconciler->unrouted = unrouted;
     reconciler->notifier.notify = reconciler_on_notice;
     runtime->notifier = &reconciler->notifier;
     runtime->sinks = reconciler->sinks = sinks_open(runtime);
@@ -535,6 +541,18 @@ bool reconciler_is_ready(const struct reconciler *reconciler)
     return reconciler->has_been_ready && !reconciler->is_draining;
 }
 
+static bool reconciler_is_on_probation(const struct reconciler *reconciler)
+{
+    LIST_EACH (link, &reconciler->subscriptions) {
+        const struct managed_subscription *managed = managed_subscription_of(link);
+        if (subscription_is_on_probation(managed->subscription) ||
+            managed->fate == FATE_RESTARTING) {
+            return true;
+        }
+    }
+    return false;
+}
+
 void reconciler_describe(const struct reconciler *reconciler, yyjson_mut_doc *doc,
                          yyjson_mut_val *status)
 {
@@ -548,6 +566,7 @@ void reconciler_describe(const struct reconciler *reconciler, yyjson_mut_doc *do
     yyjson_mut_obj_add_val(doc, status, "sinks",
                            reconciler->sinks ? sinks_status(reconciler->sinks, doc)
                                              : yyjson_mut_arr(doc));
+    yyjson_mut_obj_add_bool(doc, status, "probation", reconciler_is_on_probation(reconciler));
     yyjson_mut_val *subscriptions = yyjson_mut_obj_add_arr(doc, status, "subscriptions");
     LIST_EACH (link, &reconciler->subscriptions) {
         yyjson_mut_arr_append(

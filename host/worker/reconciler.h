@@ -5,12 +5,14 @@
 
 #include "vm/generation.h"
 #include "worker/application.h"
+#include "worker/unrouted.h"
 
 struct reconciler;
 
 /* Borrows its arguments. It gives the runtime its sinks, and a notifier that passes notices to the
  * newest generation. */
-struct reconciler *reconciler_new(struct runtime *runtime, struct application *application);
+struct reconciler *reconciler_new(struct runtime *runtime, struct application *application,
+                                  struct unrouted *unrouted);
 
 /* Only if nothing has loaded, or after reconciler_close() has called back. */
 void reconciler_free(struct reconciler *reconciler);
@@ -32,7 +34,7 @@ void reconciler_close(struct reconciler *reconciler, void (*closed)(void *data),
 /* True from when the subscriptions are first ready, through any reload, until the drain. */
 bool reconciler_is_ready(const struct reconciler *reconciler);
 
-/* Adds "subscriptions", "sinks", "lua_memory_bytes", and "versions": those in use, the newest
- * first. */
+/* Adds "subscriptions", "sinks", "lua_memory_bytes", "probation", and "versions": those in use, the
+ * newest first. */
 void reconciler_describe(const struct reconciler *reconciler, yyjson_mut_doc *doc,
                          yyjson_mut_val *status);

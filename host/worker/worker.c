@@ -16,6 +16,7 @@ struct worker {
     struct runtime runtime;
     struct application *application;
     struct reconciler *reconciler;
+    struct unrouted *unrouted;
     struct scheduler *scheduler; /* From its admission until it closes, if its role has one. */
     size_t stopping_count;
     bool has_failed;
@@ -39,6 +40,12 @@ static void worker_on_stop_request(void *data, int status)
     worker->host->on_stop_request(worker->host->data, status);
 }
 
+static void worker_on_regression(void *data, const struct error *finding)
+{
+    struct worker *worker = data;
+    worker->host->on_regression(worker->host->data, finding);
+}
+
 static void worker_on_admitted(void *data)
 {
     struct worker *worker = data;
@@ -46,6 +53,7 @@ static void worker_on_admitted(void *data)
     reconciler_on_admitted(worker->reconciler);
     if (worker->runtime.settings->role != ROLE_HANDLERS) {
         worker->scheduler = scheduler_open(&worker->runtime);
+        unrouted_use(worker->unrouted, worker->scheduler);
     }
 }
 
@@ -58,6 +66,7 @@ static void worker_on_refusal(void *data, const struct error *err)
 static void worker_free(struct worker *worker)
 {
     reconciler_free(worker->reconciler);
+    unrouted_free(worker->unrouted);
     application_free(worker->application);
     control_topic_free(worker->runtime.control);
     publisher_free(worker->runtime.publisher);
@@ -77,6 +86,7 @@ static struct worker *worker_new(const struct runtime *host)
     runtime->on_failure = worker_on_failure;
     runtime->on_refusal = host->on_refusal ? worker_on_refusal : NULL;
     runtime->on_stop_request = worker_on_stop_request;
+    runtime->on_regression = worker_on_regression;
     runtime->data = worker;
     runtime->metrics = metrics_new();
     runtime->shared_state = shared_state_new();
@@ -90,7 +100,8 @@ static struct worker *worker_new(const struct runtime *host)
         topic_spec_for(host->settings, TOPIC_FOR_CONTROL, host->settings->control_topic);
     runtime->control = control_topic_new(host->loop, host->transport, runtime->publisher, &control);
     worker->application = application_new(runtime, worker_on_admitted);
-    worker->reconciler = reconciler_new(runtime, worker->application);
+    worker->unrouted = unrouted_new(host->loop);
+    worker->reconciler = reconciler_new(runtime, worker->application, worker->unrouted);
     schedule_writer_use_sinks(runtime->schedule_writer, runtime->sinks);
     return worker;
 }
@@ -145,6 +156,7 @@ void worker_close(struct worker *worker, void (*closed)(void *data), void *data)
     reconciler_drain(worker->reconciler);
     worker->stopping_count = worker->scheduler ? 2 : 1;
     if (worker->scheduler) {
+        unrouted_use(worker->unrouted, NULL);
         scheduler_close(worker->scheduler, worker_on_part_stopped, worker);
         worker->scheduler = NULL;
     }
@@ -166,6 +178,7 @@ yyjson_mut_val *worker_status(const struct worker *worker, yyjson_mut_doc *doc)
     application_describe(worker->application, doc, status);
     yyjson_mut_obj_add_val(doc, status, "blocked_topics",
                            publisher_status(worker->runtime.publisher, doc));
+    yyjson_mut_obj_add_val(doc, status, "unrouted", unrouted_status(worker->unrouted, doc));
     yyjson_mut_obj_add_val(doc, status, "topic_faults", topic_check_status(topic_check, doc));
     if (worker->scheduler) {
         yyjson_mut_obj_add_val(doc, status, "scheduler", scheduler_status(worker->scheduler, doc));

@@ -30,8 +30,8 @@ void worker_close(struct worker *worker, void (*closed)(void *data), void *data)
 
 enum { WORKER_CLOSE_SLACK_MS = 10000 };
 
-/* An object with "ready", "versions", "subscriptions", "blocked_topics", "topic_faults", "errors",
- * and perhaps "scheduler", "former_schedules_topic" and "outage". */
+/* An object with "ready", "versions", "subscriptions", "blocked_topics", "topic_faults",
+ * "unrouted", "errors", and perhaps "scheduler", "former_schedules_topic" and "outage". */
 yyjson_mut_val *worker_status(const struct worker *worker, yyjson_mut_doc *doc);
 
 struct metrics *worker_metrics(const struct worker *worker);

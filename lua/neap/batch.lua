@@ -146,12 +146,16 @@ local function interpret_each(ctx, fn, returned, events, given)
     if given[index] == nil then
       local message = "the handler returned a table with the key %s; "
         .. "return a disposition, or a table of them by index from 1 to %d"
-      return disposition.dead_letter(errors.blame(message:format(errors.show(index), #given), fn))
+      return disposition.mistake(
+        "bad_result",
+        errors.blame(message:format(errors.show(index), #given), fn)
+      )
     elseif ctx[1].slots[events[index]] and events[index] ~= given[index] then
       local message = "the handler moved its events, so its indices are unclear; sort a copy"
       return dispatch.interpret(ctx, fn, true, nil, message) --[[@as table]]
     end
-    each[index] = results.judge(entry) and disposition.dead_letter(errors.blame(BARE_RESULT, fn))
+    each[index] = results.judge(entry)
+        and disposition.mistake("bad_result", errors.blame(BARE_RESULT, fn))
       or dispatch.interpret(ctx, fn, true, entry)
   end
   subjects[each] = given

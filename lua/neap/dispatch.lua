@@ -98,13 +98,13 @@ local function interpret(ctx, fn, ok, result, err, has_more)
     return outcome.kind ~= "ack" and outcome or nil
   end
   local message = "the handler returned %s; return nothing, or a disposition such as neap.ack()"
-  return disposition.dead_letter(errors.blame(message:format(errors.show(result)), fn))
+  return disposition.mistake("bad_result", errors.blame(message:format(errors.show(result)), fn))
 end
 
 ---@param event_type any
 ---@return neap.Disposition
 local function no_route(event_type)
-  return disposition.dead_letter("no route for the type " .. errors.show(event_type))
+  return disposition.mistake("no_route", "no route for the type " .. errors.show(event_type))
 end
 
 ---Marks one of our functions as one that calls a script's through `xpcall`.
@@ -190,6 +190,7 @@ local function encode(outcome)
     outcome.reason ~= nil and value.str(outcome.reason),
     outcome.delay ~= nil and check.duration("a disposition's delay", outcome.delay),
     outcome.count == false,
+    disposition.CAUSES[outcome.cause] or 0,
   }
 end
 
@@ -199,6 +200,7 @@ end
 ---@return string|false? reason
 ---@return integer|false? delay_ms
 ---@return boolean? is_free
+---@return integer? cause
 local function conclude(ctx, outcome)
   if outcome == nil or outcome.kind == "ack" then
     task.context = nil
@@ -209,7 +211,7 @@ local function conclude(ctx, outcome)
     encoded = encode(failure(ctx, encoded.message))
   end
   task.context = nil
-  return encoded[1], encoded[2], encoded[3], encoded[4]
+  return encoded[1], encoded[2], encoded[3], encoded[4], encoded[5]
 end
 
 ---Runs attempts that nothing intercepts.
@@ -239,7 +241,7 @@ local function call(find)
     ctx = ctx or handling
     if not handler then
       handling[2] =
-        disposition.dead_letter("no handler for the timer " .. errors.show(handling.timer))
+        disposition.mistake("no_route", "no handler for the timer " .. errors.show(handling.timer))
     elseif first then
       handling[2] = interpret(handling, handler, protect(handler, first, ctx)) or ack()
     else

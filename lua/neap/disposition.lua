@@ -13,10 +13,14 @@ local M = {}
 ---@field count boolean? False for a retry that spends no attempt.
 ---@field error string? Set when the handler failed, rather than asked for a retry.
 
+---@field cause ("no_route"|"bad_result")? Set when neap gave up, rather than the script.
 local Disposition = {}
 
 ---The kinds, as the host numbers them.
 M.KINDS = { ack = 0, retry = 1, reject = 2, dead_letter = 3 }
+
+---The causes that Lua can tell, likewise.
+M.CAUSES = { no_route = 1, bad_result = 2 }
 
 ---@param candidate any
 ---@return boolean
@@ -78,6 +82,14 @@ end
 ---@return neap.Disposition
 function M.dead_letter(reason)
   return setmetatable({ kind = "dead_letter", reason = reason_text(reason) }, Disposition)
+end
+
+---The dead letter that follows a mistake in the scripts.
+---@param cause "no_route"|"bad_result"
+---@param message string
+---@return neap.Disposition
+function M.mistake(cause, message)
+  return setmetatable({ kind = "dead_letter", reason = message, cause = cause }, Disposition)
 end
 
 ---The retry that follows an error.

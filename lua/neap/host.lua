@@ -14,6 +14,7 @@
 ---@field codecs table<string, neap.Codec>
 ---@field failure_bytes_max integer What a retry or dead-letter topic must accept.
 ---@field app string? The application's name, once the host knows it.
+---@field is_offline boolean Under `neap try`.
 ---@field control_topic string
 ---@field history_topic string
 ---@field schedules_topic string

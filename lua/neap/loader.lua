@@ -81,6 +81,8 @@ local function report(is_check)
       },
       ordering = spec.ordering,
       concurrency = spec.concurrency,
+      rate = spec.rate,
+      breaker = spec.breaker_after and { after = spec.breaker_after } or false,
       exactly_once = spec.exactly_once,
       state = spec.state and { ttl_ms = spec.state_ttl_ms },
       retry = spec.retry,
@@ -116,6 +118,10 @@ local function load_all(folders, is_check)
     end
     sink_use.check(subscription)
     specs[i] = subscription.spec
+    specs[i].routes = {}
+    for _, route in ipairs(subscription.batch_handler and { "*" } or subscription.router.patterns) do
+      specs[i].routes[route] = ""
+    end
     specs[i].dispatch = subscription.batch_handler
         and batch.new(subscription.spec.group, subscription.batch_handler)
       or dispatch.new(subscription)
@@ -145,6 +151,9 @@ end
 function M.load(folders, is_check)
   task.install(_G)
   modules.install(folders, _G, is_check)
+  if host.is_offline then
+    require("neap.offline").install(_G)
+  end
   local ok, result = task.protect(load_all, folders, is_check)
   if not ok then
     error(result.message, 0)

@@ -37,6 +37,8 @@ local M = {}
 ---@field timeout neap.Duration? For one attempt: 60s.
 ---@field max_attempts integer|false? 10. False for no limit.
 ---@field backoff neap.Backoff?
+---@field breaker { after: integer? }|boolean|nil Stops attempts once 50 in a row have failed.
+---@field rate string? Handler starts in the whole group, such as "10/s".
 ---@field retry "ordered"|"durable"|"in_place"?
 ---@field retry_topic string? `<group>.__retry`
 ---@field dead_letter_topic string|false? `<group>.__deadletter`. False commits without a copy.
@@ -58,6 +60,8 @@ local OPTIONS = {
   timeout = true,
   max_attempts = true,
   backoff = true,
+  breaker = true,
+  rate = true,
   retry = true,
   retry_topic = true,
   dead_letter_topic = true,
@@ -141,6 +145,37 @@ local function read_backoff(spec, backoff)
   spec.backoff_jitter = check.number("backoff.jitter", given(backoff.jitter, 0.2), 0, 1)
 end
 
+---@param breaker any
+---@return integer? after
+local function read_breaker(breaker)
+  if breaker == false then
+    return nil
+  elseif breaker ~= true and type(breaker) ~= "table" then
+    raise("breaker must be false, or a table such as { after = 50 }; got %s", show(breaker))
+  end
+  breaker = breaker == true and {} or breaker
+  check.options("breaker", breaker, { after = true })
+  return check.integer("breaker.after", given(breaker.after, 50), 1, 2 ^ 31 - 1)
+end
+
+---@param rate any
+---@return number per_second
+local function read_rate(rate)
+  local count, period = (type(rate) == "string" and rate or ""):match(
+    "^%s*([%d.]+)%s*/%s*(%S+)%s*$"
+  )
+  period = period == "min" and "m" or period
+  local period_ms = period and host.parse_duration(period:find("^%a") and "1" .. period or period)
+  count = tonumber(count)
+  if not (count and period_ms and count > 0 and count < math.huge and period_ms > 0) then
+    raise(
+      'rate must be a count and a period, such as "10/s", "600/m" or "5/10s"; got %s',
+      show(rate)
+    )
+  end
+  return count * 1000 / period_ms
+end
+
 ---@param option string
 ---@param name any
 ---@param spec table
@@ -189,6 +224,8 @@ local function read_spec(options)
     ordering = check.choice("ordering", given(options.ordering, "partition"), ORDERINGS),
     concurrency = check.integer("concurrency", given(options.concurrency, 64), 1, 100000),
     timeout_ms = check.positive_duration("timeout", given(options.timeout, 60)),
+    breaker_after = read_breaker(given(options.breaker, true)),
+    rate = options.rate ~= nil and read_rate(options.rate) or nil,
     timers = {},
   }
   state.read_subscription(spec, options)

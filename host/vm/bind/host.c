@@ -272,6 +272,7 @@ int lua_host_open(lua_State *L)
     vm_push_module(L, functions);
     vm_set_number(L, "failure_bytes_max", RECORD_WRAPPED_BYTES_MAX);
     vm_set_slice(L, "app", slice_of(settings->app));
+    vm_set_boolean(L, "is_offline", settings->is_offline);
     vm_set_slice(L, "control_topic", slice_of(settings->control_topic));
     vm_set_slice(L, "history_topic", slice_of(settings->history_topic));
     vm_set_slice(L, "schedules_topic", slice_of(settings->schedules_topic));

@@ -104,6 +104,7 @@ void lua_state_push_record(lua_State *L, const struct state_record *record)
     vm_set_number(L, "time_ms", (double)record->time_ms);
     vm_set_number(L, "ttl_ms", (double)record->ttl_ms);
     vm_set_number(L, "attempt", (double)record->attempt);
+    vm_set_number(L, "offset", (double)record->offset);
     vm_set_number(L, "rank", (double)record->rank);
     vm_set_boolean(L, "is_alone", record->is_alone);
 }

@@ -34,11 +34,14 @@ end
 ---Writes to a control topic, which is created if it is missing.
 ---@param topic string
 ---@param key string
----@param value table
+---@param value table? Nil removes the key.
 ---@return string? err
 function M.write(topic, key, value)
-  value.format = FORMAT
-  local message = { format = "json_object", key = key, partition = 0, data = value }
+  if value then
+    value.format = FORMAT
+  end
+  local message =
+    { format = value and "json_object" or "raw", key = key, partition = 0, data = value }
   return select(2, publish.publish(topic, message))
 end
 

@@ -71,6 +71,12 @@ function M.print(line)
   check_written(io.stdout:write(line, "\n"))
 end
 
+---Writes these bytes and no others.
+---@param bytes string
+function M.write(bytes)
+  check_written(io.stdout:write(bytes))
+end
+
 -- Compiled code repeats a write that has failed. By then stdio has dropped its buffer, so the
 -- second try succeeds and hides the loss.
 jit.off(M.print)

@@ -35,6 +35,13 @@ function M.safe(bytes)
   return host.clean_text(bytes)
 end
 
+---Likewise, but its lines and tabs stay as they are.
+---@param bytes string
+---@return string
+function M.safe_lines(bytes)
+  return (bytes:gsub("[^\n\t]+", M.safe))
+end
+
 ---@param count integer
 ---@param noun string
 ---@return string

@@ -8,46 +8,21 @@ local control = require "neap.commands.control"
 local errors = require "neap.errors"
 local formats = require "neap.formats"
 local host = require "neap.host"
-local json = require "neap.host.json"
+local input = require "neap.commands.input"
 local message = require "neap.message"
 local native = require "neap.host.publish"
 local neap = require "neap"
 local output = require "neap.commands.output"
 
-local FILE_BYTES_MAX = 16 * 1024 * 1024
-
----@param path string
----@return string
-local function read_file(path)
-  local file, err = io.stdin, nil ---@type file*?, string?
-  if path ~= "-" then
-    file, err = io.open(path, "rb")
-  end
-  local text
-  if file then
-    text, err = file:read(FILE_BYTES_MAX + 1)
-  end
-  if err then
-    errors.raise("--file: cannot read %s", err:find(path, 1, true) and err or path .. ": " .. err)
-  elseif text and #text > FILE_BYTES_MAX then
-    errors.raise("--file: %s is larger than the limit of 16 MiB for a record", path)
-  end
-  return text or ""
-end
-
 ---The payload goes out as it was typed, so that no number is rounded on the way.
 ---@param arguments table<string, string>
 ---@return string?
 local function read_payload(arguments)
-  local text = arguments.data or (arguments.file and read_file(arguments.file))
+  local text = arguments.data or (arguments.file and input.file(arguments.file))
   if not text or (arguments.format == "raw" and not arguments.schema) then
     return text
   end
-  local _, err = json.decode(text)
-  if err then
-    errors.raise("%s is not JSON: %s", arguments.data and "--data" or "--file", err)
-  end
-  return text:gsub("^\239\187\191", ""):match("^%s*(.*%S)")
+  return input.json(arguments.data and "--data" or "--file", text)
 end
 
 ---@param event neap.Message

@@ -4,7 +4,7 @@
 ---@class neap.host.command
 ---@field on_interrupt fun(action: "fail"|"succeed"|"note") What SIGINT and SIGTERM do.
 ---@field is_interrupted fun(): boolean
----@field has_terminal fun(): boolean On standard error.
+---@field has_terminal fun(on_output?: boolean): boolean By default, on standard error.
 ---@field parse_time fun(text: string): integer?, string? RFC 3339 to Unix milliseconds.
 local command = {}
 

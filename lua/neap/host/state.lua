@@ -10,6 +10,7 @@
 ---@field time_ms integer
 ---@field ttl_ms integer
 ---@field attempt integer
+---@field offset integer Where a waiting event was first read.
 ---@field rank integer
 ---@field is_alone boolean
 

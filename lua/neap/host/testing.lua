@@ -1,5 +1,5 @@
 ---@meta neap.host.testing
----Workers on a virtual clock, from host/tools/specs.c. Only the VM of `neap test` has it.
+---Workers on a virtual clock, from host/tools/testing.c. It is for `neap test` and `neap try`.
 
 ---@class neap.Testbed
 
@@ -24,7 +24,7 @@
 ---@field attempt integer
 
 ---@class neap.host.testing
----@field new fun(): neap.Testbed
+---@field new fun(scripts_number?: integer, wall_ms?: integer): neap.Testbed
 ---@field free fun(testbed: neap.Testbed)
 ---@field start fun(testbed: neap.Testbed): true?, string?
 ---@field stop fun(testbed: neap.Testbed)
@@ -35,6 +35,10 @@
 ---@field verdicts fun(testbed: neap.Testbed, number: integer): table[]
 ---@field count fun(testbed: neap.Testbed): integer
 ---@field record fun(testbed: neap.Testbed, at: integer, topic?: string, as?: string): table?
+---@field keep fun(): userdata, string? Copies the record that the reader gave last, and its value.
+---@field put_kept fun(testbed: neap.Testbed, record: userdata, topic: string): integer?, string?
+---@field go_offline fun(partition_count: integer): true?, string? The testbeds' topics get so many.
+---@field divert_output fun(is_diverted: boolean)
 ---@field setenv fun(name: string, value: string?): true?, string?
 local testing = {}
 

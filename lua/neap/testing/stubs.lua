@@ -12,6 +12,7 @@ local M = {}
 local ADAPTERS = {
   http = "neap.testing.http",
   redis = "neap.testing.redis",
+  system = "neap.testing.system",
 }
 
 ---@alias neap.testing.Stubs table<string, function> By service.
@@ -53,7 +54,7 @@ local function consult(service, question, where)
   return plain.pack("stub_" .. service, { answer = adapt(current[service], question) })
 end
 
----host/tools/specs.c calls this from inside the app.
+---host/tools/testing.c calls this from inside the app.
 ---@param bytes string
 ---@return string
 function M.answer(bytes)

@@ -2,8 +2,7 @@
 
 local check = require "neap.check"
 local errors = require "neap.errors"
-local host = require "neap.host"
-local native = require "neap.host.command"
+local input = require "neap.commands.input"
 local offsets = require "neap.commands.offsets"
 
 local M = {}
@@ -31,6 +30,7 @@ local FILTER_BYTES_MAX = 3000
 ---@field target_topic string? Of a parked schedule.
 ---@field omitted_bytes integer? Of a reference: the size of the key and value that it stands for.
 ---@field omitted_digest string?
+---@field format string? The plain one that its group read it in.
 ---@field replayed boolean?
 ---@field to string? Where a replay sends it.
 
@@ -69,6 +69,7 @@ function M.read(record)
     retry_topic = text("neap-retry-topic"),
     omitted_bytes = integer("neap-omitted-bytes"),
     omitted_digest = text("neap-omitted-sha256"),
+    format = text("neap-plain-format"),
   }
   -- A parked schedule names a group only among the headers of the record that it carries.
   local is_scheduler_speaking = letter.error and (not letter.group or text("pp-kind"))
@@ -86,18 +87,6 @@ end
 ---@field type string?
 ---@field id string?
 ---@field since integer? Unix milliseconds.
-
----@param text string
----@return integer
-local function read_since(text)
-  local ago_ms = host.parse_duration(text)
-  return ago_ms and math.floor(host.now() * 1000) - ago_ms
-    or native.parse_time(text)
-    or errors.raise(
-      "--since must be a time such as 2026-03-01T09:00:00Z, or a duration such as 2h, got %s",
-      errors.show(text)
-    ) --[[@as integer]]
-end
 
 ---@param option string
 ---@param text string
@@ -117,7 +106,7 @@ function M.filter(arguments)
     group = arguments.group and read_text("--group", arguments.group),
     type = arguments.type and read_text("--type", arguments.type),
     id = arguments.id and read_text("--id", arguments.id),
-    since = arguments.since and read_since(arguments.since),
+    since = arguments.since and input.past_time("--since", arguments.since),
   }
 end
 

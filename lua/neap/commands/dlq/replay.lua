@@ -7,11 +7,13 @@ local commands = require "neap.commands"
 local errors = require "neap.errors"
 local history = require "neap.commands.dlq.history"
 local host = require "neap.host"
+local input = require "neap.commands.input"
 local letters = require "neap.commands.dlq.letters"
 local native = require "neap.host.command"
 local offsets = require "neap.commands.offsets"
 local originals = require "neap.commands.dlq.originals"
 local output = require "neap.commands.output"
+local payloads = require "neap.commands.dlq.payloads"
 local routes = require "neap.commands.dlq.routes"
 local task = require "neap.task"
 local value = require "neap.value"
@@ -27,6 +29,8 @@ local BATCH_LETTERS_MAX, BATCH_BYTES_MAX = 512, 8 * 1024 * 1024
 ---@field must_forget boolean
 ---@field batch neap.Letter[] Sent, and not yet acknowledged.
 ---@field batch_max integer From 1, so that a letter that is always refused takes none with it.
+---@field corrected neap.Letter? The only one to send,
+---@field correction string? and its new payload.
 ---@field refusal string? Why a write failed.
 ---@field dead_end string? Why a letter has nowhere to go.
 ---@field lost_count integer References whose originals are gone.
@@ -76,7 +80,7 @@ function Replay:send(letter, route)
   end
   table.insert(self.batch, letter)
   local group = letter.omitted_digest and (letter.group or "")
-  local bytes = writer.send(route.topic, route.is_retry, group)
+  local bytes = writer.send(route.topic, route.is_retry, group, self.correction)
   if bytes >= BATCH_BYTES_MAX or #self.batch >= self.batch_max then
     self:settle()
   end
@@ -93,6 +97,29 @@ function Replay:send_original(letter, route)
     self.lost_count = self.lost_count + 1
     commands.note(describe_failure(letter, "it was too large to hold its record, and " .. loss))
   end
+end
+
+---@param extent neap.Extent
+---@param arguments table<string, string>
+function Replay:choose_corrected(extent, arguments)
+  local text = input.file(arguments.file)
+  local letter = payloads.find(extent, self.filter, function(found)
+    return arguments.again ~= nil or not self.history:has(found)
+  end)
+  if not letter then
+    local problem = "%s has no dead letter with that id that is yet to be replayed; "
+      .. "--again includes those that were"
+    return commands.fail(problem:format(extent.topic))
+  end
+  self.corrected, self.correction = letter, payloads.from_text(letter, text)
+end
+
+---@param letter neap.Letter
+---@return boolean
+function Replay:wants(letter)
+  local only = self.corrected
+  return letters.matches(self.filter, letter)
+    and (not only or (only.partition == letter.partition and only.offset == letter.offset))
 end
 
 ---@return boolean
@@ -133,6 +160,8 @@ return function(arguments)
   local filter = letters.filter(arguments)
   if arguments.to and check.topic("--to", arguments.to) == topic then
     errors.raise("--to is the dead-letter topic itself; name a topic that handlers read")
+  elseif arguments.file and not arguments.id then
+    errors.raise("--file corrects one event; say which with --id ID")
   end
   local extent, reason = cluster.extent(topic)
   if not extent then
@@ -148,6 +177,9 @@ return function(arguments)
     batch_max = 1,
     lost_count = 0,
   }, Replay)
+  if arguments.file then
+    replay:choose_corrected(extent, arguments)
+  end
   local starts = arguments.again and extent.firsts or replay.history:starts(filter)
   local route_for, skipped = routes.new(arguments.to), 0
   for partition, first in pairs(extent.firsts) do
@@ -164,7 +196,7 @@ return function(arguments)
   ---@param record neap.ReadRecord
   local function take(record)
     local letter = letters.read(record)
-    if not letters.matches(filter, letter) then
+    if not replay:wants(letter) then
       return
     elseif not arguments.again and replay.history:has(letter) then
       skipped = skipped + 1

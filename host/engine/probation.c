@@ -1,0 +1,268 @@
+/* Keeps each type's history, and compares the scripts on probation with it. */
+#include "engine/probation.h"
+
+#include <inttypes.h>
+
+#include "base/memory.h"
+#include "engine/attempt.h"
+#include "engine/routes.h"
+#include "engine/waiting.h"
+
+enum {
+    PROBATION_MS = 60 * 1000,
+    IDLE_MS_MAX = 24 * 60 * 60 * 1000, /* With no traffic by then, a return would only surprise. */
+    REVIEW_MS = 1000,
+    ROLLBACK_WAIT_MS = 10000,
+
+    /* So many failures, if they are most, are no chance run in scripts that fail now and then. */
+    SURE_FAILURES = 20,
+    SUSPICION_MS = 5000, /* Fewer are enough once the type has been suspect for this long. */
+
+    OUTAGE_FAILURES = 5,
+    OUTAGE_MS = 1000,
+};
+
+static struct type_metrics *type_of(struct table_node *node)
+{
+    return CONTAINER_OF(node, struct type_metrics, node);
+}
+
+static void streak_extend(struct failure_streak *streak, int64_t now_ms)
+{
+    streak->began_ms = streak->count++ == 0 ? now_ms : streak->began_ms;
+}
+
+/* A failure or two at the very moment of the reload may be chance. */
+static bool streak_is_outage(struct failure_streak streak, const struct probation *probation)
+{
+    return streak.count >= OUTAGE_FAILURES ||
+           (streak.count > 0 && imaxabs(streak.began_ms - probation->began_ms) > OUTAGE_MS);
+}
+
+static bool probation_excuses(const struct probation *probation, const struct type_history *history)
+{
+    return probation->kind != PROBATION_FULL || streak_is_outage(history->streak, probation) ||
+           streak_is_outage(probation->predecessor.streak, probation);
+}
+
+/* ---- Verdicts ---- */
+
+static void probation_end(struct engine *engine)
+{
+    engine->probation.kind = PROBATION_NONE;
+    engine->probation.has_regressed = false;
+    timer_stop(&engine->probation.review);
+    engine_wake(engine);
+}
+
+static void probation_fail(struct engine *engine, const struct error *finding)
+{
+    engine->probation.has_regressed = true;
+    timer_start(&engine->probation.review, ROLLBACK_WAIT_MS);
+    engine->runtime->on_regression(engine->runtime->data, finding);
+}
+
+static bool history_has_regressed(const struct type_history *history, const struct engine *engine)
+{
+    int64_t now_ms = loop_now_ms(engine->runtime->loop);
+    uint64_t failures = history->failure_count;
+    if (failures <= history->ack_count || probation_excuses(&engine->probation, history)) {
+        return false;
+    }
+    /* All of a batch's events fail together, and so are no more proof than one. */
+    return (failures >= SURE_FAILURES && engine->spec->batch.size == 0) ||
+           (now_ms - history->first_failed_ms >= SUSPICION_MS &&
+            (failures > 1 || history->is_blocking)) ||
+           now_ms >= engine->probation.ends_ms;
+}
+
+static void probation_judge(struct engine *engine, const struct type_metrics *type)
+{
+    const struct type_history *history = &type->history;
+    if (!engine->probation.has_regressed && history_has_regressed(history, engine)) {
+        struct error finding;
+        error_set(&finding, ERROR_INVALID,
+                  "%s failed %" PRIu64 " of %" PRIu64 " events of the type \"%.*s\": %s",
+                  engine->group, history->failure_count,
+                  history->failure_count + history->ack_count, SLICE_ARGS(type->node.key),
+                  history->reason);
+        probation_fail(engine, &finding);
+    }
+}
+
+static void probation_on_review(void *data)
+{
+    struct engine *engine = data;
+    struct probation *probation = &engine->probation;
+    if (probation->has_regressed || probation->ends_ms == 0) { /* No rollback, or no traffic. */
+        probation_end(engine);
+        return;
+    }
+    timer_start(&probation->review, REVIEW_MS);
+    const struct table *types = &engine->metrics.types;
+    for (struct table_node *node = NULL; (node = table_next(types, node));) {
+        probation_judge(engine, type_of(node));
+    }
+    if (!probation->has_regressed && loop_now_ms(engine->runtime->loop) >= probation->ends_ms) {
+        probation_end(engine);
+    }
+}
+
+/* ---- Outcomes ---- */
+
+static bool job_is_on_probation(const struct job *job)
+{
+    const struct probation *probation = &job->engine->probation;
+    return probation->kind != PROBATION_NONE &&
+           job->attempt->reload_count == probation->reload_count;
+}
+
+static void probation_note_traffic(struct probation *probation)
+{
+    if (probation->ends_ms == 0 && !probation->has_regressed) {
+        probation->ends_ms = loop_now_ms(probation->review.loop) + PROBATION_MS;
+        timer_start(&probation->review, REVIEW_MS);
+    }
+}
+
+void probation_on_ack(const struct job *job)
+{
+    struct type_history *history = &job->type->history;
+    history->streak.count = job->engine->probation.predecessor.streak.count = 0;
+    history->was_unrouted = false;
+    if (job_is_on_probation(job)) {
+        history->ack_count++;
+        probation_note_traffic(&job->engine->probation);
+    } else {
+        history->was_acked = true;
+    }
+}
+
+/* An interceptor may have changed the type that the route went by. */
+static bool predecessor_had_route(const struct probation *probation, const struct job *job)
+{
+    const struct type_history *history = &job->type->history;
+    return !history->was_unrouted &&
+           (routes_match(&probation->predecessor.routes, job_notice(job, NOTICE_RETRIED).type) ||
+            (history->was_acked && probation->kind == PROBATION_FULL &&
+             job->type != job->engine->metrics.other_types));
+}
+
+static void history_add_failure(struct type_history *history, const struct job *job)
+{
+    history->is_blocking = history->is_blocking || waiting_has_follower(job);
+    if (!job_is_new(job) && !(job->hook && job->hook->is_timer)) {
+        return;
+    }
+    if (history->failure_count++ == history->ack_count) {
+        history->first_failed_ms = loop_now_ms(job->timer.loop);
+    }
+    free(history->reason);
+    history->reason = memory_strdup(job->reason ? job->reason : "no reason was given");
+}
+
+bool probation_on_failure(const struct job *job, const struct outcome *outcome)
+{
+    struct engine *engine = job->engine;
+    struct probation *probation = &engine->probation;
+    struct type_history *history = &job->type->history;
+    bool is_unrouted = outcome->cause == CAUSE_NO_ROUTE;
+    if (!is_unrouted && outcome->cause != CAUSE_BAD_RESULT && !outcome_is_failure(outcome)) {
+        return false;
+    }
+    if (!job_is_on_probation(job)) {
+        history->was_unrouted = is_unrouted;
+        if (!is_unrouted && job_is_new(job)) {
+            streak_extend(&history->streak, loop_now_ms(job->timer.loop));
+            streak_extend(&probation->predecessor.streak, loop_now_ms(job->timer.loop));
+        }
+        return false;
+    }
+    if (probation->has_regressed || !predecessor_had_route(probation, job)) {
+        return probation->has_regressed;
+    }
+    if (is_unrouted) {
+        struct error finding;
+        error_set(&finding, ERROR_INVALID,
+                  "%s has %s, which it had before; to stop handling a type, give it a route that "
+                  "acks or rejects",
+                  engine->group, job->reason);
+        probation_fail(engine, &finding);
+        return true;
+    }
+    if (probation_excuses(probation, history)) {
+        return false;
+    }
+    probation_note_traffic(probation);
+    history_add_failure(history, job);
+    probation_judge(engine, job->type);
+    return history->ack_count == 0 || history->failure_count > history->ack_count;
+}
+
+/* ---- Beginning and end ---- */
+
+static void probation_start(struct probation *probation, enum probation_kind kind)
+{
+    probation->kind = kind;
+    probation->has_regressed = false;
+    probation->reload_count++;
+    probation->began_ms = loop_now_ms(probation->review.loop);
+    probation->ends_ms = 0;
+    timer_stop(&probation->review);
+    if (kind != PROBATION_NONE) {
+        timer_start(&probation->review, IDLE_MS_MAX);
+    }
+}
+
+void probation_bequeath(const struct engine *engine, struct predecessor *heir)
+{
+    const struct probation *probation = &engine->probation;
+    heir->streak = probation->predecessor.streak;
+    if (probation->kind != PROBATION_NONE) {
+        properties_set_all(&heir->routes, &probation->predecessor.routes);
+    }
+    if (!probation->has_regressed) {
+        properties_set_all(&heir->routes, &engine->spec->routes);
+    }
+}
+
+void probation_inherit(struct engine *engine, enum probation_kind kind,
+                       struct predecessor *predecessor)
+{
+    properties_free(&engine->probation.predecessor.routes);
+    engine->probation.predecessor = *predecessor;
+    *predecessor = (struct predecessor){0};
+    probation_start(&engine->probation, kind);
+}
+
+bool probation_begin(struct engine *engine, enum probation_kind kind)
+{
+    bool has_regressed = engine->probation.has_regressed;
+    const struct table *types = &engine->metrics.types;
+    for (struct table_node *node = NULL; (node = table_next(types, node));) {
+        struct type_history *history = &type_of(node)->history;
+        history->was_acked = history->was_acked || (history->ack_count > 0 && !has_regressed);
+        history->ack_count = history->failure_count = 0;
+        history->is_blocking = false;
+    }
+    struct predecessor predecessor = {0};
+    if (kind == PROBATION_ROUTES) { /* The scripts that are given up are no measure. */
+        predecessor.streak = engine->probation.predecessor.streak;
+        properties_set_all(&predecessor.routes, &engine->probation.predecessor.routes);
+    } else {
+        probation_bequeath(engine, &predecessor);
+    }
+    probation_inherit(engine, kind, &predecessor);
+    return has_regressed;
+}
+
+void probation_init(struct engine *engine)
+{
+    timer_init(&engine->probation.review, engine->runtime->loop, probation_on_review, engine);
+}
+
+void probation_free(struct probation *probation)
+{
+    timer_stop(&probation->review);
+    properties_free(&probation->predecessor.routes);
+}

@@ -1,0 +1,72 @@
+/* Judges reloaded scripts by their first minute of traffic, one event type at a time. A type that
+ * the predecessor was handling is *suspect* while more of its events have failed than been acked.
+ * Its failures then spend no attempts. If that lasts, or a route has gone, the scripts have
+ * *regressed*: the engine starts nothing more, and the supervisor is asked for the predecessor. */
+#pragma once
+
+#include "base/loop.h"
+#include "base/properties.h"
+#include "engine/outcome.h"
+#include "runtime/runtime.h"
+
+struct engine;
+struct job;
+
+/* New events that have failed since the last ack, under scripts that are not on probation. */
+struct failure_streak {
+    int64_t count;
+    int64_t began_ms;
+};
+
+/* What is known of one event type. */
+struct type_history {
+    struct failure_streak streak;
+    bool was_acked;
+    bool was_unrouted;
+
+    /* These are of the scripts on probation. */
+    uint64_t ack_count;
+    uint64_t failure_count;
+    int64_t first_failed_ms;
+    bool is_blocking; /* Other events have waited behind a failure. */
+    char *reason;
+};
+
+/* What a restarted subscription needs to know of the one before it. Owns its routes. */
+struct predecessor {
+    struct properties routes;
+    struct failure_streak streak;
+};
+
+struct probation {
+    enum probation_kind kind; /* PROBATION_NONE once it is over. */
+    uint64_t reload_count;    /* An attempt that began under a lower one is a predecessor's. */
+    bool has_regressed;
+
+    /* The rest is private. */
+    struct predecessor predecessor; /* With the routes of each since the last that was proven. */
+    int64_t began_ms;
+    int64_t ends_ms; /* 0 until there is traffic. */
+    struct timer review;
+};
+
+void probation_init(struct engine *engine);
+
+void probation_free(struct probation *probation);
+
+/* Call it at each reload, while the engine still has its old spec. Returns true if the scripts
+ * that are replaced had regressed. */
+bool probation_begin(struct engine *engine, enum probation_kind kind);
+
+/* For a new engine. Takes the contents of `predecessor`. */
+void probation_inherit(struct engine *engine, enum probation_kind kind,
+                       struct predecessor *predecessor);
+
+/* Overwrites `heir`, which must be zeroed, with what the engine's successor needs. */
+void probation_bequeath(const struct engine *engine, struct predecessor *heir);
+
+void probation_on_ack(const struct job *job);
+
+/* For any other outcome of a handler. Returns true if the job is to run again, spending no attempt,
+ * whatever the outcome says. */
+bool probation_on_failure(const struct job *job, const struct outcome *outcome);

@@ -39,6 +39,26 @@ groups:
         annotations:
           summary: "{{ $labels.group }} is stalled on {{ $labels.topic }} [{{ $labels.partition }}]"
 
+      - alert: NeapBreakerOpen
+        expr: max by (group) (neap_breaker_open) == 1
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "The events of {{ $labels.group }} keep failing, and its breaker is open"
+
+      - alert: NeapPaused
+        expr: max by (group) (neap_paused) == 1
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.group }} is still paused"
+
+      - alert: NeapSchedulesUnrouted
+        expr: sum by (group, type) (neap_unrouted_schedules) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.group }} has no route for pending events of the type {{ $labels.type }}"
+
       - alert: NeapHotKey
         expr: neap_partition_hot_key_events > 0
         for: 15m
@@ -133,7 +153,7 @@ groups:
         for: 5m
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.instance }} has scripts that do not load, and would fail to restart"
+          summary: "{{ $labels.instance }} has scripts on disk that it refused or rolled back, and a restart would use them"
 
       - alert: NeapWorkersRestarting
         expr: sum by (instance) (increase(neap_worker_restarts_total[15m])) > 2

@@ -22,6 +22,7 @@ local list = require("support.list")
 local neap = require("support.neap")
 local scratch = require("support.scratch")
 local tablex = require("pl.tablex")
+local utils = require("pl.utils")
 local wait = require("support.wait")
 
 local App = {}
@@ -89,6 +90,30 @@ end
 -- Starts a host and waits until it is ready.
 function App:run(script, options)
   return self:start(script, options):ready()
+end
+
+-- Saves another script in a running host's folder.
+function App:save(host, script)
+  local source = assert(utils.readfile(self:folder(script) .. "/main.lua"))
+  scratch.write(host.argv[3] .. "/main.lua", source)
+end
+
+-- Runs a client command on the app's cluster and topics.
+function App:command(...)
+  local flags = self.broker.flags and self.broker.flags() or { brokers = kafka.BROKERS }
+  flags["schedules-topic"] = self.schedules
+  local args = { ... }
+  for _, name in ipairs { "brokers", "pulsar-admin", "pulsar-namespace", "schedules-topic" } do
+    tablex.insertvalues(args, flags[name] and { "--" .. name, flags[name] } or {})
+  end
+  return neap.command(args)
+end
+
+-- Likewise, for one that must succeed. Returns all that it has printed.
+function App:succeed(...)
+  local result = self:command(...)
+  assert(result.code == 0, result:transcript())
+  return result.output .. result.errors
 end
 
 -- Produces events, given as for `events.record`. Returns their positions.

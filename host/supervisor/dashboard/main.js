@@ -2,11 +2,13 @@
 
 import { update } from "./dom.js";
 import { brief, clock, duration } from "./format.js";
-import { notice, PANELS, totalLag } from "./panels.js";
+import { notice, verdict } from "./notices.js";
+import { PANELS } from "./panels.js";
 import { Plot } from "./plot.js";
 import { parse } from "./prometheus.js";
 import { DISPOSITIONS, Timeline } from "./timeline.js";
 import { askForToken, tokenHeaders } from "./token.js";
+import { totals } from "./totals.js";
 
 const POLL_INTERVAL_MS = 1000;
 const POLL_TIMEOUT_MS = 5000;
@@ -15,6 +17,7 @@ const byId = (id) => document.getElementById(id);
 
 const timeline = new Timeline();
 let paused = false;
+let shownTime = null; // Of the figures on the page.
 
 const plots = [
   new Plot(byId("throughput"), {
@@ -40,15 +43,6 @@ const plots = [
   }),
 ];
 
-// The worst that is true of the host, as a tone and a word.
-function verdict(status) {
-  if (!status.healthy) return ["bad", "Unhealthy"];
-  if (status.workers.some((worker) => worker.outage)) return ["bad", "No broker"];
-  if (status.stalled.length > 0) return ["bad", "Stalled"];
-  if (!status.ready) return ["warn", "Not ready"];
-  return status.scripts.error ? ["warn", "Reload refused"] : ["good", "Ready"];
-}
-
 function showState(tone, text) {
   byId("state").className = `badge ${tone}`;
   update(byId("state"), [text]);
@@ -56,8 +50,8 @@ function showState(tone, text) {
 }
 
 function showReadings(status, page) {
+  shownTime = timeline.points.at(-1).time;
   showState(...verdict(status));
-  update(byId("unreachable"), []);
   byId("readings").classList.remove("stale");
   for (const [id, render] of Object.entries(PANELS)) {
     update(byId(id), render({ status, page, timeline }));
@@ -65,11 +59,15 @@ function showReadings(status, page) {
   plots.forEach((plot) => plot.draw(timeline.points));
 }
 
+function showPaused() {
+  showState("", shownTime ? `Page paused at ${clock(shownTime)}` : "Page paused");
+}
+
 function showUnreachable(error) {
-  const last = timeline.points.at(-1);
-  const age = last ? ` The figures below are from ${clock(last.time)}.` : "";
+  const age = shownTime ? ` The figures below are from ${clock(shownTime)}.` : "";
+  const title = `neap is unreachable. Trying again.${age}`;
   showState("bad", "Unreachable");
-  update(byId("unreachable"), [notice("bad", `neap is unreachable. Trying again.${age}`, error.message)]);
+  update(byId("unreachable"), [notice({ tone: "bad", title, detail: error.message })]);
   byId("readings").classList.add("stale");
 }
 
@@ -92,8 +90,11 @@ async function poll() {
     return;
   }
   askForToken(status, headers);
-  timeline.add(Date.now(), page, totalLag(status));
-  if (!paused) {
+  timeline.add(Date.now(), page, totals(status).lag.value);
+  update(byId("unreachable"), []);
+  if (paused) {
+    showPaused();
+  } else {
     showReadings(status, page);
   }
 }
@@ -106,7 +107,11 @@ function pollForever() {
 byId("pause").addEventListener("click", (event) => {
   paused = !paused;
   event.target.setAttribute("aria-pressed", paused);
-  showState("", paused ? "Paused" : "Connecting");
+  if (paused) {
+    showPaused();
+  } else {
+    showState("", "Connecting");
+  }
 });
 
 pollForever();

@@ -3,56 +3,43 @@
 
 import { html, svg } from "./dom.js";
 import { brief, clock, count, duration, mebibytes } from "./format.js";
-import { select, sum } from "./prometheus.js";
+import { problems } from "./notices.js";
+import { quantile, select, sum } from "./prometheus.js";
 import { DISPOSITIONS } from "./timeline.js";
+import { partitionsOf, totals } from "./totals.js";
 
 const ROWS_MAX = 200;
-const NOTICES_MAX = 5;
 
 // ---- Parts ----
 
 const badge = (tone, text) => html("span", { class: `badge ${tone}` }, text);
-
-export function notice(tone, title, detail) {
-  const parts = [html("strong", {}, title), html("pre", {}, detail)];
-  return html("div", { class: `notice ${tone}` }, ...parts);
-}
 
 // `columns` maps each heading to the class of its cells.
 function table(columns, rows, whenEmpty) {
   if (rows.length === 0) {
     return [html("p", { class: "quiet" }, whenEmpty)];
   }
-  const classes = Object.values(columns);
-  const row = (tag, cells) =>
-    html("tr", {}, ...cells.map((cell, index) => html(tag, { class: classes[index] }, cell)));
+  // A narrow screen has no room for a row of headings, and shows each cell's own.
+  const attributes = Object.entries(columns).map(([name, kind]) => ({ class: kind, "data-label": name }));
+  const row = (tag, cells) => html("tr", {}, ...cells.map((cell, index) => html(tag, attributes[index], cell)));
   const head = html("thead", {}, row("th", Object.keys(columns)));
   const body = html("tbody", {}, ...rows.slice(0, ROWS_MAX).map((cells) => row("td", cells)));
   const rest = rows.length > ROWS_MAX ? `And ${count(rows.length - ROWS_MAX)} more.` : "";
   return [html("table", {}, head, body), html("p", { class: "quiet" }, rest)];
 }
 
-// A bar that is divided as `totals` is among the dispositions.
-function mix(totals, all) {
+// A bar that is divided as `counts` is among the dispositions.
+function mix(counts, all) {
   let x = 0;
   const parts = DISPOSITIONS.map((disposition) => {
-    const width = (100 * totals[disposition]) / all;
+    const width = (100 * counts[disposition]) / all;
     x += width;
     return svg("rect", { class: disposition, x: `${x - width}%`, width: `${width}%`, height: "100%" });
   });
   return svg("svg", { class: "mix", "aria-hidden": true }, ...parts);
 }
 
-function partitionsOf(status) {
-  return status.workers
-    .flatMap((worker) => worker.subscriptions)
-    .flatMap(({ group, partitions }) => partitions.map((entry) => ({ group, ...entry })));
-}
-
-// From the status rather than the metrics, so that it agrees with the table of partitions.
-export function totalLag(status) {
-  return partitionsOf(status).reduce((total, entry) => total + (entry.lag ?? 0), 0);
-}
+const routeKey = ({ group, type }) => JSON.stringify([group, type]);
 
 // ---- Panels ----
 
@@ -60,37 +47,6 @@ function versions({ status }) {
   const { version, reloads } = status.scripts;
   const reloaded = `${count(reloads)} ${reloads === 1 ? "reload" : "reloads"}`;
   return [`${status.version} · scripts `, html("code", {}, version), ` · ${reloaded}`];
-}
-
-function problems({ status }) {
-  const notices = [];
-  if (status.scripts.error) {
-    const title = `The last reload was refused, so ${status.scripts.version} still serves`;
-    notices.push(notice("warn", title, status.scripts.error));
-  }
-  for (const { index, outage } of status.workers.filter((worker) => worker.outage)) {
-    notices.push(notice("bad", `Worker ${index} can reach no broker`, outage));
-  }
-  for (const { group, topic, partition, lag, seconds, reason } of status.stalled) {
-    const title = `${group} is stalled on ${topic} [${partition}]`;
-    const behind = lag === undefined ? "" : `: ${count(lag)} behind,`;
-    notices.push(notice("bad", `${title}${behind} for ${duration(seconds)}`, reason));
-  }
-  for (const { index, blocked_topics, sinks } of status.workers) {
-    for (const { topic, writes, reason } of blocked_topics) {
-      const title = `Worker ${index} cannot write to ${topic}: ${count(writes)} waiting`;
-      notices.push(notice("warn", title, reason));
-    }
-    for (const { name, pending, held_by } of sinks.filter((sink) => sink.held_by)) {
-      const title = `Worker ${index} cannot write to the sink ${name}: ${count(pending)} waiting`;
-      notices.push(notice("warn", title, held_by));
-    }
-  }
-  const rest = notices.splice(NOTICES_MAX);
-  if (rest.length > 0) {
-    notices.push(notice("warn", `And ${count(rest.length)} more`, "The status page lists them all."));
-  }
-  return notices;
 }
 
 function figures({ status, page, timeline }) {
@@ -104,21 +60,37 @@ function figures({ status, page, timeline }) {
       html("dd", { class: `value ${tone}` }, value),
       html("dd", { class: "quiet" }, note),
     );
-  const { rate, lag, p50, p99 } = timeline.points.at(-1);
+  const { rate, p50, p99 } = timeline.points.at(-1);
+  const { lag, waiting, inFlight } = totals(status);
+  const partial = ({ value, least }, note) => {
+    if (!Number.isNaN(value)) return note;
+    return least > 0 ? `not known; ${count(least)} or more` : "not known";
+  };
   const stalled = status.stalled.length;
   const handled = total("neap_events_total");
   const dead = total("neap_dead_letters_total");
-  const pending = total("neap_schedules_pending");
-  const delivered = total("neap_schedules_delivered_total");
-  const assigned = partitionsOf(status).length;
+  const pending = select(page, "neap_schedules_pending")[0]?.value;
+  const delivered = `${count(total("neap_schedules_delivered_total"))} delivered`;
+  const assigned = `on ${count(partitionsOf(status).length)} partitions`;
   return [
     figure("rate", "Events a second", brief(rate), `${count(handled)} in all`),
-    figure("lag", "Lag", count(lag), `${count(stalled)} stalled`, stalled > 0 ? "bad" : ""),
+    figure("lag", "Lag", count(lag.value), partial(lag, `${count(stalled)} stalled`), stalled > 0 ? "bad" : ""),
+    figure("waiting", "Waiting to retry", count(waiting.value), partial(waiting, `${count(events("retry"))} retries in all`)),
     figure("latency", "Latency, p99", duration(p99), `p50 ${duration(p50)}`),
-    figure("in-flight", "In flight", count(total("neap_in_flight")), `on ${count(assigned)} partitions`),
-    figure("schedules", "Pending schedules", count(pending), `${count(delivered)} delivered`),
-    figure("dead", "Dead letters", count(dead), `${count(events("retry"))} retries`),
+    figure("in-flight", "In flight", count(inFlight.value), partial(inFlight, assigned)),
+    figure("schedules", "Pending schedules", count(pending), pending === undefined ? "not known" : delivered),
+    figure("dead", "Dead letters", count(dead), `${count(events("reject"))} rejected`),
   ];
+}
+
+// The series of a metric, by their group and type.
+function byRoute(page, name) {
+  const routes = new Map();
+  for (const series of select(page, name)) {
+    const key = routeKey(series.labels);
+    routes.set(key, [...(routes.get(key) ?? []), series]);
+  }
+  return (labels) => routes.get(routeKey(labels)) ?? [];
 }
 
 function types({ page, timeline }) {
@@ -126,42 +98,56 @@ function types({ page, timeline }) {
   for (const [id, { name, labels, value }] of page) {
     if (name === "neap_events_total" && value > 0) {
       const { group, type, disposition } = labels;
-      const key = JSON.stringify([group, type]);
-      const totals = Object.fromEntries(DISPOSITIONS.map((each) => [each, 0]));
-      const entry = byType.get(key) ?? { group, type, totals, all: 0, rate: 0 };
-      entry.totals[disposition] += value;
+      const key = routeKey(labels);
+      const counts = Object.fromEntries(DISPOSITIONS.map((each) => [each, 0]));
+      const entry = byType.get(key) ?? { group, type, counts, all: 0, rate: 0 };
+      entry.counts[disposition] += value;
       entry.all += value;
       entry.rate += timeline.rates.get(id)?.value ?? NaN;
       byType.set(key, entry);
     }
   }
+  const buckets = byRoute(page, "neap_event_seconds_bucket");
+  const causes = byRoute(page, "neap_dead_letter_causes_total");
+  const describe = ({ labels, value }) => `${count(value)} ${labels.cause.replace("_", " ")}`;
   const rows = [...byType.values()]
     .sort((a, b) => b.all - a.all)
-    .map(({ group, type, totals, all, rate }) => [
+    .map(({ group, type, counts, all, rate }) => [
       type,
       group,
-      mix(totals, all),
+      mix(counts, all),
       brief(rate),
-      ...DISPOSITIONS.map((each) => html("span", { class: totals[each] ? each : "" }, count(totals[each]))),
+      ...DISPOSITIONS.map((each) => html("span", { class: counts[each] ? each : "" }, count(counts[each]))),
+      duration(quantile(0.5, buckets({ group, type }))),
+      duration(quantile(0.99, buckets({ group, type }))),
+      causes({ group, type }).map(describe).join(", "),
     ]);
   const columns = {
     Type: "text",
     Group: "text",
-    Share: "",
+    Share: "share",
     "Per second": "number",
     Ack: "number",
     Retry: "number",
     Reject: "number",
     "Dead letter": "number",
+    p50: "number",
+    p99: "number",
+    "Given up for": "text",
   };
   return table(columns, rows, "No event has been handled yet.");
 }
 
-function partitionState({ stalled, held_by, hot_key, paused }) {
+function partitionState({ subscription, partition, stalled, held_by, hot_key, paused, lag }) {
+  const isRestoring = (log) => log.restoring && log.partition === partition;
   if (stalled) return badge("bad", "stalled");
+  if (subscription.paused) return badge("warn", "paused");
+  if (subscription.breaker.state === "open") return badge("bad", "breaker open");
+  if (subscription.state_log?.some(isRestoring)) return badge("warn", "restoring");
   if (held_by) return badge("warn", "held");
   if (hot_key) return badge("warn", "hot key");
-  return paused ? badge("warn", "paused") : badge("good", "ok");
+  if (lag === undefined) return badge("", "not known");
+  return paused ? badge("warn", "full") : badge("good", "ok");
 }
 
 function partitions({ status }) {
@@ -169,12 +155,13 @@ function partitions({ status }) {
     .sort((a, b) => Boolean(b.stalled) - Boolean(a.stalled) || (b.lag ?? 0) - (a.lag ?? 0))
     .map((entry) => [
       `${entry.topic} [${entry.partition}]`,
-      entry.group,
+      entry.subscription.group,
       count(entry.lag),
+      count(entry.waiting),
       count(entry.open),
       partitionState(entry),
     ]);
-  const columns = { Partition: "text", Group: "text", Lag: "number", Open: "number", State: "" };
+  const columns = { Partition: "text", Group: "text", Lag: "number", Waiting: "number", Open: "number", State: "" };
   return table(columns, rows, "No partition is assigned to this host.");
 }
 

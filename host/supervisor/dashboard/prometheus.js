@@ -47,7 +47,9 @@ export function increase(before, after, name) {
   return gains;
 }
 
-// Estimates a quantile from a list of `_bucket` series, as histogram_quantile() does. NaN if empty.
+// Estimates a quantile from a list of `_bucket` series, as the geometric middle of its bucket. A
+// handler that always takes as long lies at one place in its bucket, so to interpolate would be no
+// better. NaN if empty.
 export function quantile(fraction, buckets) {
   const counts = new Map();
   for (const { labels, value } of buckets) {
@@ -58,7 +60,7 @@ export function quantile(fraction, buckets) {
   let [floor, below] = [0, 0];
   for (const [bound, count] of [...counts].sort(([a], [b]) => a - b)) {
     if (count >= rank && count > below) {
-      return bound === Infinity ? floor : floor + ((bound - floor) * (rank - below)) / (count - below);
+      return bound === Infinity ? floor : Math.sqrt((floor || bound / 4) * bound);
     }
     [floor, below] = [bound, count];
   }

@@ -27,9 +27,10 @@ export class Timeline {
   // Breaks the lines, rather than guess what happened while nobody was looking.
   interrupt() {
     if (this.#last) {
-      this.points.push({ time: this.#last.time });
+      this.points = [...this.points, { time: this.#last.time }];
     }
     this.#last = null;
+    this.#latencies = [];
     this.rates = new Map();
   }
 

@@ -177,7 +177,7 @@ describe("the dashboard, behind a proxy's prefix", function()
       }
       return timeline.points.slice(1).map(({ rate, p50 }) => [rate, p50]);
     })()]=])
-    assert.same({ { 20, 1.5 }, { 5, 0.625 } }, points)
+    assert.same({ { 20, math.sqrt(2) }, { 5, 0.5 } }, points)
   end)
 
   it("names a stalled partition, with the reason", function()

@@ -112,7 +112,7 @@ describe("the admin server", function()
       end)
     ]])
     app:send(events.numbered(33, function(n)
-      return { type = tostring(math.min(n, 30)) }
+      return { type = ("x"):rep(math.min(n, 30)) }
     end))
     app:wait_caught_up()
     local errors = host:wait_status("the last error", function(status)
@@ -120,10 +120,10 @@ describe("the admin server", function()
     end)
     assert.equal(20, #errors)
     assert.same(
-      { "problem 30", "bad \239\191\189", "error", 0 },
+      { "problem " .. ("x"):rep(30), "bad \239\191\189", "error", 0 },
       { errors[1].message, errors[1].detail, errors[1].level, errors[1].worker }
     )
-    assert.equal("problem 11", errors[20].message)
+    assert.equal("problem " .. ("x"):rep(11), errors[20].message)
     assert.is_nil(select(2, host:get("/status")):find("4111-1111", 1, true))
   end)
 end)

@@ -98,8 +98,9 @@ describe("/metrics", function()
     metrics.wait(host, { [of_group(app, "neap_dead_letters_total")] = 0 })
     app:send { { id = "1", type = "a" } }
     metrics.wait(host, {
-      [counted(app, "a", "retry")] = 1,
-      [of_group(app, "neap_dead_letters_total")] = 1,
+      [counted(app, "a", "retry")] = 0,
+[counted(app, "a", "dead_letter")] = 1,
+[of_group(app, "neap_dead_letters_total")] = 1,
     })
   end)
 
@@ -123,7 +124,7 @@ describe("/metrics", function()
     end))
     app:send { { id = "last", type = "t1" } }
     metrics.check(metrics.wait(host, {
-      [counted(app, "t1", "ack")] = 2,
+      [counted(app, "t1", "ack")] = 1,
       [counted(app, "t200", "ack")] = 1,
       [counted(app, "t201", "ack")] = false,
       [counted(app, "other", "ack")] = 10,

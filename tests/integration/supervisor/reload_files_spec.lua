@@ -59,6 +59,11 @@ local function wait_refusal(app, host, text)
   end)
 end
 
+local function outcome(host)
+  local scripts = host:status().scripts
+  return { version = scripts.version, reloads = scripts.reloads, refusals = scripts.refusals, error = scripts.error }
+end
+
 describe("a Kubernetes ConfigMap", function()
   it("reloads once a swap, with no mixed versions and no rebalance", function()
     local app, dir = App.new(), scratch.folder()
@@ -88,7 +93,7 @@ describe("a Kubernetes ConfigMap", function()
     local reloads = host:logs("scripts reloaded")
     assert.equal(3, #reloads)
     assert.equal(("%s/main.lua, %s/rates.lua"):format(dir, dir), reloads[3].changed)
-    assert.same({ version = reloads[3].version, reloads = 3, refusals = 0 }, host:status().scripts)
+    assert.same({ version = reloads[3].version, reloads = 3, refusals = 0 }, outcome(host))
     assert.same({}, host:logs("reload refused"))
     assert.same(members, kafka.members(app.group))
   end)
@@ -218,7 +223,7 @@ describe("a bad version", function()
     assert(os.rename(dir .. ".away", dir))
     host:wait_log("back to the serving version")
 
-    assert.same({ version = before.version, reloads = 0, refusals = 2 }, host:status().scripts)
+    assert.same({ version = before.version, reloads = 0, refusals = 2 }, outcome(host))
     assert.equal(2, #host:logs("reload refused", "error"))
     assert_each_handled_once(app, host)
   end)
@@ -359,7 +364,7 @@ describe("--no-watch", function()
     under_load(app, host, "the script starts counting again", function()
       return #host:reports { extra = 1 } == 2
     end)
-    assert.same({ version = version, reloads = 2, refusals = 0 }, host:status().scripts)
+    assert.same({ version = version, reloads = 2, refusals = 0 }, outcome(host))
     assert.same(written, uv.fs_stat(copy).mtime)
     assert.equal(pl_file.read(dir .. "/main.lua"), pl_file.read(copy))
   end)

@@ -1,0 +1,145 @@
+-- neap try.
+
+local App = require("support.app")
+local events = require("support.events")
+local http_server = require("support.http_server")
+local kafka = require("support.kafka")
+local list = require("support.list")
+local path = require("pl.path")
+local scratch = require("support.scratch")
+
+local SCRIPT = [[
+  local sub = neap.subscribe { group = $group, topics = { $topic }, ordering = "key", state = true }
+  sub:on("paid", function(event, ctx)
+    print("noise")
+    ctx.state.cents = (ctx.state.cents or 0) + event.data.cents
+    local data = { cents = event.data.cents * RATE, id = neap.uuid(), at = neap.now(), a = 1, b = 2 }
+    ctx:emit($out, { type = "booked", data = data })
+    ctx:emit($out, { type = "reminder", delay = "1h" })
+  end)
+  sub:on("fetched", function(event, ctx)
+    local response, err = neap.http.post($url .. "/price", { json = { id = event.id } })
+    if not response then return nil, err end
+    ctx:emit($out, { type = "priced", data = response.body })
+  end)
+]]
+
+describe("neap try", function()
+  local app, server
+
+  local function folder(rate, script)
+    return app:folder((script or SCRIPT):gsub("RATE", rate))
+  end
+
+  local function tally(...)
+    local result = app:command("try", "--json", ...)
+    assert.equal(0, result.code, result.errors)
+    assert.equal(#result.stdout, #result:reports())
+    local lines = {}
+    for i, row in ipairs(result:reports()) do
+      lines[i] = ("%s %s %s %d"):format(row.type, row.result, row.name or "-", row.count)
+    end
+    return lines, result
+  end
+
+  setup(function()
+    server = http_server.start(function(request)
+      request:respond("real")
+    end)
+    app = App.new { partitions = 3 }
+    app.out, app.url, app.port = scratch.name("out"), server.url, server.port
+    app:send(events.numbered(12, function(n)
+      return {
+        key = "k" .. n % 2,
+        type = n <= 8 and "paid" or n <= 11 and "fetched" or "odd",
+        data = { cents = n > 6 and n or 0 },
+      }
+    end))
+  end)
+
+  it("counts what the scripts would do, by type, and changes nothing", function()
+    local lines, result = tally(folder("1"))
+    assert.same({
+      "fetched not made POST 127.0.0.1:" .. server.port .. " 3",
+      "fetched retry - 3",
+      "odd dead_letter - 1",
+      "paid ack - 8",
+      "paid delay reminder 8",
+      "paid emit booked 8",
+      "paid state - 4",
+    }, lines)
+    assert.matches("3 outside calls failed", result.errors)
+    assert.same({}, server.connections)
+    assert.same({}, kafka.committed(app.group, app.topic))
+    for _, topic in ipairs { app.out, app.dead_letter_topic, app.schedules, app.group .. ".__state" } do
+      assert.is_false(kafka.exists(topic), topic)
+    end
+  end)
+
+  it("answers calls from a file of stubs, and takes only so many records", function()
+    local stubs =
+      scratch.folder { ["stubs.lua"] = 'return { http = function() return { body = "7" } end }' }
+    local lines = tally(folder("1"), "--stubs", stubs .. "/stubs.lua")
+    assert.same({ "fetched ack - 3", "fetched emit priced 3" }, { lines[1], lines[2] })
+    assert.matches("tried 4 records", app:succeed("try", folder("1"), "--count", "4"))
+    assert.same({}, server.connections)
+  end)
+
+  it("passes two versions that differ only in their text, their UUIDs and their clock", function()
+    local slower = SCRIPT:gsub('print%("noise"%)', "neap.uuid()")
+    assert.matches(
+      "do the same with 12 records",
+      app:succeed("try", folder("1", slower), "--against", folder("1"))
+    )
+  end)
+
+  it("shows only where two versions differ, and exits with 1", function()
+    local result = app:command("try", folder("2"), "--against", folder("1"), "--json")
+    assert.equal(1, result.code)
+    assert.matches("differ on 2 of 12 records: 2 paid", result.errors)
+    local row = list.where(result:reports(), "type", "paid")[1]
+    assert.same({ 1, 1 }, { #row.old, #row.new })
+    assert.equal(2 * row.old[1]:match('"cents":(%d+)'), tonumber(row.new[1]:match('"cents":(%d+)')))
+    local renamed = SCRIPT:gsub('"paid"', '"payed"')
+    local text = app:command("try", folder("1", renamed), "--against", folder("1")).output
+    assert.matches("+ dead_letter " .. app.group .. ': no route for the type "paid"', text, 1, true)
+  end)
+
+  it("keeps any library off the network, and the standard one from changing files", function()
+    app.file, app.queue = scratch.folder() .. "/written", scratch.disk_folder() .. "/queue"
+    local lines = tally(app:folder [[
+      local ffi = require "ffi"
+      ffi.cdef "int socket(int, int, int);"
+      assert(ffi.C.socket(2, 1, 0) == -1, "the top level has a socket")
+      io.open($file, "w")
+      local sink = neap.sink { name = "far", topic = "far", brokers = "127.0.0.1:" .. $port, store_and_forward = { path = $queue } }
+      neap.subscribe { group = $group, topics = { $topic } }:on("*", function(event, ctx)
+        assert(ffi.C.socket(2, 1, 0) == -1, "a handler has a socket")
+        if event.type == "odd" then
+          io.open($file, "a")
+          os.execute("touch " .. $file)
+          neap.redis.connect("redis://127.0.0.1:" .. $port):call("SET", "k", "v")
+          ctx:emit("far", { type = "sent" })
+        end
+      end)
+    ]])
+    assert.same({
+      "odd ack - 1",
+      "odd emit sent 1",
+      "odd not made SET 1",
+      "odd not made io.open 1",
+      "odd not made os.execute 1",
+    }, { unpack(lines, 2, 6) })
+    assert.same(
+      { false, false, {} },
+      { path.exists(app.file), path.exists(app.queue), server.connections }
+    )
+  end)
+
+  it("fails when there is nothing to try, or the scripts do not load", function()
+    local empty = app:command("try", folder("1"), "--from", "2100-01-01T00:00:00Z")
+    assert.same({ 1, true }, { empty.code, empty.errors:find("give an earlier %-%-from") ~= nil })
+    local broken = app:command("try", folder("1"), "--against", app:folder("error('broken')"))
+    assert.same({ 2, true }, { broken.code, broken.errors:find("broken") ~= nil })
+  end)
+end)

@@ -1,0 +1,230 @@
+-- Reloads that load, and then do harm.
+
+local App = require("support.app")
+local events = require("support.events")
+local kafka = require("support.kafka")
+local list = require("support.list")
+local metrics = require("support.metrics")
+local wait = require("support.wait")
+
+local function script(name, change)
+  change = change or {}
+  return ([[
+    local sub = neap.subscribe { group = $group, topics = { $topic }, %s }
+    local function handle(event, ctx)
+      %s
+      report { n = tonumber(event.id), key = ctx.key, attempt = ctx.attempt, by = %q }
+    end
+    sub:on("common", handle)
+    sub:on(%q, handle)
+    neap.on_start(function() report { started = %q } end)
+  ]]):format(change.options or "", change.body or "", name, change.route or "rare", name)
+end
+
+-- One event in ten is rare.
+local function send(app, count)
+  local first = app.sent or 0
+  app.sent = first + count
+  app:send(events.numbered(count, function(i)
+    local n = first + i
+    return { id = tostring(n), key = "k" .. n % 47, type = n % 10 == 0 and "rare" or "common" }
+  end))
+end
+
+local function handled(hosts)
+  local all = {}
+  for _, host in ipairs(hosts) do
+    for _, report in ipairs(host:reports()) do
+      all[#all + 1] = report.n and report
+    end
+  end
+  return all
+end
+
+local function wait_handled(app, hosts)
+  return wait.till("every event is handled", function()
+    local all = handled(hosts)
+    return #all >= app.sent and all, ("%d of %d"):format(#all, app.sent)
+  end)
+end
+
+local function under_load(app, what, condition)
+  wait.till(what, function()
+    send(app, 50)
+    return condition()
+  end)
+end
+
+-- A key stays with one host, whose reports are in order.
+local function assert_unharmed(app, hosts)
+  local all, last = wait_handled(app, hosts), {}
+  assert.equal(app.sent, #all)
+  for _, report in ipairs(all) do
+    assert(report.n > (last[report.key] or 0), report.n .. " is out of order")
+    assert.equal(1, report.attempt)
+    last[report.key] = report.n
+  end
+  assert.same({}, kafka.read(app.dead_letter_topic))
+end
+
+local function rollbacks(host)
+  return host:status().scripts.rollbacks
+end
+
+local function reload(app, host, name, change)
+  app:save(host, script(name, change))
+  host:wait_report { started = name }
+end
+
+local RAISES = 'error("a typo")'
+
+describe("a bad version that is saved under load on two hosts", function()
+  for name, case in pairs {
+    ["a raising script"] = { body = RAISES, error = "a typo" },
+    ["a misspelt route"] = { route = "rore", error = 'no route for the type "rare"' },
+    ["a bad result, with durable retries"] = {
+      body = 'do return "ok" end',
+      options = 'retry = "durable", ordering = "key"',
+      error = "the handler returned",
+    },
+    ["a raising script, with state"] = {
+      body = RAISES,
+      options = 'state = true, ordering = "key"',
+      error = "a typo",
+    },
+  } do
+    it("is rolled back with nothing dead-lettered or out of order: " .. name, function()
+      local app = App.new { partitions = 4 }
+      local good = script("good", { options = case.options })
+      local hosts = { app:run(good), app:run(good) }
+      kafka.wait_members(app.group, 2)
+      local version = hosts[1]:status().scripts.version
+      under_load(app, "both hosts are busy", function()
+        return #hosts[1]:reports() > 20 and #hosts[2]:reports() > 20
+      end)
+      for _, host in ipairs(hosts) do
+        app:save(host, script("bad", case))
+      end
+      under_load(app, "both hosts have rolled back", function()
+        return rollbacks(hosts[1]) == 1 and rollbacks(hosts[2]) == 1
+      end)
+      send(app, 200)
+      assert_unharmed(app, hosts)
+      for _, host in ipairs(hosts) do
+        local scripts = host:status().scripts
+        assert.same({ version, true }, { scripts.version, scripts.rolled_back })
+        assert.matches(case.error, scripts.error, 1, true)
+        assert.equal(version, host:wait_log("reload refused", "error").serving)
+        metrics.wait(host, { neap_rollbacks_total = 1, neap_scripts_error = 1, neap_ready = 1 })
+      end
+    end)
+  end
+end)
+
+describe("probation", function()
+  local app
+
+  before_each(function()
+    app = App.new()
+  end)
+
+  it("keeps a version that fails a few events, and shows while it lasts", function()
+    local host = app:run(script("first"))
+    reload(app, host, "second", { body = 'assert(event.id % 7 ~= 1 or ctx.attempt > 1, "flaky")' })
+    send(app, 300)
+    wait_handled(app, { host })
+    local status = host:status()
+    assert.same({ 0, true }, { status.scripts.rollbacks, status.scripts.probation })
+    assert.is_true(status.workers[1].subscriptions[1].probation)
+  end)
+
+  it("does not blame a version for an outage that began before it", function()
+    local down = { body = 'assert(os.rename($gates .. "up", $gates .. "up"), "down")' }
+    local host = app:run(script("first", down))
+    app:open("up")
+    send(app, 20)
+    wait_handled(app, { host })
+    os.remove(app.gates .. "up")
+    send(app, 20)
+    host:wait_log("handler failed")
+    app:wait_waiting(host, 20)
+    reload(app, host, "second", down)
+    send(app, 300)
+    host:wait_log("breaker open")
+    app:open("up")
+    wait_handled(app, { host })
+    assert.equal(0, rollbacks(host))
+  end)
+
+  it("returns past a version that had the same mistake and no traffic", function()
+    local host = app:run(script("first"))
+    reload(app, host, "second", { route = "rore" })
+    reload(app, host, "third", { route = "rore" })
+    send(app, 20)
+    assert_unharmed(app, { host })
+    assert.equal("first", host:reports({ n = 10 })[1].by)
+  end)
+
+  it("returns only as far as a version that works, and then takes the next edit", function()
+    local host = app:run(script("first"))
+    reload(app, host, "second")
+    reload(app, host, "third", { body = RAISES })
+    send(app, 100)
+    assert_unharmed(app, { host })
+    assert.same({ second = 100 }, list.tally(list.pluck(handled { host }, "by")))
+    reload(app, host, "fourth")
+    assert.is_nil(host:status().scripts.error)
+  end)
+
+  it("judges a subscription that the reload has restarted", function()
+    local host = app:run(script("first"))
+    reload(app, host, "second", { route = "rore", options = "exactly_once = true" })
+    send(app, 20)
+    host:wait_log("reload refused")
+    host:wait_report { n = 20, by = "first" }
+    assert.same({}, kafka.read(app.dead_letter_topic))
+  end)
+
+  it("blames the scripts, and not the event, for ending a worker", function()
+    local host = app:run(script("first"))
+    reload(app, host, "second", { body = 'require("ffi").cast("int *", 0)[0] = 1' })
+    send(app, 5)
+    wait_handled(app, { host })
+    assert.matches("ends its worker", host:status().scripts.error)
+    assert.same({}, kafka.read(app.dead_letter_topic))
+    host:kill() -- Its log has the sanitizer's reports.
+  end)
+
+  it("is off with --no-rollback", function()
+    local host = app:run(script("first"), { flags = { ["no-rollback"] = true } })
+    reload(app, host, "second", { route = "rore" })
+    send(app, 10)
+    app:wait_dead_letters(1)
+    assert.same({ 0, false }, { rollbacks(host), host:status().scripts.probation })
+  end)
+end)
+
+describe("a reload that removes a route", function()
+  it("reports the delayed events of that type, until the route is back", function()
+    local app = App.new()
+    local host = app:run(script("first"))
+    local due = math.floor(wait.now()) + 3600
+    kafka.produce(app.schedules, {
+      events.schedule("a", app.topic, due + 5, { id = "1", type = "rare" }),
+      events.schedule("b", app.topic, due, { id = "2", type = "rare" }),
+      events.schedule("c", app.topic, due, { id = "3", type = "common" }),
+      events.schedule("d", app.history, due, { id = "4", type = "rare" }),
+    })
+    metrics.wait(host, { neap_schedules_pending = 4 })
+    reload(app, host, "second", { route = "renamed" })
+    local line = host:wait_log("delayed events are pending whose type has no route", "warn")
+    assert.same(
+      { app.group, "rare", 2, events.time(due) },
+      { line.group, line.type, line.events, line.first_due }
+    )
+    local series = ('neap_unrouted_schedules{group="%s",type="rare"}'):format(app.group)
+    metrics.wait(host, { [series] = 2 })
+    reload(app, host, "third")
+    metrics.wait(host, { [series] = false })
+  end)
+end)

@@ -45,12 +45,19 @@ static void stall_find_hot_key(struct assigned *assigned)
     }
 }
 
+/* The lag is unknown while the leader cannot be reached, which ends no stall. */
+static bool stall_is_behind(const struct assigned *assigned)
+{
+    int64_t lag = assigned_lag(assigned);
+    return lag >= 0 ? lag > 0 : assigned->still_ms > 0 || assigned->state.window.open_count > 0;
+}
+
 /* Counts ticks rather than time, so that a frozen host blames no partition. */
 void stall_measure(struct assigned *assigned)
 {
     struct position position = assigned_position(assigned);
     /* A partition that has waited for memory from the first has no position, and so no lag. */
-    bool is_behind = position_is_known(position) ? assigned_lag(assigned) > 0
+    bool is_behind = position_is_known(position) ? stall_is_behind(assigned)
                                                  : assigned->state.engine->is_overdrawn;
     bool is_still = position_equal(position, assigned->last_position) && is_behind;
     assigned->still_ms = is_still ? assigned->still_ms + STALL_INTERVAL_MS : 0;

@@ -1,6 +1,6 @@
 /* The module `neap.host.admin`: questions about topics and groups, for the commands. Each begins
- * a wait, which ends with the answer, or with nil, a message, and whether something is missing and
- * whether it is forbidden. */
+ * a wait, which ends with the answer, or with nil, a message, and whether something is missing,
+ * whether it is forbidden, and whether it is unavailable on a cluster that can be reached. */
 #include "transport/admin.h"
 #include "base/memory.h"
 #include "tools/command_bindings.h"
@@ -20,6 +20,12 @@ struct answer {
     const struct end_offset *offsets;
     size_t count;
     size_t number;
+    const struct error *shortfall; /* Why some offsets are left out. */
+};
+
+struct failure_answer {
+    struct error err;
+    bool may_pass;
 };
 
 static void admin_call_on_cancel(void *data)
@@ -46,11 +52,13 @@ static const struct admin_ops *admin_call_ops(const struct admin_call *call)
 
 static int admin_call_push_error(lua_State *L, void *data)
 {
-    const struct error *err = data;
+    const struct failure_answer *failure = data;
+    const struct error *err = &failure->err;
     int count = vm_fail(L, err);
     lua_pushboolean(L, err->code == ERROR_MISSING);
     lua_pushboolean(L, err->code == ERROR_DENIED);
-    return count + 2;
+    lua_pushboolean(L, failure->may_pass);
+    return count + 3;
 }
 
 static void admin_call_end(struct admin_call *call, task_results *push, struct answer answer,
@@ -63,9 +71,9 @@ static void admin_call_end(struct admin_call *call, task_results *push, struct a
         task_wake(task, push, &answer);
         return;
     }
-    struct error failure = *err;
+    struct failure_answer failure = {*err, err->code == ERROR_UNAVAILABLE && outage == NULL};
     if (outage) {
-        error_set(&failure, ERROR_UNAVAILABLE, "%s", outage);
+        error_set(&failure.err, ERROR_UNAVAILABLE, "%s", outage);
     }
     task_wake(task, admin_call_push_error, &failure);
 }
@@ -100,6 +108,10 @@ static int answer_push_offsets(lua_State *L, void *data)
     for (size_t i = 0; i < answer->count; i++) {
         vm_push_position(L, answer->offsets[i].offset);
         lua_rawseti(L, -2, answer->offsets[i].partition);
+    }
+    if (answer->shortfall) {
+        lua_pushstring(L, answer->shortfall->message);
+        return 2;
     }
     return 1;
 }
@@ -146,6 +158,15 @@ static void admin_on_offsets(void *data, const struct end_offset *offsets, size_
 {
     admin_call_end(data, answer_push_offsets, (struct answer){.offsets = offsets, .count = count},
                    err);
+}
+
+static void admin_on_known_offsets(void *data, const struct end_offset *offsets, size_t count,
+                                   const struct error *err)
+{
+    const struct admin_call *call = data;
+    struct answer answer = {.offsets = offsets, .count = count, .shortfall = err};
+    admin_call_end(data, answer_push_offsets, answer,
+                   transport_outage(call->transport) ? err : NULL);
 }
 
 static void admin_on_groups(void *data, const char *const *groups, size_t count,
@@ -225,6 +246,25 @@ static int admin_offsets(lua_State *L)
                                     admin_on_offsets, call)
             : admin_call_ops(call)->first_offsets(call->transport, topic, partitions, (size_t)count,
                                                   since_ms, admin_on_offsets, call);
+    return 0;
+}
+
+/* Its answer may be followed by the reason why it lacks some of the partitions. */
+static int admin_known_offsets(lua_State *L)
+{
+    const char *topic = admin_check_topic(L, 1);
+    luaL_checktype(L, 2, LUA_TTABLE);
+    size_t count = lua_objlen(L, 2);
+    bool wants_ends = lua_toboolean(L, 3);
+    int32_t *partitions = lua_newuserdata(L, count * sizeof *partitions);
+    for (size_t i = 0; i < count; i++) {
+        lua_rawgeti(L, 2, (int)i + 1);
+        partitions[i] = luaL_checkint(L, -1);
+        lua_pop(L, 1);
+    }
+    struct admin_call *call = admin_call_new(L);
+    call->request = admin_call_ops(call)->known_offsets(call->transport, topic, partitions, count,
+                                                        wants_ends, admin_on_known_offsets, call);
     return 0;
 }
 
@@ -317,6 +357,7 @@ int lua_admin_open(lua_State *L)
     static const luaL_Reg functions[] = {
         {"topic", admin_topic},
         {"offsets", admin_offsets},
+        {"known_offsets", admin_known_offsets},
         {"groups", admin_groups},
         {"members", admin_members},
         {"positions", admin_positions},

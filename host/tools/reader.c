@@ -28,7 +28,7 @@ struct reader {
     bool is_closing;
 
     struct partition **partitions; /* The `data` of each points into `ends`. */
-    struct position *ends;         /* Where each was first read to its end, or POSITION_NONE. */
+    struct position *ends;         /* Where each was last read to its end, or POSITION_NONE. */
     size_t partition_count;
     size_t ended_count;
     bool has_paused;
@@ -101,11 +101,9 @@ static void reader_on_end(void *data, struct partition *partition, struct positi
 {
     struct reader *reader = data;
     struct position *end = partition->data;
-    if (!position_is_known(*end)) {
-        *end = end_offset;
-        reader->ended_count++;
-        timer_soon(&reader->wake);
-    }
+    reader->ended_count += !position_is_known(*end);
+    *end = end_offset;
+    timer_soon(&reader->wake);
 }
 
 static void reader_on_unreadable(void *data, struct partition *partition)

@@ -40,6 +40,12 @@ struct admin_ops {
                                      const int32_t *partitions, size_t count, int64_t since_ms,
                                      end_offsets_callback *done, void *data);
 
+    /* The first or the end offsets of as many of the partitions as can be had. If that is not all,
+     * `done` is given those beside the error of another. May be NULL. */
+    struct request *(*known_offsets)(struct transport *transport, const char *topic,
+                                     const int32_t *partitions, size_t count, bool wants_ends,
+                                     end_offsets_callback *done, void *data);
+
     /* How many batches a partition has from `from` on. NULL where positions count records. */
     struct request *(*batches)(struct transport *transport, const struct partition_offset *from,
                                count_callback *done, void *data);

@@ -174,7 +174,7 @@ static inline bool consumer_can_record(struct consumer *consumer, size_t open_co
            consumer->ops->can_record(consumer, open_count, from, end);
 }
 
-/* How many records the partition has from `from` on, or -1 if that is not known yet. Where the
+/* How many records the partition has from `from` on, or -1 if that is not known now. Where the
  * broker counts only batches, those that have not arrived are estimated. It does not
  * wait: a paused partition's end may be a second old, if this is asked at least that often. */
 static inline int64_t consumer_lag(struct consumer *consumer, struct partition *partition,

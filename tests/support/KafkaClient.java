@@ -30,6 +30,7 @@ public final class KafkaClient {
     private final String brokers;
     private final Admin admin;
     private Producer<byte[], byte[]> producer;
+    private Producer<byte[], byte[]> undecided; // Its transaction is open.
     private Consumer<byte[], byte[]> consumer;
 
     private KafkaClient(String brokers) {
@@ -67,6 +68,7 @@ public final class KafkaClient {
             case "add_partitions" -> addPartitions(topic, request.get("partitions").asInt());
             case "configure" -> configure(topic, request);
             case "produce" -> produce(topic, request);
+            case "end_transaction" -> endTransaction(undecided, request);
             case "fill" -> fill(topic, request);
             case "read" -> read(topic);
             case "end_offsets" -> endOffsets(topic);
@@ -77,6 +79,7 @@ public final class KafkaClient {
             case "delete_group" -> deleteGroup(group);
             case "members" -> members(group);
             case "member_count" -> describeGroup(group).members().size();
+            case "coordinator" -> describeGroup(group).coordinator().id();
             case "delete_records" -> deleteRecords(topic, request);
             case "place" -> place(request);
             case "set_password" -> setPassword(request);
@@ -97,6 +100,11 @@ public final class KafkaClient {
 
     private boolean createTopic(String topic, JsonNode request) throws Exception {
         var spec = new NewTopic(topic, Optional.of(request.get("partitions").asInt()), Optional.empty());
+        if (request.has("brokers")) {
+            var replicas = new HashMap<Integer, List<Integer>>();
+            request.get("brokers").forEach(id -> replicas.put(replicas.size(), List.of(id.asInt())));
+            spec = new NewTopic(topic, replicas);
+        }
         admin.createTopics(List.of(spec.configs(config(request)))).all().get();
         endOffsets(topic); // Answers once every partition has its leader.
         return true;
@@ -249,17 +257,27 @@ public final class KafkaClient {
             producer = producer != null ? producer : newProducer(null, "none");
             return send(producer, topic, request.get("records"));
         }
-        try (var transactional = newProducer(topic, "none")) {
-            transactional.initTransactions();
-            transactional.beginTransaction();
-            Object positions = send(transactional, topic, request.get("records"));
+        var transactional = newProducer(topic, "none");
+        transactional.initTransactions();
+        transactional.beginTransaction();
+        Object positions = send(transactional, topic, request.get("records"));
+        if (request.get("transaction").asText().equals("open")) {
+            undecided = transactional;
+        } else {
+            endTransaction(transactional, request);
+        }
+        return positions;
+    }
+
+    private static boolean endTransaction(Producer<byte[], byte[]> transactional, JsonNode request) {
+        try (transactional) {
             if (request.get("transaction").asText().equals("commit")) {
                 transactional.commitTransaction();
             } else {
                 transactional.abortTransaction();
             }
-            return positions;
         }
+        return true;
     }
 
     private boolean fill(String topic, JsonNode request) throws Exception {

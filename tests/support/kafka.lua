@@ -88,6 +88,12 @@ function M.create_topic(topic, partitions, config)
   return topic
 end
 
+-- Creates a topic with one partition for each of these broker ids, which has its only replica.
+function M.create_topic_on(topic, brokers)
+  call("create_topic", { topic = topic, partitions = #brokers, brokers = brokers })
+  return topic
+end
+
 -- Creates `prefix .. 1` to `prefix .. count`, with one partition each.
 function M.create_topics(prefix, count)
   for first = 1, count, 250 do
@@ -123,7 +129,15 @@ function M.produce(topic, records, transaction)
   return call("produce", { topic = topic, records = records, transaction = transaction })
 end
 
--- The same with a codec, such as "zstd". A topic's size limit applies after compression.
+-- Writes the records in a transaction, and returns a function that ends it: "commit" or "abort".
+function M.begin_transaction(topic, records)
+  M.produce(topic, records, "open")
+  return function(outcome)
+    call("end_transaction", { transaction = outcome })
+  end
+end
+
+-- The same as `produce`, with a codec, such as "zstd". A topic's size limit applies after compression.
 function M.produce_compressed(topic, records, codec)
   records = tablex.imap(peer.convert, records, peer.escape)
   return call("produce", { topic = topic, records = records, compression = codec })
@@ -211,6 +225,11 @@ end
 -- How many members the broker knows of, even while the group rebalances.
 function M.member_count(group)
   return call("member_count", { group = group })
+end
+
+-- The id of the broker that coordinates the group.
+function M.coordinator(group)
+  return call("coordinator", { group = group })
 end
 
 -- Waits until the group has settled on `count` members that each own a partition (of `topic`).

@@ -203,6 +203,9 @@ static bool admin_read_positions(rd_kafka_event_t *result, struct buffer *positi
         const rd_kafka_topic_partition_t *entry = &found->elems[i];
         if (entry->err != RD_KAFKA_RESP_ERR_NO_ERROR) {
             client_error(err, entry->err, NULL);
+            if (entry->err == RD_KAFKA_RESP_ERR_UNKNOWN_MEMBER_ID) { /* This is the last word. */
+                error_set(err, ERROR_FAILED, "the group has members");
+            }
             error_wrap(err, "partition %d of %s", entry->partition, entry->topic);
             return false;
         }
@@ -321,4 +324,5 @@ const struct admin_ops kafka_admin_ops = {
     .positions = admin_positions,
     .store = admin_store,
     .first_offsets = offset_request_topic_firsts,
+    .known_offsets = offset_request_known_edges,
 };

@@ -211,8 +211,8 @@ static void assignment_find_ends(struct kafka_consumer *consumer)
         }
     }
     if (wanted->cnt > 0) {
-        consumer->request =
-            offset_request_ends(consumer->kafka, wanted, assignment_on_ends, consumer);
+        consumer->request = offset_request_ends(consumer->kafka, wanted, REQUEST_TIMEOUT_MS,
+                                                assignment_on_ends, consumer);
     } else {
         assignment_take(consumer, consumer->spec.position_count > 0 ? consumer->arriving : NULL);
     }

@@ -1,5 +1,6 @@
 /* Probes the cluster after each error, to tell an outage from one dropped connection, and tells the
- * owner of outages and of a client that has failed for good. */
+ * owner of outages and of a client that has failed for good. There is an outage only if no broker
+ * answers. When one does not, the first of the others to answer becomes the informant. */
 #include "base/log.h"
 #include "transport/kafka/diagnosis.h"
 #include "transport/kafka/internal.h"
@@ -8,6 +9,14 @@ enum {
     PROBE_TIMEOUT_MS = 1500,
     PROBE_INTERVAL_MS = 500,
     REFUSAL_MEMORY_MS = 45000, /* The library repeats an error that lasts every 30 s. */
+};
+
+/* A question to one broker. */
+struct probe {
+    struct kafka_request request;
+    struct list link;
+    int32_t broker;
+    bool is_alone; /* The other brokers have not been asked. */
 };
 
 static void kafka_report_outage(struct kafka *kafka)
@@ -39,11 +48,32 @@ static void kafka_note_answer(struct kafka *kafka)
     kafka->transport.on_outage(kafka->transport.outage_data, NULL);
 }
 
+static void kafka_abandon_probes(struct kafka *kafka)
+{
+    for (struct list *link; (link = list_shift(&kafka->probes));) {
+        request_abandon(&CONTAINER_OF(link, struct probe, link)->request.base);
+    }
+}
+
+static bool kafka_may_probe(const struct kafka *kafka)
+{
+    return list_is_empty(&kafka->probes) && !timer_is_running(&kafka->probe_again);
+}
+
+static bool kafka_probe_all(struct kafka *kafka);
+
 static bool kafka_on_probed(struct kafka_request *request, rd_kafka_event_t *result)
 {
     struct kafka *kafka = request->kafka;
+    struct probe *probe = CONTAINER_OF(request, struct probe, request);
     bool unreachable = rd_kafka_event_error(result) != RD_KAFKA_RESP_ERR_NO_ERROR;
-    kafka->probe = NULL;
+    list_remove(&probe->link);
+    if (unreachable &&
+        (!list_is_empty(&kafka->probes) || (probe->is_alone && kafka_probe_all(kafka)))) {
+        return false;
+    }
+    kafka_abandon_probes(kafka);
+    kafka->informant = unreachable ? BROKER_DEFAULT : probe->broker;
     if (unreachable) {
         timer_start(&kafka->probe_again, PROBE_INTERVAL_MS);
         kafka_report_outage(kafka);
@@ -57,19 +87,48 @@ static bool kafka_on_probed(struct kafka_request *request, rd_kafka_event_t *res
 
 static void kafka_ask_probe(struct kafka_request *request)
 {
-    rd_kafka_AdminOptions_t *options = request_metadata_options(request, PROBE_TIMEOUT_MS);
+    int32_t broker = CONTAINER_OF(request, struct probe, request)->broker;
+    rd_kafka_AdminOptions_t *options = request_metadata_options(request, broker, PROBE_TIMEOUT_MS);
     rd_kafka_DescribeCluster(request->kafka->producer.rk, options, request->kafka->producer.queue);
     rd_kafka_AdminOptions_destroy(options);
 }
 
+static void kafka_probe_one(struct kafka *kafka, int32_t broker, bool is_alone)
+{
+    struct probe *probe = request_new(kafka, sizeof *probe, kafka_on_probed);
+    probe->broker = broker;
+    probe->is_alone = is_alone;
+    list_append(&kafka->probes, &probe->link);
+    request_ask_when_connected(&probe->request, kafka_ask_probe);
+}
+
+/* Returns false, and asks none, unless the library knows of a broker besides the informant. */
+static bool kafka_probe_all(struct kafka *kafka)
+{
+    size_t count = 0;
+    int32_t *brokers = rd_kafka_brokers_learned_ids(kafka->producer.rk, &count);
+    bool has_choice = count > 1 || (count == 1 && kafka->informant != BROKER_DEFAULT);
+    for (size_t i = 0; has_choice && i < count; i++) {
+        kafka_probe_one(kafka, brokers[i], false);
+    }
+    rd_kafka_mem_free(kafka->producer.rk, brokers);
+    return has_choice;
+}
+
+/* To ask every broker is to connect to each, so that waits until one has failed to answer. */
 static void kafka_probe(void *data)
 {
     struct kafka *kafka = data;
-    if (kafka->probe || timer_is_running(&kafka->probe_again)) {
-        return;
+    if (kafka_may_probe(kafka) && !(kafka->unreachable && kafka_probe_all(kafka))) {
+        kafka_probe_one(kafka, kafka->informant, true);
     }
-    kafka->probe = request_new(kafka, sizeof *kafka->probe, kafka_on_probed);
-    request_ask_when_connected(kafka->probe, kafka_ask_probe);
+}
+
+void health_doubt_informant(struct kafka *kafka)
+{
+    if (kafka_may_probe(kafka)) {
+        kafka_probe_all(kafka);
+    }
 }
 
 /* The producer asks for its id as soon as it connects, and is broken for good if its user may
@@ -130,6 +189,7 @@ void kafka_note_error(struct kafka *kafka, rd_kafka_t *rk, rd_kafka_resp_err_t c
         }
         return;
     }
+    kafka->fault_count++;
     LOG(LOG_DEBUG, reason, log_text("kafka", rd_kafka_err2name(code)));
     if (code == RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN) { /* It says that, but not why. */
         struct client *client = rd_kafka_opaque(rk);
@@ -144,12 +204,15 @@ void kafka_note_error(struct kafka *kafka, rd_kafka_t *rk, rd_kafka_resp_err_t c
 const char *health_outage(const struct transport *transport)
 {
     const struct kafka *kafka = kafka_of(transport);
-    bool has_only_failed = kafka->has_fault && kafka->cluster == CLUSTER_UNKNOWN && kafka->probe;
+    bool has_only_failed =
+        kafka->has_fault && kafka->cluster == CLUSTER_UNKNOWN && !list_is_empty(&kafka->probes);
     return kafka->unreachable || has_only_failed ? kafka->outage.problem : NULL;
 }
 
 void health_open(struct kafka *kafka)
 {
+    list_init(&kafka->probes);
+    kafka->informant = BROKER_DEFAULT;
     kafka_reset_outage(kafka);
     timer_init(&kafka->fail, kafka->loop, kafka_on_fail_timer, kafka);
     timer_init(&kafka->probe_again, kafka->loop, kafka_probe, kafka);
@@ -158,9 +221,7 @@ void health_open(struct kafka *kafka)
 
 void health_close(struct kafka *kafka)
 {
-    if (kafka->probe) {
-        request_abandon(&kafka->probe->base);
-    }
+    kafka_abandon_probes(kafka);
     timer_stop(&kafka->probe_again);
     timer_stop(&kafka->fail);
 }

@@ -16,6 +16,9 @@
 /* The driver's own offsets are Kafka's numbers, and become positions on their way out. */
 enum { OFFSET_NONE = -1 };
 
+/* In place of a broker's id: the controller, for which a KRaft cluster names a random broker. */
+enum { BROKER_DEFAULT = -1 };
+
 struct kafka {
     struct transport transport;
     struct loop *loop;
@@ -37,8 +40,10 @@ struct kafka {
     /* The mock, which `neap dev` runs, cannot create topics on request or show their settings. */
     enum { CLUSTER_UNKNOWN, CLUSTER_REAL, CLUSTER_MOCK } cluster;
 
-    struct kafka_request *probe; /* Tells an outage from one dropped connection. */
+    struct list probes; /* They tell an outage from one dropped connection. See health.c. */
     struct timer probe_again;
+    int32_t informant;    /* The broker to ask what any can tell, or BROKER_DEFAULT. */
+    uint64_t fault_count; /* Of the errors that its clients have reported. */
     bool has_fault;
     bool unreachable;
     struct outage outage;   /* The best explanation since the last probe that succeeded. */
@@ -66,6 +71,9 @@ static inline struct kafka *kafka_of(const struct transport *transport)
 void health_open(struct kafka *kafka);
 void health_close(struct kafka *kafka);
 const char *health_outage(const struct transport *transport);
+
+/* A question to the informant has timed out. Finds another, if that one is silent. */
+void health_doubt_informant(struct kafka *kafka);
 
 /* Takes in an error that `rk` reported about itself or a connection. */
 void kafka_note_error(struct kafka *kafka, rd_kafka_t *rk, rd_kafka_resp_err_t code,
@@ -127,8 +135,9 @@ void request_ask_when_connected(struct kafka_request *request,
 /* From `ask`, in place of asking: `on_result` soon runs with no result, and may ask no more. */
 void request_give_up(struct kafka_request *request);
 
-/* Like request_options(), for describing the cluster or a topic. */
-rd_kafka_AdminOptions_t *request_metadata_options(struct kafka_request *request, int timeout_ms);
+/* Like request_options(), for describing the cluster or a topic, which any broker can. */
+rd_kafka_AdminOptions_t *request_metadata_options(struct kafka_request *request, int32_t broker,
+                                                  int timeout_ms);
 
 enum { REQUEST_TIMEOUT_MS = 5000 };
 
@@ -155,13 +164,15 @@ offset_list_like(const rd_kafka_topic_partition_list_t *partitions);
 void offset_mark_unanswered(rd_kafka_topic_partition_list_t *partitions);
 bool offset_all_answered(const rd_kafka_topic_partition_list_t *partitions, struct error *err);
 
-/* `found` has each partition that was asked about, or is NULL. */
+/* `found` has each partition that was asked about. With `err`, it may be NULL, and otherwise only
+ * its entries that have no error of their own were answered. */
 typedef void offsets_callback(void *data, const rd_kafka_topic_partition_list_t *found,
                               const struct error *err);
 
+/* Its `found` is never NULL. */
 struct request *offset_request_ends(struct kafka *kafka,
                                     const rd_kafka_topic_partition_list_t *partitions,
-                                    offsets_callback *done, void *data);
+                                    int timeout_ms, offsets_callback *done, void *data);
 
 struct request *offset_request_topic_ends(struct transport *transport, const char *topic,
                                           const int32_t *partitions, size_t count,
@@ -171,6 +182,10 @@ struct request *offset_request_topic_firsts(struct transport *transport, const c
                                             const int32_t *partitions, size_t count,
                                             int64_t since_ms, end_offsets_callback *done,
                                             void *data);
+
+struct request *offset_request_known_edges(struct transport *transport, const char *topic,
+                                           const int32_t *partitions, size_t count, bool wants_ends,
+                                           end_offsets_callback *done, void *data);
 
 /* ---- trim_request.c ---- */
 

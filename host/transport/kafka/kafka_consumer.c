@@ -239,6 +239,7 @@ static void kafka_consumer_close(struct consumer *base, void (*closed)(void *dat
     consumer->closed_data = data;
     transport_abandon(&consumer->kafka->transport, consumer->request);
     transport_abandon(&consumer->kafka->transport, consumer->ends_request);
+    transport_abandon(&consumer->kafka->transport, consumer->lost_ends_request);
     timer_stop(&consumer->retry);
     identity_stop_watching(consumer);
     timer_soon(&consumer->tick); /* This may be inside one of the library's callbacks. */

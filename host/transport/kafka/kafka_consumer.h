@@ -69,8 +69,12 @@ struct kafka_consumer {
     identity_callback *on_identities;
     void (*ask_restart)(struct kafka_consumer *consumer);
 
+    /* See watermark.c. */
     struct request *ends_request;
+    struct request *lost_ends_request;
     int64_t ask_ends_at_ms;
+    int64_t check_ends_at_ms;
+    uint64_t checked_fault_count;
 
     rd_kafka_queue_t *close_queue;         /* NULL until it is closing. */
     rd_kafka_topic_partition_list_t *owed; /* From then on, the commits that are in doubt. */

@@ -40,7 +40,8 @@ struct kafka_partition *kafka_partition_new(struct kafka_consumer *consumer, con
     list_init(&assigned->unflushed);
     assigned->partition.topic = assigned->key + sizeof index;
     assigned->partition.index = index;
-    assigned->stored = assigned->asked_end = assigned->repeated = OFFSET_NONE;
+    assigned->stored = assigned->asked_end = assigned->fetched_end = assigned->repeated =
+        OFFSET_NONE;
     assigned->finished_epoch = LEADER_EPOCH_NONE;
     return assigned;
 }

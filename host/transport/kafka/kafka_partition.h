@@ -11,8 +11,11 @@ struct kafka_partition {
     struct list unflushed; /* In the member's list while `stored` is news to librdkafka. */
     int64_t expected;      /* The offset to be read next, holes aside, or OFFSET_NONE. */
     int64_t stored;
-    int64_t asked_end; /* The partition's end, as last asked for while it was paused. */
-    int32_t epoch;     /* The leader epoch of the record before `expected`. */
+    int64_t asked_end;   /* The partition's end, as its leader last answered. */
+    int64_t fetched_end; /* What fetches had told of it when the last such question ended. */
+    bool is_end_lost;    /* That question was not answered. */
+    bool needs_end_check;
+    int32_t epoch; /* The leader epoch of the record before `expected`. */
     struct leader_epochs epochs;
     int32_t finished_epoch; /* No record that is listed as finished has a later one. */
     struct buffer metadata; /* What librdkafka was last given with `stored`. */

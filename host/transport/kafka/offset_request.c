@@ -6,6 +6,7 @@ struct offset_request {
     struct kafka_request request;
     rd_kafka_topic_partition_list_t *partitions; /* As asked for; the answer fills them in. */
     bool is_timed;                               /* No record may be so recent. */
+    bool takes_part; /* `ends_done` is given the partitions that were answered, beside the error. */
     offsets_callback *done;
     end_offsets_callback *ends_done; /* In place of `done`, for the transport's own caller. */
     void *data;
@@ -39,7 +40,8 @@ bool offset_all_answered(const rd_kafka_topic_partition_list_t *partitions, stru
     for (int i = 0; i < partitions->cnt; i++) {
         const rd_kafka_topic_partition_t *partition = &partitions->elems[i];
         if (partition->err != RD_KAFKA_RESP_ERR_NO_ERROR) {
-            client_error(err, partition->err, NULL);
+            bool is_silent = partition->err == RD_KAFKA_RESP_ERR__PARTIAL;
+            client_error(err, partition->err, is_silent ? "its broker has not answered" : NULL);
             error_wrap(err, "partition %d of %s", partition->partition, partition->topic);
             return false;
         }
@@ -52,14 +54,18 @@ static bool offset_answer(struct offset_request *offsets, bool succeeded, struct
     const rd_kafka_topic_partition_list_t *partitions = offsets->partitions;
     succeeded = succeeded && offset_all_answered(partitions, err);
     if (offsets->done) {
-        offsets->done(offsets->data, succeeded ? partitions : NULL, succeeded ? NULL : err);
-    } else if (succeeded) {
+        offsets->done(offsets->data, partitions, succeeded ? NULL : err);
+    } else if (succeeded || offsets->takes_part) {
         struct end_offset *ends = memory_zeroed((size_t)partitions->cnt, sizeof *ends);
+        size_t count = 0;
         for (int i = 0; i < partitions->cnt; i++) {
-            ends[i] = (struct end_offset){partitions->elems[i].partition,
-                                          position_of_number(partitions->elems[i].offset)};
+            if (partitions->elems[i].err == RD_KAFKA_RESP_ERR_NO_ERROR) {
+                ends[count++] =
+                    (struct end_offset){partitions->elems[i].partition,
+                                        position_of_number(partitions->elems[i].offset)};
+            }
         }
-        offsets->ends_done(offsets->data, ends, (size_t)partitions->cnt, NULL);
+        offsets->ends_done(offsets->data, ends, count, succeeded ? NULL : err);
         free(ends);
     } else {
         offsets->ends_done(offsets->data, NULL, 0, err);
@@ -78,7 +84,9 @@ static bool offset_on_ends(struct kafka_request *request, rd_kafka_event_t *resu
     for (size_t i = 0; i < count; i++) {
         const rd_kafka_topic_partition_t *end =
             rd_kafka_ListOffsetsResultInfo_topic_partition(infos[i]);
-        if (end->offset >= 0 || end->err != RD_KAFKA_RESP_ERR_NO_ERROR || offsets->is_timed) {
+        /* Where a leader is silent, the library gives no error, and RD_KAFKA_OFFSET_INVALID. */
+        if (end->offset >= 0 || end->err != RD_KAFKA_RESP_ERR_NO_ERROR ||
+            (offsets->is_timed && end->offset == OFFSET_NONE)) {
             offset_take(offsets, end);
         }
     }
@@ -104,7 +112,8 @@ void offset_mark_unanswered(rd_kafka_topic_partition_list_t *partitions)
 
 static struct request *offset_request_edges(struct kafka *kafka,
                                             const rd_kafka_topic_partition_list_t *partitions,
-                                            int64_t edge, offsets_callback *done, void *data)
+                                            int64_t edge, int timeout_ms, offsets_callback *done,
+                                            void *data)
 {
     struct offset_request *offsets = request_new(kafka, sizeof *offsets, offset_on_ends);
     offsets->request.release = offset_release;
@@ -115,7 +124,7 @@ static struct request *offset_request_edges(struct kafka *kafka,
     for (int i = 0; i < partitions->cnt; i++) {
         offsets->partitions->elems[i].offset = edge;
     }
-    rd_kafka_AdminOptions_t *options = request_options(&offsets->request, REQUEST_TIMEOUT_MS);
+    rd_kafka_AdminOptions_t *options = request_options(&offsets->request, timeout_ms);
     rd_kafka_ListOffsets(kafka->producer.rk, offsets->partitions, options, kafka->producer.queue);
     rd_kafka_AdminOptions_destroy(options);
     offset_mark_unanswered(offsets->partitions);
@@ -124,9 +133,10 @@ static struct request *offset_request_edges(struct kafka *kafka,
 
 struct request *offset_request_ends(struct kafka *kafka,
                                     const rd_kafka_topic_partition_list_t *partitions,
-                                    offsets_callback *done, void *data)
+                                    int timeout_ms, offsets_callback *done, void *data)
 {
-    return offset_request_edges(kafka, partitions, RD_KAFKA_OFFSET_SPEC_LATEST, done, data);
+    return offset_request_edges(kafka, partitions, RD_KAFKA_OFFSET_SPEC_LATEST, timeout_ms, done,
+                                data);
 }
 
 static struct request *offset_request_topic_edges(struct transport *transport, const char *topic,
@@ -138,7 +148,8 @@ static struct request *offset_request_topic_edges(struct transport *transport, c
     for (size_t i = 0; i < count; i++) {
         rd_kafka_topic_partition_list_add(list, topic, partitions[i]);
     }
-    struct request *request = offset_request_edges(kafka_of(transport), list, edge, NULL, data);
+    struct request *request =
+        offset_request_edges(kafka_of(transport), list, edge, REQUEST_TIMEOUT_MS, NULL, data);
     offset_request_of(kafka_request_of(request))->ends_done = done;
     rd_kafka_topic_partition_list_destroy(list);
     return request;
@@ -161,4 +172,15 @@ struct request *offset_request_topic_firsts(struct transport *transport, const c
     return offset_request_topic_edges(transport, topic, partitions, count,
                                       is_timed ? since_ms : RD_KAFKA_OFFSET_SPEC_EARLIEST, done,
                                       data);
+}
+
+struct request *offset_request_known_edges(struct transport *transport, const char *topic,
+                                           const int32_t *partitions, size_t count, bool wants_ends,
+                                           end_offsets_callback *done, void *data)
+{
+    struct request *request = offset_request_topic_edges(
+        transport, topic, partitions, count,
+        wants_ends ? RD_KAFKA_OFFSET_SPEC_LATEST : RD_KAFKA_OFFSET_SPEC_EARLIEST, done, data);
+    offset_request_of(kafka_request_of(request))->takes_part = true;
+    return request;
 }

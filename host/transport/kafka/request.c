@@ -34,12 +34,15 @@ rd_kafka_AdminOptions_t *request_options(struct kafka_request *request, int time
     return options;
 }
 
-rd_kafka_AdminOptions_t *request_metadata_options(struct kafka_request *request, int timeout_ms)
+rd_kafka_AdminOptions_t *request_metadata_options(struct kafka_request *request, int32_t broker,
+                                                  int timeout_ms)
 {
     rd_kafka_AdminOptions_t *options = request_options(request, timeout_ms);
-    if (request->kafka->cluster == CLUSTER_MOCK) {
-        /* These questions go to the controller, and the mock cluster names none. */
-        CHECK(rd_kafka_AdminOptions_set_broker(options, 1, NULL, 0) == 0);
+    if (broker == BROKER_DEFAULT && request->kafka->cluster == CLUSTER_MOCK) {
+        broker = 1; /* The mock cluster names no controller. */
+    }
+    if (broker != BROKER_DEFAULT) {
+        CHECK(rd_kafka_AdminOptions_set_broker(options, broker, NULL, 0) == 0);
     }
     return options;
 }

@@ -41,6 +41,9 @@ static bool batch_on_result(struct kafka_request *request, rd_kafka_event_t *res
     batch->batcher->open_count--;
     if (request->kafka->closed == NULL) {
         timer_soon(&batch->batcher->send);
+        if (rd_kafka_event_error(result) == RD_KAFKA_RESP_ERR__TIMED_OUT) {
+            health_doubt_informant(request->kafka);
+        }
     }
     for (struct list *link; (link = list_shift(&batch->questions));) {
         struct topic_question *question = question_of(link);
@@ -83,7 +86,8 @@ static void batch_describe(struct kafka_request *request, const char **names, si
 {
     struct client *client = &request->kafka->producer;
     rd_kafka_TopicCollection_t *topics = rd_kafka_TopicCollection_of_topic_names(names, count);
-    rd_kafka_AdminOptions_t *options = request_metadata_options(request, REQUEST_TIMEOUT_MS);
+    rd_kafka_AdminOptions_t *options =
+        request_metadata_options(request, request->kafka->informant, REQUEST_TIMEOUT_MS);
     CHECK(!rd_kafka_AdminOptions_set_include_authorized_operations(options, checks_rights));
     rd_kafka_DescribeTopics(client->rk, topics, options, client->queue);
     rd_kafka_AdminOptions_destroy(options);
@@ -97,7 +101,8 @@ static void batch_read_configs(struct kafka_request *request, const char **names
     for (size_t i = 0; i < count; i++) {
         resources[i] = rd_kafka_ConfigResource_new(RD_KAFKA_RESOURCE_TOPIC, names[i]);
     }
-    rd_kafka_AdminOptions_t *options = request_options(request, REQUEST_TIMEOUT_MS);
+    rd_kafka_AdminOptions_t *options =
+        request_metadata_options(request, request->kafka->informant, REQUEST_TIMEOUT_MS);
     rd_kafka_DescribeConfigs(client->rk, resources, count, options, client->queue);
     rd_kafka_AdminOptions_destroy(options);
     rd_kafka_ConfigResource_destroy_array(resources, count);

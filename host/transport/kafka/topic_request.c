@@ -264,7 +264,7 @@ static bool topic_demand(struct topic_request *topic)
     if (side) {
         kafka_topic_find(side, topic->name);
     }
-    return side == NULL || side->cluster != CLUSTER_UNKNOWN || side->probe == NULL;
+    return side == NULL || side->cluster != CLUSTER_UNKNOWN || list_is_empty(&side->probes);
 }
 
 static bool topic_on_missing(struct topic_request *topic)

@@ -1,6 +1,8 @@
 ---What commands ask the cluster. Each call waits, and ends the command if it gets no answer.
 
+local check = require "neap.check"
 local commands = require "neap.commands"
+local connection = require "neap.connection"
 local host = require "neap.host"
 local offsets = require "neap.commands.offsets"
 local output = require "neap.commands.output"
@@ -11,6 +13,9 @@ local task = require "neap.task"
 local M = {}
 
 local PATIENCE_SECONDS = 2
+---Kafka takes 9 s to give up a dead broker, and the next coordinator must then load its groups.
+local FAILOVER_SECONDS = 30
+local TRANSACTION_SECONDS = 5
 local SILENCE_SECONDS_MAX = 30
 local PAUSE_MS = 100
 
@@ -20,20 +25,22 @@ local function fail(purpose, cause)
   commands.fail(output.safe(("cannot %s: %s"):format(purpose, cause)))
 end
 
----Asks again for a moment after a failure, since a leader may be moving or a coordinator loading.
+---Asks again for a moment after a failure. While some broker answers, that lasts until a leader or
+---a coordinator has had time to move.
 ---@param purpose string
 ---@param question function One of the admin's.
 ---@param ... any Its arguments.
 ---@return any answer Nil, with the reason, if it is about something that is not there.
 ---@return string? reason
 local function ask(purpose, question, ...)
-  local deadline = host.monotonic() + PATIENCE_SECONDS
+  local began = host.monotonic()
   while true do
     question(...)
-    local answer, err, is_missing = task.wait()
+    local answer, err, is_missing, _, may_pass = task.wait()
+    local may_move = may_pass and not connection.is_pulsar()
     if answer or is_missing then
       return answer, err
-    elseif host.monotonic() > deadline then
+    elseif host.monotonic() - began > (may_move and FAILOVER_SECONDS or PATIENCE_SECONDS) then
       fail(purpose, err)
     end
     host.sleep(PAUSE_MS)
@@ -76,6 +83,47 @@ function M.extent(topic)
     firsts = demand(purpose, admin.offsets, topic, count, false),
     ends = demand(purpose, admin.offsets, topic, count, true),
   }
+end
+
+---@param topic string
+---@param partitions integer[]
+---@param wants_ends boolean
+---@return neap.Offsets found
+---@return string? reason Why it lacks some.
+local function known_offsets(topic, partitions, wants_ends)
+  local deadline = host.monotonic() + PATIENCE_SECONDS
+  while true do
+    local found, reason =
+      ask("look at " .. topic, admin.known_offsets, topic, partitions, wants_ends)
+    if not reason or host.monotonic() > deadline then
+      return found or {}, reason
+    end
+    host.sleep(PAUSE_MS)
+    task.wait()
+  end
+end
+
+---Like `extent`, but on Kafka `ends` leaves out the partitions whose leaders do not answer.
+---@param topic string
+---@return neap.Extent? extent
+---@return string? reason The topic does not exist, or else why a partition is left out.
+function M.known_extent(topic)
+  if connection.is_pulsar() then
+    return M.extent(topic)
+  end
+  local found, reason = ask("look at " .. topic, admin.topic, topic)
+  if not found then
+    return nil, reason
+  end
+  local all = {}
+  for partition = 0, found.partition_count - 1 do
+    table.insert(all, partition)
+  end
+  local firsts, firsts_reason = known_offsets(topic, all, false)
+  local ends, ends_reason = known_offsets(topic, check.sorted_keys(firsts), true)
+  local extent =
+    { topic = topic, id = found.id, partition_count = #all, firsts = firsts, ends = ends }
+  return extent, firsts_reason or ends_reason
 end
 
 ---Where the records from a time on begin. On a broker that cannot look times up, older records may
@@ -171,6 +219,32 @@ local function wait_for_records(topic, open, heard_at)
   end
 end
 
+---The partitions that have been reported as cut short, as "topic/partition".
+---@type table<string, true>
+local cut_short = {}
+
+---@param scan neap.Scan
+---@param held neap.Offsets Where an open transaction holds up each partition that is left.
+local function report_cut_short(scan, held)
+  for _, partition in ipairs(check.sorted_keys(held)) do
+    local text = "partition %d of %s is cut short at offset %d: a producer's transaction is still "
+      .. "open there, and hides the records after it"
+    local message = text:format(partition, scan.topic, held[partition])
+    if scan.must_be_whole then
+      commands.fail(message)
+    elseif not cut_short[scan.topic .. "/" .. partition] then
+      cut_short[scan.topic .. "/" .. partition] = true
+      commands.fail_later(message)
+    end
+  end
+end
+
+---Whether a scan has had to leave records unread, for which the command will end with status 1.
+---@return boolean
+function M.is_cut_short()
+  return next(cut_short) ~= nil
+end
+
 ---@class neap.Scan
 ---@field topic string
 ---@field from neap.Offsets The partitions to read, each from this offset.
@@ -181,8 +255,12 @@ end
 ---@field is_bare boolean? Records have only `partition`, `offset` and `timestamp_ms`.
 ---@field on_record fun(record: neap.ReadRecord): boolean? True skips the rest of its partition.
 ---@field should_stop (fun(): boolean)? Asked between records, and while none come.
+---@field must_be_whole boolean? If a partition is cut short, the command ends at once.
+---@field ends_at_transactions boolean? An open transaction is taken for its partition's end.
 
----Reads committed records without joining a group.
+---Reads committed records without joining a group. An open transaction hides the records after it,
+---so the scan waits a few seconds for its outcome. A partition that is then still cut short is
+---reported, and the command goes on, to end with status 1.
 ---@param scan neap.Scan
 ---@return neap.Offsets reached In each partition, every record below this has been seen.
 function M.scan(scan)
@@ -213,29 +291,47 @@ function M.scan(scan)
     end
   end
 
-  ---A partition may end in offsets that are no records, such as a transaction's marker.
+  ---A partition may end in offsets that are no records, such as a transaction's marker. Kafka also
+  ---reports an end at the first record of an open transaction, and another once that has ended.
+  ---@return boolean is_held Only such transactions keep the scan from ending.
   local function take_ends()
-    for partition, offset in pairs(reader.ends()) do
-      if open[partition] then
+    local ends, is_held = reader.ends(), true
+    local is_final = scan.ends_at_transactions or connection.is_pulsar()
+    for partition in pairs(open) do
+      local offset, to = ends[partition], scan.to[partition]
+      if offset then
+        reached[partition] = offsets.max(reached[partition], offsets.min(offset, to))
+      end
+      if offset and (is_final or not offsets.less(offset, to)) then
         open[partition] = nil
-        reached[partition] =
-          offsets.max(reached[partition], offsets.min(offset, scan.to[partition]))
+      else
+        open[partition], is_held = reached[partition], is_held and offset == reached[partition]
       end
     end
+    return is_held and next(open) ~= nil
   end
 
   assert(reader.open(scan.topic, open))
-  local heard_at = host.monotonic()
+  local heard_at, held_at, has_noted = host.monotonic(), nil, false
   while next(open) and not (scan.should_stop and scan.should_stop()) do
     local record = reader.next(scan.is_bare, scan.format)
     if not record then
-      take_ends()
+      held_at = take_ends() and (held_at or host.monotonic()) or nil
+      local held_seconds = held_at and host.monotonic() - held_at or 0
+      -- A command that scans many times waits only once.
+      if held_seconds > TRANSACTION_SECONDS or held_at and M.is_cut_short() then
+        report_cut_short(scan, open)
+        break
+      elseif held_seconds > 1 and not has_noted then
+        has_noted = true
+        commands.note(("waiting for a producer's transaction in %s to end"):format(scan.topic))
+      end
       if next(open) then
         wait_for_records(scan.topic, open, heard_at)
       end
     elseif open[record.partition] then
       take(record)
-      heard_at = host.monotonic()
+      heard_at, held_at = host.monotonic(), nil
     end
   end
   if reader.close() then

@@ -19,6 +19,7 @@ function M.read(topic)
       from = { [0] = extent.firsts[0] },
       to = extent.ends,
       format = "raw",
+      must_be_whole = true,
       on_record = function(record)
         local event = record.key and record.event
         if event then

@@ -53,6 +53,15 @@ function M.note(line)
   io.stderr:write(line, "\n")
 end
 
+local is_incomplete = false
+
+---Reports a fault now. The command goes on, and ends with status 1 whatever else it finds.
+---@param message string
+function M.fail_later(message)
+  is_incomplete = true
+  M.note("neap: " .. message)
+end
+
 ---Ends the command if a write failed: quietly, if only because nobody is reading any more.
 ---@param ok any
 ---@param err string?
@@ -99,13 +108,13 @@ function M.prepare(module, arguments)
       io.stderr:write("neap: cannot write the output: ", lost_output, "\n")
       return FAILED
     elseif ok then
-      return 0
+      return is_incomplete and FAILED or 0
     end
     local status = type(failure.value) == "table" and failure.value.status or BAD_USAGE
     if status ~= 0 then
       io.stderr:write("neap: ", failure.message, "\n")
     end
-    return status
+    return is_incomplete and FAILED or status
   end
 end
 

@@ -119,6 +119,7 @@ local function lags_in(extent, committed)
     topic = extent.topic,
     from = suspects,
     to = extent.ends,
+    ends_at_transactions = true, -- What they hide counts as lag.
     on_record = function(record)
       has_record[record.partition] = true
       return true
@@ -159,6 +160,23 @@ local function is_foreign(topic)
   return reason ~= nil
 end
 
+---Nil for a deleted topic, which has nothing left to read.
+---@param group string
+---@param topic string
+---@return neap.Extent?
+local function extent_of(group, topic)
+  local extent, reason = cluster.known_extent(topic)
+  if extent and reason then
+    local unknown =
+      output.count(extent.partition_count - #check.sorted_keys(extent.ends), "partition")
+    table.insert(
+      faults,
+      ("%s's lag is unknown in %s of %s (%s)"):format(group, unknown, topic, reason)
+    )
+  end
+  return extent
+end
+
 ---Lists a group and then its retry group. Returns their lag and waiting events together, or nil if
 ---neither is known.
 ---@param listing neap.Listing
@@ -175,12 +193,11 @@ local function list_group(listing, group, is_named)
     end
     total = total or is_known and 0 or nil
     for _, topic in ipairs(check.sorted_keys(topics)) do
-      -- A deleted topic has nothing left to read.
-      local extent = (is_named or not is_foreign(topic)) and cluster.extent(topic) or nil
+      local extent = (is_named or not is_foreign(topic)) and extent_of(group, topic) or nil
       local lags = extent and lags_in(extent, topics[topic]) or {}
       for partition = 0, extent and extent.partition_count - 1 or -1 do
         local waiting_count = waiting[topic] and waiting[topic][partition] or 0
-        total = total + lags[partition] + waiting_count
+        total = total + (lags[partition] or 0) + waiting_count
         listing:add {
           group = group,
           topic = topic,

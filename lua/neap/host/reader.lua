@@ -17,7 +17,7 @@
 ---@class neap.host.reader
 ---@field open fun(topic: string, from: boolean|neap.Offsets): true?, string? True is the end.
 ---@field wait fun(timeout_ms?: integer, wanted?: neap.Offsets) Begins a wait.
----@field ends fun(): neap.Offsets Of the partitions that have been read to their end.
+---@field ends fun(): neap.Offsets Where each partition was last read to its end, if it has been.
 ---@field state fun(key?: string): neap.StateRecord? The last record, if it is one, and that key's.
 ---@field close fun(): true? Begins a wait, if it returns true.
 ---@field next fun(is_bare?: boolean, format?: string): neap.ReadRecord?, boolean? Bare is only

@@ -36,7 +36,7 @@ return function(arguments)
   listing:flush()
   if native.is_interrupted() then
     commands.fail("interrupted before the end of " .. topic)
-  elseif listing.count == 0 then
+  elseif listing.count == 0 and not cluster.is_cut_short() then
     commands.note(("%s has no dead letters%s"):format(topic, next(filter) and " that match" or ""))
   end
 end

@@ -36,6 +36,7 @@ function M.read(letter, on_found)
       from = { [partition] = offset },
       to = { [partition] = offsets.after(offset) },
       is_bare = true,
+      must_be_whole = true,
       on_record = function(record)
         if record.offset ~= offset then
           return

@@ -103,6 +103,10 @@ static void hold_on_write_ended(void *data)
     struct hold *hold = data;
     hold->write_count--;
     hold->user_count--;
+    /* A skip may have come while its event was on the way to the log. */
+    if (hold->write_count == 0 && hold->keyspace->engine->skips.count > 0) {
+        hold->is_flowing = hold->is_flowing || list_is_empty(&hold->unfinished);
+    }
     hold_review(hold);
 }
 
@@ -171,6 +175,14 @@ static void hold_load_one(struct hold *hold, struct state_entry entry,
     hold->user_count++;
 }
 
+static bool waiting_is_skipped(const struct keyspace *keyspace, const struct state_record *waiting)
+{
+    const struct origin origin = {waiting->name, keyspace->log.index,
+                                  position_of_number(waiting->offset), 0};
+    const struct skip *skip = skips_find(&keyspace->engine->skips, &origin);
+    return skip && skip->state == SKIP_PENDING;
+}
+
 /* It has no unfinished jobs. Afterwards it has some, or has stopped flowing, or awaits a write. */
 static void hold_load(struct hold *hold)
 {
@@ -196,8 +208,9 @@ static void hold_load(struct hold *hold)
         }
         const struct change *change = changes_find(keyspace, entry.key);
         struct state_record waiting = state_record_of(entry.key, entry.value);
-        if (change ? change_value(change).data != NULL
-                   : waiting.time_ms > now_ms && !(hold->is_hurried && bytes == 0)) {
+        bool is_due = waiting.time_ms <= now_ms || (hold->is_hurried && bytes == 0) ||
+                      waiting_is_skipped(keyspace, &waiting);
+        if (change ? change_value(change).data != NULL : !is_due) {
             hold->is_flowing = bytes > 0;
             break;
         }
@@ -230,9 +243,7 @@ static void waiting_hurry_next(struct keyspace *keyspace)
         return;
     }
     struct state_record waiting = state_record_of(first.key, first.value);
-    const struct origin origin = {waiting.name, keyspace->log.index,
-                                  position_of_number(waiting.offset), 0};
-    if (keyspace->hurry == HURRY_ALL || skips_find(&keyspace->engine->skips, &origin)) {
+    if (keyspace->hurry == HURRY_ALL || waiting_is_skipped(keyspace, &waiting)) {
         state_queue_of(&keyspace->queue, &waiting, first.key);
         struct hold *hold = hold_get(keyspace, buffer_slice(&keyspace->queue));
         if (list_is_empty(&hold->unfinished)) {

@@ -180,7 +180,6 @@ static void read_worker(struct metrics *levels, yyjson_mut_val *worker)
     add(levels, &lua_memory_bytes, index, number(worker, "lua_memory_bytes"));
     add(levels, &broker_reachable, index, text(worker, "outage").data == NULL);
     if (member(worker, "scheduler")) {
-
         read_partitions(levels, member(worker, "scheduler"), "stalled");
     }
     yyjson_mut_val *item = NULL;

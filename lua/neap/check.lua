@@ -10,8 +10,9 @@ local M = {}
 local COMPLETIONS_MAX = 4
 
 ---The keys of a table, in order.
----@param set table<string, any>
----@return string[]
+---@generic K
+---@param set table<K, any>
+---@return K[]
 function M.sorted_keys(set)
   local keys = {}
   for key in pairs(set) do

@@ -12,7 +12,6 @@ local M = {}
 ---@field delay neap.Duration? For a retry. Without it, the subscription's back-off.
 ---@field count boolean? False for a retry that spends no attempt.
 ---@field error string? Set when the handler failed, rather than asked for a retry.
-
 ---@field cause ("no_route"|"bad_result")? Set when neap gave up, rather than the script.
 local Disposition = {}
 

@@ -119,7 +119,8 @@ local function load_all(folders, is_check)
     sink_use.check(subscription)
     specs[i] = subscription.spec
     specs[i].routes = {}
-    for _, route in ipairs(subscription.batch_handler and { "*" } or subscription.router.patterns) do
+    local routes = subscription.batch_handler and { "*" } or subscription.router.patterns
+    for _, route in ipairs(routes) do
       specs[i].routes[route] = ""
     end
     specs[i].dispatch = subscription.batch_handler

@@ -137,7 +137,7 @@ function M.begin_transaction(topic, records)
   end
 end
 
--- The same as `produce`, with a codec, such as "zstd". A topic's size limit applies after compression.
+-- `produce` with a codec, such as "zstd". A topic's size limit applies after compression.
 function M.produce_compressed(topic, records, codec)
   records = tablex.imap(peer.convert, records, peer.escape)
   return call("produce", { topic = topic, records = records, compression = codec })

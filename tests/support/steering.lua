@@ -1,7 +1,8 @@
 -- What `neap pause`, `resume`, `skip` and `retry` must do on every kind of broker.
 --
---   steering.declare_pause({ it = it, assert = assert }, function() return App.new { partitions = 2 } end)
+--   steering.declare_pause({ it = it, assert = assert }, new_app_with_two_partitions)
 local events = require("support.events")
+local kafka = require("support.kafka")
 local list = require("support.list")
 local wait = require("support.wait")
 
@@ -17,7 +18,8 @@ function M.script(options)
         report { stuck = event.id }
         await("never")
       elseif event.type == "sick" and not os.rename($gates .. "cure", $gates .. "cure") then
-        report { failed = event.id, at = ("%%s/%%d/%%s"):format(ctx.topic, ctx.partition, ctx.offset) }
+        local at = ("%%s/%%d/%%s"):format(ctx.topic, ctx.partition, ctx.offset)
+        report { failed = event.id, at = at }
         return neap.retry {}
       end
       report { id = event.id, ok = true }
@@ -105,7 +107,7 @@ function M.declare_skips(busted, new_app, options)
     local place = send_sick(app, host)
     assert.matches("dead%-letter", app:succeed("skip", app.group, place))
     local letter = app:wait_dead_letters(1)[1]
-    assert.equal("an operator skipped it", app.broker.header(letter, "neap-error"))
+    assert.equal("an operator skipped it", kafka.header(letter, "neap-error"))
     assert.same({ "b" }, M.ids(host, 1))
 
     app:open("cure")

@@ -13,7 +13,7 @@
 
 ---@class neap.host.admin
 ---@field topic fun(topic: string)
----@field offsets fun(topic: string, partition_count: integer, wants_ends: boolean, since_ms?: integer)
+---@field offsets fun(topic: string, partitions: integer, wants_ends: boolean, since_ms?: integer)
 ---@field known_offsets fun(topic: string, partitions: integer[], wants_ends: boolean) Kafka only.
 ---@field groups fun()
 ---@field members fun(group: string)

@@ -13,7 +13,8 @@ local SCRIPT = [[
   sub:on("paid", function(event, ctx)
     print("noise")
     ctx.state.cents = (ctx.state.cents or 0) + event.data.cents
-    local data = { cents = event.data.cents * RATE, id = neap.uuid(), at = neap.now(), a = 1, b = 2 }
+    local cents = event.data.cents * RATE
+    local data = { cents = cents, id = neap.uuid(), at = neap.now(), a = 1, b = 2 }
     ctx:emit($out, { type = "booked", data = data })
     ctx:emit($out, { type = "reminder", delay = "1h" })
   end)
@@ -71,7 +72,8 @@ describe("neap try", function()
     assert.matches("3 outside calls failed", result.errors)
     assert.same({}, server.connections)
     assert.same({}, kafka.committed(app.group, app.topic))
-    for _, topic in ipairs { app.out, app.dead_letter_topic, app.schedules, app.group .. ".__state" } do
+    local state_topic = app.group .. ".__state"
+    for _, topic in ipairs { app.out, app.dead_letter_topic, app.schedules, state_topic } do
       assert.is_false(kafka.exists(topic), topic)
     end
   end)
@@ -112,7 +114,9 @@ describe("neap try", function()
       ffi.cdef "int socket(int, int, int);"
       assert(ffi.C.socket(2, 1, 0) == -1, "the top level has a socket")
       io.open($file, "w")
-      local sink = neap.sink { name = "far", topic = "far", brokers = "127.0.0.1:" .. $port, store_and_forward = { path = $queue } }
+      local sink = neap.sink {
+        topic = "far", brokers = "127.0.0.1:" .. $port, store_and_forward = { path = $queue },
+      }
       neap.subscribe { group = $group, topics = { $topic } }:on("*", function(event, ctx)
         assert(ffi.C.socket(2, 1, 0) == -1, "a handler has a socket")
         if event.type == "odd" then

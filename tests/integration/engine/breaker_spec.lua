@@ -1,5 +1,5 @@
 -- The breaker and the rate on a real broker. The rest is in tests/apps/outages, and a full-size
--- outage is in tests/long/outage_spec.lua.
+-- outage is in tests/long/downstream_outage_spec.lua.
 
 local App = require("support.app")
 local events = require("support.events")

@@ -17,12 +17,12 @@ describe("an operator, on Pulsar,", function()
 
   it("tails and tries records, and is told how to move a group", function()
     local app = new_app()
-    app:send { { id = "a", partition = 1 } }
-    app:send { { id = "b", partition = 1 } }
+    app:send { { id = "a", key = "k" } }
+    app:send { { id = "b", key = "k" } }
     local all = app:command("tail", app.topic, "--from", "1h", "--exit"):reports()
-    local rest =
-      app:command("tail", app.topic, "--partition", "1", "--offset", all[2].offset, "--exit")
-    assert.same({ "b" }, list.pluck(list.pluck(rest:reports(), "event"), "id"))
+    local partition = "--partition=" .. all[2].partition
+    local rest = app:command("tail", app.topic, partition, "--offset", all[2].offset, "--exit")
+    assert.same({ "b" }, list.pluck(list.pluck(rest:reports(), "event"), "id"), rest:transcript())
     assert.matches("tried 2 records", app:succeed("try", app:folder(steering.script())))
     local result = app:command("offsets", app.group, "--to", "earliest")
     assert.equal(1, result.code)

@@ -8,7 +8,7 @@ local list = require("support.list")
 local SCRIPT = [[
   neap.subscribe {
     group = $group, topics = { $topic }, ordering = "key", max_attempts = false,
-    backoff = { min = 0.2, max = 0.2 },
+    backoff = { min = 0.2, max = 0.2 }, breaker = false,
   }:on("*", function(event, ctx)
     local gate = $gates .. event.type
     if event.type ~= "good" and not os.rename(gate, gate) then return neap.retry() end

@@ -66,16 +66,24 @@ describe("the alert rules", function()
     app.missing = scratch.name("missing")
     app:add_topic("schedules", 1, { ["retention.ms"] = -1 }) -- A fault: it is not compacted.
     app.queue = scratch.disk_folder()
-    local host = app:run([[
+    local script = [[
       neap.sink { name = "stored", topic = $topic, store_and_forward = { path = $queue } }
       neap.sink { name = "held", topic = $topic, delay = "handoff" }
       local sub = neap.subscribe { group = $group, topics = { $topic } }
       neap.subscribe { group = $group .. "-state", topics = { $topic }, state = true }
         :on("*", function() end)
-      sub:on("soon", function(_, ctx) ctx:emit($topic, { type = "due", delay = "10ms" }) end)
+      sub:on("soon", function(_, ctx)
+        ctx:emit($topic, { type = "due", delay = "10ms" })
+        ctx:emit($topic, { type = "distant", delay = "1h" })
+      end)
       sub:on("due", function(_, ctx) ctx:emit($missing, { type = "blocked" }) end)
-    ]])
+    ]]
+    local host = app:run(script .. 'sub:on("distant", print)')
     app:send { { id = "a", type = "soon" } }
+    host:wait_status("the second event is handled", function(status)
+      return status.workers[1].blocked_topics[1]
+    end)
+    app:save(host, script)
 
     local unseen = {}
     for name in utils.readfile(RULES):gmatch("neap_[%w_]+") do

@@ -14,7 +14,8 @@ local wait = require("support.wait")
 local SCRIPT = [[
   while os.rename($gates .. "hang", $gates .. "hang") do os.execute("sleep 0.1") end
   neap.subscribe {
-    group = $group, topics = { $topic }, ordering = "key", max_attempts = 2, backoff = { min = "10ms" },
+    group = $group, topics = { $topic }, ordering = "key", max_attempts = 2,
+    backoff = { min = "10ms" },
   }:on("*", function(event, ctx)
     if event.type == "slow" then
       local began = neap.now()
@@ -44,8 +45,10 @@ describe("the dashboard", function()
   -- The cells of a type's row, by their headings.
   local function row_of(type)
     return page:evaluate(([[(() => {
-      const row = [...document.querySelectorAll("#types tbody tr")].find((tr) => tr.firstChild.textContent === %q);
-      return Object.fromEntries([...(row?.children ?? [])].map((td) => [td.dataset.label, td.textContent]));
+      const row = [...document.querySelectorAll("#types tbody tr")]
+        .find((tr) => tr.firstChild.textContent === %q);
+      return Object.fromEntries([...(row?.children ?? [])]
+        .map((td) => [td.dataset.label, td.textContent]));
     })()]]):format(type))
   end
 
@@ -158,10 +161,13 @@ describe("the dashboard", function()
   end)
 
   it("has a notice for each standing fault, while it lasts", function()
+    host = host:running() and host or app:run(SCRIPT, options)
     app.nowhere = "127.0.0.1:" .. scratch.port()
     app:save(host, SCRIPT .. [[
-      neap.subscribe { group = $group .. "-far", topics = { "far" }, brokers = $nowhere }:on("*", print)
-      neap.subscribe { group = $group .. "-few", topics = { $small }, partitions = { 0, 5 } }:on("*", print)
+      neap.subscribe { group = $group .. "-far", topics = { "far" }, brokers = $nowhere }
+        :on("*", print)
+      neap.subscribe { group = $group .. "-few", topics = { $small }, partitions = { 0, 5 } }
+        :on("*", print)
     ]])
     page:wait_text("#problems", app.group .. "-far cannot reach its own cluster")
     page:wait_text("#problems", app.group .. "-few cannot run as it should")

@@ -99,8 +99,8 @@ describe("/metrics", function()
     app:send { { id = "1", type = "a" } }
     metrics.wait(host, {
       [counted(app, "a", "retry")] = 0,
-[counted(app, "a", "dead_letter")] = 1,
-[of_group(app, "neap_dead_letters_total")] = 1,
+      [counted(app, "a", "dead_letter")] = 1,
+      [of_group(app, "neap_dead_letters_total")] = 1,
     })
   end)
 

@@ -61,7 +61,12 @@ end
 
 local function outcome(host)
   local scripts = host:status().scripts
-  return { version = scripts.version, reloads = scripts.reloads, refusals = scripts.refusals, error = scripts.error }
+  return {
+    version = scripts.version,
+    reloads = scripts.reloads,
+    refusals = scripts.refusals,
+    error = scripts.error,
+  }
 end
 
 describe("a Kubernetes ConfigMap", function()
@@ -305,7 +310,7 @@ describe("a reload", function()
     local app, state = App.new { partitions = 2 }, scratch.folder()
     local first = scratch.folder { ["idle.lua"] = "" }
     local second = scratch.folder { ["main.lua"] = script(app, "a") }
-    local flags = { workers = 2, ["state-dir"] = state }
+    local flags = { workers = 2, ["state-dir"] = state, ["no-rollback"] = true }
     local host = neap.run({ first, second }, { flags = flags }):ready()
     local members = kafka.wait_members(app.group, 2)
     local original = host:status().scripts.version

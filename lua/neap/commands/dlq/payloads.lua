@@ -23,9 +23,8 @@ local M = {}
 ---@param record neap.ReadRecord The one that the reader gave last.
 ---@return neap.WholeLetter
 local function complete(letter, record)
-  local whole, event =
-    letter, --[[@as neap.WholeLetter]]
-    not letter.format and record.event
+  local whole = letter --[[@as neap.WholeLetter]]
+  local event = not letter.format and record.event
   whole.bytes = (event and event.raw or not event and writer.value()) or ""
   if event then
     local schema, url = events.schema(event)
@@ -72,15 +71,10 @@ function M.find(extent, filter, is_wanted)
     local problem = "%d events have that id (%s); choose one with --group, --type or --since"
     commands.fail(output.safe(problem:format(#names, table.concat(names, ", ", 1, 2))))
   elseif newest and newest.omitted_digest then
-    commands.fail(
-      output.safe(
-        ("that letter was too large to hold its record; see neap tail %s --partition %s --offset %s"):format(
-          value.str(newest.original_topic),
-          value.str(newest.original_partition),
-          value.str(newest.original_offset)
-        )
-      )
-    )
+    local problem = "that letter was too large to hold its record; see neap tail %s --partition %s "
+      .. "--offset %s"
+    local topic, partition = newest.original_topic, newest.original_partition
+    commands.fail(output.safe(problem:format(topic, partition, value.str(newest.original_offset))))
   end
   return newest
 end
@@ -104,7 +98,10 @@ end
 function M.from_text(letter, text)
   if letter.schema then
     local bytes, err = proto.api.from_json(letter.schema, input.json("--file", text))
-    return bytes or errors.raise("--file is not %s in ProtoJSON: %s", letter.schema, err) --[[@as string]]
+    if not bytes then
+      errors.raise("--file is not %s in ProtoJSON: %s", letter.schema, err)
+    end
+    return bytes --[[@as string]]
   elseif letter.is_protobuf and type(json.decode(text)) == "table" then
     errors.raise("--file is JSON, and the payload is protobuf; give --proto DIR to convert it")
   end

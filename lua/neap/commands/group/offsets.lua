@@ -1,5 +1,5 @@
----`neap offsets`: the workers leave the group, this command commits, and they join again. The broker
----refuses that commit while the group has a member, so no worker can undo it.
+---`neap offsets`: the workers leave the group, this command commits, and they join again. The
+---broker refuses that commit while the group has a member, so no worker can undo it.
 local admin = require "neap.host.admin"
 local check = require "neap.check"
 local cluster = require "neap.commands.cluster"
@@ -73,7 +73,13 @@ local function report(group, moves, arguments)
       local change = from and to - from
       back, ahead = back - math.min(change or 0, 0), ahead + math.max(change or 0, 0)
       waiting = waiting + (move.waiting[partition] or 0)
-      listing:add { topic = move.topic, partition = partition, from = from, to = to, change = change }
+      listing:add {
+        topic = move.topic,
+        partition = partition,
+        from = from,
+        to = to,
+        change = change,
+      }
     end
   end
   listing:flush()

@@ -105,7 +105,10 @@ local function check_ahead(group, record, name)
   if not is_read then
     commands.fail(output.safe(("%s does not read %s on this cluster"):format(group, record.topic)))
   elseif not (committed and offsets.less(record.offset, committed)) then
-    return exists(extent, record) or commands.fail(("there is no record %s"):format(name)) --[[@as boolean]]
+    if not exists(extent, record) then
+      commands.fail(("there is no record %s"):format(name))
+    end
+    return true
   elseif waiting[record.topic][record.partition] > 0 and is_in_state_log(group, record) then
     return true
   elseif

@@ -33,8 +33,6 @@ local DIFFERENCE_COLUMNS = {
 ---@class neap.TrySummary
 ---@field rows table
 ---@field unmade_count integer
----@field add fun(self, record: neap.SampledRecord, new: neap.TriedEffect[], old?: neap.TriedEffect[])
----@field print fun(self, arguments: table<string, string>, record_count: integer)
 
 ---@param summary neap.TrySummary
 ---@param effects neap.TriedEffect[]
@@ -47,13 +45,13 @@ end
 ---@param summary neap.TrySummary
 local function note_unmade(summary)
   if summary.unmade_count > 0 then
-    local text =
-      "%s failed, as nothing may go out; --stubs FILE answers them, so that the rest of their handlers runs"
+    local text = "%s failed, as nothing may go out; --stubs FILE answers them, so that the rest of "
+      .. "their handlers runs"
     commands.note(text:format(output.count(summary.unmade_count, "outside call")))
   end
 end
 
----@type neap.TrySummary|table
+---@class neap.TryTally: neap.TrySummary
 local Tally = {}
 Tally.__index = Tally
 
@@ -81,7 +79,7 @@ function Tally:print(arguments, record_count)
   commands.note(("tried %s, and changed nothing"):format(output.count(record_count, "record")))
 end
 
----@type neap.TrySummary|table
+---@class neap.TryComparison: neap.TrySummary
 local Comparison = {}
 Comparison.__index = Comparison
 
@@ -150,7 +148,8 @@ end
 ---@param arguments table<string, string>
 ---@param record_count integer
 function Comparison:print(arguments, record_count)
-  commands.has_side_effects = true -- A reader that stops early must not turn a difference into a pass.
+  -- A reader that stops early must not turn a difference into a pass.
+  commands.has_side_effects = true
   local listing, by_type, counts = output.listing(DIFFERENCE_COLUMNS, arguments), {}, {}
   for _, row in ipairs(self.rows) do
     by_type[row.type] = (by_type[row.type] or 0) + 1
@@ -175,12 +174,12 @@ function Comparison:print(arguments, record_count)
   )
 end
 
----@return neap.TrySummary
+---@return neap.TryTally
 function M.tally()
   return setmetatable({ rows = {}, unmade_count = 0 }, Tally)
 end
 
----@return neap.TrySummary
+---@return neap.TryComparison
 function M.comparison()
   return setmetatable({ rows = {}, unmade_count = 0 }, Comparison)
 end

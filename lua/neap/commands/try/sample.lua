@@ -21,6 +21,10 @@ local BYTES_MAX = 256 * 2 ^ 20
 ---@field time_ms integer Never earlier than that of the record before it in its partition.
 ---@field number integer
 
+---@class neap.Sample
+---@field [integer] neap.SampledRecord
+---@field bytes integer
+
 ---@param reports table[] What `neap check` says of each version.
 ---@return string[]
 local function find_topics(reports)
@@ -55,7 +59,7 @@ local function share_out(extent, starts, count)
   return shares
 end
 
----@param records neap.SampledRecord[]|{ bytes: integer }
+---@param records neap.Sample
 ---@param extent neap.Extent
 ---@param since_ms integer?
 ---@param count integer
@@ -116,6 +120,7 @@ function M.take(reports, arguments)
   if #records == 0 then
     commands.fail("the scripts' topics have no records from that time on; give an earlier --from")
   end
+  ---@cast records neap.SampledRecord[]
   table.sort(records, function(a, b)
     return a.time_ms < b.time_ms or (a.time_ms == b.time_ms and a.number < b.number)
   end)

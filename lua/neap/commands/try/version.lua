@@ -1,4 +1,4 @@
----One version of the scripts under `neap try`: a testbed, and the stubs that note its outside calls.
+---One version of the scripts under `neap try`: a testbed, and stubs that note its outside calls.
 local commands = require "neap.commands"
 local effects = require "neap.commands.try.effects"
 local native = require "neap.host.testing"
@@ -10,7 +10,7 @@ local M = {}
 
 ---@class neap.TriedVersion
 ---@field private testbed neap.Testbed
----@field private stubs neap.testing.Stubs
+---@field package stubs neap.testing.Stubs
 ---@field private calls neap.TriedEffect[] Since the last record was given.
 local Version = {}
 Version.__index = Version
@@ -26,7 +26,7 @@ function Version:call(fn, ...)
 end
 
 ---Asks the user's stub, if there is one. A call that it leaves unanswered fails in the script.
----@param effect neap.TriedEffect|table Without its result.
+---@param effect table A `neap.TriedEffect` without its result.
 ---@param stub function?
 ---@param ... any
 ---@return any answer

@@ -118,8 +118,9 @@ describe("on a cluster of three", function()
     for i = 2, 3 do
       assert.same({ 1 }, { rows[i].committed, rows[i].lag, rows[i]["end"] })
     end
-    assert.matches("lag is unknown in 2 partitions of " .. app.topic, command.stderr[1], 1, true)
-    assert.matches("partition 1 .*[Ll]eader", command.stderr[1])
+    local verdict = command.stderr[#command.stderr]
+    assert.matches("lag is unknown in 2 partitions of " .. app.topic, verdict, 1, true)
+    assert.matches("partition 1 .*[Ll]eader", verdict)
   end
 
   it("a host's lag is unknown only where there is no leader", function()

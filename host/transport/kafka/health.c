@@ -74,6 +74,9 @@ static bool kafka_on_probed(struct kafka_request *request, rd_kafka_event_t *res
     }
     kafka_abandon_probes(kafka);
     kafka->informant = unreachable ? BROKER_DEFAULT : probe->broker;
+    for (size_t kind = 0; kind < BATCH_KIND_COUNT; kind++) {
+        timer_soon(&kafka->batchers[kind].send);
+    }
     if (unreachable) {
         timer_start(&kafka->probe_again, PROBE_INTERVAL_MS);
         kafka_report_outage(kafka);
@@ -124,11 +127,10 @@ static void kafka_probe(void *data)
     }
 }
 
-void health_doubt_informant(struct kafka *kafka)
+bool health_doubt_informant(struct kafka *kafka)
 {
-    if (kafka_may_probe(kafka)) {
-        kafka_probe_all(kafka);
-    }
+    bool was_probing = !list_is_empty(&kafka->probes) && kafka->cluster != CLUSTER_UNKNOWN;
+    return !kafka->unreachable && (kafka_may_probe(kafka) ? kafka_probe_all(kafka) : was_probing);
 }
 
 /* The producer asks for its id as soon as it connects, and is broken for good if its user may

@@ -72,8 +72,8 @@ void health_open(struct kafka *kafka);
 void health_close(struct kafka *kafka);
 const char *health_outage(const struct transport *transport);
 
-/* A question to the informant has timed out. Finds another, if that one is silent. */
-void health_doubt_informant(struct kafka *kafka);
+/* A question to the informant has timed out. Returns true if another is being sought. */
+bool health_doubt_informant(struct kafka *kafka);
 
 /* Takes in an error that `rk` reported about itself or a connection. */
 void kafka_note_error(struct kafka *kafka, rd_kafka_t *rk, rd_kafka_resp_err_t code,

@@ -41,7 +41,7 @@ bool offset_all_answered(const rd_kafka_topic_partition_list_t *partitions, stru
         const rd_kafka_topic_partition_t *partition = &partitions->elems[i];
         if (partition->err != RD_KAFKA_RESP_ERR_NO_ERROR) {
             bool is_silent = partition->err == RD_KAFKA_RESP_ERR__PARTIAL;
-            client_error(err, partition->err, is_silent ? "its broker has not answered" : NULL);
+            client_error(err, partition->err, is_silent ? "no answer from its leader" : NULL);
             error_wrap(err, "partition %d of %s", partition->partition, partition->topic);
             return false;
         }

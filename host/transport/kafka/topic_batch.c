@@ -39,16 +39,20 @@ static bool batch_on_result(struct kafka_request *request, rd_kafka_event_t *res
 {
     struct topic_batch *batch = CONTAINER_OF(request, struct topic_batch, request);
     batch->batcher->open_count--;
+    bool may_ask_another = false;
     if (request->kafka->closed == NULL) {
         timer_soon(&batch->batcher->send);
-        if (rd_kafka_event_error(result) == RD_KAFKA_RESP_ERR__TIMED_OUT) {
-            health_doubt_informant(request->kafka);
-        }
+        may_ask_another = rd_kafka_event_error(result) == RD_KAFKA_RESP_ERR__TIMED_OUT &&
+                          health_doubt_informant(request->kafka);
     }
     for (struct list *link; (link = list_shift(&batch->questions));) {
         struct topic_question *question = question_of(link);
-        if (question->request->abandoned ||
-            !question->on_answer(question, result, batch_answer_at(result, question->index))) {
+        if (may_ask_another && !question->is_repeated) {
+            question->is_repeated = true;
+            list_append(&batch->batcher->waiting, link);
+        } else if (question->request->abandoned ||
+                   !question->on_answer(question, result,
+                                        batch_answer_at(result, question->index))) {
             request_free(question->request);
         }
     }
@@ -113,6 +117,10 @@ static void batcher_on_send(void *data)
     struct topic_batcher *batcher = data;
     ptrdiff_t kind = batcher - batcher->kafka->batchers;
     while (!list_is_empty(&batcher->waiting) && batcher->open_count < BATCHES_OPEN_MAX) {
+        if (question_of(batcher->waiting.next)->is_repeated &&
+            !list_is_empty(&batcher->kafka->probes)) {
+            return; /* Until a broker has answered, or none has. */
+        }
         struct topic_batch *batch = request_new(batcher->kafka, sizeof *batch, batch_on_result);
         batch->request.is_internal = true;
         batch->batcher = batcher;
@@ -135,6 +143,7 @@ static void batcher_on_send(void *data)
 void topic_batch_ask(struct topic_question *question, enum topic_batch_kind kind)
 {
     struct topic_batcher *batcher = &question->request->kafka->batchers[kind];
+    question->is_repeated = false;
     list_append(&batcher->waiting, &question->link);
     if (batcher->kafka->closed == NULL) {
         timer_soon(&batcher->send);

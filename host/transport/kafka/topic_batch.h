@@ -26,6 +26,7 @@ struct topic_question {
     struct list link;
     struct table_node node;
     size_t index;
+    bool is_repeated; /* The broker that was asked first was silent. */
 };
 
 /* The questions of one kind that have yet to be sent. */

@@ -29,7 +29,11 @@ void log_configure(enum log_level level, enum log_format format, int worker)
     config.level = level;
     config.format = format;
     config.worker = worker;
-    config.folds = worker >= 0 && level > LOG_DEBUG;
+}
+
+void log_fold_repeats(void)
+{
+    config.folds = !log_is_on(LOG_DEBUG);
 }
 
 bool log_is_on(enum log_level level)
@@ -129,7 +133,9 @@ static bool log_remember(const char *time, enum log_level level, struct slice me
 {
     struct error_report report = {time, level_names[level], message,
                                   .is_builtin = log_is_literal(message)};
+    bool may_fold = config.folds && report.is_builtin;
     for (size_t i = field_count; i-- > 0;) {
+        may_fold = may_fold && fields[i].kind != LOG_FIELD_KEEP;
         struct slice name = fields[i].name;
         struct slice text = fields[i].kind == LOG_FIELD_TEXT ? fields[i].text : SLICE_NULL;
         if (text.data && (slice_equal(name, SLICE("error")) || slice_equal(name, SLICE("reason")) ||
@@ -142,7 +148,7 @@ static bool log_remember(const char *time, enum log_level level, struct slice me
         }
     }
     recent_errors_add(&report);
-    return !config.folds || !report.is_builtin || log_repeats_admit(&report);
+    return !may_fold || log_repeats_admit(&report);
 }
 
 static void log_print(const char *time, enum log_level level, struct slice message,

@@ -17,7 +17,7 @@ enum log_format { LOG_TEXT, LOG_JSON };
 
 struct log_field {
     struct slice name;
-    enum { LOG_FIELD_TEXT, LOG_FIELD_INTEGER, LOG_FIELD_JSON } kind;
+    enum { LOG_FIELD_TEXT, LOG_FIELD_INTEGER, LOG_FIELD_JSON, LOG_FIELD_KEEP } kind;
     struct slice
         text; /* Any bytes, or for LOG_FIELD_JSON one line of JSON. Null omits the field. */
     int64_t integer;
@@ -38,8 +38,10 @@ bool log_is_on(enum log_level level);
 void log_write(enum log_level level, struct slice message, const struct log_field *fields,
                size_t field_count);
 
-/* A worker folds the warnings and errors of neap's own that repeat: see log_repeats.h. It must call
- * this every second or so, to have their counts logged, and with `is_last` before it exits. */
+/* From now on, folds the warnings and errors of neap's own that repeat: see log_repeats.h. */
+void log_fold_repeats(void);
+
+/* Logs their counts. Call it every second or so, and with `is_last` before the process exits. */
 void log_report_repeats(bool is_last);
 
 static inline struct log_field log_slice(const char *name, struct slice text)
@@ -55,4 +57,12 @@ static inline struct log_field log_text(const char *name, const char *text)
 static inline struct log_field log_integer(const char *name, int64_t value)
 {
     return (struct log_field){.name = slice_of(name), .kind = LOG_FIELD_INTEGER, .integer = value};
+}
+
+/* Prints nothing. If `must_keep`, the line is never folded, since it is the only record of a loss.
+ */
+static inline struct log_field log_keep(bool must_keep)
+{
+    return (struct log_field){.name = SLICE(""),
+                              .kind = must_keep ? LOG_FIELD_KEEP : LOG_FIELD_TEXT};
 }

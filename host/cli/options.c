@@ -74,6 +74,7 @@ const struct option options[] = {
     {"to", "WHEN", COMMAND_OFFSETS, OPTION_ARGUMENT,
      .help = "earliest, latest, an RFC 3339 time, or a duration ago", .required = true},
     {"dry-run", NULL, COMMAND_OFFSETS, OPTION_ARGUMENT, .help = "List the moves, and change nothing"},
+    {"undo", NULL, COMMAND_SKIP, OPTION_ARGUMENT, .help = "Withdraw a skip that is yet to be carried out"},
     {"wait", "DURATION", STEERING, OPTION_ARGUMENT, .help = "How long to wait for the hosts",
      .fallback = "60s"},
 

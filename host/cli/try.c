@@ -1,6 +1,7 @@
 /* neap try: scripts on real records, with no effect. Each version first has a trial, which tells
  * its topics. The rest is done in lua/neap/commands/try. */
 #include "base/exit_status.h"
+#include "base/log.h"
 #include "cli/command.h"
 #include "supervisor/snapshot.h"
 #include "supervisor/trial.h"
@@ -73,6 +74,9 @@ static int try_main(struct invocation *invocation)
         struct settings unlimited = invocation->settings; /* The command holds every record. */
         unlimited.script_memory_bytes = 0;
         unlimited.script_stall_ms = 0;
+        /* Its workers would tell of partitions and dead letters, as though those were real. */
+        log_configure(log_is_on(LOG_DEBUG) ? LOG_DEBUG : LOG_ERROR, unlimited.log_format, -1);
+        log_fold_repeats();
         status = lua_command_run_testing(&unlimited, "neap.commands.try", arguments, &testing);
     }
     testing_free_buffers(&testing);

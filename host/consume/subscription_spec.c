@@ -49,7 +49,7 @@ void subscription_spec_free(struct subscription_spec *spec)
     free((void *)spec->topics);
     free(spec->partitions);
     saved_positions_free(&spec->saved);
-    properties_free(&spec->predecessor.routes);
+    predecessor_free(&spec->predecessor);
     free(spec->group);
     engine_spec_free(&spec->engine);
     properties_free(&spec->properties);

@@ -17,6 +17,8 @@
 #include "engine/waiting.h"
 
 enum {
+    ATTEMPT_LOGGED =
+        3, /* A handler may ask for retries in silence, and `neap skip` needs a place. */
 
     /* Lua has a running record as a string, as what that decodes to, and then as garbage. */
     ATTEMPT_RECORD_COPIES = 3,
@@ -46,11 +48,11 @@ static struct retry_action job_decide_retry(struct job *job, struct retry_reques
                                             double chance)
 {
     const struct retry_policy *policy = &job->engine->spec->retry;
-    bool is_open = job->engine->breaker.is_open;
-    struct retry_action action = is_open
+    bool is_spared = breaker_spares(&job->engine->breaker);
+    struct retry_action action = is_spared
                                      ? breaker_decide_retry(job, request)
                                      : retry_decide(policy, job->received.attempt, request, chance);
-    if (job->attempt->kind == ATTEMPT_BATCH && !is_open && !request.counts &&
+    if (job->attempt->kind == ATTEMPT_BATCH && !is_spared && !request.counts &&
         request.delay_ms == RETRY_DELAY_BACKOFF) {
         /* An outage spends no attempts, but the back-off must grow all the same. */
         int64_t tries = job->received.attempt + job->free_retries++;
@@ -89,9 +91,8 @@ static void job_retry_in_place(struct job *job, struct retry_action action)
 static void job_retry(struct job *job, struct retry_action action, bool is_spared,
                       struct list *effects)
 {
-    const struct outcome_observer *observer = job->engine->runtime->observer;
     bool must_stay = is_spared && job->engine->probation.has_regressed;
-    if (observer && observer->ends_retries) {
+    if (engine_is_trying(job->engine)) {
         job->state = JOB_DEAD_LETTERING;
         job->cause = CAUSE_ATTEMPTS;
     } else if (action.kind == RETRY_GIVE_UP) {
@@ -129,10 +130,13 @@ static void job_fail(struct job *job, const struct outcome *outcome, struct list
     if (is_spared) {
         request = (struct retry_request){
             job->engine->probation.has_regressed ? 0 : ATTEMPT_SUSPECT_PAUSE_MS, false};
-    } else if (outcome_is_failure(outcome)) {
+    } else if (outcome_is_failure(outcome) && !engine_is_trying(job->engine)) {
+        if (job->engine->breaker.is_open ? !job->is_new : job->received.attempt == ATTEMPT_LOGGED) {
+            job_log(job, LOG_WARN, "an event keeps failing", job->reason);
+        }
         breaker_on_failure(job);
     }
-    job->has_failed = true;
+    job->is_new = false;
     *chance = *chance < 0 ? random_unit() : *chance;
     job_retry(job, job_decide_retry(job, request, *chance), is_spared, effects);
 }
@@ -317,6 +321,11 @@ static void job_skip_excluded(struct job *job)
         attempt_skip(job, &(struct outcome){.disposition = DISPOSITION_DEAD_LETTER,
                                             .cause = CAUSE_SKIPPED,
                                             .reason = SLICE("an operator skipped it")});
+        return;
+    }
+    if (job->exclusion == EXCLUDED_UNREADABLE && probation_on_unreadable(job)) {
+        job->exclusion = EXCLUDED_NOT;
+        partition_state_run_again(job->owner, job, 0);
         return;
     }
     if (job->exclusion == EXCLUDED_UNREADABLE) {

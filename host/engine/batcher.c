@@ -179,7 +179,9 @@ static bool batcher_may_start(const struct engine *engine)
 
 static bool batcher_must_pace(struct batcher *batcher)
 {
-    int64_t wait_ms = batcher->engine->spec->rate > 0 ? rate_wait_ms(batcher->engine) : 0;
+    struct engine *engine = batcher->engine;
+    int64_t wait_ms =
+        engine->spec->rate > 0 && !engine_is_trying(engine) ? rate_wait_ms(engine) : 0;
     if (wait_ms > 0) {
         timer_start(&batcher->pace, wait_ms);
     }

@@ -74,7 +74,7 @@ static void breaker_count(struct engine *engine)
     struct breaker *breaker = &engine->breaker;
     int64_t after = engine->spec->breaker_after;
     if (++breaker->failure_count >= after && after > 0 && !breaker->is_open &&
-        breaker->event_count == BREAKER_EVENTS_MIN) {
+        breaker->events.count == BREAKER_EVENTS_MIN) {
         breaker->is_open = true;
         breaker->opened_ms = breaker->new_probed_ms = loop_now_ms(breaker->round.loop);
         breaker_probe_now(engine);
@@ -93,25 +93,31 @@ static uint64_t job_hash(const struct job *job)
            table_hash((struct slice){(const char *)place, sizeof place});
 }
 
-static void breaker_note_event(struct breaker *breaker, uint64_t hash)
+static void failed_events_add(struct failed_events *events, const struct job *job)
 {
-    for (size_t i = 0; i < breaker->event_count; i++) {
-        if (breaker->events[i] == hash) {
+    if (events->count == BREAKER_EVENTS_MIN) {
+        return;
+    }
+    uint64_t hash = job_hash(job);
+    for (size_t i = 0; i < events->count; i++) {
+        if (events->hashes[i] == hash) {
             return;
         }
     }
-    breaker->events[breaker->event_count++] = hash;
+    events->hashes[events->count++] = hash;
 }
 
 void breaker_on_failure(const struct job *job)
 {
     struct breaker *breaker = &job->engine->breaker;
+    if (job_ahead(job) == NULL) {
+        failed_events_add(&breaker->fronts, job);
+    }
     if (job->attempt->failure_count++ >= BATCH_FAILURES_MAX) {
         return;
     }
-    if (breaker->event_count < BREAKER_EVENTS_MIN) {
-        breaker_note_event(breaker, job_hash(job));
-    }
+    failed_events_add(&breaker->events, job);
+
     free(breaker->reason);
     breaker->reason = job->reason ? memory_strdup(job->reason) : NULL;
     breaker_count(job->engine);
@@ -152,20 +158,23 @@ struct retry_action breaker_decide_retry(const struct job *job, struct retry_req
 
 /* ---- Probes ---- */
 
-static bool job_is_from_queue(const struct job *job)
+/* A retry from the state log or a retry topic has left its partition's order already. */
+static bool job_may_be_passed(const struct job *job)
 {
-    return job->hook && !job->hook->is_timer && job->state == JOB_WAITING;
+    const struct engine_spec *spec = job->engine->spec;
+    return !job->is_new && job->state == JOB_WAITING &&
+           (job->hook ||
+            (job->owner->is_for_retries && (spec->retries_in_log || spec->retry_topic)));
 }
 
-/* Events from the state log have left their partition's order, so a new one may pass them in the
- * partition's lane. Returns NULL if the lane has none. */
+/* Returns NULL if the lane has no new job that may run first. */
 static struct job *lane_bring_new_forward(struct job *front)
 {
     struct job *job = front;
-    while (job && job_is_from_queue(job)) {
+    while (job && job_may_be_passed(job)) {
         job = job_behind(job);
     }
-    if (job == NULL || job->state != JOB_WAITING || !job_is_new(job)) {
+    if (job == NULL || job->state != JOB_WAITING || !job->is_new) {
         return NULL;
     }
     if (job != front) {
@@ -178,7 +187,7 @@ static struct job *breaker_find_probe(struct engine *engine, bool is_new)
 {
     LIST_EACH (link, &engine->runnable) {
         struct job *job = CONTAINER_OF(link, struct job, link);
-        job = is_new ? lane_bring_new_forward(job) : job_is_new(job) ? NULL : job;
+        job = is_new ? lane_bring_new_forward(job) : job->is_new ? NULL : job;
         if (job) {
             return job;
         }
@@ -225,7 +234,7 @@ struct job *breaker_take_probe(struct engine *engine)
             break;
         }
         breaker->new_left -= job_is_probe(found);
-        if (!waiting_concerns(found) || waiting_turn(found) == TURN_RUN) {
+        if (found->hook || !waiting_concerns(found) || waiting_turn(found) == TURN_RUN) {
             breaker->new_probed_ms = loop_now_ms(breaker->round.loop);
         }
         job = job_take_turn(found);

@@ -14,6 +14,12 @@ struct job;
 
 enum { BREAKER_EVENTS_MIN = 5 };
 
+/* The first few different events that have failed, as hashes. */
+struct failed_events {
+    uint64_t hashes[BREAKER_EVENTS_MIN];
+    size_t count;
+};
+
 struct breaker {
     int64_t failure_count; /* Since the last ack. */
     bool is_open;
@@ -21,8 +27,8 @@ struct breaker {
     char *reason; /* Of the last failure while it is open. */
 
     /* The rest is private. */
-    uint64_t events[BREAKER_EVENTS_MIN]; /* Hashes of the first that failed. */
-    size_t event_count;
+    struct failed_events events;
+    struct failed_events fronts; /* Those that were first in their lanes. */
     bool is_reported;
     struct timer round;
     int64_t pause_ms;
@@ -50,7 +56,14 @@ void breaker_on_failure(const struct job *job);
  * whole backlog of a topic with few keys. */
 void breaker_on_set_aside(struct engine *engine);
 
-/* While it is open: what becomes of a job whose handler asks for a retry. */
+/* It is open, and failures spend no attempts. They do while it may be one bad record that has
+ * failed its batch again and again, since no probe could get past that one. */
+static inline bool breaker_spares(const struct breaker *breaker)
+{
+    return breaker->is_open && breaker->fronts.count == BREAKER_EVENTS_MIN;
+}
+
+/* While it spares: what becomes of a job whose handler asks for a retry. */
 struct retry_action breaker_decide_retry(const struct job *job, struct retry_request request);
 
 /* While it is open: takes the next probe, or returns NULL. The job is runnable. */

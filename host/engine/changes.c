@@ -94,6 +94,7 @@ struct logged *changes_load(struct keyspace *keyspace, struct state_entry entry,
     logged->job = partition_state_add_job(&keyspace->due, record, keyspace->due.window.end);
     logged->job->hook = &logged->hook;
     logged->job->received.attempt = attempt > 0 ? (int32_t)attempt : 1;
+    logged->job->is_new = attempt == 0;
     logged->job->arrived_ms = INT64_MIN; /* It has waited long enough for a batch. */
     engine_wake(keyspace->engine);
     return logged;

@@ -120,6 +120,12 @@ static inline void engine_wake(struct engine *engine)
     }
 }
 
+/* Under `neap try`, where each record gets one attempt, at once. */
+static inline bool engine_is_trying(const struct engine *engine)
+{
+    return engine->runtime->observer && engine->runtime->observer->ends_retries;
+}
+
 /* Logs and counts that one of the group's topics is not the one that it has been reading. */
 void engine_report_replaced(struct engine *engine, const char *topic, const struct topic_id *old_id,
                             const struct topic_id *new_id);

@@ -21,6 +21,7 @@ static bool job_hurry_if_skipped(struct job *job)
     if (job->state == JOB_RUNNING) {
         job->abandon(job);
     }
+    waiting_bring_forward(job);
     return job_end_back_off(job);
 }
 

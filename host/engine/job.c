@@ -28,7 +28,7 @@ struct job *job_new(struct engine *engine, struct partition_state *owner,
     job->exclusion = EXCLUDED_NOT;
     job->type = NULL;
     job->free_retries = 0;
-    job->has_failed = false;
+    job->is_new = !is_retry || failure_is_replay(record);
     job->is_uncounted = false;
     job->reason = NULL;
     job->shared = NULL;
@@ -143,12 +143,6 @@ bool job_read(const struct job *job, struct cloudevent *event, struct error *err
                                 &engine->event_scratch, err);
 }
 
-bool job_is_new(const struct job *job)
-{
-    return !job->has_failed && job->hook == NULL &&
-           job->received.record.topic == job->received.origin.topic.data;
-}
-
 struct notice job_notice(const struct job *job, enum notice_kind kind)
 {
     const struct origin *origin = &job->received.origin;
@@ -213,7 +207,9 @@ void job_log(const struct job *job, enum log_level level, const char *message, c
             log_slice("type", about.type), log_text("group", about.group),
             log_slice("topic", about.topic), log_integer("partition", about.partition),
             LOG_POSITION("offset", about.offset), log_integer("attempt", about.attempt),
-            log_text("brokers", job->engine->brokers));
+            log_text("brokers", job->engine->brokers),
+            log_keep(job->state == JOB_DEAD_LETTERING &&
+                     job->engine->spec->dead_letter_topic == NULL));
     }
 }
 

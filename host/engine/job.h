@@ -64,7 +64,7 @@ struct job {
     struct type_metrics *type; /* NULL until its event has been read. */
     int64_t free_retries;
     int64_t hold_ms;   /* How long its lane is held, up to and with it, by retries in place. */
-    bool has_failed;   /* In this worker. */
+    bool is_new;       /* It is not known to have failed, or waited behind a failure. */
     bool is_uncounted; /* Its last outcome is counted once that is durable. */
     enum cause cause;  /* Of its dead letter. */
     char *reason;      /* Of its last failure. */
@@ -126,9 +126,6 @@ static inline bool job_is_tombstone(const struct job *job)
     return record->value.data == NULL &&
            !tombstone_is_event(job->engine->spec->reading.codec, record);
 }
-
-/* No attempt at it is known to have failed. */
-bool job_is_new(const struct job *job);
 
 /* Sets its `type`, even if its record has not been read, or cannot be. */
 void job_find_type(struct job *job);

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "base/memory.h"
+#include "base/recent_errors.h"
 #include "engine/attempt.h"
 #include "engine/routes.h"
 #include "engine/waiting.h"
@@ -20,29 +21,45 @@ enum {
 
     OUTAGE_FAILURES = 5,
     OUTAGE_MS = 1000,
+    OUTAGE_OVER_MS = 10 * 60 * 1000,
 };
+
+#define NO_REASON "no reason was given"
 
 static struct type_metrics *type_of(struct table_node *node)
 {
     return CONTAINER_OF(node, struct type_metrics, node);
 }
 
-static void streak_extend(struct failure_streak *streak, int64_t now_ms)
+static uint64_t cause_of(const char *reason)
 {
-    streak->began_ms = streak->count++ == 0 ? now_ms : streak->began_ms;
+    return error_report_cause(
+        &(struct error_report){.detail = slice_of(reason ? reason : NO_REASON)});
 }
 
-/* A failure or two at the very moment of the reload may be chance. */
-static bool streak_is_outage(struct failure_streak streak, const struct probation *probation)
+static void streak_extend(struct failure_streak *streak, const struct job *job)
+{
+    streak->last_ms = loop_now_ms(job->timer.loop);
+    streak->began_ms = streak->count == 0 ? streak->last_ms : streak->began_ms;
+    streak->cause = cause_of(job->reason);
+    streak->count += job->is_new;
+}
+
+/* A few failures may be chance, or bad records. They excuse only failures like their own. */
+static bool streak_is_outage(struct failure_streak streak, const struct probation *probation,
+                             const char *reason)
 {
     return streak.count >= OUTAGE_FAILURES ||
-           (streak.count > 0 && imaxabs(streak.began_ms - probation->began_ms) > OUTAGE_MS);
+           (streak.count > 0 && imaxabs(streak.began_ms - probation->began_ms) > OUTAGE_MS &&
+            probation->began_ms - streak.last_ms < OUTAGE_OVER_MS &&
+            streak.cause == cause_of(reason));
 }
 
-static bool probation_excuses(const struct probation *probation, const struct type_history *history)
+static bool probation_excuses(const struct probation *probation, const struct type_history *history,
+                              const char *reason)
 {
-    return probation->kind != PROBATION_FULL || streak_is_outage(history->streak, probation) ||
-           streak_is_outage(probation->predecessor.streak, probation);
+    return streak_is_outage(history->streak, probation, reason) ||
+           streak_is_outage(probation->predecessor.streak, probation, reason);
 }
 
 /* ---- Verdicts ---- */
@@ -66,7 +83,8 @@ static bool history_has_regressed(const struct type_history *history, const stru
 {
     int64_t now_ms = loop_now_ms(engine->runtime->loop);
     uint64_t failures = history->failure_count;
-    if (failures <= history->ack_count || probation_excuses(&engine->probation, history)) {
+    if (failures <= history->ack_count ||
+        probation_excuses(&engine->probation, history, history->reason)) {
         return false;
     }
     /* All of a batch's events fail together, and so are no more proof than one. */
@@ -138,27 +156,41 @@ void probation_on_ack(const struct job *job)
     }
 }
 
+/* By its own `format` and `type_from`. */
+static bool predecessor_takes(const struct predecessor *predecessor, const struct job *job)
+{
+    const struct reading *reading = &predecessor->reading;
+    struct cloudevent event;
+    struct error ignored;
+    return reading->codec && !job_is_tombstone(job) &&
+           reading->codec->read(&event, reading, &job->received.record, &job->received.origin,
+                                &job->engine->event_scratch, &ignored) &&
+           routes_match(&predecessor->routes, event.type);
+}
+
 /* An interceptor may have changed the type that the route went by. */
 static bool predecessor_had_route(const struct probation *probation, const struct job *job)
 {
     const struct type_history *history = &job->type->history;
     return !history->was_unrouted &&
            (routes_match(&probation->predecessor.routes, job_notice(job, NOTICE_RETRIED).type) ||
-            (history->was_acked && probation->kind == PROBATION_FULL &&
+            predecessor_takes(&probation->predecessor, job) ||
+            (history->was_acked && probation->kind == PROBATION_RELOADED &&
              job->type != job->engine->metrics.other_types));
 }
 
 static void history_add_failure(struct type_history *history, const struct job *job)
 {
     history->is_blocking = history->is_blocking || waiting_has_follower(job);
-    if (!job_is_new(job) && !(job->hook && job->hook->is_timer)) {
+    /* Restored scripts may meet only the events that their successors have failed. */
+    if (!job->is_new && job->engine->probation.kind != PROBATION_RESTORED) {
         return;
     }
     if (history->failure_count++ == history->ack_count) {
         history->first_failed_ms = loop_now_ms(job->timer.loop);
     }
     free(history->reason);
-    history->reason = memory_strdup(job->reason ? job->reason : "no reason was given");
+    history->reason = memory_strdup(job->reason ? job->reason : NO_REASON);
 }
 
 bool probation_on_failure(const struct job *job, const struct outcome *outcome)
@@ -172,9 +204,9 @@ bool probation_on_failure(const struct job *job, const struct outcome *outcome)
     }
     if (!job_is_on_probation(job)) {
         history->was_unrouted = is_unrouted;
-        if (!is_unrouted && job_is_new(job)) {
-            streak_extend(&history->streak, loop_now_ms(job->timer.loop));
-            streak_extend(&probation->predecessor.streak, loop_now_ms(job->timer.loop));
+        if (!is_unrouted) {
+            streak_extend(&history->streak, job);
+            streak_extend(&probation->predecessor.streak, job);
         }
         return false;
     }
@@ -190,7 +222,7 @@ bool probation_on_failure(const struct job *job, const struct outcome *outcome)
         probation_fail(engine, &finding);
         return true;
     }
-    if (probation_excuses(probation, history)) {
+    if (probation_excuses(probation, history, job->reason)) {
         return false;
     }
     probation_note_traffic(probation);
@@ -199,7 +231,33 @@ bool probation_on_failure(const struct job *job, const struct outcome *outcome)
     return history->ack_count == 0 || history->failure_count > history->ack_count;
 }
 
+bool probation_on_unreadable(const struct job *job)
+{
+    struct engine *engine = job->engine;
+    const struct probation *probation = &engine->probation;
+    if (probation->kind != PROBATION_NONE && !probation->has_regressed && probation->ends_ms == 0 &&
+        predecessor_takes(&probation->predecessor, job)) {
+        struct error finding;
+        error_set(&finding, ERROR_INVALID, "%s has another format, and meets an %s", engine->group,
+                  job->reason);
+        probation_fail(engine, &finding);
+    }
+    return probation->has_regressed;
+}
+
 /* ---- Beginning and end ---- */
+
+void predecessor_free(struct predecessor *predecessor)
+{
+    properties_free(&predecessor->routes);
+    free(predecessor->reading.type_from);
+}
+
+static void predecessor_set_reading(struct predecessor *predecessor, const struct reading *reading)
+{
+    predecessor->reading.codec = reading->codec;
+    predecessor->reading.type_from = reading->type_from ? memory_strdup(reading->type_from) : NULL;
+}
 
 static void probation_start(struct probation *probation, enum probation_kind kind)
 {
@@ -218,6 +276,10 @@ void probation_bequeath(const struct engine *engine, struct predecessor *heir)
 {
     const struct probation *probation = &engine->probation;
     heir->streak = probation->predecessor.streak;
+    bool has_worked =
+        probation->kind == PROBATION_NONE || (probation->ends_ms != 0 && !probation->has_regressed);
+    predecessor_set_reading(heir,
+                            has_worked ? &engine->spec->reading : &probation->predecessor.reading);
     if (probation->kind != PROBATION_NONE) {
         properties_set_all(&heir->routes, &probation->predecessor.routes);
     }
@@ -229,7 +291,7 @@ void probation_bequeath(const struct engine *engine, struct predecessor *heir)
 void probation_inherit(struct engine *engine, enum probation_kind kind,
                        struct predecessor *predecessor)
 {
-    properties_free(&engine->probation.predecessor.routes);
+    predecessor_free(&engine->probation.predecessor);
     engine->probation.predecessor = *predecessor;
     *predecessor = (struct predecessor){0};
     probation_start(&engine->probation, kind);
@@ -246,8 +308,9 @@ bool probation_begin(struct engine *engine, enum probation_kind kind)
         history->is_blocking = false;
     }
     struct predecessor predecessor = {0};
-    if (kind == PROBATION_ROUTES) { /* The scripts that are given up are no measure. */
+    if (kind == PROBATION_RESTORED) { /* The scripts that are given up are no measure. */
         predecessor.streak = engine->probation.predecessor.streak;
+        predecessor_set_reading(&predecessor, &engine->probation.predecessor.reading);
         properties_set_all(&predecessor.routes, &engine->probation.predecessor.routes);
     } else {
         probation_bequeath(engine, &predecessor);
@@ -264,5 +327,5 @@ void probation_init(struct engine *engine)
 void probation_free(struct probation *probation)
 {
     timer_stop(&probation->review);
-    properties_free(&probation->predecessor.routes);
+    predecessor_free(&probation->predecessor);
 }

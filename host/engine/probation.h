@@ -7,6 +7,7 @@
 #include "base/loop.h"
 #include "base/properties.h"
 #include "engine/outcome.h"
+#include "format/codec.h"
 #include "runtime/runtime.h"
 
 struct engine;
@@ -16,6 +17,8 @@ struct job;
 struct failure_streak {
     int64_t count;
     int64_t began_ms;
+    int64_t last_ms; /* Of any failure. */
+    uint64_t cause;  /* Likewise, as a hash. */
 };
 
 /* What is known of one event type. */
@@ -32,11 +35,14 @@ struct type_history {
     char *reason;
 };
 
-/* What a restarted subscription needs to know of the one before it. Owns its routes. */
+/* What a restarted subscription needs to know of the one before it. Owns its strings. */
 struct predecessor {
     struct properties routes;
+    struct reading reading; /* With no `id_from`. Its codec is NULL if there was no predecessor. */
     struct failure_streak streak;
 };
+
+void predecessor_free(struct predecessor *predecessor);
 
 struct probation {
     enum probation_kind kind; /* PROBATION_NONE once it is over. */
@@ -70,3 +76,6 @@ void probation_on_ack(const struct job *job);
 /* For any other outcome of a handler. Returns true if the job is to run again, spending no attempt,
  * whatever the outcome says. */
 bool probation_on_failure(const struct job *job, const struct outcome *outcome);
+
+/* For a record that cannot be read. Returns true if it is to be read again. */
+bool probation_on_unreadable(const struct job *job);

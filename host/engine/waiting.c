@@ -152,6 +152,14 @@ static const char *keyspace_name_topic(struct keyspace *keyspace, struct slice t
     return properties_get(&keyspace->topics, name);
 }
 
+static bool waiting_is_skipped(const struct keyspace *keyspace, const struct state_record *waiting)
+{
+    const struct origin origin = {waiting->name, keyspace->log.index,
+                                  position_of_number(waiting->offset), 0};
+    const struct skip *skip = skips_find(&keyspace->engine->skips, &origin);
+    return skip && skip->state == SKIP_PENDING;
+}
+
 static void hold_load_one(struct hold *hold, struct state_entry entry,
                           const struct state_record *waiting)
 {
@@ -173,14 +181,9 @@ static void hold_load_one(struct hold *hold, struct state_entry entry,
     logged->is_forwarded = waiting->is_forwarded;
     list_append(&hold->unfinished, &logged->link);
     hold->user_count++;
-}
-
-static bool waiting_is_skipped(const struct keyspace *keyspace, const struct state_record *waiting)
-{
-    const struct origin origin = {waiting->name, keyspace->log.index,
-                                  position_of_number(waiting->offset), 0};
-    const struct skip *skip = skips_find(&keyspace->engine->skips, &origin);
-    return skip && skip->state == SKIP_PENDING;
+    if (waiting_is_skipped(hold->keyspace, waiting)) {
+        waiting_bring_forward(logged->job);
+    }
 }
 
 /* It has no unfinished jobs. Afterwards it has some, or has stopped flowing, or awaits a write. */
@@ -412,6 +415,22 @@ void waiting_let_ahead(struct job *job)
     }
 }
 
+void waiting_bring_forward(struct job *job)
+{
+    const struct logged *logged = logged_of(job);
+    if (logged == NULL || logged->hold == NULL || logged->hold->unfinished.next != &logged->link ||
+        job->state != JOB_WAITING) {
+        return;
+    }
+    struct job *front = job;
+    while (job_ahead(front) && job_ahead(front)->state == JOB_WAITING) {
+        front = job_ahead(front);
+    }
+    if (front != job) {
+        job_move_ahead(job, front, &logged->hold->keyspace->lanes);
+    }
+}
+
 /* ---- Keeping ---- */
 
 bool waiting_can_keep(const struct job *job)
@@ -490,7 +509,7 @@ void waiting_forward(struct list *effects, struct job *job)
 {
     struct engine *engine = job->engine;
     struct state_record waiting =
-        waiting_of(job, job->received.attempt, loop_wall_ms(job->timer.loop));
+        waiting_of(job, job->is_new ? 0 : job->received.attempt, loop_wall_ms(job->timer.loop));
     waiting.is_alone = waiting.is_forwarded = true;
     struct buffer key = {0};
     struct buffer value = {0};

@@ -37,6 +37,9 @@ bool waiting_has_follower(const struct job *job);
 /* Puts older events ahead of a runnable job in its lane, or takes the job until it can. */
 void waiting_let_ahead(struct job *job);
 
+/* Takes a job that is the first of its queue past those that wait in its lane. Leaves any other. */
+void waiting_bring_forward(struct job *job);
+
 /* Whether a job that has failed can wait in the log now. */
 bool waiting_can_keep(const struct job *job);
 

@@ -15,6 +15,7 @@
 #define RETRY_PARTITION HEADER_OWN("origin-partition")
 #define RETRY_OFFSET HEADER_OWN("origin-offset")
 #define RETRY_TIMESTAMP HEADER_OWN("origin-timestamp")
+#define RETRY_REPLAY HEADER_OWN("origin-replay")
 
 #define LETTER_DISPOSITION HEADER_SHARED("disposition")
 #define LETTER_PREFIX HEADER_SHARED("original-")
@@ -87,6 +88,11 @@ void failure_read_history(struct received *received, bool is_retry)
 {
     origin_read(&received->origin, &received->record, is_retry);
     received->attempt = failure_read_attempt(&received->record, is_retry);
+}
+
+bool failure_is_replay(const struct record *retry)
+{
+    return headers_find(retry->headers, RETRY_REPLAY).data != NULL;
 }
 
 char *failure_group_topic(const char *group, const char *suffix)
@@ -239,5 +245,6 @@ void failure_write_replay(struct buffer *headers, const struct record *letter, b
     headers_append(headers, RETRY_PARTITION, headers_find(letter->headers, LETTER_PARTITION));
     headers_append(headers, RETRY_OFFSET, headers_find(letter->headers, LETTER_OFFSET));
     headers_append_integer(headers, RETRY_TIMESTAMP, timestamp_ms);
+    headers_append(headers, RETRY_REPLAY, SLICE("true"));
     headers_append_integer(headers, HEADER_ATTEMPT, 1);
 }

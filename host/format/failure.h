@@ -28,6 +28,9 @@ struct received {
 /* Fills in the origin and the attempt from the record. */
 void failure_read_history(struct received *received, bool is_retry);
 
+/* Of a record in a retry topic: it is a replayed letter that has yet to be retried. */
+bool failure_is_replay(const struct record *retry);
+
 /* After a group's name, it makes the name of its retry group and of its default retry topic. */
 #define RETRY_SUFFIX ".__retry"
 

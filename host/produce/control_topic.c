@@ -8,7 +8,12 @@
 #define CONTROL_FORMAT "\"format\":1"
 
 /* A login that loses its right to read the topic gets no records, and no error either. */
-enum { CONTROL_AGAIN_MS = 100, CONTROL_SILENCE_MS = 20000, CONTROL_POLL_MS = 1000 };
+enum {
+    CONTROL_AGAIN_MS = 100,
+    CONTROL_SILENCE_MS = 20000,
+    CONTROL_POLL_MS = 1000,
+    CONTROL_MEND_MS = 10000
+};
 
 struct control_entry {
     struct table_node node;
@@ -28,6 +33,9 @@ struct control_topic {
     struct position end;
     struct error fault;
     bool has_fault;
+    bool has_been_read;
+    bool is_mending; /* This round tries the topic in spite of the fault. */
+    int64_t mend_at_ms;
     bool is_imitation;
     bool is_read_only;
 
@@ -131,6 +139,8 @@ bool control_topic_is_writable(const struct control_topic *topic)
 
 static void control_topic_give_up(struct control_topic *topic, const struct error *err)
 {
+    topic->is_mending = false;
+    topic->mend_at_ms = loop_now_ms(topic->poll.loop) + CONTROL_MEND_MS;
     if (!topic->has_fault) {
         topic->has_fault = true;
         topic->fault = *err;
@@ -196,6 +206,9 @@ void control_topic_copy(struct control_topic *topic, const char *key, yyjson_val
 static void control_topic_end_round(struct control_topic *topic)
 {
     topic->is_synced = true;
+    topic->has_been_read = topic->has_been_read || !topic->has_fault;
+    topic->has_fault = topic->has_fault && !topic->is_mending;
+    topic->is_mending = false;
     LIST_EACH (link, &topic->watchers) {
         timer_soon(CONTAINER_OF(link, struct control_watcher, link)->on_change);
     }
@@ -319,6 +332,11 @@ static void control_topic_on_ends(void *data, const struct end_offset *ends, siz
     }
 }
 
+static bool control_topic_is_out_of_reach(const struct control_topic *topic)
+{
+    return (topic->has_fault && !topic->is_mending) || topic->is_imitation;
+}
+
 static void control_topic_on_found(void *data, const struct topic_info *info,
                                    const struct error *err)
 {
@@ -335,7 +353,7 @@ static void control_topic_on_found(void *data, const struct topic_info *info,
     if (info->denies_read) {
         control_topic_lack_right(topic, "Read");
     }
-    if (topic->has_fault || topic->is_imitation) {
+    if (control_topic_is_out_of_reach(topic)) {
         control_topic_end_round(topic);
     } else {
         topic->request = transport_end_offsets(topic->transport, topic->name, &(int32_t){0}, 1,
@@ -359,7 +377,7 @@ static void control_topic_on_step(void *data)
     if (list_is_empty(&topic->serving)) {
         return;
     }
-    if (topic->has_fault || topic->is_imitation) {
+    if (control_topic_is_out_of_reach(topic)) {
         control_topic_end_round(topic);
     } else {
         topic->request =
@@ -409,13 +427,21 @@ static void control_topic_on_polled(void *data, const struct end_offset *ends, s
 static void control_topic_on_poll(void *data)
 {
     struct control_topic *topic = data;
-    if (list_is_empty(&topic->watchers) || topic->has_fault || topic->is_imitation) {
+    if (list_is_empty(&topic->watchers) || topic->is_imitation ||
+        (topic->has_fault && !topic->has_been_read)) {
         return;
     }
     timer_start_aligned(&topic->poll, CONTROL_POLL_MS);
-    if (topic->is_synced && topic->poll_request == NULL && topic->catch_up.done == NULL) {
+    if (!topic->is_synced || topic->poll_request || topic->catch_up.done) {
+        return;
+    }
+    if (!topic->has_fault) {
         topic->poll_request = transport_end_offsets(topic->transport, topic->name, &(int32_t){0}, 1,
                                                     control_topic_on_polled, topic);
+    } else if (loop_now_ms(topic->poll.loop) >= topic->mend_at_ms &&
+               list_is_empty(&topic->serving)) {
+        topic->is_mending = true; /* Or a fault that passes would leave a group paused. */
+        control_topic_sync(topic, &topic->catch_up, control_topic_on_caught_up, topic);
     }
 }
 

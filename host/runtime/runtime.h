@@ -11,9 +11,8 @@
 /* How reloaded scripts are judged: see engine/probation.h. */
 enum probation_kind {
     PROBATION_NONE,
-    PROBATION_ROUTES, /* They are being restored, and an outage must not send the host further back.
-                       */
-    PROBATION_FULL,
+    PROBATION_RELOADED,
+    PROBATION_RESTORED, /* By a rollback, before their own probation had ended. */
 };
 
 struct runtime {

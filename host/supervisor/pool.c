@@ -187,7 +187,7 @@ static void slot_on_exit(void *data, const struct child_exit *outcome)
 {
     struct slot *slot = data;
     struct pool *pool = slot->pool;
-    if (slot_is_on_probation(slot) && pool->scripts->probation == PROBATION_FULL) {
+    if (slot_is_on_probation(slot) && pool->scripts->probation != PROBATION_NONE) {
         pool->probation_ends_ms = loop_now_ms(pool->loop) + DEATH_PROBATION_MS;
     }
     recent_errors_adopt(yyjson_mut_obj_get(yyjson_mut_doc_get_root(slot->status), "errors"),

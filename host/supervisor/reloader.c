@@ -250,8 +250,8 @@ static void reloader_drop_predecessor(struct reloader *reloader, size_t index)
 
 bool reloader_roll_back(struct reloader *reloader, const char *version, const char *finding)
 {
-    for (size_t i = reloader->predecessor_count;
-         i-- > 0;) { /* A later reload may have overtaken it. */
+    /* A later reload may have overtaken it. */
+    for (size_t i = reloader->predecessor_count; i-- > 0;) {
         if (strcmp(reloader->predecessors[i]->scripts.version, version) == 0) {
             reloader_drop_predecessor(reloader, i);
         }
@@ -268,7 +268,7 @@ bool reloader_roll_back(struct reloader *reloader, const char *version, const ch
     reloader_set_error(reloader, err.message);
     reloader->is_rolled_back = true;
     reloader->rollbacks++;
-    reloader_serve(reloader, restored, PROBATION_ROUTES);
+    reloader_serve(reloader, restored, PROBATION_RESTORED);
     return true;
 }
 
@@ -281,14 +281,14 @@ static void reloader_switch(struct reloader *reloader, yyjson_val *report)
     log_reload(reloader->serving, reloader->wanted);
     if (reloader->settings->rolls_back && reloader->wanted != reloader->serving) {
         if (reloader->predecessor_count == PREDECESSORS_MAX) {
-            reloader_drop_predecessor(reloader,
-                                      1); /* The oldest is the one that has proved itself. */
+            /* The oldest is the one that has proved itself. */
+            reloader_drop_predecessor(reloader, 1);
         }
         reloader->predecessors[reloader->predecessor_count++] = reloader->serving;
     }
     reloader->reloads++;
     reloader_set_error(reloader, NULL);
-    reloader_serve(reloader, reloader->wanted, PROBATION_FULL);
+    reloader_serve(reloader, reloader->wanted, PROBATION_RELOADED);
     reloader->wanted = NULL;
 }
 

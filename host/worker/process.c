@@ -299,6 +299,7 @@ static void process_on_message(void *data, enum control_type type, yyjson_val *b
         process->start.settings.worker_index = process->start.index;
         settings_name_topics(&process->start.settings); /* The scripts may have given the name. */
         log_configure(settings->log_level, settings->log_format, process->start.index);
+        log_fold_repeats();
         process->begin(process);
     } else if (type == CONTROL_ASK_STATUS && process->worker) {
         process_send_status(process);

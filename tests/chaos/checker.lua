@@ -74,8 +74,11 @@ local function check_handlers(history, group, report)
       if note.attempt > math.min(#event.data.outcomes, workload.MAX_ATTEMPTS) then
         report("attempts", "%s: event %s had an attempt %d", group, note.id, note.attempt)
       end
-      -- A stop gives back an event that is backing off in place, and its count starts again.
-      if begun[name] and note.attempt >= releasing_attempt(group, event) then
+      -- A stop gives back an event that is backing off in place, and its count starts again. And a
+      -- failure on probation may spend no attempt.
+      local outcome = event.data.outcomes[note.attempt]
+      local may_be_free = outcome == "error" or outcome == "retry"
+      if begun[name] and note.attempt >= releasing_attempt(group, event) and not may_be_free then
         report("duplicate", "%s: attempt %s ran again", group, name)
       end
       begun[name] = true

@@ -123,7 +123,7 @@ local function check_exactly_once(history, report)
   end
 end
 
--- Not even a handler runs twice, unless there is a fault.
+-- Not even a handler runs twice, unless there is a fault. A failure on probation may spend no attempt.
 local function check_no_reruns(history, report)
   local seen = {}
   for _, note in ipairs(list.where(history.notes, "kind", "ledger")) do
@@ -131,7 +131,7 @@ local function check_no_reruns(history, report)
     if seen[attempt] then
       report("ledger: %s ran twice", attempt)
     end
-    seen[attempt] = true
+    seen[attempt] = note.outcome ~= "error" and note.outcome ~= "retry"
   end
 end
 

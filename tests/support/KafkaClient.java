@@ -83,7 +83,8 @@ public final class KafkaClient {
             case "delete_records" -> deleteRecords(topic, request);
             case "place" -> place(request);
             case "set_password" -> setPassword(request);
-            case "allow" -> allow(request);
+            case "allow" -> setRights(request, true);
+            case "revoke" -> setRights(request, false);
             default -> throw new IllegalArgumentException("unknown operation");
         };
     }
@@ -208,7 +209,7 @@ public final class KafkaClient {
         return true;
     }
 
-    private boolean allow(JsonNode request) throws Exception {
+    private boolean setRights(JsonNode request, boolean isAllowed) throws Exception {
         var resource = new ResourcePattern(
                 ResourceType.fromString(request.get("kind").asText()),
                 request.get("name").asText(),
@@ -221,7 +222,11 @@ public final class KafkaClient {
                     AclOperation.fromString(right.asText()),
                     AclPermissionType.ALLOW)));
         }
-        admin.createAcls(bindings).all().get();
+        if (isAllowed) {
+            admin.createAcls(bindings).all().get();
+        } else {
+            admin.deleteAcls(bindings.stream().map(AclBinding::toFilter).toList()).all().get();
+        }
         awaitMetadata();
         return true;
     }

@@ -280,6 +280,10 @@ function M.allow(user, rights, kind, name)
   call("allow", { user = user, rights = rights, kind = kind, name = name })
 end
 
+function M.revoke(user, rights, kind, name)
+  call("revoke", { user = user, rights = rights, kind = kind, name = name })
+end
+
 -- The partition in which the Java producer puts each key.
 function M.place(keys, partitions)
   return call("place", { keys = tablex.imap(peer.escape, keys), partitions = partitions })

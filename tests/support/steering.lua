@@ -14,15 +14,15 @@ function M.script(options)
     neap.subscribe {
       group = $group, topics = { $topic }, backoff = { min = "1h" }, timeout = "1h", %s
     }:on("*", function(event, ctx)
+      local at = ("%%s/%%d/%%s"):format(ctx.topic, ctx.partition, ctx.offset)
       if event.type == "stuck" then
         report { stuck = event.id }
         await("never")
       elseif event.type == "sick" and not os.rename($gates .. "cure", $gates .. "cure") then
-        local at = ("%%s/%%d/%%s"):format(ctx.topic, ctx.partition, ctx.offset)
         report { failed = event.id, at = at }
         return neap.retry {}
       end
-      report { id = event.id, ok = true }
+      report { id = event.id, ok = true, at = at }
     end)
   ]]):format(options or "")
 end
@@ -113,6 +113,28 @@ function M.declare_skips(busted, new_app, options)
     app:open("cure")
     app:succeed("dlq", "replay", app.dead_letter_topic)
     assert.same({ "b", "a" }, M.ids(host, 2))
+  end)
+end
+
+function M.declare_durable_skips(busted, new_app)
+  local assert = busted.assert
+  busted.it("skips a durable retry, and no record that is done with", function()
+    local app = new_app()
+    local host = app:run(M.script('retry = "durable"'))
+    local place = send_sick(app, host)
+    local done = host:wait_report({ id = "b" }).at
+    wait.till("the group is done with b", function()
+      local result = app:command("skip", app.group, done)
+      if result.code == 0 then
+        app:succeed("skip", app.group, done, "--undo")
+      end
+      return result.errors:find("is done with")
+    end)
+    assert.matches("when its retry comes back", app:succeed("skip", app.group, place))
+    wait.till("the retry is found", function()
+      return app:succeed("retry", app.group):find("runs 1 waiting event")
+    end)
+    assert.equal("an operator skipped it", kafka.header(app:wait_dead_letters(1)[1], "neap-error"))
   end)
 end
 

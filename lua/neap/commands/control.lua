@@ -10,8 +10,9 @@ local FORMAT = 1
 
 ---@param topic string
 ---@return table<string, table> records By key. None if the topic cannot be seen.
+---@return table<string, neap.Offset> places Where each key was last written.
 function M.read(topic)
-  local records = {}
+  local records, places = {}, {}
   local extent = not cluster.absence(topic) and cluster.extent(topic)
   if extent then
     cluster.scan {
@@ -25,11 +26,12 @@ function M.read(topic)
         if event then
           local value = event.raw and json.decode(event.raw)
           records[record.key] = type(value) == "table" and value or nil
+          places[record.key] = record.offset
         end
       end,
     }
   end
-  return records
+  return records, places
 end
 
 ---Writes to a control topic, which is created if it is missing.

@@ -8,6 +8,7 @@ local native = require "neap.host.command"
 local M = {}
 
 local FILE_BYTES_MAX = 16 * 1024 * 1024
+local CLOCK_ERROR_MS = 60000
 
 ---@param path string
 ---@return string
@@ -54,15 +55,20 @@ end
 ---@param words string? What else the option takes, to begin a list with.
 ---@return integer time_ms
 function M.past_time(option, text, words)
-  local ago_ms = host.parse_duration(text)
-  return ago_ms and math.floor(host.now() * 1000) - ago_ms
-    or native.parse_time(text)
-    or errors.raise(
-      "%s must be %sa time such as 2026-03-01T09:00:00Z, or a duration such as 2h, got %s",
+  local now_ms, ago_ms = math.floor(host.now() * 1000), host.parse_duration(text)
+  local time_ms = ago_ms and now_ms - ago_ms or native.parse_time(text)
+  if not time_ms then
+    errors.raise(
+      "%s must be %sa time with its zone, such as 2026-03-01T09:00:00Z, "
+        .. "or a duration such as 2h, got %s",
       option,
       words and words .. ", " or "",
       errors.show(text)
-    ) --[[@as integer]]
+    )
+  elseif time_ms > now_ms + CLOCK_ERROR_MS then
+    errors.raise("%s: %s is in the future; check its year and its zone", option, text)
+  end
+  return time_ms --[[@as integer]]
 end
 
 return M

@@ -31,10 +31,26 @@ for group, options in pairs {
   end
 end
 
-if os.getenv("GROUP") == "batches" then
+local batch_ordering = ({ batches = "partition", keyed_batches = "key" })[os.getenv("GROUP")]
+if batch_ordering then
   neap.topic { name = "in", partitions = 1 }
-  neap.subscribe({ group = "batches", topics = { "in" } }):batch({ size = 100 }, function(events)
-    return neap.http.get(("http://downstream/batch/%s/%d"):format(events[1].id, #events))
+  local options = { group = "batches", topics = { "in" }, ordering = batch_ordering }
+  neap.subscribe(options):batch({ size = 100 }, function(events)
+    local response = neap.http.get(("http://downstream/batch/%s/%d"):format(events[1].id, #events))
+    assert(events[1].type ~= "bad", "this record is bad")
+    return response
+  end)
+end
+
+if os.getenv("GROUP") == "timers" then
+  neap.topic { name = "in", partitions = 1 }
+  local sub = neap.subscribe { group = "timers", topics = { "in" }, state = true }
+  sub:on("good", call)
+  sub:on("armed", function(_, ctx)
+    ctx:set_timer("bad", { delay = "1s" })
+  end)
+  sub:on_timer("bad", function()
+    error("this timer is bad")
   end)
 end
 

@@ -67,21 +67,22 @@ describe("an outage that outlasts every attempt", function()
     end
   end)
 
-  it("costs a batch handler no event", function()
-    start("batches")
-    is_down = true
-    feed(1, 300)
-    app:advance("3h")
-    assert.equal(1, calls[#calls].attempt) -- The size of a probe.
-    is_down = false
-    app:advance("10m")
-    local count = 0
-    for _, call in ipairs(handled) do
-      count = count + call.attempt
-    end
-    assert.equal(300, count)
-    assert.same({}, app:dead_letters())
-  end)
+  for group, cost in pairs { keyed_batches = 0, batches = 4 } do
+    it(("costs %s %d events"):format(group, cost), function()
+      start(group)
+      is_down = true
+      feed(1, 300)
+      app:advance("3h")
+      assert.equal(1, calls[#calls].attempt) -- The size of a probe.
+      is_down = false
+      app:advance("10m")
+      local count = 0
+      for _, call in ipairs(handled) do
+        count = count + call.attempt
+      end
+      assert.same({ 300 - cost, cost }, { count, #app:dead_letters() })
+    end)
+  end
 
   it("dead-letters them all with breaker = false", function()
     start("unguarded")
@@ -115,6 +116,24 @@ describe("the breaker", function()
     feed(101, 200, { type = "later" })
     app:advance("1m")
     assert.equal(200, #app:dead_letters())
+  end)
+
+  it("gets past one bad record at the front of a batch", function()
+    start("batches")
+    feed(1, 1, { type = "bad" })
+    feed(2, 200)
+    app:advance("30m")
+    assert.equal(1, #app:dead_letters())
+    assert.equal(201, calls[#calls].id + calls[#calls].attempt)
+  end)
+
+  it("gets past a run of bad timers", function()
+    start("timers")
+    feed(1, 300, { type = "armed" })
+    app:advance("4m")
+    feed(301, 305)
+    app:advance("1s")
+    assert.equal(5, #handled)
   end)
 
   it("takes one failed batch for no outage", function()

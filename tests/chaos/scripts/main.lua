@@ -139,7 +139,8 @@ end
 -- It changes the state in every attempt, and only one that acks may count.
 ledger:on("*", function(event, ctx)
   local plan, topic = event.data, ctx.topic:match("[^.]*$")
-  note { kind = "ledger", id = event.id, topic = topic, attempt = ctx.attempt }
+  local outcome = plan.ordered_outcomes[ctx.attempt]
+  note { kind = "ledger", id = event.id, topic = topic, attempt = ctx.attempt, outcome = outcome }
   ctx.state.sum = (ctx.state.sum or 0) + tonumber(event.id)
   local due = plan.timer == "put" and neap.now() + plan.timer_delay or nil
   if due then
@@ -151,7 +152,6 @@ ledger:on("*", function(event, ctx)
   if plan.work then
     neap.sleep(plan.work)
   end
-  local outcome = plan.ordered_outcomes[ctx.attempt]
   if outcome == "error" then
     error("as planned")
   end

@@ -73,9 +73,26 @@ describe("neap offsets", function()
     assert.same({ "a", "a", "b", "c" }, steering.ids(host, 4))
   end)
 
+  it("is refused where older events would run after those that wait", function()
+    local app = App.new()
+    local host = app:run(steering.script("exactly_once = true"))
+    app:send { { id = "a", key = "k" }, { id = "b", key = "k", type = "sick" } }
+    app:wait_caught_up()
+    local function assert_refused()
+      local result = app:command("offsets", app.group, "--to", "earliest")
+      assert.matches("nothing was moved: events of .* wait for a retry", result.errors)
+      assert.same({ 1, { [0] = 2 } }, { result.code, kafka.committed(app.group, app.topic) })
+    end
+    assert_refused()
+    host:stop()
+    assert_refused()
+  end)
+
   it("names what --to takes", function()
     local result = App.new({ partitions = false }):command("offsets", "g", "--to", "yesterday")
     assert.same({ 2, true }, { result.code, result.errors:find("earliest, latest, a time") ~= nil })
+    result = App.new({ partitions = false }):command("offsets", "g", "--to", "2972-01-04T10:00:00Z")
+    assert.matches("is in the future", result.errors)
   end)
 end)
 

@@ -1,6 +1,7 @@
 -- neap pause, resume, skip and retry.
 
 local App = require("support.app")
+local events = require("support.events")
 local kafka = require("support.kafka")
 local neap = require("support.neap")
 local steering = require("support.steering")
@@ -22,6 +23,44 @@ describe("an operator", function()
     steering.declare_skips(busted, new_app, options)
   end
   steering.declare_retries(busted, new_app, 'retry = "durable"')
+  steering.declare_durable_skips(busted, new_app)
+
+  it("runs each durable retry once, though two ask at once", function()
+    local app = new_app()
+    local host = app:run(steering.script('retry = "durable", breaker = false'))
+    app:send(events.numbered(200, function()
+      return { type = "sick" }
+    end))
+    app:wait_caught_up()
+    kafka.wait_members(app.retry_group, 1)
+    app:open("cure")
+    local args = { "retry", app.group, "-b", kafka.BROKERS, "--schedules-topic", app.schedules }
+    for _, command in ipairs { neap.spawn(args), neap.spawn(args) } do
+      command:wait_exit(0)
+    end
+    host:wait_reports(200, { ok = true })
+    local puts = 0
+    for _, record in ipairs(kafka.read(app.schedules)) do
+      puts = puts + (record.value and 1 or 0)
+    end
+    assert.equal(400, puts)
+  end)
+
+  it("skips a waiting event behind the backlog of a paused group", function()
+    local app = App.new()
+    local host = app:run(steering.script())
+    app:send { { id = "a", key = "k", type = "sick" } }
+    app:wait_waiting(host, 1)
+    app:succeed("pause", app.group)
+    app:send { { id = "b", key = "other" }, { id = "c", key = "k" } }
+    host:wait_partition(app.topic, 0, "has the backlog", function(partition)
+      return partition.open == 2
+    end)
+    app:succeed("skip", app.group, app.topic .. "/0/0")
+    app:wait_dead_letters(1)
+    app:succeed("resume", app.group)
+    assert.same({ "b", "c" }, steering.ids(host, 2))
+  end)
 
   it("skips a record whose handler hangs, even while the group is paused", function()
     local app = new_app()
@@ -60,8 +99,14 @@ describe("an operator", function()
     )
     assert_fails(1, "no host is running", app:command("retry", app.group))
 
+    assert_fails(1, "has no skip", app:command("skip", app.group, app.topic .. "/0/2", "--undo"))
+    app:succeed("skip", app.group, app.topic .. "/0/2")
+    app:succeed("skip", app.group, app.topic .. "/0/2", "--undo")
     assert.matches("will dead%-letter", app:succeed("skip", app.group, app.topic .. "/0/1"))
-    assert.same({ "c" }, steering.ids(app:run(steering.script()), 1))
+    host = app:run(steering.script())
+    assert.same({ "c" }, steering.ids(host, 1))
     app:wait_dead_letters(1)
+    app:succeed("offsets", app.group, "--to", "earliest")
+    assert.same({ "c", "a", "b", "c" }, steering.ids(host, 4))
   end)
 end)

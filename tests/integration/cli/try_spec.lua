@@ -58,6 +58,12 @@ describe("neap try", function()
     end))
   end)
 
+  it("takes a rate and a breaker for no difference", function()
+    local paced = SCRIPT:gsub("state = true", 'state = true, rate = "1/s", breaker = { after = 5 }')
+    local output = app:succeed("try", folder("1", paced), "--against", folder("1"))
+    assert.matches("do the same with 12 records, but only up to the calls", output)
+  end)
+
   it("counts what the scripts would do, by type, and changes nothing", function()
     local lines, result = tally(folder("1"))
     assert.same({
@@ -70,6 +76,8 @@ describe("neap try", function()
       "paid state - 4",
     }, lines)
     assert.matches("3 outside calls failed", result.errors)
+    assert.not_matches("assigned", result.errors)
+    assert.not_matches("dead%-lettered", result.errors)
     assert.same({}, server.connections)
     assert.same({}, kafka.committed(app.group, app.topic))
     local state_topic = app.group .. ".__state"
@@ -141,7 +149,7 @@ describe("neap try", function()
   end)
 
   it("fails when there is nothing to try, or the scripts do not load", function()
-    local empty = app:command("try", folder("1"), "--from", "2100-01-01T00:00:00Z")
+    local empty = app:command("try", folder("1"), "--from", "0s")
     assert.same({ 1, true }, { empty.code, empty.errors:find("give an earlier %-%-from") ~= nil })
     local broken = app:command("try", folder("1"), "--against", app:folder("error('broken')"))
     assert.same({ 2, true }, { broken.code, broken.errors:find("broken") ~= nil })

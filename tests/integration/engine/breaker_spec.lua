@@ -25,6 +25,48 @@ describe("the breaker", function()
     assert.equal(0, result.code, result.output)
   end)
 
+  for _, options in ipairs { 'retry = "ordered"', "exactly_once = true" } do
+    it("gets past replayed letters that are still bad, with " .. options, function()
+      local app = App.new()
+      local host = app:run(([[
+        neap.subscribe {
+          group = $group, topics = { $topic }, breaker = { after = 5 }, %s
+        }:on("*", function(event)
+          if not os.rename($gates .. "replay", $gates .. "replay") then
+            return neap.reject("not yet")
+          end
+          assert(event.id == "20", "still bad")
+          report { id = event.id }
+        end)
+      ]]):format(options))
+      app:send(events.numbered(20, own_keys))
+      app:wait_dead_letters(20)
+      app:open("replay")
+      app:succeed("dlq", "replay", app.dead_letter_topic)
+      host:wait_report { id = "20" }
+    end)
+  end
+
+  it(
+    "says where an event is that keeps failing in silence, and logs each that is dropped",
+    function()
+      local app = App.new()
+      local host = app:run([[
+      neap.subscribe {
+        group = $group, topics = { $topic }, backoff = { min = "10ms" }, dead_letter_topic = false,
+      }:on("*", function(event)
+        return event.id == "1" and neap.retry {} or neap.reject("no")
+      end)
+    ]])
+      app:send(events.numbered(31, own_keys))
+      local line = host:wait_log("an event keeps failing", "warn")
+      assert.same({ app.topic, 0, 0 }, { line.topic, line.partition, line.offset })
+      app:wait_caught_up()
+      host:stop()
+      assert.is_true(#host:logs("event dropped") >= 30)
+    end
+  )
+
   it("shows while it is open, folds the log, and lets the backlog go on afterwards", function()
     local app = App.new()
     app:send(events.numbered(1000, own_keys))

@@ -14,6 +14,7 @@ describe("an operator, on Pulsar,", function()
   steering.declare_pause(busted, new_app)
   steering.declare_retries(busted, new_app, 'retry = "ordered"')
   steering.declare_skips(busted, new_app, 'retry = "ordered"')
+  steering.declare_durable_skips(busted, new_app)
 
   it("tails and tries records, and is told how to move a group", function()
     local app = new_app()

@@ -374,6 +374,28 @@ describe("on a secured cluster,", function()
     assert.same(list.sorted(ids), list.sorted(arrived))
   end)
 
+  it("a host obeys commands again once it has its right to the control topic back", function()
+    local app, user = App.new(), scratch.name("steered")
+    local control = app.schedules .. ".__control"
+    kafka.set_password(user, "steered")
+    kafka.allow(user, { "ALL" }, "GROUP", "*")
+    kafka.allow(user, { "CREATE", "WRITE", "DESCRIBE_CONFIGS" }, "TOPIC", "*")
+    for _, topic in ipairs { app.topic, app.schedules, control } do
+      kafka.allow(user, { "READ" }, "TOPIC", topic)
+    end
+    local login = cluster:login("SASL_PLAINTEXT", "SCRAM-SHA-256", user, "steered")
+    local host = app:run(REPORT, on("sasl", login))
+    local function pause(wait_for)
+      local args = { "pause", app.group, "--schedules-topic", app.schedules, "--wait", wait_for }
+      return spawn(args, on("plaintext", {}))
+    end
+    kafka.revoke(user, { "READ" }, "TOPIC", control)
+    pause("3s"):wait_exit(1)
+    kafka.allow(user, { "READ" }, "TOPIC", control)
+    pause("60s"):wait_exit(0)
+    host:wait_log("paused by an operator")
+  end)
+
   it("denied ACLs are named, and the documented ones are enough", function()
     local app, user = new_app(), scratch.name("limited")
     kafka.set_password(user, "limited")

@@ -156,6 +156,64 @@ describe("probation", function()
     assert.equal(0, rollbacks(host))
   end)
 
+  it("does not blame a version for an outage that had met only one event", function()
+    local down = { body = 'assert(os.rename($gates .. "up", $gates .. "up"), "down")' }
+    local host = app:run(script("first", down))
+    send(app, 1)
+    host:wait_log("an event keeps failing")
+    reload(app, host, "second", down)
+    send(app, 300)
+    host:wait_log("breaker open")
+    assert.equal(0, rollbacks(host))
+  end)
+
+  it("keeps a new format, though it meets a record that no version can read", function()
+    local host = app:run(script("first", { options = 'format = "json_object", type_from = "$.t"' }))
+    reload(app, host, "second")
+    kafka.produce(app.topic, { { key = "k", value = "garbage" } })
+    send(app, 5)
+    assert.same({ second = 5 }, list.tally(list.pluck(wait_handled(app, { host }), "by")))
+  end)
+
+  it("returns past a version that raises too and had no traffic", function()
+    local host = app:run(script("first"))
+    reload(app, host, "second", { body = RAISES })
+    reload(app, host, "third", { body = RAISES })
+    send(app, 30)
+    assert_unharmed(app, { host })
+    assert.same({ first = 30 }, list.tally(list.pluck(handled { host }, "by")))
+  end)
+
+  it("does not take one earlier bad record for an outage", function()
+    local host = app:run(script("first", { body = 'assert(event.id ~= "0")' }))
+    app:send { { id = "0", key = "bad", type = "common" } }
+    host:wait_log("an event keeps failing")
+    reload(app, host, "second", { body = RAISES })
+    send(app, 100)
+    assert_unharmed(app, { host })
+  end)
+
+  for name, options in pairs {
+    type_from = 'format = "json_object", type_from = "$.typ"',
+    format = 'format = "cloudevents"',
+  } do
+    it("rolls back a wrong " .. name, function()
+      local host =
+        app:run(script("first", { options = 'format = "json_object", type_from = "$.type"' }))
+      reload(app, host, "second", { options = options })
+      kafka.produce(app.topic, { { key = "k", value = '{"type":"rare"}' } })
+      host:wait_report { key = "k", by = "first" }
+      assert.same({}, kafka.read(app.dead_letter_topic))
+    end)
+  end
+
+  it("warns of a topic that is no longer read", function()
+    local host = app:run(script("first"))
+    app:add_topic("other")
+    app:save(host, (script("second"):gsub("%$topic", "$other")))
+    assert.equal(app.topic, host:wait_log("no longer reads a topic", "warn").topic)
+  end)
+
   it("returns past a version that had the same mistake and no traffic", function()
     local host = app:run(script("first"))
     reload(app, host, "second", { route = "rore" })

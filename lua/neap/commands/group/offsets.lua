@@ -100,6 +100,48 @@ local function report(group, moves, arguments)
   end
 end
 
+---The members of a group with transactions hold its state log. With no members, it cannot be told.
+---@param group string
+---@return boolean
+local function may_transact(group)
+  local held = assert(cluster.members(group)).held
+  return held[1] == nil or held[1].topic == state.topic(group)
+end
+
+---With transactions, a key's queue is in the order of arrival, so older events would run last.
+---@param moves neap.Move[]
+local function check_order(moves)
+  for _, move in ipairs(moves) do
+    for partition, from in pairs(move.from) do
+      if move.to[partition] < from and (move.waiting[partition] or 0) > 0 then
+        local problem = "nothing was moved: events of %s/%d wait for a retry, and older ones could "
+          .. "run after them; clear them with neap retry or neap skip while a host runs"
+        commands.fail(output.safe(problem:format(move.topic, partition)))
+      end
+    end
+  end
+end
+
+---A skip was for the last time that the group met its record.
+---@param group neap.Steering
+---@param move neap.Move
+local function withdraw_skips(group, move)
+  for key, skip in pairs(group.records) do
+    local is_ours = key:find("^skip/") and skip.group == group.group and skip.topic == move.topic
+    local from = is_ours and move.from[skip.partition]
+    if from and move.to[skip.partition] <= skip.offset and skip.offset < from then
+      group:write(key, nil)
+      if not skip.expires then
+        commands.note(
+          output.safe(
+            ("withdrew the skip of %s/%d/%d"):format(skip.topic, skip.partition, skip.offset)
+          )
+        )
+      end
+    end
+  end
+end
+
 ---@type neap.Command
 return function(arguments)
   local to = arguments.to
@@ -113,6 +155,8 @@ return function(arguments)
   local group = steering.open(arguments)
   local topics = find_topics(group.group)
   local moves = plan(group.group, topics, target)
+  local must_check = may_transact(group.group)
+  check_order(must_check and moves or {})
   if not arguments["dry-run"] then
     group:ask("leave", function(replies)
       steering.demand_all(
@@ -120,7 +164,9 @@ return function(arguments)
         "nothing was moved: the workers were asked to leave " .. group.group
       )
       moves = plan(group.group, topics, target)
+      check_order(must_check and moves or {})
       for _, move in ipairs(moves) do
+        withdraw_skips(group, move)
         cluster.store(group.group, move.topic, move.to)
       end
     end)

@@ -9,6 +9,7 @@ local neap = require "neap"
 local offsets = require "neap.commands.offsets"
 local output = require "neap.commands.output"
 local reader = require "neap.host.reader"
+local retries = require "neap.commands.group.retries"
 local state = require "neap.host.state"
 local steering = require "neap.commands.group.steering"
 local value = require "neap.value"
@@ -76,7 +77,7 @@ local function is_in_state_log(group, record)
       on_record = function(found)
         local entry = reader.state()
         if entry and entry.kind == "w" and entry.name == record.topic then
-          keys[found.key] = entry.attempt > 0 and entry.offset == record.offset or nil
+          keys[found.key] = entry.time_ms > 0 and entry.offset == record.offset or nil
         end
       end,
     }
@@ -84,12 +85,12 @@ local function is_in_state_log(group, record)
   return next(keys) ~= nil
 end
 
----Ends the command if the group will never meet the record. Returns false if only a durable retry
----could bring it back.
+---Ends the command if the group will never meet the record. Returns false if it waits for a
+---durable retry.
 ---@param group string
 ---@param record neap.Skipped
 ---@param name string
----@return boolean is_certain
+---@return boolean is_ahead
 local function check_ahead(group, record, name)
   local extent, reason = cluster.extent(record.topic)
   if not extent then
@@ -102,7 +103,10 @@ local function check_ahead(group, record, name)
   for _, held in ipairs(assert(cluster.members(group)).held) do
     is_read = is_read or held.topic == record.topic or held.topic == state.topic(group)
   end
-  if not is_read then
+  local last = extent.ends[record.partition]
+  if last and last ~= 0 and type(last) ~= type(record.offset) then
+    commands.fail(("the offsets of that topic are written like %s"):format(value.str(last)))
+  elseif not is_read then
     commands.fail(output.safe(("%s does not read %s on this cluster"):format(group, record.topic)))
   elseif not (committed and offsets.less(record.offset, committed)) then
     if not exists(extent, record) then
@@ -111,10 +115,7 @@ local function check_ahead(group, record, name)
     return true
   elseif waiting[record.topic][record.partition] > 0 and is_in_state_log(group, record) then
     return true
-  elseif
-    assert(cluster.members(group .. ".__retry")).count == 0
-    and not next((cluster.positions(group .. ".__retry")))
-  then
+  elseif not retries.has(group, record) then
     commands.fail(output.safe(("%s is done with %s, so nothing was changed"):format(group, name)))
   end
   return false
@@ -134,20 +135,40 @@ local function is_carried_out(key)
   return false
 end
 
+---@param group neap.Steering
+---@param key string
+---@param name string
+local function undo(group, key, name)
+  local skip = group.records[key]
+  if not skip or skip.expires then
+    local problem = skip and "%s has dead-lettered %s already; use neap dlq replay"
+      or "%s has no skip of %s"
+    commands.fail(output.safe(problem:format(group.group, name)))
+  end
+  group:write(key, nil)
+  local outcome = ("%s no longer skips %s"):format(group.group, name)
+  steering.demand_all(group:ask("skip"), outcome)
+  commands.print(output.safe(outcome))
+end
+
 ---@type neap.Command
 return function(arguments)
   local record = read_record(arguments)
   local group = steering.open(arguments)
   local name = ("%s/%d/%s"):format(record.topic, record.partition, value.str(record.offset))
-  local is_certain = check_ahead(group.group, record, name)
+
   local key = ("skip/%s/%s"):format(name, group.group)
+  if arguments.undo then
+    return undo(group, key, name)
+  end
+  local is_ahead = check_ahead(group.group, record, name)
   group:write(key, record)
   local replies = group:ask("skip")
   local outcome = "%s will dead-letter %s when its turn comes, unless it has been handled by then"
   if replies.count > 0 and is_carried_out(key) then
     outcome = "%s has dead-lettered %s"
-  elseif not is_certain then
-    outcome = "%s has passed %s; if a durable retry of it is pending, that will be dead-lettered"
+  elseif not is_ahead then
+    outcome = "%s will dead-letter %s when its retry comes back; neap retry brings it back now"
   end
   outcome = outcome:format(group.group, name)
   steering.demand_all(replies, outcome)

@@ -7,6 +7,7 @@ local control = require "neap.commands.control"
 local host = require "neap.host"
 local native = require "neap.host.command"
 local neap = require "neap"
+local offsets = require "neap.commands.offsets"
 local output = require "neap.commands.output"
 local task = require "neap.task"
 
@@ -100,9 +101,32 @@ function Steering:await(id, action)
   end
 end
 
+---Two that moved the same retries or offsets at once would each repeat the other's work.
+---@param id string
+---@param action string
+function Steering:await_turn(id, action)
+  local deadline = host.monotonic() + self.wait_ms / 1000
+  while true do
+    local records, places = control.read(host.control_topic)
+    local is_first = true
+    for key, other in pairs(records) do
+      local is_rival = other.action == action and other.group == self.group
+      if is_rival and (tonumber(other.expires) or 0) > host.now() * 1000 then
+        is_first = is_first and not offsets.less(places[key], places["command/" .. id])
+      end
+    end
+    if is_first then
+      return
+    elseif host.monotonic() > deadline or native.is_interrupted() then
+      commands.fail("the same command is running elsewhere for this group; try again once it ends")
+    end
+    neap.sleep(POLL_SECONDS)
+  end
+end
+
 ---Has every worker of the group act, and waits until they have, or `--wait` is over.
 ---@param action "pause"|"resume"|"skip"|"retry"|"leave"
----@param meanwhile fun(replies: neap.Replies)? Runs while the command still stands.
+---@param meanwhile fun(replies: neap.Replies)? Runs while the command still stands, one at a time.
 ---@return neap.Replies
 function Steering:ask(action, meanwhile)
   local id = neap.uuid()
@@ -113,6 +137,7 @@ function Steering:ask(action, meanwhile)
   local ok, result = task.protect(function()
     local replies = self:await(id, action)
     if meanwhile then
+      self:await_turn(id, action)
       meanwhile(replies)
     end
     return replies

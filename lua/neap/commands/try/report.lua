@@ -109,6 +109,15 @@ local function differing(old, new)
     tail = tail + 1
   end
   local lines = { json.array(), json.array() }
+  -- Two failures are no difference, but their reasons may explain one.
+  if
+    math.max(#old, #new) - tail >= first
+    and old[1]
+    and new[1]
+    and old[1].reason ~= new[1].reason
+  then
+    first = 1
+  end
   for side, effects in ipairs { old, new } do
     for i = first, #effects - tail do
       local reason = effects[i].reason
@@ -162,7 +171,8 @@ function Comparison:print(arguments, record_count)
   note_unmade(self)
   local total = output.count(record_count, "record")
   if #self.rows == 0 then
-    return commands.note(("the two versions do the same with %s"):format(total))
+    local reach = self.unmade_count > 0 and ", but only up to the calls that were not made" or ""
+    return commands.note(("the two versions do the same with %s%s"):format(total, reach))
   end
   for i, name in ipairs(check.sorted_keys(by_type)) do
     counts[i] = ("%d %s"):format(by_type[name], name)

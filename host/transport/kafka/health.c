@@ -12,7 +12,7 @@ enum {
 };
 
 /* A question to one broker. */
-struct probe {
+struct broker_probe {
     struct kafka_request request;
     struct list link;
     int32_t broker;
@@ -51,7 +51,7 @@ static void kafka_note_answer(struct kafka *kafka)
 static void kafka_abandon_probes(struct kafka *kafka)
 {
     for (struct list *link; (link = list_shift(&kafka->probes));) {
-        request_abandon(&CONTAINER_OF(link, struct probe, link)->request.base);
+        request_abandon(&CONTAINER_OF(link, struct broker_probe, link)->request.base);
     }
 }
 
@@ -65,7 +65,7 @@ static bool kafka_probe_all(struct kafka *kafka);
 static bool kafka_on_probed(struct kafka_request *request, rd_kafka_event_t *result)
 {
     struct kafka *kafka = request->kafka;
-    struct probe *probe = CONTAINER_OF(request, struct probe, request);
+    struct broker_probe *probe = CONTAINER_OF(request, struct broker_probe, request);
     bool unreachable = rd_kafka_event_error(result) != RD_KAFKA_RESP_ERR_NO_ERROR;
     list_remove(&probe->link);
     if (unreachable &&
@@ -90,7 +90,7 @@ static bool kafka_on_probed(struct kafka_request *request, rd_kafka_event_t *res
 
 static void kafka_ask_probe(struct kafka_request *request)
 {
-    int32_t broker = CONTAINER_OF(request, struct probe, request)->broker;
+    int32_t broker = CONTAINER_OF(request, struct broker_probe, request)->broker;
     rd_kafka_AdminOptions_t *options = request_metadata_options(request, broker, PROBE_TIMEOUT_MS);
     rd_kafka_DescribeCluster(request->kafka->producer.rk, options, request->kafka->producer.queue);
     rd_kafka_AdminOptions_destroy(options);
@@ -98,7 +98,7 @@ static void kafka_ask_probe(struct kafka_request *request)
 
 static void kafka_probe_one(struct kafka *kafka, int32_t broker, bool is_alone)
 {
-    struct probe *probe = request_new(kafka, sizeof *probe, kafka_on_probed);
+    struct broker_probe *probe = request_new(kafka, sizeof *probe, kafka_on_probed);
     probe->broker = broker;
     probe->is_alone = is_alone;
     list_append(&kafka->probes, &probe->link);

@@ -29,7 +29,10 @@ describe("a worker that is frozen past its session timeout", function()
 
     app:open("go")
     assert(uv.kill(worker, "sigcont"))
-    frozen:wait_log("partitions lost")
+    -- Either its heartbeat or its commit is refused first.
+    frozen:wait_for("it learns of its eviction", function()
+      return frozen:logs("partitions lost")[1] or frozen:logs("no longer knows this member")[1]
+    end)
     wait.throughout(1, "the commit stays at 10", function()
       return app:committed() == 10
     end)

@@ -123,7 +123,8 @@ local function check_exactly_once(history, report)
   end
 end
 
--- Not even a handler runs twice, unless there is a fault. A failure on probation may spend no attempt.
+-- Not even a handler runs twice, unless there is a fault. A failure on probation may spend no
+-- attempt.
 local function check_no_reruns(history, report)
   local seen = {}
   for _, note in ipairs(list.where(history.notes, "kind", "ledger")) do

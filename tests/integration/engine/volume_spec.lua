@@ -5,6 +5,7 @@ local events = require("support.events")
 local kafka = require("support.kafka")
 local list = require("support.list")
 local tablex = require("pl.tablex")
+local utils = require("pl.utils")
 local wait = require("support.wait")
 
 local EVENTS = 100000
@@ -14,8 +15,10 @@ describe("100,000 events", function()
     local app = App.new { partitions = 4 }
     app:add_topic("out", 2)
     -- One event in twenty succeeds only on its second attempt, and emits then. The gate keeps each
-    -- partition from finishing before the kill, however fast the host is.
+    -- partition from finishing before the kill, however fast the host is. The ids go to a file,
+    -- since a host that is killed loses the output that it has queued.
     local script = [[
+      local record = assert(io.open($gates .. "handled", "a"))
       local sub = neap.subscribe { group = $group, topics = { $topic }, ordering = "key" }
       sub:on("*", function(event, ctx)
         local n = tonumber(event.id)
@@ -24,6 +27,8 @@ describe("100,000 events", function()
           if ctx.attempt == 1 then return neap.retry { delay = "200ms" } end
           ctx:emit($out, { type = "done", key = event.id })
         end
+        record:write(event.id .. "\n")
+        record:flush()
         print(event.id)
       end)
     ]]
@@ -40,15 +45,11 @@ describe("100,000 events", function()
 
     app:open("restarted")
     local second = app:start(script)
-    local handled, read = list.tally(first.stdout), 0
-    local missing = EVENTS - tablex.size(handled)
     second:wait_for("every event is handled", function()
-      for i = read + 1, #second.stdout do
-        local id = second.stdout[i]
-        missing, handled[id], read = missing - (handled[id] and 0 or 1), 1, i
-      end
-      return missing == 0, missing .. " missing"
+      local count = tablex.size(list.tally(utils.readlines(app.gates .. "handled")))
+      return count == EVENTS, EVENTS - count .. " missing"
     end, 3 * wait.DEADLINE_SECONDS)
+    local handled = list.tally(utils.readlines(app.gates .. "handled"))
     for n = 1, EVENTS do
       assert(handled[tostring(n)], n .. " was not handled")
     end

@@ -18,7 +18,7 @@ describe("a running script", function()
       sub:on("table", function() return nil, { message = "no such account" } end)
       sub:on("null", function() neap.sleep(neap.null) end)
       sub:on("unsent", function()
-        return neap.publish("no.such.topic", { type = "t", timeout = "50ms" })
+        return neap.publish("no.such.topic", { type = "t", timeout = "3s" })
       end)
       sub:on("read.*", function(event, ctx)
         local _ = event.data

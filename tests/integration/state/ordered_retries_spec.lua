@@ -77,20 +77,30 @@ describe("ordered retries", function()
   it("share a lane with the records that follow, and both are committed", function()
     local app = App.new()
     local host = app:run [[
-      neap.subscribe { group = $group, topics = { $topic } }:on("*", function(event, ctx)
-        if event.type == "bad" and ctx.attempt == 1 then return neap.retry { delay = 0 } end
-        if event.type == "bad" then await("go") end
+      neap.subscribe {
+        group = $group, topics = { $topic }, max_attempts = false,
+        backoff = { min = 0.2, max = 0.2 },
+      }:on("*", function(event)
+        if event.type == "bad" then
+          if not os.rename($gates .. "mend", $gates .. "mend") then return neap.retry() end
+          report { running = event.id }
+          await("go")
+        end
         report { done = true, id = event.id }
       end)
     ]]
     app:send { { id = "a1", key = "a", type = "bad" } }
+    -- Until the group's first failure has made the state log, attempts are made in place.
     app:wait_waiting(host, 1)
+    app:open("mend")
+    host:wait_report { running = "a1" }
     app:send { { id = "b1", key = "b" } }
     host:wait_partition(app.topic, 0, "b1 has come", function(partition)
-      return partition.open == 1 or #done(host) > 0
+      return partition.open == 1 and partition.lag == 1
     end)
     app:open("go")
     wait_done(host, 2)
+    assert.same({ "a1", "b1" }, done(host))
     app:wait_caught_up()
     host:wait_partition(app.topic, 0, "nothing is left", function(partition)
       return partition.open == 0 and partition.waiting == 0

@@ -304,23 +304,28 @@ void subscription_hold(struct subscription *subscription, bool is_held)
     subscription_review_hold(subscription);
 }
 
+static void warn_of_dropped_topics(const struct subscription_spec *spec,
+                                   const struct subscription_spec *heir)
+{
+    for (size_t i = 0; i < spec->topic_count; i++) {
+        size_t same = 0;
+        while (same < heir->topic_count && strcmp(heir->topics[same], spec->topics[i]) != 0) {
+            same++;
+        }
+        if (same == heir->topic_count) {
+            LOG(LOG_WARN, "the reloaded subscription no longer reads a topic, or reports its lag",
+                log_text("group", heir->group), log_text("topic", spec->topics[i]));
+        }
+    }
+}
+
 void subscription_bequeath(struct subscription *subscription, struct subscription_spec *heir,
                            enum probation_kind probation)
 {
     CHECK(subscription_is_stopped(subscription));
     heir->probation = probation;
     probation_bequeath(&subscription->engine, &heir->predecessor);
-    for (size_t i = 0; i < subscription->spec.topic_count; i++) {
-        size_t same = 0;
-        while (same < heir->topic_count &&
-               strcmp(heir->topics[same], subscription->spec.topics[i]) != 0) {
-            same++;
-        }
-        if (same == heir->topic_count) {
-            LOG(LOG_WARN, "the reloaded subscription no longer reads a topic, or reports its lag",
-                log_text("group", heir->group), log_text("topic", subscription->spec.topics[i]));
-        }
-    }
+    warn_of_dropped_topics(&subscription->spec, heir);
     bool goes_on =
         heir->is_broadcast && source_shares_cluster(&subscription->spec.source, &heir->source);
     for (size_t i = 0; goes_on && i < heir->topic_count; i++) {

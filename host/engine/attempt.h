@@ -48,12 +48,6 @@ struct handler {
  * array is borrowed for the call. */
 void attempt_start(struct job *const *jobs, size_t count, enum attempt_kind kind, bool is_alone);
 
-/* An attempt at it would reach no handler, since an operator has skipped it. */
-bool job_is_skipped(const struct job *job);
-
-/* Ends a waiting job as `outcome` says, with no handler. */
-void attempt_skip(struct job *job, const struct outcome *outcome);
-
 /* ---- For the handler ---- */
 
 /* May be NULL once the record has been excluded, and the handler has first waited. */

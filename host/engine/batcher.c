@@ -10,6 +10,7 @@
 #include "engine/back_pressure.h"
 #include "engine/quarantine.h"
 #include "engine/rate.h"
+#include "engine/screening.h"
 #include "engine/waiting.h"
 
 /* The batch that could start now. Its jobs are in `batcher.jobs`. */
@@ -112,9 +113,9 @@ static void batcher_start_alone(struct job *job, enum attempt_kind kind)
         return;
     }
     if (suspect && suspect->verdict) {
-        attempt_skip(job, &(struct outcome){.disposition = DISPOSITION_DEAD_LETTER,
-                                            .cause = CAUSE_CRASH,
-                                            .reason = slice_of(suspect->verdict)});
+        job_skip(job, &(struct outcome){.disposition = DISPOSITION_DEAD_LETTER,
+                                        .cause = CAUSE_CRASH,
+                                        .reason = slice_of(suspect->verdict)});
     } else {
         attempt_start(&job, 1, kind, suspect != NULL);
     }

@@ -161,10 +161,8 @@ struct retry_action breaker_decide_retry(const struct job *job, struct retry_req
 /* A retry from the state log or a retry topic has left its partition's order already. */
 static bool job_may_be_passed(const struct job *job)
 {
-    const struct engine_spec *spec = job->engine->spec;
     return !job->is_new && job->state == JOB_WAITING &&
-           (job->hook ||
-            (job->owner->is_for_retries && (spec->retries_in_log || spec->retry_topic)));
+           (job->hook || (job->owner->is_for_retries && job_retry_topic(job)));
 }
 
 /* Returns NULL if the lane has no new job that may run first. */

@@ -1,7 +1,7 @@
 /* Visits every job, and leaves the state log's queues to their keyspaces. */
 #include "engine/hurry.h"
 
-#include "engine/attempt.h"
+#include "engine/screening.h"
 #include "engine/waiting.h"
 
 static bool job_end_back_off(struct job *job)

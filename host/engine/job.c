@@ -6,6 +6,7 @@
 #include "base/freelist.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "engine/partition_state.h"
 
 struct job *job_new(struct engine *engine, struct partition_state *owner,
                     const struct record *record, bool is_retry)
@@ -169,6 +170,14 @@ struct notice job_notice(const struct job *job, enum notice_kind kind)
         notice.id = buffer_slice(place);
     }
     return notice;
+}
+
+const char *job_retry_topic(const struct job *job)
+{
+    const struct engine *engine = job->engine;
+    bool has_no_order = job->owner->is_for_retries || job->exclusion == EXCLUDED_EARLY;
+    return engine->spec->retries_in_log && has_no_order ? engine->default_retry_topic
+                                                        : engine->spec->retry_topic;
 }
 
 void job_find_type(struct job *job)

@@ -127,6 +127,9 @@ static inline bool job_is_tombstone(const struct job *job)
            !tombstone_is_event(job->engine->spec->reading.codec, record);
 }
 
+/* Where it can wait outside its lane, though out of order. NULL if it must not. */
+const char *job_retry_topic(const struct job *job);
+
 /* Sets its `type`, even if its record has not been read, or cannot be. */
 void job_find_type(struct job *job);
 

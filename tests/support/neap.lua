@@ -42,7 +42,7 @@ end
 -- Runs a command to its end. `output` and `errors` are its two streams, whole.
 function M.command(args, options)
   local result = M.spawn(args, options)
-  result:wait()
+  result:wait(options and options.seconds)
   result:assert_no_crash()
   result.output, result.errors =
     table.concat(result.stdout, "\n"), table.concat(result.stderr, "\n")

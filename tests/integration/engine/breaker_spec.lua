@@ -7,6 +7,7 @@ local kafka = require("support.kafka")
 local list = require("support.list")
 local metrics = require("support.metrics")
 local neap = require("support.neap")
+local wait = require("support.wait")
 
 local DOWNSTREAM = [[
   neap.subscribe { group = $group, topics = { $topic }, max_attempts = 3 }:on("*", function(event)
@@ -21,7 +22,11 @@ end
 
 describe("the breaker", function()
   it("passes its specs", function()
-    local result = neap.command { "test", "tests/apps/outages", "--log-level", "error" }
+    -- These are bound by the processor, which they share with five other files.
+    local result = neap.command(
+      { "test", "tests/apps/outages", "--log-level", "error" },
+      { seconds = 3 * wait.DEADLINE_SECONDS }
+    )
     assert.equal(0, result.code, result.output)
   end)
 

@@ -156,7 +156,9 @@ return function(arguments)
   local topics = find_topics(group.group)
   local moves = plan(group.group, topics, target)
   local must_check = may_transact(group.group)
-  check_order(must_check and moves or {})
+  if must_check then
+    check_order(moves)
+  end
   if not arguments["dry-run"] then
     group:ask("leave", function(replies)
       steering.demand_all(
@@ -164,7 +166,9 @@ return function(arguments)
         "nothing was moved: the workers were asked to leave " .. group.group
       )
       moves = plan(group.group, topics, target)
-      check_order(must_check and moves or {})
+      if must_check then
+        check_order(moves)
+      end
       for _, move in ipairs(moves) do
         withdraw_skips(group, move)
         cluster.store(group.group, move.topic, move.to)

@@ -22,7 +22,8 @@ void job_observe(const struct job *job, const struct outcome *outcome)
 {
     const struct outcome_observer *observer = job->engine->runtime->observer;
     if (observer) {
-        observer->on_outcome(observer->data, job->engine->group, &job->received.record, outcome);
+        observer->on_outcome(observer->data, job->engine->group, &job->received.record,
+                             job_notice(job, NOTICE_RETRIED).type, outcome);
     }
 }
 

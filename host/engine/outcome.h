@@ -39,10 +39,11 @@ static inline bool outcome_is_failure(const struct outcome *outcome)
            outcome->retry.delay_ms == RETRY_DELAY_BACKOFF;
 }
 
-/* Sees each outcome before it is acted on. It must call nothing back. */
+/* Sees each outcome before it is acted on. It must call nothing back. `type` is null if the record
+ * cannot be read. */
 struct outcome_observer {
     void (*on_outcome)(void *data, const char *group, const struct record *record,
-                       const struct outcome *outcome);
+                       struct slice type, const struct outcome *outcome);
     void *data;
     bool ends_retries; /* An event that would be retried is dropped. */
 };

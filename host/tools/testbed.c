@@ -52,7 +52,7 @@ static struct put_record *testbed_find(struct testbed *testbed, const struct rec
 }
 
 static void testbed_on_outcome(void *data, const char *group, const struct record *record,
-                               const struct outcome *outcome)
+                               struct slice type, const struct outcome *outcome)
 {
     struct testbed *testbed = data;
     struct put_record *put = testbed->has_delivered ? NULL : testbed_find(testbed, record);
@@ -72,6 +72,7 @@ static void testbed_on_outcome(void *data, const char *group, const struct recor
         .retry = outcome->retry,
         .has_reason = outcome->reason.data != NULL,
     };
+    buffer_append(&verdict->type, type);
     buffer_append(&verdict->reason, outcome->reason);
 }
 
@@ -81,6 +82,7 @@ static void testbed_forget_deliveries(struct testbed *testbed)
         struct put_record *put = &testbed->deliveries[testbed->delivery_count - 1];
         for (size_t i = 0; i < put->verdict_count; i++) {
             free(put->verdicts[i].group);
+            buffer_free(&put->verdicts[i].type);
             buffer_free(&put->verdicts[i].reason);
         }
         free(put->verdicts);

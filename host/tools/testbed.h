@@ -10,6 +10,7 @@ struct testbed;
 /* How a group's first attempt at a delivered record ended. */
 struct verdict {
     char *group;
+    struct buffer type; /* Empty if the group cannot read the record. */
     enum disposition disposition;
     struct retry_request retry;
     struct buffer reason;

@@ -113,6 +113,7 @@ static void testing_push_verdict(lua_State *L, const struct verdict *verdict)
     };
     lua_newtable(L);
     vm_set_slice(L, "group", slice_of(verdict->group));
+    vm_set_slice(L, "type", verdict->type.size > 0 ? buffer_slice(&verdict->type) : SLICE_NULL);
     vm_set_slice(L, "kind", slice_of(kinds[verdict->disposition]));
     vm_set_slice(L, "reason", verdict->has_reason ? buffer_slice(&verdict->reason) : SLICE_NULL);
     if (verdict->disposition != DISPOSITION_RETRY) {

@@ -189,7 +189,7 @@ local function deliver(app, requests)
     for _, verdict in ipairs(native.verdicts(testbed, number)) do
       local list = by_group[verdict.group] or {}
       by_group[verdict.group], list[i] = list, verdict
-      verdict.group = nil
+      verdict.group, verdict.type = nil, nil
     end
   end
   for i, group in ipairs(check.sorted_keys(by_group)) do

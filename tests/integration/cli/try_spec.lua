@@ -86,6 +86,25 @@ describe("neap try", function()
     end
   end)
 
+  it("lists plain records under the type that their route goes by", function()
+    local plain = App.new()
+    kafka.produce(plain.topic, {
+      { value = '{"kind":"paid"}' },
+      { value = '{"kind":"paid"}' },
+      { value = '{"kind":"voided"}' },
+      { value = "{" },
+    })
+    local scripts = plain:folder [[
+      neap.subscribe {
+        group = $group, topics = { $topic }, format = "json_object", type_from = "$.kind",
+      }:on("paid", function() end)
+    ]]
+    assert.same(
+      { "paid ack - 2", plain.topic .. " reject - 1", "voided dead_letter - 1" },
+      (tally(scripts))
+    )
+  end)
+
   it("answers calls from a file of stubs, and takes only so many records", function()
     local stubs =
       scratch.folder { ["stubs.lua"] = 'return { http = function() return { body = "7" } end }' }

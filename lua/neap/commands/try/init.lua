@@ -38,6 +38,7 @@ local function run_all(versions, record)
   for i, each in ipairs(versions) do
     results[i] = each:run(record, now_ms)
   end
+  record.type = record.type or record.topic
   return results
 end
 

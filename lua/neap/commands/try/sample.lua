@@ -15,7 +15,7 @@ local BYTES_MAX = 256 * 2 ^ 20
 ---@field topic string
 ---@field partition integer
 ---@field offset neap.Offset
----@field type string The topic, if it is no CloudEvent.
+---@field type string? A plain record's is known once a group has read it.
 ---@field text string Its key, value and id, in which to look for what a handler only passes on.
 ---@field kept userdata
 ---@field time_ms integer Never earlier than that of the record before it in its partition.
@@ -87,7 +87,7 @@ local function take_topic(records, extent, since_ms, count)
         topic = extent.topic,
         partition = partition,
         offset = record.offset,
-        type = event and event.type or extent.topic,
+        type = event and event.type,
         text = (record.key or "") .. (value or "") .. (event and event.id or ""),
         kept = kept,
         time_ms = time_ms,

@@ -88,6 +88,7 @@ function Version:run(record, now_ms)
   self.calls = {}
   self:call(native.deliver)
   for i, verdict in ipairs(native.verdicts(testbed, number)) do
+    record.type = record.type or verdict.type
     local detail = verdict.delay and ("in=%gs"):format(verdict.delay)
     done[i] =
       { result = verdict.kind, target = verdict.group, reason = verdict.reason, detail = detail }

@@ -36,6 +36,7 @@ const struct job *job_holder(const struct job *job)
 static struct retry_action job_decide_retry(struct job *job, struct retry_request request,
                                             double chance)
 {
+    CHECK(job->attempt); /* Only a handler asks for a retry. */
     const struct retry_policy *policy = &job->engine->spec->retry;
     bool in_outage = breaker_spares(&job->engine->breaker);
     struct retry_action action = in_outage

@@ -6,8 +6,9 @@
 #include <time.h>
 
 #include "base/memory.h"
+#include "base/units.h"
 
-enum { LOOP_TURN_MS = 4, NS_PER_MS = 1000000 };
+enum { LOOP_TURN_MS = 4 };
 
 struct loop {
     uv_loop_t uv;

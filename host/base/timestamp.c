@@ -4,12 +4,12 @@
 #include <time.h>
 
 #include "base/text.h"
+#include "base/units.h"
 
 #define SECONDS_MIN INT64_C(-62135596800) /* 0001-01-01T00:00:00Z */
 #define SECONDS_MAX INT64_C(253402300799) /* 9999-12-31T23:59:59Z */
 
 enum {
-    NS_PER_MS = 1000 * 1000,
     NS_PER_SECOND = 1000 * 1000 * 1000,
     MS_PER_SECOND = 1000,
     SECONDS_PER_DAY = 24 * 60 * 60,

@@ -7,7 +7,6 @@
 
 #include "base/text.h"
 
-#define NS_PER_MS INT64_C(1000000)
 #define NS_PER_SECOND (1000 * NS_PER_MS)
 
 enum { SHOWN_BYTES_MAX = 64 };

@@ -6,6 +6,8 @@
 #include "base/error.h"
 #include "base/slice.h"
 
+#define NS_PER_MS INT64_C(1000000)
+
 /* A century: far enough for any use, and near enough that sums of durations cannot overflow. */
 #define DURATION_MS_MAX (INT64_C(36525) * 24 * 60 * 60 * 1000)
 

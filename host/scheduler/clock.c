@@ -2,9 +2,9 @@
 #include "scheduler/clock.h"
 
 #include "base/log.h"
+#include "base/units.h"
 
 enum {
-    NS_PER_MS = 1000000,
     SAMPLE_NS_MAX = NS_PER_MS,
     STEP_NS_MIN = 2 * SAMPLE_NS_MAX, /* Less could be the error of two samples. */
     LOGGED_STEP_MS_MIN = 250,

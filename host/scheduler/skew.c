@@ -4,8 +4,9 @@
 #include "scheduler/skew.h"
 
 #include "base/log.h"
+#include "base/units.h"
 
-enum { NS_PER_MS = 1000000, TOLERATED_MS = 1000, WARN_EVERY_MS = 10 * 60 * 1000 };
+enum { TOLERATED_MS = 1000, WARN_EVERY_MS = 10 * 60 * 1000 };
 
 static const struct metric_spec ahead_metric = {
     .name = "neap_clock_ahead_seconds",

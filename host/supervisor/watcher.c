@@ -3,6 +3,7 @@
 #include "supervisor/watcher.h"
 
 #include "base/memory.h"
+#include "base/units.h"
 #include "supervisor/file_events.h"
 
 enum {
@@ -24,7 +25,6 @@ enum {
     LOOK_REST_FACTOR = 50,
     READ_REST_FACTOR = 200,
 
-    NS_PER_MS = 1000000,
 };
 
 struct watcher {

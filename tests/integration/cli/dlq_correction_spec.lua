@@ -75,6 +75,25 @@ describe("a dead letter", function()
     end
   end)
 
+  it("that has no id is chosen by its partition and offset", function()
+    local app, host = start()
+    local value = '{"specversion":"1.0","type":"t","source":"s","data":{"cents":1}}'
+    local headers = { { "content-type", "application/cloudevents+json" } }
+    kafka.produce(app.topic, { { value = value, headers = headers } })
+    app:wait_dead_letters(1)
+    local row = app:command("dlq", "list", app.dead_letter_topic, "--json"):reports()[1]
+    local place = ("%d/%d"):format(row.partition, row.offset)
+    local shown = app:command("dlq", "show", app.dead_letter_topic, "--letter", place)
+    assert.equal(value, shown.output)
+    assert.matches("gave up on this record", shown.errors)
+    local mended = file((value:gsub("{", '{"id":"mended",', 1)))
+    app:succeed("dlq", "replay", app.dead_letter_topic, "--letter", place, "--file", mended)
+    assert.matches("replayed 0 dead letters", app:succeed("dlq", "replay", app.dead_letter_topic))
+    local wrong = app:command("dlq", "show", app.dead_letter_topic, "--letter", "7")
+    assert.matches("--letter must be a partition and an offset", wrong.errors, 1, true)
+    host:wait_report { id = "mended" }
+  end)
+
   it("of a plain record is corrected too, and only if its id leaves no doubt", function()
     local app, host = start('format = "json_object", id_from = "$.id", type_from = "$.type"')
     kafka.produce(app.topic, {
@@ -84,6 +103,11 @@ describe("a dead letter", function()
     app:wait_dead_letters(2)
     local unsure = app:command("dlq", "show", app.dead_letter_topic, "--id", "7")
     assert.matches("2 events have that id", unsure.errors)
+    local second = app:command("dlq", "list", app.dead_letter_topic, "--type", "b", "--json")
+    local place = ("%d/%d"):format(second:reports()[1].partition, second:reports()[1].offset)
+    assert.matches("--letter " .. place, unsure.errors, 1, true)
+    local placed = app:command("dlq", "show", app.dead_letter_topic, "--letter", place)
+    assert.equal('{"id":"7","type":"b","cents":-2}', placed.output)
     local row = app
       :command("dlq", "show", app.dead_letter_topic, "--id", "7", "--type", "b", "--json")
       :reports()[1]

@@ -73,7 +73,7 @@ local function filter_of(topic, group)
       end)
   end
   local filter = { group = field("group"), type = field("type"), id = field("id") }
-  filter.since = tonumber(field("since") or "")
+  filter.letter, filter.since = field("letter"), tonumber(field("since") or "")
   return group_for(topic, filter) == group and filter or nil
 end
 

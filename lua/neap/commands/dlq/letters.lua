@@ -4,6 +4,7 @@ local check = require "neap.check"
 local errors = require "neap.errors"
 local input = require "neap.commands.input"
 local offsets = require "neap.commands.offsets"
+local value = require "neap.value"
 
 local M = {}
 
@@ -40,8 +41,8 @@ function M.read(record)
   ---@param name string
   ---@return string?
   local function text(name)
-    local value = record.headers[name:gsub("^pp%-", "protoutil-pubsub-")]
-    return type(value) == "string" and value or nil
+    local header = record.headers[name:gsub("^pp%-", "protoutil-pubsub-")]
+    return type(header) == "string" and header or nil
   end
 
   ---@param name string
@@ -86,6 +87,7 @@ end
 ---@field group string?
 ---@field type string?
 ---@field id string?
+---@field letter string? As `place` gives it.
 ---@field since integer? Unix milliseconds.
 
 ---@param option string
@@ -99,6 +101,24 @@ local function read_text(option, text)
   return text
 end
 
+---@param letter { partition: integer, offset: neap.Offset }
+---@return string
+function M.place(letter)
+  return letter.partition .. "/" .. value.str(letter.offset)
+end
+
+---@param text string
+---@return string
+local function read_place(text)
+  local partition, digits = read_text("--letter", text):match("^(%d+)/(.+)$")
+  local offset = offsets.read(digits)
+  if not offset then
+    local message = "--letter must be a partition and an offset, such as 0/17; got %s"
+    errors.raise(message, errors.show(text))
+  end
+  return M.place { partition = tonumber(partition), offset = offset }
+end
+
 ---@param arguments table<string, string>
 ---@return neap.LetterFilter
 function M.filter(arguments)
@@ -106,6 +126,7 @@ function M.filter(arguments)
     group = arguments.group and read_text("--group", arguments.group),
     type = arguments.type and read_text("--type", arguments.type),
     id = arguments.id and read_text("--id", arguments.id),
+    letter = arguments.letter and read_place(arguments.letter),
     since = arguments.since and input.past_time("--since", arguments.since),
   }
 end
@@ -117,6 +138,7 @@ function M.matches(filter, letter)
   return (not filter.group or filter.group == letter.group)
     and (not filter.type or filter.type == letter.type)
     and (not filter.id or filter.id == letter.id)
+    and (not filter.letter or filter.letter == M.place(letter))
     and (not filter.since or filter.since <= (letter.time_ms or -math.huge))
 end
 

@@ -60,7 +60,8 @@ function M.find(extent, filter, is_wanted)
       local name = ("%s of %s"):format(value.str(letter.type), value.str(letter.group))
       local source = record.event and record.event.source or ""
       if not events_seen[name .. source] then
-        events_seen[name .. source], names[#names + 1] = true, name
+        events_seen[name .. source] = true
+        names[#names + 1] = ("%s at --letter %s"):format(name, letters.place(letter))
       end
       if not newest or (letter.time_ms or 0) >= (newest.time_ms or 0) then
         newest = complete(letter, record)
@@ -68,7 +69,7 @@ function M.find(extent, filter, is_wanted)
     end,
   }
   if #names > 1 then
-    local problem = "%d events have that id (%s); choose one with --group, --type or --since"
+    local problem = "%d events have that id (%s); choose one with --letter, --group or --type"
     commands.fail(output.safe(problem:format(#names, table.concat(names, ", ", 1, 2))))
   elseif newest and newest.omitted_digest then
     local problem = "that letter was too large to hold its record; see neap tail %s --partition %s "

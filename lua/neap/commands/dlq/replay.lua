@@ -107,7 +107,7 @@ function Replay:choose_corrected(extent, arguments)
     return arguments.again ~= nil or not self.history:has(found)
   end)
   if not letter then
-    local problem = "%s has no dead letter with that id that is yet to be replayed; "
+    local problem = "%s has no such dead letter that is yet to be replayed; "
       .. "--again includes those that were"
     return commands.fail(problem:format(extent.topic))
   end
@@ -160,8 +160,8 @@ return function(arguments)
   local filter = letters.filter(arguments)
   if arguments.to and check.topic("--to", arguments.to) == topic then
     errors.raise("--to is the dead-letter topic itself; name a topic that handlers read")
-  elseif arguments.file and not arguments.id then
-    errors.raise("--file corrects one event; say which with --id ID")
+  elseif arguments.file and not (arguments.id or arguments.letter) then
+    errors.raise("--file corrects one event; say which with --id ID or --letter PARTITION/OFFSET")
   end
   local extent, reason = cluster.extent(topic)
   if not extent then

@@ -29,8 +29,11 @@ end
 ---@type neap.Command
 return function(arguments)
   local topic = check.topic("the topic", arguments.topic)
-  if not arguments.id then
-    errors.raise("dlq show needs --id ID; neap dlq list %s has the ids", topic)
+  if not (arguments.id or arguments.letter) then
+    errors.raise(
+      "dlq show needs --id ID or --letter PARTITION/OFFSET, from neap dlq list %s",
+      topic
+    )
   end
   local extent, reason = cluster.extent(topic)
   local letter = extent and payloads.find(extent, letters.filter(arguments))
@@ -48,7 +51,7 @@ return function(arguments)
     output.safe(
       ("%s gave up on this %s at %s: %s"):format(
         value.str(letter.group),
-        value.str(letter.type),
+        letter.type or "record",
         value.str(letter.time),
         value.str(letter.error)
       )

@@ -14,6 +14,10 @@ struct job *job_new(struct engine *engine, struct partition_state *owner,
     struct job *job = freelist_alloc(sizeof *job + record_size(record));
     record_copy(&job->received.record, record, (char *)(job + 1));
     failure_read_history(&job->received, is_retry);
+    if (engine_is_trying(engine)) {
+        const struct outcome_observer *observer = engine->runtime->observer;
+        observer->find_origin(observer->data, record, &job->received.origin);
+    }
 
     /* Field by field, because clearing the whole struct shows in a profile. */
     job->engine = engine;

@@ -39,11 +39,16 @@ static inline bool outcome_is_failure(const struct outcome *outcome)
            outcome->retry.delay_ms == RETRY_DELAY_BACKOFF;
 }
 
+struct origin;
+
 /* Sees each outcome before it is acted on. It must call nothing back. `type` is null if the record
  * cannot be read. */
 struct outcome_observer {
     void (*on_outcome)(void *data, const char *group, const struct record *record,
                        struct slice type, const struct outcome *outcome);
     void *data;
+
+    /* These are for `neap try`, whose records are copies. */
+    void (*find_origin)(void *data, const struct record *copy, struct origin *origin);
     bool ends_retries; /* An event that would be retried is dropped. */
 };

@@ -19,6 +19,8 @@ enum { DELIVERY_DAYS_MAX = 7, CLOSING_TURNS_PER_SECOND = 10000 };
 /* A record that the spec has put, with each group's verdict on it. */
 struct put_record {
     const struct record *record;
+    int32_t partition; /* Where its original is, under `neap try`. */
+    struct position offset;
     struct verdict *verdicts;
     size_t verdict_count;
 };
@@ -76,6 +78,15 @@ static void testbed_on_outcome(void *data, const char *group, const struct recor
     buffer_append(&verdict->reason, outcome->reason);
 }
 
+static void testbed_find_origin(void *data, const struct record *copy, struct origin *origin)
+{
+    const struct put_record *put = testbed_find(data, copy);
+    if (put) {
+        origin->partition = put->partition;
+        origin->offset = put->offset;
+    }
+}
+
 static void testbed_forget_deliveries(struct testbed *testbed)
 {
     for (; testbed->delivery_count > 0; testbed->delivery_count--) {
@@ -126,8 +137,8 @@ struct testbed *testbed_new(const struct settings *settings, const struct script
 {
     struct testbed *testbed = memory_zeroed(1, sizeof *testbed);
     struct loop *loop = loop_new_virtual(wall_ms);
-    testbed->observer =
-        (struct outcome_observer){testbed_on_outcome, testbed, settings->is_offline};
+    testbed->observer = (struct outcome_observer){testbed_on_outcome, testbed, testbed_find_origin,
+                                                  settings->is_offline};
     testbed->scripts = scripts;
     testbed->runtime = (struct runtime){
         .loop = loop,
@@ -205,6 +216,12 @@ bool testbed_put(struct testbed *testbed, const struct record *record, size_t *n
                     record->topic);
     }
     const struct record *landed = memory_transport_append(transport, record, err);
+    if (landed == NULL && testbed->runtime.settings->is_offline) {
+        /* The scripts have declared fewer partitions than the real topic has. */
+        struct record anywhere = *record;
+        anywhere.partition = PARTITION_ANY;
+        landed = memory_transport_append(transport, &anywhere, err);
+    }
     if (landed == NULL) {
         return false;
     }
@@ -213,7 +230,8 @@ bool testbed_put(struct testbed *testbed, const struct record *record, size_t *n
         testbed->deliveries =
             memory_resize(testbed->deliveries, (2 * *number + 1) * sizeof(struct put_record));
     }
-    testbed->deliveries[*number] = (struct put_record){.record = landed};
+    testbed->deliveries[*number] = (struct put_record){
+        .record = landed, .partition = record->partition, .offset = record->offset};
     return true;
 }
 

@@ -300,7 +300,6 @@ static int testing_keep(lua_State *L)
     return 2;
 }
 
-/* The scripts may have declared fewer partitions than the real topic has. */
 static int testing_put_kept(lua_State *L)
 {
     struct testbed *testbed = testing_check(L, 1);
@@ -308,9 +307,7 @@ static int testing_put_kept(lua_State *L)
     record.topic = luaL_checkstring(L, 3);
     struct error err;
     size_t number = 0;
-    bool ok = testbed_put(testbed, &record, &number, &err);
-    record.partition = PARTITION_ANY;
-    if (!ok && !testbed_put(testbed, &record, &number, &err)) {
+    if (!testbed_put(testbed, &record, &number, &err)) {
         return vm_fail(L, &err);
     }
     lua_pushinteger(L, (lua_Integer)number);

@@ -105,6 +105,19 @@ describe("neap try", function()
     )
   end)
 
+  it("gives scripts each record's own position", function()
+    local other = App.new { partitions = 2 }
+    other:send { { id = "1", partition = 1 }, { id = "2", partition = 1 } }
+    kafka.delete_records(other.topic, 1, 1)
+    local scripts = other:folder [[
+      neap.topic { name = $topic, partitions = 1 }
+      neap.subscribe { group = $group, topics = { $topic } }:on("*", function(_, ctx)
+        ctx:emit("out", { type = ctx.partition .. "/" .. ctx.offset })
+      end)
+    ]]
+    assert.same({ "test ack - 1", "test emit 1/1 1" }, (tally(scripts)))
+  end)
+
   it("answers calls from a file of stubs, and takes only so many records", function()
     local stubs =
       scratch.folder { ["stubs.lua"] = 'return { http = function() return { body = "7" } end }' }

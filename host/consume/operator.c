@@ -135,7 +135,8 @@ static char *link_carry_out(struct operator_link *link, yyjson_val *command, boo
         return memory_strdup(REPLY_BUSY);
     }
     int64_t count = command_is(command, "retry") ? hurry_retries(link->engine) : 0;
-    return memory_printf("\"done\":true,\"events\":%" PRId64, count);
+    return memory_printf("\"done\":true,\"events\":%" PRId64 ",\"probing\":%s", count,
+                         link->engine->breaker.is_open ? "true" : "false");
 }
 
 static bool link_must_leave(const struct operator_link *link)

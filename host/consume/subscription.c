@@ -7,6 +7,7 @@
 #include "consume/operator.h"
 #include "consume/status.h"
 #include "consume/subscription_consumer.h"
+#include "engine/committer.h"
 #include "engine/keyspace.h"
 
 /* How often one that is starting on another cluster sees whether that can be reached. */
@@ -253,7 +254,15 @@ bool subscription_update(struct subscription *subscription, struct subscription_
     if (subscription->must_stop || !subscription_spec_reads_the_same(&subscription->spec, spec)) {
         return false;
     }
-    if (probation_begin(&subscription->engine, probation) || spec->engine.breaker_after == 0) {
+    if (committer_has_refused_emit(&subscription->engine)) {
+        LOG(LOG_WARN,
+            "events that have emitted to a missing or forbidden topic will be handled again, since "
+            "the reloaded scripts may name another",
+            log_text("group", subscription->spec.group));
+        return false;
+    }
+    probation_begin(&subscription->engine, probation);
+    if (spec->engine.breaker_after == 0) {
         breaker_reset(&subscription->engine);
     }
     breaker_probe_now(&subscription->engine); /* These scripts may be the cure. */

@@ -93,6 +93,7 @@ static void committer_on_refused(struct job *job, enum effect_kind kind, const s
             job_log(job, LOG_ERROR, "the commit is held until a dead letter is accepted",
                     job->refusal);
         }
+        timer_stop(&job->timer);
         timer_init(&job->timer, job->timer.loop, committer_on_pause_over, job);
         timer_start(&job->timer, COMMITTER_REFUSED_PAUSE_MS);
     } else {
@@ -228,4 +229,57 @@ const char *committer_blocked_reason(const struct job *job)
         reason = effects_blocked_reason(&job->shared->effects);
     }
     return reason ? reason : job->refusal;
+}
+
+static bool effects_have_refused_emit(const struct list *effects)
+{
+    LIST_EACH (link, effects) {
+        if (effect_of(link)->kind == EFFECT_EMIT && write_is_refused(effect_of(link)->write)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+bool committer_has_refused_emit(const struct engine *engine)
+{
+    if (engine->transaction) {
+        return transaction_has_refused_emit(engine->transaction);
+    }
+    LIST_EACH (link, &engine->partitions) {
+        const struct shared_effects *seen = NULL;
+        LIST_EACH (open, &CONTAINER_OF(link, struct partition_state, link)->window.open) {
+            const struct job *job = CONTAINER_OF(open, struct job, entry.link);
+            if (effects_have_refused_emit(&job->effects) ||
+                (job->shared && job->shared != seen &&
+                 effects_have_refused_emit(&job->shared->effects))) {
+                return true;
+            }
+            seen = job->shared;
+        }
+    }
+    return false;
+}
+
+static void committer_on_skipped(void *data)
+{
+    struct job *job = data;
+    if (job->state != JOB_ACKED || committer_blocked_reason(job) == NULL) {
+        return;
+    }
+    if (job->engine->transaction) {
+        transaction_roll_back(job->engine->transaction); /* It is skipped when it is read again. */
+        return;
+    }
+    job_set_reason(job, SLICE(SKIP_REASON));
+    job->cause = CAUSE_SKIPPED;
+    committer_dead_letter(job, EFFECT_DEAD_LETTER);
+}
+
+void committer_skip(struct job *job)
+{
+    CHECK(job->state == JOB_ACKED);
+    timer_stop(&job->timer);
+    timer_init(&job->timer, job->timer.loop, committer_on_skipped, job);
+    timer_soon(&job->timer);
 }

@@ -12,5 +12,12 @@ void committer_commit(struct job *const *jobs, size_t count, struct list *effect
 /* Why the job's effects are not getting through, or NULL. */
 const char *committer_blocked_reason(const struct job *job);
 
+/* Whether an emit waits for a topic that is missing or forbidden. It visits every job. */
+bool committer_has_refused_emit(const struct engine *engine);
+
+/* For a job that an operator has skipped: gives up the effects of its ack, if they are not getting
+ * through. Jobs may be settled later, but none in this call. */
+void committer_skip(struct job *job);
+
 /* For effects that belong to no job, and may fail. Each is in `owner` until it has ended. */
 void committer_send_unawaited(struct list *effects, struct list *owner);

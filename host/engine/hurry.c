@@ -1,6 +1,7 @@
 /* Visits every job, and leaves the state log's queues to their keyspaces. */
 #include "engine/hurry.h"
 
+#include "engine/committer.h"
 #include "engine/screening.h"
 #include "engine/waiting.h"
 
@@ -20,6 +21,8 @@ static bool job_hurry_if_skipped(struct job *job)
     }
     if (job->state == JOB_RUNNING) {
         job->abandon(job);
+    } else if (job->state == JOB_ACKED) {
+        committer_skip(job);
     }
     waiting_bring_forward(job);
     return job_end_back_off(job);

@@ -5,6 +5,7 @@
 
 #include "base/memory.h"
 #include "base/recent_errors.h"
+#include "base/units.h"
 #include "engine/attempt.h"
 #include "engine/routes.h"
 #include "engine/waiting.h"
@@ -46,20 +47,28 @@ static void streak_extend(struct failure_streak *streak, const struct job *job)
 }
 
 /* A few failures may be chance, or bad records. They excuse only failures like their own. */
-static bool streak_is_outage(struct failure_streak streak, const struct probation *probation,
+static bool streak_has_cause(struct failure_streak streak, const struct probation *probation,
                              const char *reason)
 {
-    return streak.count >= OUTAGE_FAILURES ||
-           (streak.count > 0 && imaxabs(streak.began_ms - probation->began_ms) > OUTAGE_MS &&
-            probation->began_ms - streak.last_ms < OUTAGE_OVER_MS &&
-            streak.cause == cause_of(reason));
+    return streak.count > 0 && streak.cause == cause_of(reason) &&
+           (streak.count >= OUTAGE_FAILURES ||
+            (imaxabs(streak.began_ms - probation->began_ms) > OUTAGE_MS &&
+             probation->began_ms - streak.last_ms < OUTAGE_OVER_MS));
 }
 
 static bool probation_excuses(const struct probation *probation, const struct type_history *history,
                               const char *reason)
 {
-    return streak_is_outage(history->streak, probation, reason) ||
-           streak_is_outage(probation->predecessor.streak, probation, reason);
+    const struct predecessor *predecessor = &probation->predecessor;
+    return history->inherited.count >= OUTAGE_FAILURES ||
+           (predecessor->had_open_breaker && predecessor->streak.count >= OUTAGE_FAILURES) ||
+           streak_has_cause(history->inherited, probation, reason) ||
+           streak_has_cause(predecessor->streak, probation, reason);
+}
+
+static bool history_is_suspect(const struct type_history *history)
+{
+    return history->failure_count > history->ack_count;
 }
 
 /* ---- Verdicts ---- */
@@ -83,7 +92,7 @@ static bool history_has_regressed(const struct type_history *history, const stru
 {
     int64_t now_ms = loop_now_ms(engine->runtime->loop);
     uint64_t failures = history->failure_count;
-    if (failures <= history->ack_count ||
+    if (!history_is_suspect(history) ||
         probation_excuses(&engine->probation, history, history->reason)) {
         return false;
     }
@@ -108,6 +117,20 @@ static void probation_judge(struct engine *engine, const struct type_metrics *ty
     }
 }
 
+/* A handler that hangs shows it only when it times out. */
+static bool probation_awaits_handler(const struct engine *engine)
+{
+    LIST_EACH (link, &engine->partitions) {
+        LIST_EACH (open, &CONTAINER_OF(link, struct partition_state, link)->window.open) {
+            const struct attempt *attempt = CONTAINER_OF(open, struct job, entry.link)->attempt;
+            if (attempt && attempt->began_ns / NS_PER_MS < engine->probation.ends_ms) {
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
 static void probation_on_review(void *data)
 {
     struct engine *engine = data;
@@ -121,7 +144,8 @@ static void probation_on_review(void *data)
     for (struct table_node *node = NULL; (node = table_next(types, node));) {
         probation_judge(engine, type_of(node));
     }
-    if (!probation->has_regressed && loop_now_ms(engine->runtime->loop) >= probation->ends_ms) {
+    if (!probation->has_regressed && loop_now_ms(engine->runtime->loop) >= probation->ends_ms &&
+        !probation_awaits_handler(engine)) {
         probation_end(engine);
     }
 }
@@ -146,11 +170,13 @@ static void probation_note_traffic(struct probation *probation)
 void probation_on_ack(const struct job *job)
 {
     struct type_history *history = &job->type->history;
-    history->streak.count = job->engine->probation.predecessor.streak.count = 0;
-    history->was_unrouted = false;
+    struct probation *probation = &job->engine->probation;
+    history->streak.count = history->inherited.count = 0;
+    probation->streak.count = probation->predecessor.streak.count = 0;
+    history->was_unrouted = history->was_suspect = false;
     if (job_is_on_probation(job)) {
         history->ack_count++;
-        probation_note_traffic(&job->engine->probation);
+        probation_note_traffic(probation);
     } else {
         history->was_acked = true;
     }
@@ -182,8 +208,9 @@ static bool predecessor_had_route(const struct probation *probation, const struc
 static void history_add_failure(struct type_history *history, const struct job *job)
 {
     history->is_blocking = history->is_blocking || waiting_has_follower(job);
-    /* Restored scripts may meet only the events that their successors have failed. */
-    if (!job->is_new && job->engine->probation.kind != PROBATION_RESTORED) {
+    /* These scripts may meet only the events that others on probation have failed. */
+    if (!job->is_new && !history->was_suspect &&
+        job->engine->probation.kind != PROBATION_RESTORED) {
         return;
     }
     if (history->failure_count++ == history->ack_count) {
@@ -193,33 +220,36 @@ static void history_add_failure(struct type_history *history, const struct job *
     history->reason = memory_strdup(job->reason ? job->reason : NO_REASON);
 }
 
-bool probation_on_failure(const struct job *job, const struct outcome *outcome)
+static bool probation_reads_otherwise(const struct engine *engine)
 {
-    struct engine *engine = job->engine;
-    struct probation *probation = &engine->probation;
+    const struct reading *was = &engine->probation.predecessor.reading;
+    const struct reading *is = &engine->spec->reading;
+    return was->codec && (was->codec != is->codec ||
+                          !slice_equal(slice_of(was->type_from), slice_of(is->type_from)));
+}
+
+static void probation_fail_for_route(const struct job *job)
+{
+    struct error finding;
+    error_set(&finding, ERROR_INVALID,
+              probation_reads_otherwise(job->engine)
+                  ? "%s has another format or type_from, and so has %s"
+                  : "%s has %s, which it had before; to stop handling a type, give it a route that "
+                    "acks or rejects",
+              job->engine->group, job->reason);
+    probation_fail(job->engine, &finding);
+}
+
+/* For a failure of the scripts on probation. */
+static bool probation_spares(const struct job *job, bool is_unrouted)
+{
+    struct probation *probation = &job->engine->probation;
     struct type_history *history = &job->type->history;
-    bool is_unrouted = outcome->cause == CAUSE_NO_ROUTE;
-    if (!is_unrouted && outcome->cause != CAUSE_BAD_RESULT && !outcome_is_failure(outcome)) {
-        return false;
-    }
-    if (!job_is_on_probation(job)) {
-        history->was_unrouted = is_unrouted;
-        if (!is_unrouted) {
-            streak_extend(&history->streak, job);
-            streak_extend(&probation->predecessor.streak, job);
-        }
-        return false;
-    }
     if (probation->has_regressed || !predecessor_had_route(probation, job)) {
         return probation->has_regressed;
     }
     if (is_unrouted) {
-        struct error finding;
-        error_set(&finding, ERROR_INVALID,
-                  "%s has %s, which it had before; to stop handling a type, give it a route that "
-                  "acks or rejects",
-                  engine->group, job->reason);
-        probation_fail(engine, &finding);
+        probation_fail_for_route(job);
         return true;
     }
     if (probation_excuses(probation, history, job->reason)) {
@@ -227,8 +257,35 @@ bool probation_on_failure(const struct job *job, const struct outcome *outcome)
     }
     probation_note_traffic(probation);
     history_add_failure(history, job);
-    probation_judge(engine, job->type);
-    return history->ack_count == 0 || history->failure_count > history->ack_count;
+    probation_judge(job->engine, job->type);
+    return history->ack_count == 0 || history_is_suspect(history);
+}
+
+bool probation_on_failure(const struct job *job, const struct outcome *outcome)
+{
+    struct probation *probation = &job->engine->probation;
+    struct type_history *history = &job->type->history;
+    bool is_unrouted = outcome->cause == CAUSE_NO_ROUTE;
+    if (!is_unrouted && outcome->cause != CAUSE_BAD_RESULT && !outcome_is_failure(outcome)) {
+        return false;
+    }
+    bool is_judged = job_is_on_probation(job);
+    if (job->attempt->reload_count < probation->undone_count ||
+        (is_judged && probation_spares(job, is_unrouted))) {
+        return true;
+    }
+    if (!is_judged) {
+        history->was_unrouted = is_unrouted;
+    }
+    if (!is_unrouted) {
+        streak_extend(&history->streak, job);
+        streak_extend(&probation->streak, job);
+    }
+    if (!is_unrouted && !is_judged) {
+        streak_extend(&history->inherited, job);
+        streak_extend(&probation->predecessor.streak, job);
+    }
+    return false;
 }
 
 bool probation_on_unreadable(const struct job *job)
@@ -250,6 +307,7 @@ bool probation_on_unreadable(const struct job *job)
 void predecessor_free(struct predecessor *predecessor)
 {
     properties_free(&predecessor->routes);
+    buffer_free(&predecessor->types);
     free(predecessor->reading.type_from);
 }
 
@@ -261,21 +319,53 @@ static void predecessor_set_reading(struct predecessor *predecessor, const struc
 
 static void probation_start(struct probation *probation, enum probation_kind kind)
 {
-    probation->kind = kind;
-    probation->has_regressed = false;
     probation->reload_count++;
+    if (probation->has_regressed || kind >= PROBATION_RESTORED) {
+        probation->undone_count = probation->reload_count;
+    }
+    probation->kind = probation_kind_judges(kind) ? kind : PROBATION_NONE;
+    probation->has_regressed = false;
     probation->began_ms = loop_now_ms(probation->review.loop);
     probation->ends_ms = 0;
     timer_stop(&probation->review);
-    if (kind != PROBATION_NONE) {
+    if (probation->kind != PROBATION_NONE) {
         timer_start(&probation->review, IDLE_MS_MAX);
     }
+}
+
+/* An item of a predecessor's `types`. */
+struct failing_type {
+    struct failure_streak streak;
+    bool was_suspect;
+    size_t name_bytes;
+    char name[METRIC_LABEL_BYTES_MAX];
+};
+
+/* What scripts under suspicion have failed is no sign of an outage. */
+static void probation_bequeath_failures(const struct engine *engine, struct predecessor *heir)
+{
+    const struct probation *probation = &engine->probation;
+    bool has_suspect = probation->has_regressed;
+    for (struct table_node *node = NULL; (node = table_next(&engine->metrics.types, node));) {
+        const struct type_history *history = &type_of(node)->history;
+        bool is_suspect = probation->kind != PROBATION_NONE &&
+                          (history_is_suspect(history) || history->was_suspect);
+        struct failing_type type = {is_suspect ? history->inherited : history->streak, is_suspect,
+                                    node->key.size, ""};
+        if (is_suspect || type.streak.count > 0) {
+            slice_copy(node->key, &(char *){type.name});
+            buffer_append(&heir->types, (struct slice){(const char *)&type, sizeof type});
+        }
+        has_suspect = has_suspect || is_suspect;
+    }
+    heir->streak = has_suspect ? probation->predecessor.streak : probation->streak;
+    heir->had_open_breaker = engine->breaker.is_open;
 }
 
 void probation_bequeath(const struct engine *engine, struct predecessor *heir)
 {
     const struct probation *probation = &engine->probation;
-    heir->streak = probation->predecessor.streak;
+    probation_bequeath_failures(engine, heir);
     bool has_worked =
         probation->kind == PROBATION_NONE || (probation->ends_ms != 0 && !probation->has_regressed);
     predecessor_set_reading(heir,
@@ -291,32 +381,42 @@ void probation_bequeath(const struct engine *engine, struct predecessor *heir)
 void probation_inherit(struct engine *engine, enum probation_kind kind,
                        struct predecessor *predecessor)
 {
-    predecessor_free(&engine->probation.predecessor);
-    engine->probation.predecessor = *predecessor;
+    struct probation *probation = &engine->probation;
+    predecessor_free(&probation->predecessor);
+    probation->predecessor = *predecessor;
+    probation->streak = predecessor->streak;
+    const struct failing_type *types = (const void *)predecessor->types.data;
+    for (size_t i = 0; i < predecessor->types.size / sizeof *types; i++) {
+        struct slice name = {types[i].name, types[i].name_bytes};
+        struct type_history *history = &engine_metrics_type(&engine->metrics, name)->history;
+        history->streak = history->inherited = types[i].streak;
+        history->was_suspect = types[i].was_suspect;
+    }
     *predecessor = (struct predecessor){0};
-    probation_start(&engine->probation, kind);
+    probation_start(probation, kind);
 }
 
-bool probation_begin(struct engine *engine, enum probation_kind kind)
+void probation_begin(struct engine *engine, enum probation_kind kind)
 {
-    bool has_regressed = engine->probation.has_regressed;
-    const struct table *types = &engine->metrics.types;
-    for (struct table_node *node = NULL; (node = table_next(types, node));) {
-        struct type_history *history = &type_of(node)->history;
-        history->was_acked = history->was_acked || (history->ack_count > 0 && !has_regressed);
-        history->ack_count = history->failure_count = 0;
-        history->is_blocking = false;
-    }
+    const struct probation *probation = &engine->probation;
     struct predecessor predecessor = {0};
-    if (kind == PROBATION_RESTORED) { /* The scripts that are given up are no measure. */
-        predecessor.streak = engine->probation.predecessor.streak;
-        predecessor_set_reading(&predecessor, &engine->probation.predecessor.reading);
-        properties_set_all(&predecessor.routes, &engine->probation.predecessor.routes);
+    if (kind >= PROBATION_RESTORED) { /* The scripts that are given up are no measure. */
+        probation_bequeath_failures(engine, &predecessor);
+        predecessor_set_reading(&predecessor, &probation->predecessor.reading);
+        properties_set_all(&predecessor.routes, &probation->predecessor.routes);
     } else {
         probation_bequeath(engine, &predecessor);
     }
+    for (struct table_node *node = NULL; (node = table_next(&engine->metrics.types, node));) {
+        struct type_history *history = &type_of(node)->history;
+        *history = (struct type_history){
+            .was_acked =
+                history->was_acked || (history->ack_count > 0 && !probation->has_regressed),
+            .was_unrouted = history->was_unrouted,
+            .reason = history->reason,
+        };
+    }
     probation_inherit(engine, kind, &predecessor);
-    return has_regressed;
 }
 
 void probation_init(struct engine *engine)

@@ -13,7 +13,7 @@
 struct engine;
 struct job;
 
-/* New events that have failed since the last ack, under scripts that are not on probation. */
+/* New events that have failed since the last ack, and that probation has not spared. */
 struct failure_streak {
     int64_t count;
     int64_t began_ms;
@@ -24,6 +24,8 @@ struct failure_streak {
 /* What is known of one event type. */
 struct type_history {
     struct failure_streak streak;
+    struct failure_streak inherited; /* The part that the scripts on probation did not cause. */
+    bool was_suspect; /* Their predecessor had spared events, which may be waiting. */
     bool was_acked;
     bool was_unrouted;
 
@@ -39,7 +41,9 @@ struct type_history {
 struct predecessor {
     struct properties routes;
     struct reading reading; /* With no `id_from`. Its codec is NULL if there was no predecessor. */
-    struct failure_streak streak;
+    struct failure_streak streak; /* Of all types. */
+    bool had_open_breaker;
+    struct buffer types; /* What is known of those that were failing. */
 };
 
 void predecessor_free(struct predecessor *predecessor);
@@ -47,10 +51,12 @@ void predecessor_free(struct predecessor *predecessor);
 struct probation {
     enum probation_kind kind; /* PROBATION_NONE once it is over. */
     uint64_t reload_count;    /* An attempt that began under a lower one is a predecessor's. */
+    uint64_t undone_count;    /* One that began under a lower one may be of scripts that failed. */
     bool has_regressed;
 
     /* The rest is private. */
     struct predecessor predecessor; /* With the routes of each since the last that was proven. */
+    struct failure_streak streak;   /* Of all types. */
     int64_t began_ms;
     int64_t ends_ms; /* 0 until there is traffic. */
     struct timer review;
@@ -60,9 +66,8 @@ void probation_init(struct engine *engine);
 
 void probation_free(struct probation *probation);
 
-/* Call it at each reload, while the engine still has its old spec. Returns true if the scripts
- * that are replaced had regressed. */
-bool probation_begin(struct engine *engine, enum probation_kind kind);
+/* Call it at each reload, while the engine still has its old spec. */
+void probation_begin(struct engine *engine, enum probation_kind kind);
 
 /* For a new engine. Takes the contents of `predecessor`. */
 void probation_inherit(struct engine *engine, enum probation_kind kind,

@@ -165,7 +165,7 @@ void job_skip_excluded(struct job *job)
     if (job->exclusion == EXCLUDED_SKIPPED) {
         job_skip(job, &(struct outcome){.disposition = DISPOSITION_DEAD_LETTER,
                                         .cause = CAUSE_SKIPPED,
-                                        .reason = SLICE("an operator skipped it")});
+                                        .reason = SLICE(SKIP_REASON)});
         return;
     }
     if (job->exclusion == EXCLUDED_UNREADABLE && probation_on_unreadable(job)) {

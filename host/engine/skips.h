@@ -4,6 +4,8 @@
 #include "base/loop.h"
 #include "format/failure.h"
 
+#define SKIP_REASON "an operator skipped it"
+
 struct skip {
     char topic[TOPIC_NAME_BYTES_MAX + 1];
     int32_t partition;

@@ -475,6 +475,17 @@ bool transaction_is_ready(const struct transaction *transaction)
     return transaction->is_ready;
 }
 
+bool transaction_has_refused_emit(const struct transaction *transaction)
+{
+    LIST_EACH (link, &transaction->writes) {
+        const struct write *write = CONTAINER_OF(link, struct write, link);
+        if (((const struct effect *)write->data)->kind == EFFECT_EMIT && write_is_refused(write)) {
+            return true;
+        }
+    }
+    return false;
+}
+
 const char *transaction_blocked_reason(const struct transaction *transaction)
 {
     if (!list_is_empty(&transaction->writes)) {

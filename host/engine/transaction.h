@@ -21,6 +21,9 @@ void transaction_close(struct transaction *transaction, void (*closed)(void *dat
 
 bool transaction_is_ready(const struct transaction *transaction);
 
+/* See committer_has_refused_emit(). */
+bool transaction_has_refused_emit(const struct transaction *transaction);
+
 /* Why it cannot commit, or NULL. */
 const char *transaction_blocked_reason(const struct transaction *transaction);
 

@@ -51,6 +51,9 @@ const char *write_blocked_reason(const struct write *write)
 
 bool write_is_refused(const struct write *write)
 {
+    if (write->writer_data) {
+        return write->writer->is_refused && write->writer->is_refused(write->writer);
+    }
     const struct topic_queue *queue = write->queue;
     return queue && transport_outage(queue->transport) == NULL && queue->is_blocked &&
            queue->blocked_reason.code != ERROR_UNAVAILABLE;

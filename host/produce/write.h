@@ -19,6 +19,7 @@ struct writer {
     /* Forgets the write, which the caller then frees. */
     void (*abandon)(struct writer *writer, struct write *write);
     const char *(*blocked_reason)(const struct writer *writer, const struct write *write);
+    bool (*is_refused)(const struct writer *writer); /* See write_is_refused(). May be NULL. */
     bool can_be_bypassed; /* Its writes may as well go through the host's own producer. */
 };
 

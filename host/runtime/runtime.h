@@ -12,8 +12,16 @@
 enum probation_kind {
     PROBATION_NONE,
     PROBATION_RELOADED,
-    PROBATION_RESTORED, /* By a rollback, before their own probation had ended. */
+
+    /* The scripts have come back, by a rollback or because an edit was reverted. */
+    PROBATION_RESTORED, /* Their own probation had not ended. */
+    PROBATION_PROVEN,   /* It had, and so they are not judged again. */
 };
+
+static inline bool probation_kind_judges(enum probation_kind kind)
+{
+    return kind == PROBATION_RELOADED || kind == PROBATION_RESTORED;
+}
 
 struct runtime {
     struct loop *loop;

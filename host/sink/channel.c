@@ -231,6 +231,12 @@ static void channel_abandon(struct writer *writer, struct write *write)
     sink_write_give_up(pending);
 }
 
+static bool channel_writes_are_refused(const struct writer *writer)
+{
+    const struct sink_write *first = channel_first(channel_of(writer));
+    return first && first->is_sent && write_is_refused(first->copy);
+}
+
 static const char *channel_write_blocked_reason(const struct writer *writer,
                                                 const struct write *write)
 {
@@ -354,7 +360,8 @@ struct channel *channel_new(const struct runtime *runtime, const char *name, str
     struct slice label = slice_of(name);
     struct channel *channel = memory_alloc(sizeof *channel);
     *channel = (struct channel){
-        .writer = {channel_send, channel_abandon, channel_write_blocked_reason},
+        .writer = {channel_send, channel_abandon, channel_write_blocked_reason,
+                   channel_writes_are_refused},
         .runtime = runtime,
         .wake = wake,
         .sent = metrics_series(runtime->metrics, &sent_metric, &label),
@@ -441,8 +448,7 @@ const char *channel_blocked_reason(const struct channel *channel)
 bool channel_is_refused(const struct channel *channel)
 {
     const struct connection *connection = channel->connection;
-    const struct sink_write *first = channel_first(channel);
     return channel->refusal.message[0] != '\0' ||
            (connection && (connection->is_refused || connection->breakage)) ||
-           (first && first->is_sent && write_is_refused(first->copy));
+           channel_writes_are_refused(&channel->writer);
 }

@@ -12,8 +12,8 @@
 enum {
     RESTART_DELAY_MIN_MS = 100,
     RESTART_DELAY_MAX_MS = 10000,
-    DEATH_PROBATION_MS = 60000,
-    HEALTHY_LIFE_MS = 30000, /* A worker that lasts this long resets the back-off. */
+    PROBATION_DEATHS_MAX = 2, /* One may be chance. */
+    HEALTHY_LIFE_MS = 30000,  /* A worker that lasts this long resets the back-off. */
 };
 
 static void pool_finish_if_empty(struct pool *pool)
@@ -84,6 +84,7 @@ static void slot_on_message(void *data, enum control_type type, yyjson_val *body
     slot->heard_ms = loop_now_ms(pool->loop);
     if (type == CONTROL_STATUS) {
         slot->has_run = true;
+        slot->owes_probation = false;
         slot_set_status(slot, body);
     } else if (type == CONTROL_METRICS) {
         metrics_apply_changes(pool->metrics, body, slot->index);
@@ -137,36 +138,46 @@ static bool exit_is_clean(const struct child_exit *outcome)
 
 static bool slot_is_on_probation(const struct slot *slot)
 {
-    return slot->reloads_pending > 0 || yyjson_mut_is_true(yyjson_mut_obj_get(
-                                            yyjson_mut_doc_get_root(slot->status), "probation"));
+    return slot->owes_probation || slot->reloads_pending > 0 ||
+           yyjson_mut_is_true(
+               yyjson_mut_obj_get(yyjson_mut_doc_get_root(slot->status), "probation"));
 }
 
 bool pool_is_on_probation(const struct pool *pool)
 {
     for (size_t i = 0; i < pool->count; i++) {
-        if (pool->slots[i].child && slot_is_on_probation(&pool->slots[i])) {
+        if (slot_is_on_probation(&pool->slots[i])) {
             return true;
         }
     }
-    return loop_now_ms(pool->loop) < pool->probation_ends_ms;
+    return false;
 }
 
-/* The scripts are blamed before the event is. */
-static bool pool_rolls_back_for(struct pool *pool, const struct suspect *suspect)
+/* The scripts are blamed before the event is. `suspect` is NULL if no handler was running. */
+static bool slot_rolls_back_for(struct slot *slot, const struct suspect *suspect, const char *cause)
 {
-    if (suspect->verdict == NULL || loop_now_ms(pool->loop) >= pool->probation_ends_ms) {
+    struct pool *pool = slot->pool;
+    struct error finding;
+    if (!slot->owes_probation) {
         return false;
     }
-    struct error finding;
-    error_set(&finding, ERROR_INVALID, "a handler of %s ends its worker: %s", suspect->place.group,
-              suspect->verdict);
+    if (suspect && suspect->verdict) {
+        error_set(&finding, ERROR_INVALID, "a handler of %s ends its worker: %s",
+                  suspect->place.group, suspect->verdict);
+    } else if (suspect == NULL && ++slot->probation_deaths >= PROBATION_DEATHS_MAX) {
+        error_set(&finding, ERROR_INVALID, "a worker keeps ending outside its handlers: it %s",
+                  cause);
+    } else {
+        return false;
+    }
     return pool->callbacks->on_regression(pool->data, pool->scripts->version, finding.message);
 }
 
 static void slot_blame(struct slot *slot, const struct child_exit *outcome)
 {
     const struct suspect *suspect = watchdog_blame(slot->watchdog, outcome, &slot->pool->suspects);
-    if (suspect == NULL || pool_rolls_back_for(slot->pool, suspect)) {
+    if (slot_rolls_back_for(slot, suspect, watchdog_cause(slot->watchdog, outcome)) ||
+        suspect == NULL) {
         return;
     }
     const struct place *place = &suspect->place;
@@ -187,9 +198,9 @@ static void slot_on_exit(void *data, const struct child_exit *outcome)
 {
     struct slot *slot = data;
     struct pool *pool = slot->pool;
-    if (slot_is_on_probation(slot) && pool->scripts->probation != PROBATION_NONE) {
-        pool->probation_ends_ms = loop_now_ms(pool->loop) + DEATH_PROBATION_MS;
-    }
+    slot->owes_probation =
+        slot_is_on_probation(slot) && probation_kind_judges(pool->scripts->probation);
+    slot->reloads_pending = 0;
     recent_errors_adopt(yyjson_mut_obj_get(yyjson_mut_doc_get_root(slot->status), "errors"),
                         slot->index);
     slot->child = NULL;
@@ -250,6 +261,7 @@ static void slot_on_spawn_timer(void *data)
     slot->is_replacement = slot->has_run;
     struct control_start start = {slot->index, *pool->settings, *pool->scripts,
                                   slot->is_replacement, output_id()};
+    start.scripts.probation = slot->owes_probation ? PROBATION_RELOADED : PROBATION_NONE;
     start.settings.state_dir =
         memory_printf("%s/worker-%d", pool->settings->state_dir, slot->index);
     struct error err;
@@ -262,7 +274,6 @@ static void slot_on_spawn_timer(void *data)
     if (slot->child) {
         slot->spawns++;
         slot->refused = false;
-        slot->reloads_pending = 0;
         LOG(LOG_DEBUG, "worker started", log_integer("index", slot->index),
             log_integer("pid", child_pid(slot->child)));
     } else {
@@ -323,9 +334,10 @@ struct pool *pool_open(struct loop *loop, const struct settings *settings,
 void pool_reload(struct pool *pool, const struct scripts *scripts)
 {
     pool->scripts = scripts;
-    pool->probation_ends_ms = 0;
     for (size_t i = 0; i < pool->count; i++) {
         struct slot *slot = &pool->slots[i];
+        slot->owes_probation = slot->child == NULL && probation_kind_judges(scripts->probation);
+        slot->probation_deaths = 0;
         if (slot->child) {
             slot->reloads_pending++;
             control_send_reload(child_control(slot->child), scripts);

@@ -19,6 +19,8 @@ struct slot {
     bool refused;              /* This process has said why it is about to exit. */
     bool cut_off;              /* This process cannot connect to Kafka. */
     int reloads_pending;       /* Sent to this process, and not yet answered. */
+    bool owes_probation;  /* Its next process is to judge the scripts, and has yet to say so. */
+    int probation_deaths; /* Since the last reload, outside any handler. */
     int64_t spawns;
     int64_t spawned_ms;
     int64_t heard_ms;
@@ -34,8 +36,7 @@ struct pool {
     void *data;
     bool stopping;
     bool clean;
-    struct outage outage;      /* The last one reported. Its problem is empty if none. */
-    int64_t probation_ends_ms; /* For workers that died on probation, and so cannot say. */
+    struct outage outage; /* The last one reported. Its problem is empty if none. */
     struct suspects suspects;
     struct metrics *metrics;
     struct signal_watch *wake;

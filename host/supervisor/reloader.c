@@ -236,7 +236,9 @@ static void reloader_serve(struct reloader *reloader, struct version *version,
 {
     reloader->serving = version;
     version->has_served = true;
-    version->scripts.probation = reloader->predecessor_count > 0 ? probation : PROBATION_NONE;
+    version->scripts.probation = reloader->predecessor_count > 0   ? probation
+                                 : probation == PROBATION_RESTORED ? PROBATION_PROVEN
+                                                                   : PROBATION_NONE;
     watcher_set_serving(reloader->watcher, &version->tree);
     pool_reload(reloader->pool, &version->scripts);
 }
@@ -279,7 +281,15 @@ static void reloader_switch(struct reloader *reloader, yyjson_val *report)
         reloader->observer.on_passed(reloader->observer.data, report);
     }
     log_reload(reloader->serving, reloader->wanted);
-    if (reloader->settings->rolls_back && reloader->wanted != reloader->serving) {
+    size_t index = 0;
+    while (index < reloader->predecessor_count &&
+           reloader->predecessors[index] != reloader->wanted) {
+        index++;
+    }
+    bool is_reverted = index < reloader->predecessor_count;
+    if (is_reverted) {
+        reloader->predecessor_count = index; /* No rollback may return to what was given up. */
+    } else if (reloader->settings->rolls_back && reloader->wanted != reloader->serving) {
         if (reloader->predecessor_count == PREDECESSORS_MAX) {
             /* The oldest is the one that has proved itself. */
             reloader_drop_predecessor(reloader, 1);
@@ -288,7 +298,8 @@ static void reloader_switch(struct reloader *reloader, yyjson_val *report)
     }
     reloader->reloads++;
     reloader_set_error(reloader, NULL);
-    reloader_serve(reloader, reloader->wanted, PROBATION_RELOADED);
+    reloader_serve(reloader, reloader->wanted,
+                   is_reverted ? PROBATION_RESTORED : PROBATION_RELOADED);
     reloader->wanted = NULL;
 }
 

@@ -15,7 +15,7 @@ struct scripts {
     char *version; /* A hash of the contents. */
     struct script_folder *folders;
     size_t folder_count;
-    enum probation_kind probation; /* Of a reload. */
+    enum probation_kind probation; /* Of a reload, or of a worker's replacement. */
     bool only_schemas;             /* For a command, which runs none of the Lua. */
 };
 

@@ -167,6 +167,7 @@ void control_send_suspects(struct control *control, const struct suspects *suspe
 static void add_scripts(yyjson_mut_doc *doc, yyjson_mut_val *body, const struct scripts *scripts)
 {
     yyjson_mut_obj_add_str(doc, body, "version", scripts->version);
+    yyjson_mut_obj_add_int(doc, body, "probation", scripts->probation);
     yyjson_mut_val *folders = yyjson_mut_obj_add_arr(doc, body, "folders");
     for (size_t i = 0; i < scripts->folder_count; i++) {
         yyjson_mut_val *folder = yyjson_mut_arr_add_obj(doc, folders);
@@ -180,7 +181,6 @@ void control_send_reload(struct control *control, const struct scripts *scripts)
     yyjson_mut_doc *doc = yyjson_mut_doc_new(NULL);
     yyjson_mut_val *body = yyjson_mut_obj(doc);
     add_scripts(doc, body, scripts);
-    yyjson_mut_obj_add_int(doc, body, "probation", scripts->probation);
     control_send(control, CONTROL_RELOAD, body);
     yyjson_mut_doc_free(doc);
 }

@@ -244,6 +244,7 @@ static void process_begin_worker(struct process *process)
         process->runtime.connections =
             connections_open(process->loop, &process->start.settings, transport);
         process->worker = worker_open(&process->runtime, &process->start.scripts, &err);
+        process->start.scripts.probation = PROBATION_NONE; /* Should they be loaded afresh. */
     }
     if (process->worker) {
         process_send_status(process);

@@ -324,6 +324,11 @@ static bool reconciler_subscribe(struct reconciler *reconciler)
         }
         if (reconciler->has_been_ready) {
             LOG(LOG_INFO, "subscription starting", log_text("group", spec->group));
+        } else if (spec->probation == PROBATION_NONE) {
+            /* A worker that starts on probation has met no predecessor, and thinks the best of it.
+             */
+            spec->probation = reconciler->newest->probation;
+            properties_set(&spec->predecessor.routes, "*", "");
         }
         struct managed_subscription *managed = memory_zeroed(1, sizeof *managed);
         managed->revision = reconciler->newest;
@@ -550,7 +555,8 @@ static bool reconciler_is_on_probation(const struct reconciler *reconciler)
             return true;
         }
     }
-    return false;
+    return !reconciler->has_been_ready && reconciler->newest &&
+           probation_kind_judges(reconciler->newest->probation);
 }
 
 void reconciler_describe(const struct reconciler *reconciler, yyjson_mut_doc *doc,

@@ -79,6 +79,38 @@ describe("an operator", function()
     assert.same({ "b" }, steering.ids(host, 1))
   end)
 
+  for _, options in ipairs { 'retry = "ordered"', "exactly_once = true" } do
+    it("skips a record that emits to a missing topic, with " .. options, function()
+      local app = App.new()
+      app:add_topic("out")
+      local host = app:run(([[
+        neap.subscribe { group = $group, topics = { $topic }, %s }:on("*", function(event, ctx)
+          ctx:emit(event.id == "a" and $out .. "-missing" or $out, { type = "t", id = event.id })
+        end)
+      ]]):format(options))
+      app:send { { id = "a" }, { id = "b" } }
+      host:wait_partition(app.topic, 0, "is held", function(partition)
+        return (partition.held_by or ""):find("does not exist")
+      end)
+      app:succeed("skip", app.group, app.topic .. "/0/0")
+      app:wait_caught_up()
+      local letters = kafka.read(app.dead_letter_topic)
+      assert.equal(1, #letters)
+      assert.equal("an operator skipped it", kafka.header(letters[1], "neap-error"))
+      assert.equal(1, #kafka.read(app.out))
+    end)
+  end
+
+  it("is told that an open breaker holds retries back", function()
+    local app = App.new()
+    local host = app:run(steering.script("breaker = { after = 5 }"))
+    app:send(events.numbered(6, function(n)
+      return { type = "sick", key = tostring(n) }
+    end))
+    host:wait_log("breaker open")
+    assert.matches("as probes, since its breaker is open", app:succeed("retry", app.group))
+  end)
+
   it("skips a record while no host runs, and is told what cannot be done", function()
     local app = new_app()
     local host = app:run(steering.script())

@@ -5,6 +5,7 @@ local events = require("support.events")
 local kafka = require("support.kafka")
 local list = require("support.list")
 local metrics = require("support.metrics")
+local uv = require("luv")
 local wait = require("support.wait")
 
 local function script(name, change)
@@ -77,6 +78,7 @@ local function reload(app, host, name, change)
 end
 
 local RAISES = 'error("a typo")'
+local DOWN = 'assert(os.rename($gates .. "up", $gates .. "up"), "down")'
 
 describe("a bad version that is saved under load on two hosts", function()
   for name, case in pairs {
@@ -139,8 +141,7 @@ describe("probation", function()
   end)
 
   it("does not blame a version for an outage that began before it", function()
-    local down = { body = 'assert(os.rename($gates .. "up", $gates .. "up"), "down")' }
-    local host = app:run(script("first", down))
+    local host = app:run(script("first", { body = DOWN }))
     app:open("up")
     send(app, 20)
     wait_handled(app, { host })
@@ -148,7 +149,7 @@ describe("probation", function()
     send(app, 20)
     host:wait_log("handler failed")
     app:wait_waiting(host, 20)
-    reload(app, host, "second", down)
+    reload(app, host, "second", { body = DOWN })
     send(app, 300)
     host:wait_log("breaker open")
     app:open("up")
@@ -157,11 +158,10 @@ describe("probation", function()
   end)
 
   it("does not blame a version for an outage that had met only one event", function()
-    local down = { body = 'assert(os.rename($gates .. "up", $gates .. "up"), "down")' }
-    local host = app:run(script("first", down))
+    local host = app:run(script("first", { body = DOWN }))
     send(app, 1)
     host:wait_log("an event keeps failing")
-    reload(app, host, "second", down)
+    reload(app, host, "second", { body = DOWN })
     send(app, 300)
     host:wait_log("breaker open")
     assert.equal(0, rollbacks(host))
@@ -203,6 +203,7 @@ describe("probation", function()
       reload(app, host, "second", { options = options })
       kafka.produce(app.topic, { { key = "k", value = '{"type":"rare"}' } })
       host:wait_report { key = "k", by = "first" }
+      assert.matches("has another format", host:status().scripts.error)
       assert.same({}, kafka.read(app.dead_letter_topic))
     end)
   end
@@ -251,6 +252,119 @@ describe("probation", function()
     assert.matches("ends its worker", host:status().scripts.error)
     assert.same({}, kafka.read(app.dead_letter_topic))
     host:kill() -- Its log has the sanitizer's reports.
+  end)
+
+  it("rolls back scripts whose hook ends their worker", function()
+    local host = app:run(script("first"))
+    app:save(host, script("second") .. [[
+      local ffi = require("ffi")
+      ffi.cdef("void _exit(int);")
+      neap.on_start(function() ffi.C._exit(3) end)
+    ]])
+    assert.matches("keeps ending", host:wait_log("reload refused").error)
+    send(app, 5)
+    assert_unharmed(app, { host })
+  end)
+
+  it("goes on in a worker's replacement", function()
+    local host = app:run(script("first"))
+    reload(app, host, "second", { route = "rore" })
+    uv.kill(host:status().workers[1].pid, "sigkill")
+    host:wait_reports(2, { started = "second" })
+    send(app, 20)
+    assert_unharmed(app, { host })
+    assert.equal(1, rollbacks(host))
+  end)
+
+  for name, change in pairs {
+    ["a bad result"] = { fault = 'do return "ok" end', options = 'ordering = "key"' },
+    ["an error"] = { fault = RAISES, options = 'ordering = "key", retry = "durable"' },
+  } do
+    it("spares a handler that is running at the rollback, and ends in " .. name, function()
+      local host = app:run(script("first", { options = change.options }))
+      local body = 'report { began = event.id }; await("go"); ' .. change.fault
+      reload(app, host, "second", { options = change.options, body = body, route = "rore" })
+      send(app, 9)
+      host:wait_report { began = "9" }
+      send(app, 60)
+      host:wait_reports(2, { started = "first" })
+      app:open("go")
+      assert_unharmed(app, { host })
+    end)
+  end
+
+  it("never returns to an edit that was reverted", function()
+    local host = app:run(script("first"))
+    reload(app, host, "second", { route = "rore" })
+    app:save(host, script("first"))
+    host:wait_reports(2, { started = "first" })
+    assert.is_false(host:status().scripts.probation)
+  end)
+
+  it("judges a second bad save by the event that the first has failed", function()
+    local options = "max_attempts = 2"
+    local host = app:run(script("first", { options = options }))
+    reload(app, host, "second", { options = options, body = RAISES })
+    app:send { { id = "1", key = "k", type = "common" } }
+    host:wait_log("handler failed")
+    reload(app, host, "third", { options = options, body = RAISES })
+    app:send { { id = "2", key = "k", type = "common" } }
+    app.sent = 2
+    assert_unharmed(app, { host })
+  end)
+
+  it("does not take bad records of one type for an outage of another", function()
+    local options = "max_attempts = 1"
+    local body = 'assert(event.type ~= "rare", "a bad record")'
+    local host = app:run(script("first", { options = options, body = body }))
+    app:send(events.numbered(5, function()
+      return { type = "rare" }
+    end))
+    app:wait_dead_letters(5)
+    reload(app, host, "second", { options = options, body = RAISES })
+    send(app, 9)
+    wait_handled(app, { host })
+    assert.equal(5, #kafka.read(app.dead_letter_topic))
+  end)
+
+  it("does not blame a version for an outage that began in its predecessor's minute", function()
+    local host = app:run(script("first", { body = DOWN }))
+    app:open("up")
+    reload(app, host, "second", { body = DOWN })
+    send(app, 200)
+    wait_handled(app, { host })
+    os.remove(app.gates .. "up")
+    send(app, 9)
+    app:wait_waiting(host, 9)
+    reload(app, host, "third", { body = DOWN })
+    send(app, 300)
+    host:wait_log("breaker open")
+    assert.equal(0, rollbacks(host))
+  end)
+
+  it("remembers which type was failing when the reload restarts its subscription", function()
+    local body = 'if event.type == "common" then ' .. DOWN .. " end"
+    local host = app:run(script("first", { body = body }))
+    send(app, 10)
+    host:wait_report { n = 10 }
+    app:wait_waiting(host, 9)
+    local options = 'properties = { ["fetch.wait.max.ms"] = 50 }'
+    reload(app, host, "second", { body = body, options = options })
+    app:send(events.numbered(100, function(n)
+      return { key = "more" .. n, type = "common" }
+    end))
+    host:wait_log("breaker open")
+    assert.equal(0, rollbacks(host))
+  end)
+
+  it("leaves the breaker open when it rolls back during an outage", function()
+    local host = app:run(script("first", { body = DOWN }))
+    send(app, 300)
+    host:wait_log("breaker open")
+    app:save(host, (script("second", { route = "rore" }):gsub('"common"', '"comon"')))
+    host:wait_reports(2, { started = "first" })
+    assert.equal("open", host:status().workers[1].subscriptions[1].breaker.state)
+    assert.same({}, host:logs("breaker closed"))
   end)
 
   it("is off with --no-rollback", function()

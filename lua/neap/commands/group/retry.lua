@@ -18,7 +18,9 @@ return function(arguments)
     )
   end
 
-  local when = group.records["pause/" .. group.group] and "once it is resumed" or "now"
+  local when = group.records["pause/" .. group.group] and "once it is resumed"
+    or replies.probing and "as probes, since its breaker is open"
+    or "now"
   local outcome = count == 0 and group.group .. " has no waiting retries"
     or ("%s runs %s %s"):format(group.group, output.count(count, "waiting event"), when)
   steering.demand_all(replies, outcome)

@@ -34,6 +34,7 @@ Steering.__index = Steering
 ---@field busy integer Of those that are still at it.
 ---@field silent integer Of the group's members that have not replied.
 ---@field events integer
+---@field probing boolean? A worker's breaker is open.
 
 ---@param key string
 ---@param record table?
@@ -57,6 +58,7 @@ function Steering:read_replies(id)
       replies.count = replies.count + (reply.done and 1 or 0)
       replies.busy = replies.busy + (reply.done and 0 or 1)
       replies.events = replies.events + (tonumber(reply.events) or 0)
+      replies.probing = replies.probing or reply.probing
     end
   end
   return replies

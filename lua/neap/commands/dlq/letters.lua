@@ -116,7 +116,11 @@ local function read_place(text)
     local message = "--letter must be a partition and an offset, such as 0/17; got %s"
     errors.raise(message, errors.show(text))
   end
-  return M.place { partition = tonumber(partition), offset = offset }
+  ---@cast offset -nil
+  return M.place {
+    partition = tonumber(partition) --[[@as integer]],
+    offset = offset,
+  }
 end
 
 ---@param arguments table<string, string>

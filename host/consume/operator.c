@@ -68,6 +68,7 @@ static bool skip_read(struct skip *skip, yyjson_val *record)
         .partition = yyjson_get_int(yyjson_obj_get(record, "partition")),
         .offset = position_from_json(yyjson_obj_get(record, "offset")),
         .state = yyjson_obj_get(record, "expires") ? SKIP_DONE : SKIP_PENDING,
+        .is_recorded = yyjson_obj_get(record, "expires") != NULL,
     };
     if (topic.size == 0 || topic.size >= sizeof skip->topic) {
         return false;
@@ -105,6 +106,9 @@ static void link_review_skips(struct operator_link *link)
         }
         const struct skip *known = skips_find(
             skips, &(struct origin){slice_of(skip.topic), skip.partition, skip.offset, 0});
+        if (known && known->is_recorded && !skip.is_recorded) {
+            known = NULL; /* An operator has asked again. */
+        }
         if (known && known->state == SKIP_JUST_DONE && skip.state == SKIP_PENDING) {
             link_record_skipped(link, key, record);
         }

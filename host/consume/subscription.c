@@ -292,6 +292,11 @@ bool subscription_update(struct subscription *subscription, struct subscription_
     return true;
 }
 
+void subscription_supersede(struct subscription *subscription, enum probation_kind probation)
+{
+    probation_retire(&subscription->engine.probation, probation);
+}
+
 void subscription_stop_within(struct subscription *subscription, int64_t patience_ms)
 {
     if (!subscription->must_stop) {
@@ -333,7 +338,7 @@ void subscription_bequeath(struct subscription *subscription, struct subscriptio
 {
     CHECK(subscription_is_stopped(subscription));
     heir->probation = probation;
-    probation_bequeath(&subscription->engine, &heir->predecessor);
+    probation_bequeath(&subscription->engine, probation, &heir->predecessor);
     warn_of_dropped_topics(&subscription->spec, heir);
     bool goes_on =
         heir->is_broadcast && source_shares_cluster(&subscription->spec.source, &heir->source);

@@ -22,6 +22,9 @@ struct subscription *subscription_open(const struct runtime *runtime,
 bool subscription_update(struct subscription *subscription, struct subscription_spec *spec,
                          struct handler *handler, enum probation_kind probation);
 
+/* For one that a reload cannot update, and that ends its work with the old scripts. */
+void subscription_supersede(struct subscription *subscription, enum probation_kind probation);
+
 /* Drains and leaves the group, beginning after this call. Harmless when repeated. */
 void subscription_stop(struct subscription *subscription);
 

@@ -44,6 +44,9 @@ static void streak_extend(struct failure_streak *streak, const struct job *job)
     streak->began_ms = streak->count == 0 ? streak->last_ms : streak->began_ms;
     streak->cause = cause_of(job->reason);
     streak->count += job->is_new;
+    int32_t attempts_max = job->engine->spec->retry.max_attempts;
+    streak->is_retried =
+        job->engine->breaker.is_open || attempts_max == 0 || job->received.attempt < attempts_max;
 }
 
 /* A few failures may be chance, or bad records. They excuse only failures like their own. */
@@ -61,7 +64,7 @@ static bool probation_excuses(const struct probation *probation, const struct ty
 {
     const struct predecessor *predecessor = &probation->predecessor;
     return history->inherited.count >= OUTAGE_FAILURES ||
-           (predecessor->had_open_breaker && predecessor->streak.count >= OUTAGE_FAILURES) ||
+           (predecessor->streak.is_retried && predecessor->streak.count >= OUTAGE_FAILURES) ||
            streak_has_cause(history->inherited, probation, reason) ||
            streak_has_cause(predecessor->streak, probation, reason);
 }
@@ -359,21 +362,30 @@ static void probation_bequeath_failures(const struct engine *engine, struct pred
         has_suspect = has_suspect || is_suspect;
     }
     heir->streak = has_suspect ? probation->predecessor.streak : probation->streak;
-    heir->had_open_breaker = engine->breaker.is_open;
 }
 
-void probation_bequeath(const struct engine *engine, struct predecessor *heir)
+void probation_retire(struct probation *probation, enum probation_kind successor)
+{
+    if (probation->kind != PROBATION_NONE || successor >= PROBATION_RESTORED) {
+        probation->undone_count = probation->reload_count + 1;
+        timer_stop(&probation->review);
+    }
+}
+
+void probation_bequeath(const struct engine *engine, enum probation_kind kind,
+                        struct predecessor *heir)
 {
     const struct probation *probation = &engine->probation;
     probation_bequeath_failures(engine, heir);
+    bool is_given_up = probation->has_regressed || kind >= PROBATION_RESTORED;
     bool has_worked =
-        probation->kind == PROBATION_NONE || (probation->ends_ms != 0 && !probation->has_regressed);
+        !is_given_up && (probation->kind == PROBATION_NONE || probation->ends_ms != 0);
     predecessor_set_reading(heir,
                             has_worked ? &engine->spec->reading : &probation->predecessor.reading);
-    if (probation->kind != PROBATION_NONE) {
+    if (probation->kind != PROBATION_NONE || is_given_up) {
         properties_set_all(&heir->routes, &probation->predecessor.routes);
     }
-    if (!probation->has_regressed) {
+    if (!is_given_up) {
         properties_set_all(&heir->routes, &engine->spec->routes);
     }
 }
@@ -400,13 +412,7 @@ void probation_begin(struct engine *engine, enum probation_kind kind)
 {
     const struct probation *probation = &engine->probation;
     struct predecessor predecessor = {0};
-    if (kind >= PROBATION_RESTORED) { /* The scripts that are given up are no measure. */
-        probation_bequeath_failures(engine, &predecessor);
-        predecessor_set_reading(&predecessor, &probation->predecessor.reading);
-        properties_set_all(&predecessor.routes, &probation->predecessor.routes);
-    } else {
-        probation_bequeath(engine, &predecessor);
-    }
+    probation_bequeath(engine, kind, &predecessor);
     for (struct table_node *node = NULL; (node = table_next(&engine->metrics.types, node));) {
         struct type_history *history = &type_of(node)->history;
         *history = (struct type_history){

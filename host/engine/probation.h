@@ -19,6 +19,7 @@ struct failure_streak {
     int64_t began_ms;
     int64_t last_ms; /* Of any failure. */
     uint64_t cause;  /* Likewise, as a hash. */
+    bool is_retried; /* The last failure was not given up on as a bad record. */
 };
 
 /* What is known of one event type. */
@@ -42,8 +43,7 @@ struct predecessor {
     struct properties routes;
     struct reading reading; /* With no `id_from`. Its codec is NULL if there was no predecessor. */
     struct failure_streak streak; /* Of all types. */
-    bool had_open_breaker;
-    struct buffer types; /* What is known of those that were failing. */
+    struct buffer types;          /* What is known of those that were failing. */
 };
 
 void predecessor_free(struct predecessor *predecessor);
@@ -73,8 +73,13 @@ void probation_begin(struct engine *engine, enum probation_kind kind);
 void probation_inherit(struct engine *engine, enum probation_kind kind,
                        struct predecessor *predecessor);
 
-/* Overwrites `heir`, which must be zeroed, with what the engine's successor needs. */
-void probation_bequeath(const struct engine *engine, struct predecessor *heir);
+/* For an engine that drains after a reload. It gives no more verdicts, which would be taken for its
+ * successor's, and spares the failures of scripts that have not proved themselves. */
+void probation_retire(struct probation *probation, enum probation_kind successor);
+
+/* Overwrites `heir`, which must be zeroed, with what a successor of that kind needs. */
+void probation_bequeath(const struct engine *engine, enum probation_kind kind,
+                        struct predecessor *heir);
 
 void probation_on_ack(const struct job *job);
 

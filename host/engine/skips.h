@@ -15,6 +15,7 @@ struct skip {
         SKIP_JUST_DONE, /* Its dead letter is durable, and the owner has yet to record that. */
         SKIP_DONE,      /* It holds if the record is read again, but not for a replayed letter. */
     } state;
+    bool is_recorded; /* The control topic says that it is done. */
 };
 
 /* The engine's owner fills it in, and frees `items`. */

@@ -336,7 +336,7 @@ void pool_reload(struct pool *pool, const struct scripts *scripts)
     pool->scripts = scripts;
     for (size_t i = 0; i < pool->count; i++) {
         struct slot *slot = &pool->slots[i];
-        slot->owes_probation = slot->child == NULL && probation_kind_judges(scripts->probation);
+        slot->owes_probation = slot->owes_probation && probation_kind_judges(scripts->probation);
         slot->probation_deaths = 0;
         if (slot->child) {
             slot->reloads_pending++;

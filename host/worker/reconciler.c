@@ -428,6 +428,7 @@ static void reconciler_hand_over(struct reconciler *reconciler,
         managed->fate = FATE_STAYING;
         return;
     }
+    subscription_supersede(managed->subscription, reconciler->newest->probation);
     LOG(LOG_INFO, declaration ? "subscription restarting" : "subscription removed",
         log_text("group", group));
     if (declaration == NULL) {

@@ -101,6 +101,18 @@ describe("an operator", function()
     end)
   end
 
+  it("skips a record again when its replay fails too", function()
+    local app = App.new()
+    local host = app:run(steering.script('retry = "in_place"'))
+    app:send { { id = "a", type = "sick" } }
+    for count = 1, 2 do
+      host:wait_reports(count, { failed = "a" })
+      app:succeed("skip", app.group, app.topic .. "/0/0")
+      app:wait_dead_letters(count)
+      app:succeed("dlq", "replay", app.dead_letter_topic)
+    end
+  end)
+
   it("is told that an open breaker holds retries back", function()
     local app = App.new()
     local host = app:run(steering.script("breaker = { after = 5 }"))

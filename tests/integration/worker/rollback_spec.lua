@@ -78,6 +78,12 @@ local function reload(app, host, name, change)
 end
 
 local RAISES = 'error("a typo")'
+local RESTARTS = 'properties = { ["fetch.wait.max.ms"] = 50 }'
+local EXITS = [[
+  local ffi = require("ffi")
+  ffi.cdef("void _exit(int);")
+  neap.on_start(function() if %s then ffi.C._exit(3) end end)
+]]
 local DOWN = 'assert(os.rename($gates .. "up", $gates .. "up"), "down")'
 
 describe("a bad version that is saved under load on two hosts", function()
@@ -256,11 +262,7 @@ describe("probation", function()
 
   it("rolls back scripts whose hook ends their worker", function()
     local host = app:run(script("first"))
-    app:save(host, script("second") .. [[
-      local ffi = require("ffi")
-      ffi.cdef("void _exit(int);")
-      neap.on_start(function() ffi.C._exit(3) end)
-    ]])
+    app:save(host, script("second") .. EXITS:format("true"))
     assert.matches("keeps ending", host:wait_log("reload refused").error)
     send(app, 5)
     assert_unharmed(app, { host })
@@ -348,8 +350,7 @@ describe("probation", function()
     send(app, 10)
     host:wait_report { n = 10 }
     app:wait_waiting(host, 9)
-    local options = 'properties = { ["fetch.wait.max.ms"] = 50 }'
-    reload(app, host, "second", { body = body, options = options })
+    reload(app, host, "second", { body = body, options = RESTARTS })
     app:send(events.numbered(100, function(n)
       return { key = "more" .. n, type = "common" }
     end))
@@ -365,6 +366,63 @@ describe("probation", function()
     host:wait_reports(2, { started = "first" })
     assert.equal("open", host:status().workers[1].subscriptions[1].breaker.state)
     assert.same({}, host:logs("breaker closed"))
+  end)
+
+  it("does not blame a version for an outage that has met only other types", function()
+    local body = 'assert(os.rename($gates .. "up", $gates .. "up"), event.type .. " is down")'
+    local host = app:run(script("first", { body = body }))
+    send(app, 6)
+    app:wait_waiting(host, 6)
+    reload(app, host, "second", { body = body })
+    app:send(events.numbered(100, function(n)
+      return { key = "more" .. n, type = "rare" }
+    end))
+    host:wait_log("breaker open")
+    assert.equal(0, rollbacks(host))
+  end)
+
+  it("does not measure a cure against scripts that could not start", function()
+    local host =
+      app:run(script("first") .. EXITS:format('os.rename($gates .. "die", $gates .. "die")'))
+    app:open("die")
+    uv.kill(host:status().workers[1].pid, "sigkill")
+    host:wait_for("a long pause between workers", function()
+      return #host:logs("worker ended; replacing it") >= 7
+    end)
+    reload(app, host, "second")
+    app:send { { id = "0", type = "never routed" } }
+    app:wait_dead_letters(1)
+    assert.equal(0, rollbacks(host))
+  end)
+
+  it("gives no verdict on a version by its predecessor, which is still draining", function()
+    local host = app:run(script("first"))
+    reload(app, host, "second", {
+      options = 'ordering = "key"',
+      body = 'report { began = event.id }; await("go"); ' .. RAISES,
+    })
+    app:send(events.numbered(25, function(n)
+      return { key = "k" .. n, type = "common" }
+    end))
+    app.sent = 25
+    host:wait_report { began = "25" }
+    app:save(host, script("third", { options = RESTARTS }))
+    host:wait_log("subscription restarting")
+    app:open("go")
+    assert_unharmed(app, { host })
+    assert.same({ third = 25 }, list.tally(list.pluck(handled { host }, "by")))
+    assert.equal(0, rollbacks(host))
+  end)
+
+  it("expects no route of a reverted edit, though the subscription restarts", function()
+    local host = app:run(script("first"))
+    reload(app, host, "second")
+    reload(app, host, "third", { route = "new", options = RESTARTS })
+    app:save(host, script("second"))
+    host:wait_reports(2, { started = "second" })
+    app:send { { id = "0", type = "new" } }
+    app:wait_dead_letters(1)
+    assert.equal(0, rollbacks(host))
   end)
 
   it("is off with --no-rollback", function()

@@ -325,8 +325,7 @@ static bool reconciler_subscribe(struct reconciler *reconciler)
         if (reconciler->has_been_ready) {
             LOG(LOG_INFO, "subscription starting", log_text("group", spec->group));
         } else if (spec->probation == PROBATION_NONE) {
-            /* A worker that starts on probation has met no predecessor, and thinks the best of it.
-             */
+            /* A worker that starts on probation does not know the predecessor's routes. */
             spec->probation = reconciler->newest->probation;
             properties_set(&spec->predecessor.routes, "*", "");
         }

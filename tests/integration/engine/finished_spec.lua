@@ -159,12 +159,15 @@ describe("behind a record that is retried in place", function()
 end)
 
 describe("a record whose emit is not yet written", function()
-  -- The scripts order by partition for as long as that gate is shut.
+  -- The scripts order by partition while the gate "key" is shut, and their sink has no broker
+  -- while "reach" is. A missing topic would not do, since a reload reads its events again.
   local SOURCE = [[
     local ordering = os.rename($gates .. "key", $gates .. "key") and "key" or "partition"
+    local can_reach = os.rename($gates .. "reach", $gates .. "reach")
+    local out = neap.sink { topic = $out, brokers = not can_reach and $nowhere or nil }
     neap.subscribe { group = $group, topics = { $topic }, ordering = ordering }
       :on("*", function(event, ctx)
-        if event.id == "a1" then ctx:emit($out, { type = "t" }) end
+        if event.id == "a1" then ctx:emit(out, { type = "t" }) end
         report { id = event.id }
       end)
   ]]
@@ -173,7 +176,8 @@ describe("a record whose emit is not yet written", function()
     local when = is_reloaded and ", after a reload has changed the ordering" or ""
     it("is repeated with the later ones of its key, in order, and no others" .. when, function()
       local app = App.new()
-      app.out = app.topic .. ".out"
+      app:add_topic("out")
+      app.nowhere = "127.0.0.1:" .. scratch.port()
       app:send { { id = "a1", key = "a" }, { id = "a2", key = "a" }, { id = "b1", key = "b" } }
       if not is_reloaded then
         app:open("key")
@@ -191,7 +195,7 @@ describe("a record whose emit is not yet written", function()
         end)
       end
       first:stop()
-      app:add_topic("out")
+      app:open("reach")
       assert.same({ "a1", "a2" }, list.pluck(finish(app, SOURCE):reports(), "id"))
     end)
   end

@@ -217,8 +217,10 @@ end)
 describe("the admin server", function()
   it("describes the host and each worker, and has no other pages", function()
     local host, app = start(IDLE, { flags = { workers = 2 } })
-    local status = host:ready():status()
-    assert.is_true(status.ready)
+    -- The first worker is unready again for a moment when the second joins its groups.
+    local status = host:wait_status("the host is ready", function(status)
+      return status.ready and status
+    end)
     assert.equal(neap.command({ "--version" }).stdout[1], "neap " .. status.version)
     assert.matches("^%x+$", status.scripts.version)
     assert.same({ 0, 1 }, list.pluck(status.workers, "index"))

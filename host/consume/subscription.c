@@ -322,11 +322,7 @@ static void warn_of_dropped_topics(const struct subscription_spec *spec,
                                    const struct subscription_spec *heir)
 {
     for (size_t i = 0; i < spec->topic_count; i++) {
-        size_t same = 0;
-        while (same < heir->topic_count && strcmp(heir->topics[same], spec->topics[i]) != 0) {
-            same++;
-        }
-        if (same == heir->topic_count) {
+        if (!subscription_spec_has_topic(heir, spec->topics[i])) {
             LOG(LOG_WARN, "the reloaded subscription no longer reads a topic, or reports its lag",
                 log_text("group", heir->group), log_text("topic", spec->topics[i]));
         }
